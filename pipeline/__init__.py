@@ -1,0 +1,1 @@
+"""Wiring: configuration, stages, the command line and Slurm."""

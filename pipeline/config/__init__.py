@@ -1,0 +1,1 @@
+"""From `conf/` to `params.yaml`, and from there to a validated study."""

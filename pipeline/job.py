@@ -1,0 +1,35 @@
+"""What a stage is given besides its spec."""
+
+from dataclasses import dataclass
+
+from pipeline.config.launcher import LauncherConfig
+from pipeline.layout import Layout, Run
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Settings that change how a stage runs, and never what it produces."""
+
+    launcher: LauncherConfig
+    save_every: int | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One execution of a stage."""
+
+    layout: Layout
+    #: Of the spec's settings, without the code.
+    fingerprint: str
+    #: Of the code that the stage imports.
+    code: str
+    runtime: Runtime
+    #: The cores that this job may use.
+    workers: int
+    _run: Run | None = None
+
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            raise TypeError("This stage belongs to the whole study, and has no run.")
+        return self._run

@@ -1,0 +1,105 @@
+"""Where a study keeps each thing. `dvc.yaml` names the same places."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shadows_core.errors import InputError
+
+
+@dataclass(frozen=True, order=True)
+class Run:
+    """One condition with one seed."""
+
+    condition: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.condition}-{self.seed}"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.condition, f"seed{self.seed}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @classmethod
+    def find(cls) -> "Layout":
+        """The study in the working folder or above it."""
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            if (folder / "dvc.yaml").is_file() and (folder / "conf" / "config.yaml").is_file():
+                return cls(folder)
+        raise InputError(f"{here} is not in a study. Go to one, or make one: `shadows init DIR`.")
+
+    @property
+    def conf(self) -> Path:
+        return self.root / "conf"
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def work(self) -> Path:
+        return self.root / "work"
+
+    @property
+    def specs(self) -> Path:
+        return self.work / "specs"
+
+    @property
+    def cache(self) -> Path:
+        """Finished pieces of work, under fingerprints, where DVC does not delete them."""
+        return self.work / "cache"
+
+    @property
+    def jobs(self) -> Path:
+        """The record and logs of `shadows submit`."""
+        return self.work / "jobs"
+
+    @property
+    def pool(self) -> Path:
+        return self.work / "pool"
+
+    @property
+    def tasks(self) -> Path:
+        return self.work / "tasks"
+
+    @property
+    def overlap(self) -> Path:
+        return self.work / "overlap"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def tables(self) -> Path:
+        return self.results / "tables"
+
+    def spec(self, stage: str, run: Run | None = None) -> Path:
+        return self.specs / (f"{stage}/{run}.json" if run else f"{stage}.json")
+
+    def view(self, run: Run) -> Path:
+        return self.work / "corpora" / run.path / "view"
+
+    def proof(self, run: Run) -> Path:
+        return self.work / "corpora" / run.path / "proof"
+
+    def run(self, run: Run) -> Path:
+        return self.root / "runs" / run.path
+
+    def resume(self, run: Run) -> Path:
+        return self.work / "resume" / run.path
+
+    def live(self, run: Run) -> Path:
+        return self.work / "live" / run.path
+
+    def spectra(self, run: Run) -> Path:
+        return self.work / "spectra" / run.path
+
+    def scores(self, run: Run) -> Path:
+        return self.work / "scores" / run.path

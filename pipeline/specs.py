@@ -1,0 +1,70 @@
+"""Specs: for each stage, one small file with all that determines its result."""
+
+import importlib
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from pipeline.layout import Layout, Run
+from shadows_core.code import code_fingerprint
+from shadows_core.fingerprint import fingerprint
+from shadows_core.formats import Format
+from shadows_core.schema import plain
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+
+SPEC = Format("benchmark-shadows-spec", 1)
+
+#: Every stage but `resolve`, in the order of the work.
+STAGES = ("pool", "tasks", "overlap", "corpus", "train", "spectra", "evaluate", "compare", "report")
+
+
+@dataclass(frozen=True)
+class StoredSpec:
+    #: The stage's `Spec`, as plain data.
+    settings: dict[str, Any]
+    #: The fingerprint of the stage's code.
+    code: str
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.settings)
+
+
+def stage_module(stage: str) -> ModuleType:
+    return importlib.import_module(f"pipeline.stages.{stage}")
+
+
+@cache
+def belongs_to_a_run(stage: str) -> bool:
+    return "run" in inspect.signature(stage_module(stage).specify).parameters
+
+
+@cache
+def _stage_code(stage: str) -> str:
+    return code_fingerprint(f"pipeline.stages.{stage}")
+
+
+def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
+    """The spec of a stage under today's settings and code."""
+    specify = stage_module(stage).specify
+    return StoredSpec(plain(specify(study, run) if run else specify(study)), _stage_code(stage))
+
+
+def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]:
+    for stage in STAGES:
+        for run in study.runs if belongs_to_a_run(stage) else [None]:
+            yield stage, run, expected(study, stage, run)
+
+
+def read_spec(layout: Layout, stage: str, run: Run | None = None) -> StoredSpec:
+    content = SPEC.read(layout.spec(stage, run))
+    return StoredSpec(content["settings"], content["code"])
+
+
+def write_spec(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> None:
+    SPEC.write(layout.spec(stage, run), plain(spec))

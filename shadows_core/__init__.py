@@ -1,0 +1,1 @@
+"""What every other package needs: errors, safe writes, fingerprints and users' files."""

@@ -1,0 +1,115 @@
+"""A fingerprint of the code that a module can run, taken without importing it."""
+
+import ast
+import importlib.util
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import file_fingerprint, fingerprint
+
+_PROJECT = frozenset({"pipeline", "data_interventions", "train", "diagnostics", "shadows_core"})
+
+#: Modules that determine no result, so that editing them reruns nothing.
+_INERT = frozenset(
+    f"shadows_core.{name}"
+    for name in ("atomic", "code", "errors", "formats", "hub", "progress", "schema")
+)
+
+
+def code_fingerprint(*modules: str) -> str:
+    """The fingerprint of these modules, what they import, and their packages' data files.
+
+    Imports are followed within this project and within a user's own package or folder, also from
+    inside functions, but not under `if TYPE_CHECKING`. Comments and docstrings do not count.
+    """
+    return fingerprint(code_files(*modules))
+
+
+def code_files(*modules: str) -> dict[str, str]:
+    """The fingerprint of each module that `code_fingerprint` covers."""
+    own_roots = set()
+    tops = {name.partition(".")[0] for name in modules}
+    for name in modules:
+        if _locate(name) is None:
+            raise InputError(f'There is no Python module "{name}". Check its dotted path.')
+    for top in tops - _PROJECT:
+        own_roots |= {root for root in _roots(top) if not root.name.endswith("-packages")}
+
+    found: dict[str, str] = {}
+    pending = list(modules)
+    while pending:
+        name = pending.pop()
+        top, parent = name.partition(".")[0], name.rpartition(".")[0]
+        followed = top in _PROJECT | tops or (own_roots and own_roots & set(_roots(top)))
+        if name in found or name in _INERT or not followed or not (path := _locate(name)):
+            continue
+        status = path.stat()
+        found[name], imports = _read(name, path, status.st_mtime_ns, status.st_size)
+        if path.name == "__init__.py" and top in _PROJECT:
+            found[name] = fingerprint([found[name], _data_files(path.parent)])
+        pending += [*imports, parent] if parent else imports
+    return found
+
+
+def _roots(top: str) -> list[Path]:
+    """The folders that hold a top-level module or package."""
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or ([spec.origin] if spec.origin else [])
+    return [Path(place).parent for place in places]
+
+
+def _locate(name: str) -> Path | None:
+    for root in _roots(name.partition(".")[0]):
+        stem = root.joinpath(*name.split("."))
+        for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
+            # Listing the folder keeps a class `Run` from matching `run.py` on macOS.
+            if path.is_file() and stem.name in {p.stem for p in stem.parent.iterdir()}:
+                return path
+    return None
+
+
+def _data_files(package: Path) -> dict[str, str]:
+    """Templates and tables that ship in a package, those of its subpackages left out."""
+    files = {}
+    for entry in package.iterdir():
+        if entry.name.startswith((".", "__")) or entry.name == "template" or entry.suffix == ".py":
+            continue
+        if entry.is_file():
+            files[entry.name] = file_fingerprint(entry)
+        elif not (entry / "__init__.py").exists():
+            files[entry.name] = fingerprint(_data_files(entry))
+    return files
+
+
+@cache
+def _read(name: str, path: Path, *_version: int) -> tuple[str, tuple[str, ...]]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except SyntaxError as error:
+        raise InputError(f"{path} line {error.lineno}: {error.msg}. Mend the code.") from None
+    package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+    imports = tuple(_strip_and_list_imports(tree, package))
+    return fingerprint(ast.unparse(tree)), imports
+
+
+def _strip_and_list_imports(node: ast.AST, package: str) -> Iterator[str]:
+    """Remove docstrings in place, and yield every name that may be an imported module."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        node.body = []
+    elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+        del node.body[0]
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _strip_and_list_imports(child, package)

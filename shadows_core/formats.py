@@ -1,0 +1,44 @@
+"""JSON files that say which format and version they are."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shadows_core.atomic import atomic_file
+from shadows_core.errors import InputError
+from shadows_core.schema import plain
+
+
+@dataclass(frozen=True)
+class Format:
+    """A stored format, and the newest version of it that this release writes and reads."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, content: Mapping[str, Any]) -> None:
+        document = {"format": self.name, "version": self.version, **plain(content)}
+        with atomic_file(path) as scratch:
+            scratch.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+    def read(self, path: Path) -> dict[str, Any]:
+        """The file's content, with its `format` and `version`."""
+        try:
+            document = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            raise InputError(
+                f"{path} is missing. Run `dvc repro` to make it, or `dvc pull` to fetch it."
+            ) from None
+        except ValueError as error:
+            raise InputError(f"{path} is damaged ({error}). Delete it and run again.") from None
+        is_ours = isinstance(document, dict) and document.get("format") == self.name
+        if not is_ours or not isinstance(document.get("version"), int):
+            raise InputError(f'{path} is not in the format "{self.name}". Check the path.')
+        if document["version"] > self.version:
+            raise InputError(
+                f'{path} has version {document["version"]} of the format "{self.name}", and this '
+                f"release reads up to version {self.version}. Upgrade benchmark-shadows."
+            )
+        return dict(document)
