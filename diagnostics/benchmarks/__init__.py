@@ -1,0 +1,1 @@
+"""From checkpoints to scores: `preparation` freezes a benchmark, and `evaluation` scores it."""

@@ -1,0 +1,122 @@
+"""What a benchmark is: where its items come from, how they are worded and how they are scored."""
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from shadows_core.errors import InputError, nearest
+
+Precision = Literal["float32", "bfloat16"]
+LabelFormat = Literal["index", "number", "letter", "text"]
+
+#: What a column of a user's file can mean.
+ROLES = (
+    *("question", "context", "input", "choices", "label"),
+    *("answer", "final", "good", "bad", "text", "kind"),
+)
+
+_EVERY_SOURCE = {"category", "limit", "seed", "precision", "context"}
+_PROMPTED = {"fewshot", "chat_template", "rewordings", "unseen", "fields"}
+_SAMPLING = {"max_new_tokens", "stop", "samples", "temperature", "top_p", "pass_at"}
+_FILE = {"train", "template", "delimiter", "answer_with", "label_format", "extract"}
+#: The keys that each source reads. Setting another would do nothing, so it is refused.
+_KEYS_READ = {
+    "task": _PROMPTED | _SAMPLING | {"unsafe_code", "chance"},
+    "path": _PROMPTED | _SAMPLING | _FILE,
+    "generator": {"fewshot", "chat_template", "families", "train_items"},
+    "heldout": {"max_characters", "rare_share"},
+}
+
+
+@dataclass(frozen=True)
+class BenchmarkConfig:
+    """One benchmark. `conf/benchmarks/default.yaml` explains each key."""
+
+    task: str | None = None
+    path: str | None = None
+    generator: Literal["facts"] | None = None
+    heldout: Literal["in_domain", "out_of_domain", "rare_tokens"] | None = None
+
+    category: str = "general"
+    limit: int | None = None
+    seed: int = 1234  # the harness's own seed for few-shot examples
+    precision: Precision = "float32"
+    context: int | None = None
+
+    fewshot: int | None = None
+    chat_template: bool = False
+    rewordings: tuple[str, ...] = ()
+    unseen: tuple[str, ...] = ()
+    fields: dict[str, str] = field(default_factory=dict)
+
+    train: str | None = None
+    template: str | None = None
+    delimiter: str = " "
+    answer_with: Literal["text", "letter"] = "text"
+    label_format: LabelFormat | None = None
+    extract: str | None = None
+
+    max_new_tokens: int | None = None
+    stop: tuple[str, ...] | None = None
+    samples: int = 0
+    temperature: float = 0.8
+    top_p: float = 1.0
+    pass_at: tuple[int, ...] = ()
+
+    unsafe_code: bool = False
+    chance: float | None = None
+
+    families: int = 16
+    train_items: int = 8000
+
+    max_characters: int | None = None
+    rare_share: float = 0.1
+
+    def __post_init__(self) -> None:
+        self._check_source()
+        self._check_ranges()
+        roles = ("kind",) if self.task else ROLES
+        for role in self.fields:
+            if role not in roles:
+                raise InputError(
+                    f'fields has no role "{role}".{nearest(role, roles)} Roles: {", ".join(roles)}.'
+                )
+        try:
+            re.compile(self.extract or "")
+        except re.error as error:
+            raise InputError(f"extract is no regular expression ({error}). Mend it.") from None
+
+    def _check_source(self) -> None:
+        sources = [key for key in _KEYS_READ if getattr(self, key)]
+        if len(sources) != 1:
+            raise InputError(
+                "a benchmark needs exactly one of task (a harness task), path (your own file), "
+                f"generator and heldout, but this has {' and '.join(sources) or 'none'}."
+            )
+        read = _EVERY_SOURCE | _KEYS_READ[sources[0]] | set(sources)
+        for key in fields(self):
+            default = {} if key.name == "fields" else key.default
+            if key.name not in read and getattr(self, key.name) != default:
+                raise InputError(
+                    f'"{key.name}" does nothing for a benchmark given by "{sources[0]}". Remove it.'
+                )
+
+    def _check_ranges(self) -> None:
+        least = {"limit": 1, "seed": 0, "context": 2, "fewshot": 0, "max_new_tokens": 1}
+        least |= {"samples": 0, "families": 4, "train_items": 1, "max_characters": 1}
+        for key, bound in least.items():
+            if (value := getattr(self, key)) is not None and value < bound:
+                raise InputError(f"{key} is {value}, but must be at least {bound}.")
+        for key in ("top_p", "rare_share", "chance"):
+            if (value := getattr(self, key)) is not None and not 0 < value <= 1:
+                raise InputError(f"{key} is {value}, but must be above 0 and at most 1.")
+        if self.temperature <= 0:
+            raise InputError("temperature must be above 0. For greedy decoding, set samples to 0.")
+        for k in self.pass_at:
+            if not 1 <= k <= self.samples:
+                raise InputError(f"pass_at has {k}, but k runs from 1 to samples ({self.samples}).")
+
+    @property
+    def has_own_training_split(self) -> bool:
+        """True where the settings name one; whether a harness task has one shows on loading it."""
+        return bool(self.train or self.generator)
