@@ -1,0 +1,4 @@
+defaults: [default]
+
+engine: ddp
+processes: 2

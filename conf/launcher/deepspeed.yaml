@@ -1,0 +1,4 @@
+defaults: [default]
+
+engine: deepspeed
+processes: 2

@@ -1,0 +1,16 @@
+# How training uses the hardware. Changing any of this retrains nothing.
+engine: auto # auto (DDP when there are several processes), ddp or deepspeed
+zero_stage: 2 # 1, 2 or 3; deepspeed only
+processes: 1 # on each node; one a GPU
+nodes: 1
+main_address: null # of node 0, for nodes started by hand
+main_port: null
+device: auto # auto (cuda where there is one), cpu or cuda
+micro_batch_size: null # most sequences in one pass of one process; null: chosen from the memory
+activation_checkpointing: false # recompute each layer in the backward pass, to save memory
+attention: null # null: sdpa where the architecture has it; or eager, flash_attention_2, ...
+compile: null # torch.compile; null: where the run is long enough to repay it
+deterministic: false # on CUDA, only kernels that repeat bit for bit; slower
+timeout_minutes: 30.0 # how long a process waits for the others
+log_every: 10 # steps between points in DVCLive and the trackers
+trackers: [] # wandb, tensorboard

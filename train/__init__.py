@@ -1,0 +1,1 @@
+"""Train a transformers decoder on given batches: the same run on any number of processes."""

@@ -1,0 +1,23 @@
+"""The learning rate as a pure function of the step, so that no engine or resume can shift it."""
+
+import math
+
+from train.config import TrainingConfig
+
+
+def learning_rate(training: TrainingConfig, step: int) -> float:
+    """The rate of the update that consumes batch `step`, counted from 0."""
+    peak, steps = training.learning_rate, training.steps
+    warmup = round(training.warmup_fraction * steps)
+    if step < warmup:
+        return peak * (step + 1) / warmup
+
+    decay_start = warmup
+    if training.schedule == "wsd":
+        decay_start = max(warmup, steps - round(training.decay_fraction * steps))
+    if training.schedule == "constant" or step <= decay_start:
+        return peak
+
+    done = (step - decay_start) / (steps - decay_start)
+    left = (1 + math.cos(math.pi * done)) / 2 if training.schedule == "cosine" else 1 - done
+    return peak * (training.final_rate_fraction + (1 - training.final_rate_fraction) * left)
