@@ -51,6 +51,11 @@ class Layout:
         return self.work / "specs"
 
     @property
+    def runtime(self) -> Path:
+        """The settings that no stage depends on."""
+        return self.specs / "runtime.json"
+
+    @property
     def cache(self) -> Path:
         """Finished pieces of work, under fingerprints, where DVC does not delete them."""
         return self.work / "cache"

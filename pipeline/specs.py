@@ -3,6 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.layout import Layout, Run
 from shadows_core.code import code_fingerprint
+from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 from shadows_core.schema import plain
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from pipeline.config.study import Study
 
 SPEC = Format("benchmark-shadows-spec", 1)
+RUNTIME = Format("benchmark-shadows-runtime", 1)
 
 #: Every stage but `resolve`, in the order of the work.
 STAGES = ("pool", "tasks", "overlap", "corpus", "train", "spectra", "evaluate", "compare", "report")
@@ -67,4 +70,9 @@ def read_spec(layout: Layout, stage: str, run: Run | None = None) -> StoredSpec:
 
 
 def write_spec(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> None:
-    SPEC.write(layout.spec(stage, run), plain(spec))
+    """An unchanged spec keeps its file, so that DVC need not hash it again."""
+    path = layout.spec(stage, run)
+    with suppress(InputError):
+        if fingerprint(read_spec(layout, stage, run)) == fingerprint(spec):
+            return
+    SPEC.write(path, plain(spec))

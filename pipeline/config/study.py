@@ -23,7 +23,7 @@ _LARGEST_SEED = 2**32 - 1
 class _Settings:
     """The keys that mean the same in `params.yaml` and in a `Study`."""
 
-    preset_name: str
+    preset: str
     seeds: tuple[int, ...]
     source: SourceConfig
     pool: PoolConfig

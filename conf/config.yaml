@@ -1,0 +1,23 @@
+# `shadows configure` and `dvc exp run -S` compose this folder into params.yaml.
+defaults:
+  - _self_
+  - source: sotu
+  - pool: default
+  - decontamination: default
+  - model: default
+  - training: default
+  - benchmarks: default
+  - comparison: default
+  - launcher: default
+  - benchmark_shadows/files  # every file in conditions/
+  - preset: laptop
+  - benchmark_shadows/overrides  # those stored by `shadows configure`
+
+# Each condition runs once with each seed.
+seeds: [0, 1, 2]
+# Keep finished runs when only the training code has changed. The audit records it.
+keep_runs: false
+
+# Generated: the names that dvc.yaml loops over, and what params.yaml was composed from.
+matrix: ${study_matrix:}
+conf_fingerprint: ${conf_fingerprint:}

@@ -1,0 +1,81 @@
+# The stage graph. Conditions and seeds come from params.yaml, which `shadows configure` writes.
+# A stage depends on its spec: its settings, with fingerprints of its source files and its code.
+stages:
+  resolve:
+    cmd: shadows stage resolve
+    always_changed: true
+    outs:
+      - work/specs: {cache: false, persist: true}
+
+  pool:
+    cmd: shadows stage pool
+    deps: [work/specs/pool.json]
+    outs: [work/pool]
+
+  tasks:
+    cmd: shadows stage tasks
+    deps: [work/specs/tasks.json, work/pool]
+    outs: [work/tasks]
+
+  overlap:
+    cmd: shadows stage overlap
+    deps: [work/specs/overlap.json, work/pool, work/tasks]
+    outs: [work/overlap]
+
+  corpus:
+    matrix: &runs
+      condition: ${matrix.conditions}
+      seed: ${seeds}
+    cmd: shadows stage corpus --condition ${item.condition} --seed ${item.seed}
+    deps:
+      - work/specs/corpus/${key}.json
+      - work/pool
+      - work/tasks
+      - work/overlap
+    outs:
+      - work/corpora/${item.condition}/seed${item.seed}/view
+      - work/corpora/${item.condition}/seed${item.seed}/proof
+
+  train:
+    matrix: *runs
+    cmd: shadows stage train --condition ${item.condition} --seed ${item.seed}
+    deps:
+      - work/specs/train/${key}.json
+      - work/pool
+      - work/corpora/${item.condition}/seed${item.seed}/view
+    outs:
+      - runs/${item.condition}/seed${item.seed}
+      - work/live/${item.condition}/seed${item.seed}
+
+  spectra:
+    matrix: *runs
+    cmd: shadows stage spectra --condition ${item.condition} --seed ${item.seed}
+    deps:
+      - work/specs/spectra/${key}.json
+      - runs/${item.condition}/seed${item.seed}
+    outs:
+      - work/spectra/${item.condition}/seed${item.seed}
+
+  evaluate:
+    matrix: *runs
+    cmd: shadows stage evaluate --condition ${item.condition} --seed ${item.seed}
+    deps:
+      - work/specs/evaluate/${key}.json
+      - work/pool
+      - work/tasks
+      - runs/${item.condition}/seed${item.seed}
+    outs:
+      - work/scores/${item.condition}/seed${item.seed}
+
+  compare:
+    cmd: shadows stage compare
+    deps: [work/specs/compare.json, work/corpora, runs, work/spectra, work/scores]
+    outs: [results/tables, results/audit.json, results/metrics.json]
+
+  report:
+    cmd: shadows stage report
+    deps: [work/specs/report.json, results/tables, results/audit.json]
+    outs: [results/report.html, results/figures, results/paper]
+
+metrics:
+  - results/metrics.json

@@ -1,0 +1,134 @@
+"""The parts of the configuration that no file of `conf/` spells out.
+
+`conf/config.yaml` names two configs that exist only in memory: one lists the files of
+`conf/conditions/`, and one replays the stored overrides beneath those of the command line.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra.core.config_store import ConfigStore
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from pipeline.config.doses import expand_doses
+from pipeline.config.overrides import parse_override, read_overrides
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
+
+_GROUP = "benchmark_shadows"
+_ONE_A_FILE = ("conditions",)
+
+# Merging configs cannot take a key away, so a stored `~key` marks it, and the mark goes last.
+_REMOVED = "<removed>"
+
+
+def conf_fingerprint(conf: Path) -> str:
+    """Changes with the content of `conf/`, and not with its comments or line endings."""
+    content = {}
+    for path in sorted(conf.rglob("[!.]*.y*ml")):
+        if path.suffix == ".yml":
+            raise InputError(f"{path}: Hydra reads only files that end in .yaml. Rename it.")
+        try:
+            loaded = yaml.safe_load(path.read_bytes())
+        except yaml.YAMLError as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"{path} is not valid YAML: {cause}. Mend it.") from None
+        content[path.relative_to(conf).as_posix()] = repr(loaded)
+    return fingerprint(content)
+
+
+def register(conf: Path) -> None:
+    """Prepare Hydra to compose the study in `conf` with its stored overrides."""
+    overrides = read_overrides(conf)
+    composed = compose_unresolved(conf, overrides)
+    choices, removed, values = {}, OmegaConf.create(), OmegaConf.create()
+    for override in map(parse_override, overrides):
+        key, value = override.key_or_group, override.value()
+        if (conf / key).is_dir() and isinstance(value, str):
+            choices[key] = value
+            continue
+        parts, exists, final = _follow(OmegaConf.to_container(composed), key.split("."))
+        if override.is_delete():
+            OmegaConf.update(removed, ".".join(parts), _REMOVED)
+        if exists:
+            OmegaConf.update(values, ".".join(parts), _as_written(final, value))
+    _store("removed", removed)
+    _store("values", values)
+    defaults = [{f"override /{group}": option} for group, option in choices.items()]
+    _store("overrides", {"defaults": ["removed", "values", *defaults]})
+
+
+def compose_unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:
+    """The study in `conf` with just these overrides."""
+    OmegaConf.register_new_resolver("times", _times, replace=True)
+    OmegaConf.register_new_resolver("study_matrix", _matrix, replace=True)
+    OmegaConf.register_new_resolver(
+        "conf_fingerprint", lambda: conf_fingerprint(conf), replace=True
+    )
+    files = [
+        {f"/{group}@{group}.{path.stem}": path.stem}
+        for group in _ONE_A_FILE
+        for path in sorted((conf / group).glob("[!.]*.yaml"))
+    ]
+    _store("files", {"defaults": files})
+    _store("overrides", {})
+
+    # Hydra's public entry would call the plugin, which calls this function.
+    search_path = ConfigSearchPathImpl()
+    search_path.append("hydra", "pkg://hydra.conf")
+    search_path.append("main", f"file://{conf}")
+    search_path.append("schema", "structured://")
+    composed = ConfigLoaderImpl(search_path).load_configuration(
+        "config", list(overrides), RunMode.RUN, from_shell=False
+    )
+    OmegaConf.set_struct(composed, False)
+    del composed["hydra"]
+    return composed
+
+
+def _store(name: str, node: Any) -> None:
+    ConfigStore.instance().store(name, node, group=_GROUP, package="_global_")
+
+
+def _follow(node: Any, parts: list[str]) -> tuple[list[str], bool, Any]:
+    """Walk down to a key, stopping at a list: lists are replaced whole, never merged."""
+    for depth, part in enumerate(parts):
+        if isinstance(node, list):
+            return parts[:depth], True, node
+        if not isinstance(node, dict) or part not in node:
+            return parts, False, None
+        node = node[part]
+    return parts, True, node
+
+
+def _as_written(final: Any, written: Any) -> Any:
+    """Of a mapping, only the keys that the override set: the rest may follow another preset."""
+    if isinstance(final, dict) and isinstance(written, dict):
+        return {k: _as_written(final[k], v) for k, v in written.items() if k in final}
+    return final
+
+
+def _times(value: Any, factor: float) -> Any:
+    # Anything but a number passes through, to be refused by validation with its key.
+    return float(f"{value * factor:.12g}") if isinstance(value, int | float) else value
+
+
+def _matrix(*, _root_: DictConfig) -> DictConfig:
+    """The names that `dvc.yaml` loops over."""
+    _drop_removed(_root_)
+    conditions: Any = OmegaConf.to_container(_root_.conditions, resolve=True)
+    return OmegaConf.create({"conditions": list(expand_doses(conditions))})
+
+
+def _drop_removed(node: DictConfig) -> None:
+    OmegaConf.set_struct(node, False)
+    for key, value in node.items_ex(resolve=False):
+        if value == _REMOVED:
+            del node[key]
+        elif isinstance(value, DictConfig):
+            _drop_removed(value)

@@ -1,0 +1,81 @@
+"""The overrides in force, which `conf/overrides.yaml` keeps from one command to the next."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from shadows_core.atomic import atomic_file
+from shadows_core.errors import InputError
+
+_FILE = "overrides.yaml"
+_VERSION = 1
+_HEADER = "# Written by `shadows configure`; `shadows configure --reset` clears it.\n"
+
+
+def parse_override(text: str) -> Override:
+    try:
+        override = OverridesParser.create().parse_override(text)
+    except HydraException as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"Cannot read the override {text} ({cause}). Write KEY=VALUE, +KEY=VALUE or ~KEY, and "
+            "put quotes around a value that has spaces, commas or brackets in it."
+        ) from None
+    if override.is_sweep_override():
+        raise InputError(
+            f"The override {text} has several values. Put a list in brackets: seeds=[0,1,2]."
+        )
+    return override
+
+
+def read_overrides(conf: Path) -> list[str]:
+    path = conf / _FILE
+    if not path.exists():
+        return []
+    try:
+        stored = yaml.safe_load(path.read_bytes())
+        is_newer, overrides = stored["version"] > _VERSION, stored.get("overrides", [])
+        texts = [text.strip() for text in overrides]
+    except (yaml.YAMLError, TypeError, KeyError, AttributeError):
+        raise InputError(f"{path} is damaged. Run `shadows configure --reset`.") from None
+    if is_newer:
+        raise InputError(f"{path} is from a newer release. Upgrade benchmark-shadows.")
+    return texts
+
+
+def write_overrides(conf: Path, overrides: Sequence[str]) -> None:
+    if not overrides:
+        (conf / _FILE).unlink(missing_ok=True)
+        return
+    content = {"version": _VERSION, "overrides": list(overrides)}
+    with atomic_file(conf / _FILE) as scratch:
+        text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=1000)
+        scratch.write_text(_HEADER + text, encoding="utf-8")
+
+
+def add_override(earlier: Sequence[str], text: str) -> list[str]:
+    """`earlier` and then `text`, without those that `text` makes pointless or impossible."""
+    new = parse_override(text)
+    key = new.key_or_group
+    if not (new.is_add() or new.is_delete()) and isinstance(new.value(), dict):
+        return [*(old for old in earlier if old != text), text]  # it merges into what is there
+
+    kept, was_added = [], False
+    for old in map(parse_override, earlier):
+        if old.key_or_group != key and not old.key_or_group.startswith(f"{key}."):
+            kept.append(str(old.input_line))
+        elif old.key_or_group != key:
+            if not (new.is_add() or new.is_delete() or isinstance(new.value(), list)):
+                kept.append(str(old.input_line))  # `source=files` leaves `source.paths` in force
+        elif old.is_delete() and (new.is_add() or new.is_delete()):
+            kept.append(str(old.input_line))
+            was_added = new.is_delete()
+        elif old.is_add() or old.is_force_add():
+            was_added = True
+    if was_added and new.is_delete():
+        return kept
+    return [*kept, f"+{text}" if was_added and not text.startswith("+") else text]

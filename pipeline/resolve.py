@@ -1,0 +1,50 @@
+"""The `resolve` stage: from `params.yaml` to the spec of every later stage."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+from pipeline.config.study import Study
+from pipeline.job import Runtime
+from pipeline.layout import Layout, Run
+from pipeline.specs import RUNTIME, StoredSpec, all_expected, write_spec
+from shadows_core.schema import plain
+
+
+@dataclass(frozen=True)
+class Resolved:
+    specs: dict[tuple[str, Run | None], StoredSpec]
+    #: Finished runs whose settings are today's, and whose training code is not.
+    on_older_code: list[Run]
+
+
+def resolve(study: Study) -> Resolved:
+    """Every spec of the study. Nothing is written."""
+    specs, on_older_code = {}, []
+    for stage, run, spec in all_expected(study):
+        if stage == "train" and run:
+            code = _code_of_finished(study.layout, run, spec)
+            if code and code != spec.code:
+                on_older_code.append(run)
+                spec = dataclasses.replace(spec, code=code) if study.keep_runs else spec
+        specs[stage, run] = spec
+    return Resolved(specs, on_older_code)
+
+
+def write_specs(study: Study, resolved: Resolved) -> None:
+    layout = study.layout
+    for (stage, run), spec in resolved.specs.items():
+        write_spec(layout, stage, run, spec)
+    runtime = Runtime(study.launcher, study.training.save_every)
+    RUNTIME.write(layout.runtime, {"runtime": plain(runtime)})
+    current = {layout.runtime, *(layout.spec(stage, run) for stage, run in resolved.specs)}
+    for path in set(layout.specs.rglob("*.json")) - current:
+        path.unlink()
+
+
+def _code_of_finished(layout: Layout, run: Run, spec: StoredSpec) -> str | None:
+    try:
+        record = json.loads((layout.run(run) / "run.json").read_bytes())
+        return str(record["code"]) if record["spec_fingerprint"] == spec.fingerprint else None
+    except (OSError, ValueError, KeyError):
+        return None
