@@ -1,0 +1,3 @@
+ngram: 13     # a document overlaps a test item if they share this many words in a row
+min_words: 5  # shorter items must occur whole; those under this length are only counted
+keep: []      # benchmarks whose overlap stays in the corpora, by declaration

@@ -1,0 +1,8 @@
+defaults: [default]
+
+tokenizer:
+  vocab_size: 32768
+  sample_mb: 1000.0
+document_bytes: 65536
+heldout_fraction: 0.001
+heldout_documents: 2000

@@ -1,0 +1,6 @@
+defaults: [default]
+
+tokenizer:
+  vocab_size: 512
+  sample_mb: 1.0
+heldout_documents: 24

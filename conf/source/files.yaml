@@ -1,0 +1,11 @@
+# Your own files: shadows configure source=files 'source.paths=[/corpora/web/*.jsonl.gz]'
+kind: files
+paths: []             # files, folders or globs
+text_field: null      # null: text, content, body and the like; a.b reaches into an object
+domain_field: null    # null: domain, category and the like; or _file, _folder
+group_field: null     # records that agree in this field are held out together
+skip_bad_rows: false  # true: count and skip broken lines instead of stopping
+max_records: null     # read only this many
+weight: 1.0           # this source's weight beside those in mix
+mix: {}               # further sources by name, each with the keys of files.yaml or hub.yaml
+out_of_domain: ["builtin:bible"]  # files of another kind of text, for scoring; [] for none

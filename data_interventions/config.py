@@ -1,0 +1,125 @@
+"""Settings of sources, the pool and decontamination."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shadows_core.errors import InputError
+
+#: In `out_of_domain`, the World English Bible.
+BUILTIN_BIBLE = "builtin:bible"
+#: Every document is cut to this size, so that a shard's memory is bounded.
+LARGEST_DOCUMENT_BYTES = 2**20
+_SMALLEST_VOCABULARY = 257  # every byte, and the end of text
+
+
+@dataclass(frozen=True)
+class Source:
+    """One body of text, and how its records are read."""
+
+    #: By default `hub` if there is a name, else `files`.
+    kind: Literal["sotu", "files", "hub"] | None = None
+    #: Files, folders or globs. For `hub`, the data set's `data_files`.
+    paths: tuple[str, ...] = ()
+    name: str | None = None
+    subset: str | None = None
+    split: str = "train"
+    revision: str | None = None
+    text_field: str | None = None
+    #: A field, or `_file` or `_folder` for the name of the record's file or folder.
+    domain_field: str | None = None
+    #: Records that agree in this field are held out together.
+    group_field: str | None = None
+    skip_bad_rows: bool = False
+    max_records: int | None = None
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.weight <= 0:
+            raise InputError(f"weight is {self.weight}, but should be above 0.")
+        if self.max_records is not None and self.max_records < 1:
+            raise InputError(f"max_records is {self.max_records}, but should be 1 or more.")
+
+    @property
+    def reader(self) -> str:
+        return self.kind or ("hub" if self.name else "files")
+
+
+@dataclass(frozen=True)
+class SourceConfig(Source):
+    """The study's text: one source, or several mixed by weight."""
+
+    mix: dict[str, Source] = field(default_factory=dict)
+    #: Files of another kind of text, which is scored and never trained on.
+    out_of_domain: tuple[str, ...] = (BUILTIN_BIBLE,)
+
+    def sources(self) -> dict[str, Source]:
+        """Each source under its key in the configuration."""
+        own = Source(**{name: getattr(self, name) for name in Source.__dataclass_fields__})
+        mixed = {f"source.mix.{name}": self.mix[name] for name in sorted(self.mix)}
+        names_text = self.reader == "sotu" or self.paths or self.name
+        return {"source": own, **mixed} if names_text or not mixed else mixed
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    """A byte-level BPE to train on the pool, unless `name` gives a tokenizer to load."""
+
+    vocab_size: int = 2048
+    name: str | None = None
+    revision: str | None = None
+    sample_mb: float = 8.0
+
+    def __post_init__(self) -> None:
+        if self.vocab_size < _SMALLEST_VOCABULARY:
+            raise InputError(
+                f"vocab_size is {self.vocab_size}, but every byte needs a token. "
+                f"Set it to {_SMALLEST_VOCABULARY} or more."
+            )
+        if self.sample_mb <= 0:
+            raise InputError(f"sample_mb is {self.sample_mb}, but should be above 0.")
+
+
+@dataclass(frozen=True)
+class PoolConfig:
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    #: Longer records are cut into documents of between half this size and this size.
+    document_bytes: int = 2048
+    heldout_fraction: float = 0.05
+    #: How many held-out documents are kept for scoring, in domain and out of domain each.
+    heldout_documents: int = 200
+    shard_mb: float = 32.0
+
+    def __post_init__(self) -> None:
+        if not 64 <= self.document_bytes <= LARGEST_DOCUMENT_BYTES:
+            raise InputError(
+                f"document_bytes is {self.document_bytes}, but should be from 64 to "
+                f"{LARGEST_DOCUMENT_BYTES}."
+            )
+        if not 0 < self.heldout_fraction < 1:
+            raise InputError(
+                f"heldout_fraction is {self.heldout_fraction}, but should be between 0 and 1."
+            )
+        if self.heldout_documents < 1:
+            raise InputError(
+                f"heldout_documents is {self.heldout_documents}, but should be 1 or more."
+            )
+        if not 0 < self.shard_mb <= 1024:
+            raise InputError(f"shard_mb is {self.shard_mb}, but should be above 0 and up to 1024.")
+
+
+@dataclass(frozen=True)
+class DecontaminationConfig:
+    """A document overlaps a test item if they share `ngram` words in a row, or all of the item."""
+
+    ngram: int = 13
+    #: Shorter items would match ordinary text, and are counted instead of searched for.
+    min_words: int = 5
+    #: Benchmarks whose overlap stays in the corpora, by declaration.
+    keep: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.min_words <= self.ngram:
+            raise InputError(
+                f"min_words is {self.min_words} and ngram is {self.ngram}, but they should obey "
+                "1 <= min_words <= ngram."
+            )

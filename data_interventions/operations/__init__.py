@@ -1,0 +1,68 @@
+"""Operations turn the documents on offer for a window into those that a run trains on.
+
+Modules are loaded by name, so that a corpus depends on the code of its own operations only.
+"""
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from shadows_core.code import code_fingerprint
+from shadows_core.errors import InputError, nearest
+from shadows_core.schema import parse
+
+if TYPE_CHECKING:
+    from data_interventions.corpus.context import Context
+    from data_interventions.corpus.draw import Draw
+
+#: Each operation's module in this package has its name, and holds this class.
+_CLASSES = {
+    "align": "Align",
+    "balance": "Balance",
+    "dedup": "Dedup",
+    "filter": "Filter",
+    "mix": "Mix",
+    "random_removal": "RandomRemoval",
+    "repeat": "Repeat",
+    "replace_rare_words": "ReplaceRareWords",
+    "select_frequent": "SelectFrequent",
+    "teacher_rewrite": "TeacherRewrite",
+}
+
+
+class Operation(Protocol):
+    """A frozen dataclass of settings.
+
+    It may also have `needs(tokens) -> int`, the tokens that it takes in to give that many, and
+    `inputs(files) -> Any`, fingerprints of the files that it reads.
+    """
+
+    def apply(self, draw: "Draw", context: "Context") -> "Draw":
+        """Documents in training order: `context.tokens` worth, then any reserve."""
+
+
+def parse_operation(mapping: Mapping[str, Any], key: str = "operation") -> Operation:
+    """Validate one entry of a condition's `data`."""
+    name = mapping.get("op")
+    settings = {setting: value for setting, value in mapping.items() if setting != "op"}
+    if not isinstance(name, str):
+        raise InputError(f'{key} names no operation. Add "op", one of {", ".join(_CLASSES)}.')
+    if name in _CLASSES:
+        module = importlib.import_module(f"{__name__}.{name}")
+        operation: Operation = parse(getattr(module, _CLASSES[name]), settings, key)
+        return operation
+    if "." not in name:
+        raise InputError(
+            f'{key}.op: there is no operation "{name}".{nearest(name, _CLASSES)} The operations '
+            f"are {', '.join(_CLASSES)}; your own is named as module.function."
+        )
+    load: Any = importlib.import_module(f"{__name__}.custom").load_custom
+    operation = load(name, settings, key)
+    return operation
+
+
+def operation_code(name: str) -> str:
+    """The fingerprint of an operation's code."""
+    if name in _CLASSES:
+        return code_fingerprint(f"{__name__}.{name}")
+    return code_fingerprint(f"{__name__}.custom", name.rpartition(".")[0])
