@@ -1,0 +1,15 @@
+# The metrics that the study is about. Choose them before looking at the results: their tests are
+# corrected together, and every other metric is marked as exploratory.
+#   metric:    a name from results/tables/metrics.csv; a score is <benchmark>/<metric>
+#   direction: the better one, higher or lower
+#   tolerance: the smallest difference that matters
+#   effect:    work out the seeds needed for a difference of this size (default: twice the tolerance)
+primary:
+  - {metric: well_conditioned_pct, direction: higher, tolerance: 1.0}
+  - {metric: heldout_in_domain/bits_per_byte, direction: lower, tolerance: 0.01}
+# Rules of the same form for other metrics. `metric: acc` stands for every benchmark's accuracy.
+exploratory: []
+# The chance of detection behind the detectable effects and the seeds needed.
+power: 0.8
+# The files in results/figures: svg, pdf, both or none.
+figure_formats: [svg]

@@ -1,0 +1,1 @@
+"""From tables of measurements to an audit of the control, paired contrasts and verdicts."""

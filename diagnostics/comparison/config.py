@@ -1,0 +1,55 @@
+"""The settings of a comparison."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shadows_core.errors import InputError
+
+Direction = Literal["higher", "lower"]
+FigureFormat = Literal["svg", "pdf"]
+
+
+@dataclass(frozen=True)
+class MetricRule:
+    """How to judge a metric. What is None keeps the metric's default."""
+
+    #: A full name, or the part after the last "/", which stands for that metric of every benchmark.
+    metric: str
+    #: The better direction.
+    direction: Direction | None = None
+    #: The smallest difference that matters.
+    tolerance: float | None = None
+    #: The effect for which to work out the seeds needed; twice the tolerance by default.
+    effect: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and self.tolerance < 0:
+            raise InputError(f"the tolerance of {self.metric} is negative. Give 0 or more.")
+        if self.effect is not None and self.effect <= 0:
+            raise InputError(f"the effect of {self.metric} is a size. Give a number above 0.")
+
+    def covers(self, name: str) -> bool:
+        return self.metric in (name, name.rpartition("/")[2])
+
+
+@dataclass(frozen=True)
+class ComparisonConfig:
+    #: The metrics that the study is about. Their tests are corrected together.
+    primary: tuple[MetricRule, ...] = (
+        MetricRule("well_conditioned_pct"),
+        MetricRule("heldout_in_domain/bits_per_byte"),
+    )
+    #: Rules for any other metrics.
+    exploratory: tuple[MetricRule, ...] = ()
+    #: The chance of detection behind the detectable effects and the seeds needed.
+    power: float = 0.8
+    figure_formats: tuple[FigureFormat, ...] = ("svg",)
+
+    def __post_init__(self) -> None:
+        if not self.primary:
+            raise InputError("primary is empty. Name a metric: [{metric:well_conditioned_pct}].")
+        if not 0.5 < self.power <= 0.99:
+            raise InputError(f"power is {self.power}, but should be above 0.5 and at most 0.99.")
+        names = [rule.metric for rule in (*self.primary, *self.exploratory)]
+        if twice := sorted({name for name in names if names.count(name) > 1}):
+            raise InputError(f'"{twice[0]}" has two rules. Keep one.')
