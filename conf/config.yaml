@@ -9,6 +9,7 @@ defaults:
   - benchmarks: default
   - comparison: default
   - launcher: default
+  - launcher/slurm: default
   - benchmark_shadows/files  # every file in conditions/
   - preset: laptop
   - benchmark_shadows/overrides  # those stored by `shadows configure`

@@ -3,9 +3,15 @@
 import os
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pipeline.config.launcher import LauncherConfig
 from pipeline.layout import Layout, Run
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from train.launch import Placement
 
 
 @dataclass(frozen=True)
@@ -13,7 +19,7 @@ class Runtime:
     """Settings that change how a stage runs, and never what it produces."""
 
     launcher: LauncherConfig
-    save_every: int | None
+    save_every: int
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,10 @@ class Job:
     #: The cores that this job may use.
     workers: int
     _run: Run | None = None
+    #: The nodes of a training job that has several.
+    placement: "Placement | None" = None
+    #: Spreads shards over the cluster; with None, `workers` processes share them.
+    executor: "Executor | None" = None
 
     @property
     def run(self) -> Run:

@@ -1,5 +1,7 @@
 """Where a study keeps each thing. `dvc.yaml` names the same places."""
 
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,14 @@ class Layout:
             if (folder / "dvc.yaml").is_file() and (folder / "conf" / "config.yaml").is_file():
                 return cls(folder)
         raise InputError(f"{here} is not in a study. Go to one, or make one: `shadows init DIR`.")
+
+    @classmethod
+    def enter(cls) -> "Layout":
+        """Find the study, and work from its folder, where relative paths and user code start."""
+        layout = cls.find()
+        os.chdir(layout.root)
+        sys.path.append(str(layout.root))  # last, so that a user's train.py hides nothing
+        return layout
 
     @property
     def conf(self) -> Path:

@@ -5,7 +5,6 @@ import json
 from dataclasses import dataclass
 
 from pipeline.config.study import Study
-from pipeline.job import Runtime
 from pipeline.layout import Layout, Run
 from pipeline.specs import RUNTIME, StoredSpec, all_expected, write_spec
 from shadows_core.schema import plain
@@ -35,8 +34,7 @@ def write_specs(study: Study, resolved: Resolved) -> None:
     layout = study.layout
     for (stage, run), spec in resolved.specs.items():
         write_spec(layout, stage, run, spec)
-    runtime = Runtime(study.launcher, study.training.save_every)
-    RUNTIME.write(layout.runtime, {"runtime": plain(runtime)})
+    RUNTIME.write(layout.runtime, {"runtime": plain(study.runtime)})
     current = {layout.runtime, *(layout.spec(stage, run) for stage, run in resolved.specs)}
     for path in set(layout.specs.rglob("*.json")) - current:
         path.unlink()

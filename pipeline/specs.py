@@ -2,10 +2,11 @@
 
 import importlib
 import inspect
+import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -48,14 +49,14 @@ def belongs_to_a_run(stage: str) -> bool:
 
 
 @cache
-def _stage_code(stage: str) -> str:
+def stage_code(stage: str) -> str:
     return code_fingerprint(f"pipeline.stages.{stage}")
 
 
 def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
     """The spec of a stage under today's settings and code."""
     specify = stage_module(stage).specify
-    return StoredSpec(plain(specify(study, run) if run else specify(study)), _stage_code(stage))
+    return StoredSpec(plain(specify(study, run) if run else specify(study)), stage_code(stage))
 
 
 def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]:
@@ -72,7 +73,40 @@ def read_spec(layout: Layout, stage: str, run: Run | None = None) -> StoredSpec:
 def write_spec(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> None:
     """An unchanged spec keeps its file, so that DVC need not hash it again."""
     path = layout.spec(stage, run)
-    with suppress(InputError):
-        if fingerprint(read_spec(layout, stage, run)) == fingerprint(spec):
-            return
-    SPEC.write(path, plain(spec))
+    if not path.exists() or path.read_bytes() != spec_text(spec).encode():
+        SPEC.write(path, plain(spec))
+
+
+def spec_text(spec: StoredSpec) -> str:
+    return SPEC.text(plain(spec))
+
+
+def remember_executed(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> None:
+    SPEC.write(_executed_path(layout, stage, run), plain(spec))
+
+
+def why_changed(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> str:
+    """How `spec` differs from the one that the stage last ran with."""
+    try:
+        executed = SPEC.read(_executed_path(layout, stage, run))
+    except InputError:
+        executed = plain(spec)
+    changes = list(_differences(executed["settings"], spec.settings, ""))
+    if changes:
+        return changes[0] + f", and {len(changes) - 1} more" * (len(changes) > 1)
+    return "its code changed" if executed["code"] != spec.code else "its spec changed"
+
+
+def _executed_path(layout: Layout, stage: str, run: Run | None) -> Path:
+    return layout.cache / "executed" / layout.spec(stage, run).relative_to(layout.specs)
+
+
+def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        values = f"{json.dumps(old)} -> {json.dumps(new)}"
+        yield f"{key}: {values}" if len(values) < 60 else f"{key} changed"

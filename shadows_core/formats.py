@@ -18,10 +18,13 @@ class Format:
     name: str
     version: int
 
-    def write(self, path: Path, content: Mapping[str, Any]) -> None:
+    def text(self, content: Mapping[str, Any]) -> str:
         document = {"format": self.name, "version": self.version, **plain(content)}
+        return json.dumps(document, indent=1) + "\n"
+
+    def write(self, path: Path, content: Mapping[str, Any]) -> None:
         with atomic_file(path) as scratch:
-            scratch.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+            scratch.write_bytes(self.text(content).encode())
 
     def read(self, path: Path) -> dict[str, Any]:
         """The file's content, with its `format` and `version`."""

@@ -7,5 +7,6 @@ defaults:
   - override /training: gpu
   - override /benchmarks: gpu
   - override /launcher: ddp
+  - override /launcher/slurm: gpu
 
 preset: gpu

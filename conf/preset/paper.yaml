@@ -7,5 +7,6 @@ defaults:
   - override /training: paper
   - override /benchmarks: paper
   - override /launcher: deepspeed
+  - override /launcher/slurm: gpu
 
 preset: paper

@@ -1,6 +1,5 @@
 """`shadows configure`."""
 
-import os
 from functools import reduce
 from typing import Annotated
 
@@ -17,17 +16,19 @@ def command(
     reset: Annotated[bool, typer.Option("--reset", help="Clear the earlier overrides.")] = False,
 ) -> None:
     """Compose conf/, validate it and write params.yaml. Overrides add to earlier ones."""
+    from pipeline.cluster.activity import read_activity, refuse_change
     from pipeline.config.overrides import add_override, read_overrides, write_overrides
     from pipeline.config.params import compose, write_params
     from pipeline.config.study import parse_study
     from pipeline.resolve import resolve
 
-    layout = Layout.find()
-    os.chdir(layout.root)
+    layout = Layout.enter()
     in_force = reduce(add_override, overrides or [], [] if reset else read_overrides(layout.conf))
     params = compose(layout.conf, in_force)
     study = parse_study(params, layout.root)
-    resolve(study)  # each stage validates its own settings
+    specs = resolve(study).specs  # each stage validates its own settings
+    if read_activity(layout):
+        refuse_change(layout, specs)
 
     write_overrides(layout.conf, in_force)
     write_params(layout, params)

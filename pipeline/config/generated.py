@@ -115,6 +115,8 @@ def _as_written(final: Any, written: Any) -> Any:
 
 def _times(value: Any, factor: float) -> Any:
     # Anything but a number passes through, to be refused by validation with its key.
+    if isinstance(value, int) and isinstance(factor, int):
+        return value * factor
     return float(f"{value * factor:.12g}") if isinstance(value, int | float) else value
 
 

@@ -1,43 +1,70 @@
 """How and where stages run. Nothing here is part of a spec."""
 
+import dataclasses
 from dataclasses import dataclass, field
 
+from shadows_core.errors import InputError
+from shadows_core.schema import plain
 from train.config import LaunchConfig
+
+_KINDS = {
+    "train": "train",
+    "spectra": "spectra",
+    "evaluate": "evaluate",
+    "compare": "report",
+    "report": "report",
+}
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What one Slurm job asks for. A null leaves it to `slurm.default`, then to the cluster."""
+    """What one Slurm job asks for. `conf/launcher/slurm/default.yaml` describes the keys."""
 
     partition: str | None = None
-    account: str | None = None
+    account: str | int | None = None
     qos: str | None = None
-    #: Minutes, or any form that sbatch takes.
     time: int | str | None = None
-    #: For each node.
     gpus: int | str | None = None
     cpus: int | None = None
     memory: str | None = None
-    #: Shell lines that run first, after those of `slurm.default`.
     setup: tuple[str, ...] = ()
-    #: Further sbatch flags, after those of `slurm.default`.
     flags: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for key, value in plain(self).items():
+            text = "".join(value) if key == "flags" else str(value)
+            if key != "setup" and not text.isprintable():
+                raise InputError(f"{key} has a line break or a control character. Remove it.")
+        for flag in self.flags:
+            if not flag.startswith("-"):
+                raise InputError(f'flags has "{flag}". Write each as one item: --name=value.')
 
 
 @dataclass(frozen=True)
 class SlurmConfig:
-    """Resources by kind of stage."""
-
     default: Resources = field(default_factory=Resources)
     data: Resources = field(default_factory=Resources)
     train: Resources = field(default_factory=Resources)
     spectra: Resources = field(default_factory=Resources)
     evaluate: Resources = field(default_factory=Resources)
     report: Resources = field(default_factory=Resources)
-    #: How long before its time limit a run is told to save.
     warning_seconds: int = 300
-    #: How many array tasks share the shards of a pool; with 0 the stage's own cores do.
     array_tasks: int = 0
+    offline: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.warning_seconds < 2**16:
+            raise InputError("warning_seconds is out of Slurm's range. Set it from 1 to 65535.")
+        if self.array_tasks < 0:
+            raise InputError("array_tasks is negative. Set it to 0 or more.")
+
+    def resources(self, stage: str) -> Resources:
+        """Those of the stage's kind, over `default`; set-up lines and flags add to its."""
+        own: Resources = getattr(self, _KINDS.get(stage, "data"))
+        given = {key: value for key, value in vars(own).items() if value is not None}
+        given["setup"] = self.default.setup + own.setup
+        given["flags"] = self.default.flags + own.flags
+        return dataclasses.replace(self.default, **given)
 
 
 @dataclass(frozen=True)

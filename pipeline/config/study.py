@@ -11,6 +11,7 @@ from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.comparison.config import ComparisonConfig
 from pipeline.config.conditions import Condition, resolve_conditions
 from pipeline.config.launcher import LauncherConfig
+from pipeline.job import Runtime
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.schema import parse
@@ -53,6 +54,10 @@ class Study(_Settings):
     @property
     def layout(self) -> Layout:
         return Layout(self.root)
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime(self.launcher, self.training.save_every)
 
     @property
     def runs(self) -> list[Run]:

@@ -1,0 +1,56 @@
+"""What a stage can use from inside its Slurm job: the other nodes, and array jobs."""
+
+import os
+import re
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+from pipeline.cluster import slurm
+from pipeline.config.launcher import LauncherConfig
+from pipeline.layout import Layout
+from shadows_core.errors import InputError
+from train.launch import Placement
+
+
+def placement(launcher: LauncherConfig) -> Placement | None:
+    """One launcher on each node of the job, meeting at a port that is free on the first."""
+    if launcher.nodes == 1 or "SLURM_JOB_NODELIST" not in os.environ:
+        return None
+    nodes = slurm.call(["scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]]).split()
+    if len(nodes) < launcher.nodes:
+        raise InputError(
+            f"launcher.nodes is {launcher.nodes}, but this job has {len(nodes)}. "
+            "Ask Slurm for more, or lower launcher.nodes."
+        )
+    # A node's name in Slurm need not be one that the network knows.
+    known = re.search(r"NodeAddr=(\S+)", slurm.call(["scontrol", "show", "node", nodes[0]]))
+    address = launcher.main_address or (known[1] if known else nodes[0])
+    prefix = [
+        "srun",
+        f"--nodes={launcher.nodes}",
+        f"--ntasks={launcher.nodes}",
+        "--ntasks-per-node=1",
+        f"--nodelist={','.join(nodes[: launcher.nodes])}",
+        "--kill-on-bad-exit=1",
+    ]
+    if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):  # srun does not inherit it
+        prefix.append(f"--cpus-per-task={cpus}")
+    return Placement(tuple(prefix), address, _free_port(), node_rank_variable="SLURM_NODEID")
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+class ArrayExecutor(Executor):
+    """Runs each `map` as one Slurm array, through submitit."""
+
+    def __init__(self, layout: Layout, launcher: LauncherConfig) -> None:
+        self._layout, self._launcher = layout, launcher
+
+    def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
+        raise NotImplementedError

@@ -1,0 +1,72 @@
+"""The batch script of a stage."""
+
+import re
+import shlex
+import sys
+
+from pipeline.cluster.graph import Node
+from pipeline.cluster.slurm import job_name
+from pipeline.cluster.tickets import log_path
+from pipeline.config.launcher import LauncherConfig, Resources
+from pipeline.layout import Layout
+
+
+def job_command(name: str) -> list[str]:
+    # -P keeps the study's folder off the module path, where a user's train.py would hide ours.
+    return [sys.executable, "-P", "-m", "pipeline", "job", name]
+
+
+def resource_flags(resources: Resources) -> list[tuple[str, str | None]]:
+    """sbatch's options, each with its value if it takes one."""
+    named = {
+        "--partition": resources.partition,
+        "--account": resources.account,
+        "--qos": resources.qos,
+        "--time": resources.time,
+        "--gres": f"gpu:{resources.gpus}" if resources.gpus else None,
+        "--cpus-per-task": resources.cpus,
+        "--mem": resources.memory,
+    }
+    flags: list[tuple[str, str | None]] = [(k, str(v)) for k, v in named.items() if v is not None]
+    for flag in resources.flags:
+        option, *value = re.split("[= ]", flag, maxsplit=1)
+        flags.append((option, value[0] if value else None))
+    return flags
+
+
+def setup_lines(launcher: LauncherConfig, stage: str) -> list[str]:
+    offline = ["export HF_HUB_OFFLINE=1 HF_DATASETS_OFFLINE=1"] if launcher.slurm.offline else []
+    return [*offline, *launcher.slurm.resources(stage).setup]
+
+
+def job_script(layout: Layout, node: Node, launcher: LauncherConfig) -> str:
+    """It is submitted from the study's folder, so that Slurm reads no path of the user's."""
+    trains = node.stage == "train"
+    flags = [
+        ("--nodes", str(launcher.nodes if trains else 1)),
+        ("--ntasks-per-node", "1"),
+        ("--requeue", None),
+        *([("--signal", f"B:USR2@{launcher.slurm.warning_seconds}")] if trains else []),
+        *resource_flags(launcher.slurm.resources(node.stage)),
+        # Last, so that no flag of the user's replaces what `status` goes by.
+        ("--job-name", job_name(layout, node.name)),
+        ("--output", str(log_path(layout, node.name).relative_to(layout.root))),
+        ("--open-mode", "append"),
+    ]
+    lines = [
+        "#!/bin/bash",
+        *(_directive(option, value) for option, value in flags),
+        "set -e",
+        *setup_lines(launcher, node.stage),
+        f"cd {shlex.quote(str(layout.root))}",
+        f"exec {shlex.join(job_command(node.name))}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _directive(option: str, value: str | None) -> str:
+    if value is None:
+        return f"#SBATCH {option}"
+    if not re.fullmatch(r"[\w@%+=:,./-]+", value):
+        value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+    return f"#SBATCH {option}{'=' if option.startswith('--') else ' '}{value}"

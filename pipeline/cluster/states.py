@@ -1,0 +1,74 @@
+"""What each stage is doing."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pipeline.cluster.activity import Activity
+from pipeline.cluster.graph import Node
+from pipeline.cluster.tickets import log_path
+from pipeline.layout import Layout
+
+_TAIL_BYTES = 16_384
+_CAUSE = re.compile(r"^Error: |^[\w.]*(Error|Exception)\b|DUE TO |oom[-_]kill")
+
+
+@dataclass(frozen=True)
+class StageState:
+    name: str
+    state: Literal["done", "running", "waiting", "failed"]
+    detail: str = ""
+    job: str | None = None
+    log: str | None = None
+
+
+def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> list[StageState]:
+    """`activity` must be older than `nodes`, or a stage that ends in between would look failed."""
+    jobs = {job.name: job for job in activity.jobs}
+    states: dict[str, StageState] = {}
+    blocked_by: dict[str, str] = {}
+    for node in nodes:
+        name, job = node.name, jobs.get(node.name)
+        log = log_path(layout, name)
+        has_begun = name in activity.tickets and log.exists()
+        where = (job.id if job else None, os.path.relpath(log) if has_begun else None)
+        if node.in_dvc or (job.state != "PENDING" if job else name in activity.local and has_begun):
+            states[name] = StageState(name, "running", _progress(layout, node), *where)
+        elif not node.reason:
+            states[name] = StageState(name, "done")
+        elif has_begun and not job:
+            states[name] = StageState(name, "failed", cause_in(log), *where)
+            blocked_by[name] = name
+        elif blocker := next((blocked_by[up] for up in node.upstream if up in blocked_by), None):
+            states[name] = StageState(name, "waiting", f"blocked: {blocker} failed")
+            blocked_by[name] = blocker
+        elif job or name in activity.local:
+            turn = f"for Slurm ({job.reason})" if job else "for its turn"
+            detail = f"for {node.upstream[0]}" if node.upstream else turn
+            states[name] = StageState(name, "waiting", detail, *where)
+        else:
+            states[name] = StageState(name, "waiting", f"not submitted; {node.reason}")
+    return list(states.values())
+
+
+def cause_in(log: Path) -> str:
+    """The line of a log that most likely says why its job ended."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
+    lines = [line for line in lines if line] or ["the job wrote nothing"]
+    return next((line for line in reversed(lines) if _CAUSE.search(line)), lines[-1])
+
+
+def _progress(layout: Layout, node: Node) -> str:
+    if node.stage != "train" or not node.run:
+        return ""
+    try:
+        progress = json.loads((layout.resume(node.run) / "progress.json").read_bytes())
+        return f"step {progress['step']} of {progress['steps']}"
+    except (OSError, ValueError, KeyError):
+        return "starting"

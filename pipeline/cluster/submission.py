@@ -1,0 +1,56 @@
+"""Queueing the outdated stages on Slurm: all of them, or none."""
+
+from collections.abc import Sequence
+
+from pipeline.cluster import slurm
+from pipeline.cluster.graph import Node
+from pipeline.cluster.script import job_script
+from pipeline.cluster.slurm import SlurmJob
+from pipeline.cluster.tickets import Ticket, issue_ticket, ticket_path
+from pipeline.job import Runtime
+from pipeline.layout import Layout
+from shadows_core.errors import InputError
+
+
+def still_queued(nodes: Sequence[Node], jobs: Sequence[SlurmJob]) -> dict[str, str]:
+    """The job of each outdated stage that has one which can still succeed."""
+    by_name = {job.name: job for job in jobs}
+    queued: dict[str, str] = {}
+    for node in nodes:
+        job = by_name.get(node.name)
+        # Slurm takes a while to end the jobs that wait for a failed one.
+        if job and node.reason and (job.state != "PENDING" or queued.keys() >= set(node.upstream)):
+            queued[node.name] = job.id
+    return queued
+
+
+def submit(
+    layout: Layout, nodes: Sequence[Node], jobs: Sequence[SlurmJob], runtime: Runtime
+) -> dict[str, str]:
+    """Queue what is outdated and not among `jobs` yet; give the new jobs' ids by stage."""
+    queued = still_queued(nodes, jobs)
+    missing = [node for node in nodes if node.reason and node.name not in queued]
+    slurm.cancel(job.id for job in jobs if job.name in {node.name for node in missing})
+    new: dict[str, str] = {}
+    try:
+        for node in missing:
+            issue_ticket(layout, node.name, Ticket(runtime, str(layout.root), on_slurm=True))
+            after = [new.get(name) or queued[name] for name in node.upstream]
+            script = job_script(layout, node, runtime.launcher)
+            try:
+                new[node.name] = slurm.submit_held(layout, script, after)
+            except InputError as error:
+                raise InputError(
+                    f"Slurm refused {node.name}, so nothing was queued ({error}). Check "
+                    "launcher.slurm; `shadows submit --dry-run` prints the scripts."
+                ) from None
+    except BaseException:
+        # By name, to catch a job whose id an interrupt kept from us.
+        slurm.cancel(j.id for j in slurm.queue(layout) if j.id not in {old.id for old in jobs})
+        for node in missing:
+            ticket_path(layout, node.name).unlink(missing_ok=True)
+        raise
+    # Jobs are left on hold only by a submit that was killed.
+    left = [job.id for job in jobs if job.reason == "JobHeldUser" and job.id in queued.values()]
+    slurm.release([*left, *new.values()])
+    return new

@@ -1,0 +1,99 @@
+"""Tickets: one file for each stage that was submitted and has not succeeded yet."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.job import Runtime
+from pipeline.layout import Layout
+from shadows_core.errors import InputError
+from shadows_core.formats import Format
+from shadows_core.schema import parse, plain
+
+_FORMAT = Format("benchmark-shadows-ticket", 1)
+_SUFFIX = ".ticket.json"
+
+#: Names the ticket to the stage that a job starts.
+TICKET_VARIABLE = "SHADOWS_TICKET"
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """The process of a `submit --local`."""
+
+    host: str
+    pid: int
+    #: Tells it from a later process with the same number.
+    started: float
+
+    @classmethod
+    def this(cls) -> "Scheduler":
+        import psutil
+
+        process = psutil.Process()
+        return cls(socket.gethostname(), process.pid, process.create_time())
+
+    def is_alive(self) -> bool:
+        import psutil
+
+        try:
+            process = psutil.Process(self.pid)
+            is_same = self.host == socket.gethostname()
+            is_same &= abs(process.create_time() - self.started) < 2
+            return is_same and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+
+@dataclass(frozen=True)
+class Ticket:
+    #: The settings that the stage was submitted with.
+    runtime: Runtime
+    #: The study's folder at that time; a copy of a study has no jobs.
+    root: str
+    on_slurm: bool
+    #: While a local scheduler still means to run the stage.
+    scheduler: Scheduler | None = None
+
+
+def ticket_path(layout: Layout, name: str) -> Path:
+    return layout.jobs / f"{name}{_SUFFIX}"
+
+
+def log_path(layout: Layout, name: str) -> Path:
+    return layout.jobs / f"{name}.log"
+
+
+def write_ticket(layout: Layout, name: str, ticket: Ticket) -> None:
+    _FORMAT.write(ticket_path(layout, name), {"ticket": plain(ticket)})
+
+
+def issue_ticket(layout: Layout, name: str, ticket: Ticket) -> None:
+    """Start afresh: from now on, a log means that this submission's job has begun."""
+    log = log_path(layout, name)
+    if log.exists():
+        log.replace(log.with_suffix(".previous.log"))
+    write_ticket(layout, name, ticket)
+
+
+def read_ticket(path: Path) -> Ticket:
+    return parse(Ticket, _FORMAT.read(path)["ticket"])
+
+
+def read_tickets(layout: Layout) -> dict[str, Ticket]:
+    tickets = {}
+    for path in layout.jobs.glob(f"[!.]*{_SUFFIX}"):
+        try:
+            ticket = read_ticket(path)
+        except InputError:
+            if path.exists():
+                raise
+            continue  # its job has just succeeded
+        if ticket.root == str(layout.root):
+            tickets[path.name.removesuffix(_SUFFIX)] = ticket
+    return tickets
+
+
+def drop_tickets(layout: Layout) -> None:
+    for path in layout.jobs.glob(f"*{_SUFFIX}"):
+        path.unlink(missing_ok=True)

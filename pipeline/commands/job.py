@@ -1,0 +1,32 @@
+"""`shadows job`: what a job of `shadows submit` runs."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from pipeline.layout import Layout
+
+
+def command(name: Annotated[str, typer.Argument(help="A stage, as DVC names it.")]) -> None:
+    """Run one submitted stage and record it in dvc.lock. Job scripts call this."""
+    signal.signal(signal.SIGUSR2, lambda *_: None)  # Slurm's warning matters only to a command
+
+    from pipeline.cluster import slurm
+    from pipeline.cluster.runner import run_stage
+    from pipeline.cluster.tickets import TICKET_VARIABLE, read_ticket, ticket_path
+    from train.signals import STOPPED
+
+    layout = Layout.enter()
+    ticket = ticket_path(layout, name)
+    on_slurm = read_ticket(ticket).on_slurm
+    os.environ[TICKET_VARIABLE] = str(ticket)
+    status = run_stage(layout, name)
+    if status == 0:
+        ticket.unlink(missing_ok=True)
+    elif status == STOPPED and on_slurm:
+        slurm.requeue_if_running(os.environ["SLURM_JOB_ID"])
+    elif status < 0:
+        typer.echo(f"{name} was ended by {signal.Signals(-status).name}.", err=True)
+    raise typer.Exit(status if status >= 0 else 128 - status)

@@ -1,0 +1,52 @@
+"""Running one stage from its spec."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline import specs
+from pipeline.cluster.tickets import TICKET_VARIABLE, read_ticket
+from pipeline.job import Job, Runtime, usable_cores
+from pipeline.layout import Layout, Run
+from shadows_core.errors import InputError, nearest
+from shadows_core.schema import parse
+
+
+def execute(layout: Layout, stage: str, run: Run | None) -> None:
+    if stage not in specs.STAGES:
+        raise InputError(f'There is no stage "{stage}".{nearest(stage, specs.STAGES)}')
+    if specs.belongs_to_a_run(stage) != (run is not None):
+        raise InputError(f"The stage {stage} {'takes no' if run else 'needs a'} --condition.")
+
+    # The code may have been edited since `resolve`; what DVC records must be what really ran.
+    spec = replace(specs.read_spec(layout, stage, run), code=specs.stage_code(stage))
+    specs.write_spec(layout, stage, run, spec)
+
+    job = Job(layout, spec.fingerprint, spec.code, _runtime(layout), usable_cores(), run)
+    if "SLURM_JOB_ID" in os.environ:
+        job = _within_allocation(job, stage)
+    if run and stage == "spectra":  # by now DVC has recorded the run
+        from train.state import discard_finished
+
+        discard_finished(layout.resume(run))
+    module = specs.stage_module(stage)
+    module.execute(parse(module.Spec, spec.settings), job)
+    specs.remember_executed(layout, stage, run, spec)
+
+
+def _runtime(layout: Layout) -> Runtime:
+    """A submitted stage keeps the settings that it was submitted with."""
+    if ticket := os.environ.get(TICKET_VARIABLE):
+        return read_ticket(Path(ticket)).runtime
+    return parse(Runtime, specs.RUNTIME.read(layout.runtime)["runtime"])
+
+
+def _within_allocation(job: Job, stage: str) -> Job:
+    from pipeline.cluster.allocation import ArrayExecutor, placement
+
+    launcher = job.runtime.launcher
+    if stage == "train":
+        return replace(job, placement=placement(launcher))
+    if launcher.slurm.array_tasks:
+        return replace(job, executor=ArrayExecutor(job.layout, launcher))
+    return job
