@@ -1,0 +1,1 @@
+"""Spectra of weight matrices, and their changes, from any checkpoint."""

@@ -1,0 +1,128 @@
+# What each family calls its matrices. A name is the part of a tensor's name after the layer's
+# number, without ".weight". A stack of layers takes each name from the family that knows most of
+# its names, or from the earlier one in a tie. A mapping file has the same form.
+version: 1
+
+# A tensor belongs to a part if a dotted piece of its name is listed here; else to the decoder.
+parts:
+  projector: [connector, deepstack_merger_list, merger, mlp1, mm_projector, multi_modal_projector,
+              projector]
+  vision: [image_encoder, vision_encoder, vision_model, vision_tower, visual]
+
+families:
+  # Also SmolLM2, Qwen2 and 3, Mistral, Gemma 1 to 3, OLMo, and the decoders of Qwen3-VL,
+  # InternVL3.5, AndesVL and SmolVLM.
+  llama:
+    names:
+      self_attn.q_proj: q_proj
+      self_attn.k_proj: k_proj
+      self_attn.v_proj: v_proj
+      self_attn.o_proj: o_proj
+      mlp.gate_proj: gate_proj
+      mlp.up_proj: up_proj
+      mlp.down_proj: down_proj
+  phi3:
+    names:
+      self_attn.qkv_proj: qkv_proj
+      self_attn.o_proj: o_proj
+      mlp.gate_up_proj: gate_up_proj
+      mlp.down_proj: down_proj
+  qwen3_moe:
+    names:
+      mlp.gate: router
+      mlp.experts.*.gate_proj: gate_proj
+      mlp.experts.*.up_proj: up_proj
+      mlp.experts.*.down_proj: down_proj
+      mlp.experts.gate_up_proj: gate_up_proj
+      mlp.experts.down_proj: down_proj
+  gpt_oss:
+    interleaved: true
+    names:
+      mlp.router: router
+      mlp.experts.gate_up_proj: gate_up_proj
+      mlp.experts.down_proj: down_proj
+  gpt2:
+    transposed: true
+    names:
+      attn.c_attn: qkv_proj
+      attn.c_proj: o_proj
+      mlp.c_fc: up_proj
+      mlp.c_proj: down_proj
+  pythia:
+    interleaved: true
+    names:
+      attention.query_key_value: qkv_proj
+      attention.dense: o_proj
+      mlp.dense_h_to_4h: up_proj
+      mlp.dense_4h_to_h: down_proj
+  # The vision encoders of SmolVLM and Gemma 3, and CLIP.
+  siglip:
+    names:
+      self_attn.q_proj: q_proj
+      self_attn.k_proj: k_proj
+      self_attn.v_proj: v_proj
+      self_attn.out_proj: o_proj
+      mlp.fc1: up_proj
+      mlp.fc2: down_proj
+  qwen3_vl_vision:
+    names:
+      attn.qkv: qkv_proj
+      attn.proj: o_proj
+      mlp.linear_fc1: up_proj
+      mlp.linear_fc2: down_proj
+  # Also timm's ViT.
+  internvl_vision:
+    names:
+      attn.qkv: qkv_proj
+      attn.proj: o_proj
+      mlp.fc1: up_proj
+      mlp.fc2: down_proj
+  internvl_hf_vision:
+    names:
+      attention.q_proj: q_proj
+      attention.k_proj: k_proj
+      attention.v_proj: v_proj
+      attention.projection_layer: o_proj
+      mlp.fc1: up_proj
+      mlp.fc2: down_proj
+  andesvl_vision:
+    names:
+      attn.qkv: qkv_proj
+      attn.proj: o_proj
+      mlp.fc1: gate_proj
+      mlp.fc3: up_proj
+      mlp.fc2: down_proj
+  # Also BERT.
+  vit:
+    names:
+      attention.attention.query: q_proj
+      attention.attention.key: k_proj
+      attention.attention.value: v_proj
+      attention.self.query: q_proj
+      attention.self.key: k_proj
+      attention.self.value: v_proj
+      attention.output.dense: o_proj
+      intermediate.dense: up_proj
+      output.dense: down_proj
+  dinov2:
+    names:
+      attention.attention.query: q_proj
+      attention.attention.key: k_proj
+      attention.attention.value: v_proj
+      attention.output.dense: o_proj
+      mlp.fc1: up_proj
+      mlp.fc2: down_proj
+      mlp.weights_in: gate_up_proj
+      mlp.weights_out: down_proj
+  # ViT and DINOv2 as transformers names them in memory.
+  vit_module:
+    names:
+      attention.q_proj: q_proj
+      attention.k_proj: k_proj
+      attention.v_proj: v_proj
+      attention.o_proj: o_proj
+      mlp.fc1: up_proj
+      mlp.fc2: down_proj
+      mlp.gate_proj: gate_proj
+      mlp.up_proj: up_proj
+      mlp.down_proj: down_proj

@@ -1,0 +1,118 @@
+"""Where the work runs: threads that take one matrix each, and a GPU if one would help."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from diagnostics.weights import lapack
+from diagnostics.weights.arrays import Float64, Weights
+from diagnostics.weights.eigenvalues import GramSolver
+from shadows_core.errors import InputError
+from shadows_core.progress import progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+#: Work, in `cost` units, under which importing torch takes longer than a GPU could save.
+_WORTH_A_GPU = 1e12
+#: Work of one task under which threads would only wait for each other.
+_WORTH_A_THREAD = 1e7
+#: What a thread may hold for each entry of its matrix: W, R, their difference and a solver's copy.
+_BYTES_AN_ENTRY = 32
+
+
+def cost(shape: tuple[int, int]) -> int:
+    """About the multiplications that a matrix's spectrum takes."""
+    return min(shape) ** 2 * (max(shape) + 2 * min(shape))
+
+
+def choose_solver(device: str, work: float) -> GramSolver:
+    """`device` is `auto`, `cpu`, `cuda` or `cuda:N`."""
+    # The driver's device files tell of a GPU without the seconds that importing torch takes.
+    has_driver = any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg"))
+    if device == "cpu" or (device == "auto" and not (has_driver and work >= _WORTH_A_GPU)):
+        return lapack.gram_eigenvalues
+    kind, _, number = device.partition(":")
+    if device != "auto" and (kind != "cuda" or not (number or "0").isdecimal()):
+        raise InputError(f'There is no device "{device}". Use auto, cpu, cuda or cuda:N.')
+
+    import torch
+
+    if int(number or 0) < torch.cuda.device_count():
+        return partial(torch_gram_eigenvalues, device="cuda" if device == "auto" else device)
+    if device != "auto":
+        raise InputError(f'PyTorch finds no GPU "{device}". Use the device auto or cpu.')
+    return lapack.gram_eigenvalues
+
+
+def torch_gram_eigenvalues(matrix: Weights, device: str) -> Float64:
+    """`lapack.gram_eigenvalues` on a torch device, or on the CPU if that runs out of memory."""
+    import torch
+
+    try:
+        w = torch.from_numpy(matrix).to(device).double()
+        gram = w @ w.T if len(w) <= len(w.T) else w.T @ w
+        values: Float64 = torch.linalg.eigvalsh(gram).cpu().numpy()
+    except torch.OutOfMemoryError:
+        return lapack.gram_eigenvalues(matrix)
+    return values
+
+
+def choose_workers(asked: int | None, largest_entries: int) -> int:
+    """At most `asked`, or else the cores that we may use; and no more than memory holds."""
+    if asked is not None and asked < 1:
+        raise InputError(f"workers is {asked}. Give 1 or more.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    workers = asked or min(cores or 1, int(limit) if limit.isdecimal() else 1 << 20)
+    return max(1, min(workers, _memory() // 2 // (_BYTES_AN_ENTRY * largest_entries)))
+
+
+def _memory() -> int:
+    """The machine's memory, or the share of it that a container or a Slurm job has."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.is_file() and (text := container.read_text().strip()).isdecimal():
+        limits.append(int(text))
+    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal() and int(megabytes):
+        limits.append(int(megabytes) << 20)
+    return min(limits)
+
+
+def run_all(
+    work: Callable[[T], R], costs: Sequence[tuple[T, int]], workers: int, bar: str | None
+) -> list[R]:
+    """`work(task)` for each task, in their order. `bar` names the progress bar, if any.
+
+    Each thread has one BLAS thread, so the results do not depend on the number of workers.
+    """
+    results: dict[int, R] = {}
+    # The largest go first, so that no thread is left alone with one at the end.
+    order = sorted(range(len(costs)), key=lambda index: -costs[index][1])
+    total = sum(size for _, size in costs) or 1
+    done = 0
+    with threadpool_limits(1, "blas"), progress(bar or "", 1000, show=bool(bar)) as advance:
+
+        def finish(index: int, result: R) -> None:
+            nonlocal done
+            results[index] = result
+            before, done = done, done + costs[index][1]
+            advance(1000 * done // total - 1000 * before // total)
+
+        if workers == 1 or not order or costs[order[0]][1] < _WORTH_A_THREAD:
+            for index in order:
+                finish(index, work(costs[index][0]))
+        else:
+            pool = ThreadPoolExecutor(workers)
+            try:
+                futures = {pool.submit(work, costs[index][0]): index for index in order}
+                for future in as_completed(futures):
+                    finish(futures[future], future.result())
+            finally:
+                pool.shutdown(cancel_futures=True)
+    return [results[index] for index in range(len(costs))]

@@ -1,0 +1,175 @@
+"""From a checkpoint's tensors to the matrices that are analysed."""
+
+import dataclasses
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from diagnostics.weights.checkpoint import refuse_quantised
+from diagnostics.weights.families import FUSED, PARTS, Family, Names, Part, load_names
+from diagnostics.weights.matrices import Key, Matrix, general_name, layer_matrices, unfuse, unstack
+from diagnostics.weights.places import Place, place_tensors, shared_length
+from diagnostics.weights.tensors import FLOAT_TYPES, Checkpoint, Tensor
+from shadows_core.errors import InputError
+
+_NOT_WEIGHTS = re.compile(r"(bias|mask|mask_token|inv_freq|_cached|position_ids)$")
+_EMBEDDING_OR_HEAD = re.compile(
+    r"embed(?!ding_projection)|patchifier|(^|\.)(wte|wpe|shared|output|score|cls|pooler)(\.|$)"
+    r"|head|classifier"
+)
+#: Stacks of layers that stand beside the language model, and may use its names.
+_SIDE_STACK = re.compile(r"audio|speech|encoder|mtp")
+_SUBCONFIGS = {"decoder": ("text_config", "llm_config"), "vision": ("vision_config",)}
+
+
+@dataclass(frozen=True)
+class Model:
+    #: In the order of the tables.
+    matrices: Mapping[Key, Matrix]
+    #: The number of attention heads, where the configuration gives it.
+    heads: Mapping[Part, int]
+    #: The tensors of two or more dimensions that are not analysed.
+    left_out: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def find_matrices(
+    checkpoint: Checkpoint, names: Names | None = None, split: bool = True, embeddings: bool = False
+) -> Model:
+    """Name each matrix. Embeddings and output heads are left out unless the family is unknown."""
+    refuse_quantised(checkpoint)
+    names = names or load_names()
+    places = place_tensors(checkpoint.tensors.keys(), names.parts)
+    heads = {part: count for part in PARTS if (count := _head_count(checkpoint.config, part))}
+    stacks: dict[tuple[Part, tuple[str, ...]], dict[Place, Tensor]] = defaultdict(dict)
+    outside = []
+    for name, tensor in sorted(checkpoint.tensors.items()):
+        place = places[name]
+        if _is_matrix(tensor) and place.layer is None:
+            outside.append(Matrix(Key(place.part, None, place.name), tensor))
+        elif _is_matrix(tensor):
+            stacks[place.part, place.stack][place] = tensor
+
+    matrices: dict[Key, Matrix] = {}
+    unknown, unsplit, any_known = set(), set(), False
+    main: dict[Part, tuple[str, ...]] = {}
+    for (part, stack), tensors in sorted(stacks.items(), key=lambda s: _rank(s[0][1], s[1])):
+        families = _choose_families(tensors, names)
+        any_known |= bool(families)
+        unknown |= {general_name(place.name) for place in tensors} - families.keys()
+        found = _stack_matrices(tensors, families, heads.get(part), split)
+        unsplit |= {m.key.role for m in found if split and m.key.role in FUSED}
+        prefix = shared_length(stack, main.setdefault(part, stack))
+        _add(matrices, found, ".".join(stack[prefix:]) or "outer")
+    for matrix in outside:
+        is_projection = matrix.key.part == "projector" or not _EMBEDDING_OR_HEAD.search(
+            matrix.key.role
+        )
+        if is_projection or embeddings or not any_known:
+            _add(matrices, [matrix], matrix.tensor.name.removesuffix(f".{matrix.key.role}.weight"))
+    if not matrices:
+        raise InputError(f"{checkpoint.origin} holds no weight matrix. Is it the right file?")
+
+    used = {matrix.tensor.name for matrix in matrices.values()}
+    left_out = [n for n, t in checkpoint.tensors.items() if len(t.shape) > 1 and n not in used]
+    return Model(
+        {key: matrices[key] for key in sorted(matrices, key=Key.order)},
+        heads,
+        tuple(sorted(left_out)),
+        (*checkpoint.notes, *_notes(any_known, unknown, unsplit)),
+    )
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    if tensor.dtype not in FLOAT_TYPES or 0 in tensor.shape or _NOT_WEIGHTS.search(tensor.name):
+        return False
+    is_kernel = tensor.name.endswith("weight") and len(tensor.shape) > 2
+    return (
+        len(tensor.shape) == 2 or is_kernel or (len(tensor.shape) == 3 and "expert" in tensor.name)
+    )
+
+
+def _rank(stack: tuple[str, ...], tensors: Mapping[Place, Tensor]) -> tuple[bool, int, int]:
+    """The first stack of a part keeps the plain roles: the language model, or else the largest."""
+    size = sum(math.prod(tensor.shape) for tensor in tensors.values())
+    return bool(_SIDE_STACK.search(".".join(stack))), -size, len(stack)
+
+
+def _choose_families(tensors: Mapping[Place, Tensor], names: Names) -> dict[str, Family]:
+    """The family that explains each name of a stack, for the names that any knows."""
+    shapes = {general_name(place.name): tensor.shape for place, tensor in tensors.items()}
+
+    def fits(family: Family) -> bool:
+        """Some models have GPT-2's names, but ordinary linear layers in another order."""
+        fused = [
+            shapes[n] for n, role in family.names.items() if role == "qkv_proj" and n in shapes
+        ]
+        return not family.transposed or all(shape[0] < shape[1] for shape in fused)
+
+    ranked = sorted(filter(fits, names.families), key=lambda f: -len(f.names.keys() & shapes))
+    worst_first = reversed([*names.own, *ranked])
+    return {name: family for family in worst_first for name in family.names if name in shapes}
+
+
+def _stack_matrices(
+    tensors: Mapping[Place, Tensor], families: Mapping[str, Family], heads: int | None, split: bool
+) -> list[Matrix]:
+    layers: dict[int | None, dict[Place, Tensor]] = defaultdict(dict)
+    for place, tensor in tensors.items():
+        layers[place.layer][place] = tensor
+    found: list[Matrix] = []
+    for layer in layers.values():
+        wholes = list(layer_matrices(layer, families))
+        query_rows = next((m.shape[1] for m, _ in wholes if m.key.role == "o_proj"), None)
+        for whole, family in wholes:
+            for matrix in unstack(whole) if split else [whole]:
+                if split and family and matrix.key.role in FUSED:
+                    found += unfuse(matrix, family, query_rows, heads) or [matrix]
+                else:
+                    found.append(matrix)
+    return found
+
+
+def _add(matrices: dict[Key, Matrix], found: list[Matrix], qualifier: str) -> None:
+    """Add all of `found`, with `qualifier` before each role if any would take another's place."""
+    while any(matrix.key in matrices for matrix in found):
+        found = [_qualified(matrix, qualifier) for matrix in found]
+    for matrix in found:
+        while matrix.key in matrices:  # a layer that is stored both fused and apart
+            matrix = _qualified(matrix, "second")
+        matrices[matrix.key] = matrix
+
+
+def _qualified(matrix: Matrix, qualifier: str) -> Matrix:
+    role = f"{qualifier}.{matrix.key.role}"
+    return dataclasses.replace(matrix, key=matrix.key._replace(role=role))
+
+
+def _head_count(config: Mapping[str, Any], part: Part) -> int | None:
+    own = next((config[key] for key in _SUBCONFIGS.get(part, ()) if config.get(key)), config)
+    for key in ("num_attention_heads", "num_heads", "n_head", "n_heads"):
+        if isinstance(own, Mapping) and isinstance(count := own.get(key), int) and count > 0:
+            return count
+    return None
+
+
+def _notes(any_known: bool, unknown: set[str], unsplit: set[str]) -> Iterable[str]:
+    if not any_known:
+        yield (
+            "Its family is unknown, so every matrix, embeddings included, is analysed whole and "
+            "under its own name. A mapping file (--mapping) gives them their roles."
+        )
+    elif unknown:
+        listed = ", ".join(sorted(unknown)[:6]) + (", ..." if len(unknown) > 6 else "")
+        yield (
+            f"Some names are unknown, and are analysed whole under those names: {listed}. "
+            "A mapping file (--mapping) gives them their roles."
+        )
+    for role in sorted(unsplit):
+        yield (
+            f"{role} is analysed whole: its shape does not fit its family's layout, or "
+            "config.json does not give the number of heads."
+        )

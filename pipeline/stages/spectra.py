@@ -1,0 +1,39 @@
+"""The spectra of every checkpoint of a run, and their changes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from shadows_core.atomic import atomic_folder
+from shadows_core.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+    from pipeline.layout import Run
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The checkpoints determine everything else, and DVC tracks those."""
+
+    condition: str
+    seed: int
+
+
+def specify(study: "Study", run: "Run") -> Spec:
+    return Spec(run.condition, run.seed)
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from diagnostics.weights.training_run import analyse_run
+
+    folder = job.layout.run(job.run)
+    numbered = {path.name.removeprefix("step"): path for path in folder.glob("step*")}
+    checkpoints = {int(step): path for step, path in numbered.items() if step.isdecimal()}
+    if 0 not in checkpoints:
+        raise InputError(f"{folder} has no step0. Run `dvc repro` to train it, or `dvc pull`.")
+    cache = job.layout.cache / "spectra" / job.code
+    tables = analyse_run(checkpoints, vars(spec), cache, job.workers)
+    with atomic_folder(job.layout.spectra(job.run)) as scratch:
+        for name, table in tables.items():
+            table.write(scratch / f"{name}.csv")
