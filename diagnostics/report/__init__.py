@@ -1,0 +1,1 @@
+"""From tables to figures, an HTML page, and Markdown and LaTeX for a paper."""

@@ -1,0 +1,189 @@
+"""The kinds of chart. Each is an Altair chart over `ROWS`, which a `Figure` fills in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+
+from diagnostics.report.colours import Colours
+
+ROWS = alt.NamedData("rows")
+
+#: The width of the page that is left for plots, and what each panel's axis takes of it.
+_WIDTH, _AXIS_WIDTH = 1020, 75
+_AS_GIVEN = alt.EncodingSortField("row_number", op="min")
+_GUIDE = {"color": "#777777", "strokeDash": [4, 3]}
+
+
+@dataclass(frozen=True)
+class Axis:
+    column: str
+    title: str
+    log: bool = False
+    #: The values are whole numbers, such as layers or steps.
+    whole: bool = False
+    #: Dashed lines at these values.
+    guides: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Panels:
+    """One panel for each value of a column, in the order of the rows."""
+
+    column: str
+    across: int = 2
+    shared_scale: bool = True
+
+
+def lines(
+    x: Axis,
+    y: Axis,
+    colours: Colours,
+    *,
+    band: bool = False,
+    points: bool = True,
+    panels: Panels | None = None,
+    details: Sequence[str] = (),
+) -> Any:
+    """A line for each colour. A band takes the columns `low` and `high`.
+
+    Hovering shows the values, and the columns named in `details`.
+    """
+    base = alt.Chart().encode(x=_position(alt.X, x), color=_colour(colours))
+    hover = _hover(colours, x.column, y.column, *(("low", "high") if band else ()), *details)
+    marks = base.encode(y=_position(alt.Y, y), tooltip=hover)
+    layers = [marks.mark_line(strokeWidth=1.8)]
+    if band:
+        area = base.encode(y=_position(alt.Y, y, "low"), y2="high:Q")
+        layers.insert(0, area.mark_area(opacity=0.15))
+    # Points that cannot be seen still give a dense curve its values on hovering.
+    dots = marks.mark_point(filled=True, size=40, opacity=1 if points else 0)
+    layers.append(dots.encode(shape=_shape(colours)) if points else dots)
+    return arranged([*_guides(x, y), *layers], panels)
+
+
+def scatter(
+    x: Axis, y: Axis, colours: Colours, *, panels: Panels | None = None, details: Sequence[str] = ()
+) -> Any:
+    points = alt.Chart().mark_point(filled=True, size=70, opacity=0.85)
+    points = points.encode(
+        x=_position(alt.X, x),
+        y=_position(alt.Y, y),
+        color=_colour(colours),
+        shape=_shape(colours),
+        tooltip=_hover(colours, x.column, y.column, *details),
+    )
+    return arranged([*_guides(x, y), points], panels)
+
+
+def intervals(
+    x: Axis, colours: Colours, *, panels: Panels | None = None, details: Sequence[str] = ()
+) -> Any:
+    """A row for each colour: a point, and a line from the column `low` to `high`."""
+    base = _row_each(colours).encode(tooltip=_hover(colours, x.column, "low", "high", *details))
+    reach = base.mark_rule(strokeWidth=2).encode(x=_position(alt.X, x, "low"), x2="high:Q")
+    point = base.mark_point(filled=True, size=80, opacity=1)
+    point = point.encode(x=_position(alt.X, x), shape=_shape(colours, legend=False))
+    return arranged([*_guides(x), reach, point], panels, height=_rows_height(colours))
+
+
+def spans(x: Axis, colours: Colours, *, end: str, text: str, strength: str) -> Any:
+    """A row for each colour, with labelled bars from `x` to `end`, as opaque as `strength`."""
+    base = _row_each(colours).encode(tooltip=_hover(colours, x.column, end, text))
+    bars = base.mark_bar(height=20).encode(
+        x=_position(alt.X, x), x2=f"{end}:Q", opacity=alt.Opacity(f"{strength}:Q", scale=None)
+    )
+    words = base.mark_text(align="left", dx=5, limit=400).encode(
+        x=_position(alt.X, x), text=f"{text}:N", color=alt.value("#111111")
+    )
+    return arranged([bars, words], None, height=_rows_height(colours))
+
+
+def histograms(x: Axis, colours: Colours, *, across: str | None = None) -> Any:
+    """A histogram for each colour, in rows; with `across`, a column for each of its values.
+
+    The data has a row for each bin: its start in `x`, `end`, `percent`, and a `note`, which is
+    written in the corner of the panel.
+    """
+    bars = alt.Chart().mark_rect()
+    bars = bars.encode(
+        x=_position(alt.X, x),
+        x2="end:Q",
+        y=alt.Y("percent:Q", axis=alt.Axis(title="% of all", tickCount=3)),
+        y2=alt.datum(0),
+        color=_colour(colours, legend=False),
+        tooltip=_hover(colours, x.column, "end", "percent"),
+    )
+    note = alt.Chart().mark_text(align="right", baseline="bottom", x="width", y=-2)
+    layers = alt.layer(bars, *_guides(x), note.encode(text="max(note):N"), data=ROWS)
+    header = alt.Header(labelAngle=0, labelAlign="left", labelLimit=150)
+    facets = {"row": alt.Row(f"{colours.column}:N", sort=_AS_GIVEN, title=None, header=header)}
+    if across:
+        facets["column"] = alt.Column(f"{across}:N", sort=_AS_GIVEN, title=None)
+    chart = layers.properties(width=128 if across else 520, height=60).facet(**facets, spacing=10)
+    return _numbered(chart)
+
+
+def arranged(layers: Sequence[Any], panels: Panels | None, height: int | None = None) -> Any:
+    """Layers with no data of their own as one chart, sized for the page."""
+    chart = alt.layer(*layers, data=ROWS)
+    if panels is None:
+        return chart.properties(width=760, height=height or 250)
+    width = _WIDTH // panels.across - _AXIS_WIDTH
+    facet = alt.Facet(f"{panels.column}:N", sort=_AS_GIVEN, title=None)
+    chart = chart.properties(width=width, height=height or 190)
+    chart = _numbered(chart.facet(facet, columns=panels.across)).resolve_axis(x="independent")
+    return chart if panels.shared_scale else chart.resolve_scale(x="independent", y="independent")
+
+
+def _numbered(chart: Any) -> Any:
+    return chart.transform_window(row_number="row_number()")
+
+
+def _position(channel: Any, axis: Axis, column: str | None = None) -> Any:
+    # A title on the axis stays text; one on the field would go into a generated expression.
+    ticks = {"tickMinStep": 1, "format": ",d"} if axis.whole else {"format": "~g"}
+    scale = {"type": "log"} if axis.log else {"zero": False}
+    return channel(
+        f"{column or axis.column}:Q",
+        scale=alt.Scale(nice=False, padding=8, **scale),
+        axis=alt.Axis(title=axis.title, tickCount=5, **ticks),
+    )
+
+
+def _guides(x: Axis, y: Axis | None = None) -> list[Any]:
+    # The aggregate leaves one row, so that a line is drawn once and not once a row.
+    rule = alt.Chart().transform_aggregate(rows="count()").mark_rule(**_GUIDE)
+    upright = [rule.encode(x=alt.datum(value, type="quantitative")) for value in x.guides]
+    flat = [rule.encode(y=alt.datum(v, type="quantitative")) for v in (y.guides if y else ())]
+    return upright + flat
+
+
+def _colour(colours: Colours, *, legend: bool = True) -> Any:
+    scale = alt.Scale(domain=list(colours.labels), range=list(colours.colours))
+    return alt.Color(f"{colours.column}:N", scale=scale, legend=_legend(legend))
+
+
+def _shape(colours: Colours, *, legend: bool = True) -> Any:
+    scale = alt.Scale(domain=list(colours.labels), range=list(colours.shapes))
+    return alt.Shape(f"{colours.column}:N", scale=scale, legend=_legend(legend))
+
+
+def _legend(shown: bool) -> Any:
+    return alt.Legend(title=None, symbolOpacity=1) if shown else None
+
+
+def _row_each(colours: Colours) -> Any:
+    axis = alt.Axis(title=None, labelLimit=220, ticks=False, domain=False, labelPadding=8)
+    row = alt.Y(f"{colours.column}:N", scale=alt.Scale(domain=list(colours.labels)), axis=axis)
+    return alt.Chart().encode(y=row, color=_colour(colours, legend=False))
+
+
+def _rows_height(colours: Colours) -> int:
+    return 28 * len(colours.labels)
+
+
+def _hover(colours: Colours, *columns: str) -> list[Any]:
+    # As nominal fields the numbers are shown as they are, and the page has rounded them.
+    return [alt.Tooltip(f"{column}:N") for column in dict.fromkeys((colours.column, *columns))]

@@ -1,0 +1,61 @@
+"""A page as one HTML file that needs no network."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import vl_convert
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from diagnostics.report.page import Figure, Page
+from diagnostics.report.vega import packed, specification
+from shadows_core.atomic import atomic_file
+from shadows_core.schema import plain
+
+_ASSETS = Path(__file__).parent / "assets"
+
+
+def write_page(page: Page, path: Path) -> None:
+    environment = Environment(
+        loader=FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    html = environment.get_template("page.html").render(
+        page=page,
+        sections=[(section, blocks) for section in page.sections if (blocks := section.shown())],
+        figures=_embedded([block for block in page.blocks() if isinstance(block, Figure)]),
+        vega=Markup(_vega()),
+    )
+    with atomic_file(path) as scratch:
+        scratch.write_text(html, encoding="utf-8")
+
+
+@cache
+def _vega() -> str:
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # the stub lacks the default
+
+
+def _embedded(figures: list[Figure]) -> Markup:
+    tables = {id(figure.data): figure.data for figure in figures}
+    content: dict[str, Any] = {
+        "tables": [packed(table) for table in tables.values()],
+        "figures": [
+            {
+                "name": figure.name,
+                "table": list(tables).index(id(figure.data)),
+                "where": plain(figure.where),
+                "selectors": plain(figure.selectors),
+                "spec": specification(figure),
+            }
+            for figure in figures
+        ],
+    }
+    text = json.dumps(content, separators=(",", ":"), allow_nan=False)
+    # Only "<" can end or confuse a script element, and JSON has another spelling for it.
+    return Markup(text.replace("<", "\\u003c"))

@@ -1,0 +1,42 @@
+"""Numbers as a reader wants to see them."""
+
+import math
+
+import pandas as pd
+
+ABSENT = "–"
+
+
+def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
+    """`digits` significant digits, and all those before the point."""
+    if value is None or pd.isna(value):
+        return ABSENT
+    if value == 0 or math.isinf(value):
+        return f"{value:g}".replace("-0", "0")
+    sign = "+" if signed else ""
+    if abs(value) < 1e-4:
+        mantissa, _, exponent = f"{value:{sign}.{digits - 1}e}".partition("e")
+        return f"{mantissa}e{int(exponent)}".replace("-", "−")
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:{sign},.{max(0, digits - 1 - magnitude)}f}".replace("-", "−")
+
+
+def interval(low: float, high: float, digits: int = 3) -> str:
+    """Empty where there is none, as with one seed."""
+    if pd.isna(low):
+        return ""
+    return f"[{number(low, digits, signed=True)}, {number(high, digits, signed=True)}]"
+
+
+def count(value: float | None) -> str:
+    return ABSENT if value is None or pd.isna(value) else f"{round(value):,}"
+
+
+def p_value(p: float) -> str:
+    if pd.isna(p):
+        return ABSENT
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

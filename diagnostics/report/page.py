@@ -1,0 +1,127 @@
+"""The parts that a page is made of. All their text is plain text, escaped on the way out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pandas as pd
+
+Tone = Literal["", "good", "fair", "bad", "neutral", "muted"]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph. With a tone it is a coloured box."""
+
+    text: str
+    tone: Tone = ""
+    #: Bold words before it.
+    lead: str = ""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = ""
+    #: Smaller words below the text, such as an interval.
+    detail: str = ""
+    #: The colour of a mark before the text, from `Colours.of`.
+    swatch: str = ""
+    #: A word in a coloured pill before the text. The tone then goes to it and not to the cell.
+    badge: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.badge, self.text, self.detail.replace("\n", "; ")]))
+
+
+@dataclass(frozen=True)
+class Table:
+    #: Names the element on the page, and the exported files.
+    name: str
+    title: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]
+    #: The columns that hold words, by position. The others hold numbers and are set right.
+    words: Sequence[int] = (0,)
+    #: Closed until the reader opens it.
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A menu that keeps the rows with one value in a column.
+
+    It offers the values that the menus before it leave, in the order of the rows.
+    """
+
+    column: str
+    label: str
+    #: If the rows have no such value, or this is None, the last value is taken.
+    default: str | int | None = None
+
+
+def chosen(column: str) -> str:
+    """An axis title that follows a selector."""
+    return f"{{chosen:{column}}}"
+
+
+@dataclass(frozen=True, eq=False)
+class Figure:
+    #: Names the element on the page, and the exported files.
+    name: str
+    title: str
+    #: How to read it.
+    caption: str
+    #: An Altair chart whose data is `charts.ROWS`.
+    chart: Any
+    #: Figures that are given the same object share one copy of it in the page.
+    data: pd.DataFrame
+    selectors: Sequence[Selector] = ()
+    #: Only the rows with one of these values in each of these columns.
+    where: Mapping[str, Sequence[str | int]] = field(default_factory=dict)
+
+    def rows(self) -> pd.DataFrame:
+        """The rows that the selectors choose among."""
+        rows = self.data
+        for column, values in self.where.items():
+            rows = rows[rows[column].isin(values)]
+        return rows
+
+
+Block = Text | Bullets | Table | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    blocks: Sequence[Block]
+
+    def shown(self) -> list[Block]:
+        """The blocks, without figures and tables that have no rows."""
+        return [block for block in self.blocks if not _is_empty(block)]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+
+    def blocks(self) -> Iterator[Block]:
+        for section in self.sections:
+            yield from section.shown()
+
+
+def _is_empty(block: Block) -> bool:
+    if isinstance(block, Figure):
+        return block.rows().empty
+    if isinstance(block, Table):
+        return not block.rows
+    return not (block.items if isinstance(block, Bullets) else block.text)

@@ -1,0 +1,72 @@
+"""A figure as a Vega-Lite specification and rows, for the page and for export."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from diagnostics.report.page import Figure, chosen
+
+_DIGITS = 5
+_STYLE = {
+    "font": "Helvetica, Arial, sans-serif",
+    "view": {"stroke": None},
+    "axis": {"labelFontSize": 11, "titleFontSize": 12, "gridColor": "#ececec"},
+    "axisY": {"titleLimit": 260},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold"},
+    "legend": {"orient": "top", "columns": 5, "labelFontSize": 12, "labelLimit": 190},
+}
+
+
+def specification(figure: Figure) -> dict[str, Any]:
+    """The chart, still without its rows."""
+    # Validating against the schema would take longer than all the rest of the report.
+    return dict(figure.chart.to_dict(validate=False)) | {"config": _STYLE}
+
+
+def first_view(figure: Figure) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The whole specification of what the page shows first, and what each selector has chosen."""
+    rows, choices = figure.rows(), {}
+    for selector in figure.selectors:
+        options = rows[selector.column].drop_duplicates().tolist()
+        choices[selector.column] = selector.default if selector.default in options else options[-1]
+        rows = rows[rows[selector.column] == choices[selector.column]]
+    columns = {str(name): _values(rows[name]) for name in rows}
+    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    titles = {chosen(column): str(value) for column, value in choices.items()}
+    return _retitled(specification(figure), titles) | {"datasets": {"rows": records}}, choices
+
+
+def packed(data: pd.DataFrame) -> dict[str, Any]:
+    """A table by columns, with each text stored once, which makes it several times smaller."""
+    columns: dict[str, Any] = {}
+    for name in data:
+        if pd.api.types.is_numeric_dtype(data[name]):
+            columns[str(name)] = {"values": _values(data[name])}
+        else:
+            codes, levels = pd.factorize(data[name])
+            columns[str(name)] = {"values": codes.tolist(), "levels": levels.tolist()}
+    return {"length": len(data), "columns": columns}
+
+
+def _values(column: "pd.Series[Any]") -> list[Any]:
+    if pd.api.types.is_float_dtype(column):
+        numbers = column.astype(float).tolist()
+        return [_rounded(number) if math.isfinite(number) else None for number in numbers]
+    return column.astype(object).where(column.notna(), None).tolist()
+
+
+def _rounded(number: float) -> float:
+    return int(number) if number.is_integer() else float(f"{number:.{_DIGITS}g}")
+
+
+def _retitled(node: Any, titles: Mapping[str, str]) -> Any:
+    if isinstance(node, dict):
+        return {
+            key: titles.get(value, value)
+            if key == "title" and isinstance(value, str)
+            else _retitled(value, titles)
+            for key, value in node.items()
+        }
+    return [_retitled(item, titles) for item in node] if isinstance(node, list) else node
