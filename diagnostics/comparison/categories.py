@@ -1,0 +1,89 @@
+"""A category's score: the plain mean of its benchmarks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+import pandas as pd
+
+from diagnostics.comparison.metric_names import CATEGORY_MEAN
+from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.pairing import Controls, families
+
+# A benchmark with several metrics counts once, with the first of these that it has.
+_HEADLINES = ("acc", "exact_match", "f1", "acc_norm", "bits_per_byte")
+
+
+@dataclass(frozen=True)
+class Member:
+    """A benchmark's place in a category, among the conditions of one baseline."""
+
+    control: str
+    category: str
+    benchmark: str
+    metric: str
+    #: The metric that holds the category's mean. None if its benchmarks point different ways.
+    mean: str | None
+
+
+def score_name(benchmark: str, metric: str) -> str:
+    return f"{benchmark}/{metric}" if benchmark else metric
+
+
+def members(
+    measurements: pd.DataFrame, controls: Controls, metrics: Mapping[str, Metric]
+) -> list[Member]:
+    scores = measurements[(measurements["category"] != "") & (measurements["benchmark"] != "")]
+    found = []
+    for control, conditions in families(controls).items():
+        ours = scores[scores["condition"].isin(conditions)]
+        for category, rows in ours.groupby("category", sort=False):
+            headlines = {
+                str(benchmark): min(names.unique(), key=_preference)
+                for benchmark, names in rows.groupby("benchmark", sort=False)["metric"]
+            }
+            one_way = len({metrics[name].direction for name in headlines.values()}) == 1
+            mean = score_name(str(category), CATEGORY_MEAN) if one_way else None
+            found += [Member(control, str(category), *pair, mean) for pair in headlines.items()]
+    return found
+
+
+def category_means(
+    measurements: pd.DataFrame, controls: Controls, found: list[Member]
+) -> list[pd.DataFrame]:
+    """Further measurements. A checkpoint that lacks one of the benchmarks gets no mean."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for member in found:
+        if member.mean:
+            key = (member.control, member.category, member.mean)
+            groups.setdefault(key, []).append(member.metric)
+    means = []
+    for (control, category, mean), names in groups.items():
+        ours = measurements["condition"].isin(families(controls)[control])
+        rows = measurements[ours & measurements["metric"].isin(names)]
+        cells = rows.groupby(["condition", "seed", "step"], sort=False)["value"]
+        whole = cells.mean()[cells.count() == len(names)].reset_index()
+        means.append(whole.assign(metric=mean, category=category, benchmark=""))
+    return means
+
+
+def category_metrics(found: list[Member], metrics: Mapping[str, Metric]) -> list[Metric]:
+    """A mean has the direction of its benchmarks, and the mean of their tolerances."""
+    parts: dict[str, list[Metric]] = {}
+    for member in found:
+        if member.mean:
+            parts.setdefault(member.mean, []).append(metrics[member.metric])
+    return [
+        Metric(
+            name,
+            own[0].direction,
+            round(fmean(metric.tolerance for metric in own), 12),
+            basis="assumed" if any(metric.basis == "assumed" for metric in own) else "known",
+        )
+        for name, own in parts.items()
+    ]
+
+
+def _preference(name: str) -> tuple[int, str]:
+    kind = name.rpartition("/")[2]
+    return _HEADLINES.index(kind) if kind in _HEADLINES else len(_HEADLINES), name

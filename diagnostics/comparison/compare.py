@@ -1,0 +1,165 @@
+"""The whole comparison of a long table of measurements."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from diagnostics.comparison import categories
+from diagnostics.comparison.config import MetricRule
+from diagnostics.comparison.contrasts import Contrast, corrected_contrasts
+from diagnostics.comparison.metrics import Metric, apply_rules, check_rules, default_metric
+from diagnostics.comparison.noise import Noise, noise_of
+from diagnostics.comparison.pairing import (
+    COLUMNS,
+    Controls,
+    Curve,
+    Curves,
+    Missing,
+    Paired,
+    curves_of,
+    families,
+    pair,
+    resolution,
+    unpaired,
+)
+from diagnostics.comparison.power import Power, power_of
+from diagnostics.comparison.relations import (
+    Relation,
+    Separation,
+    final_values,
+    relations,
+    separations,
+)
+from diagnostics.comparison.result import Comparison
+from diagnostics.comparison.verdicts import Verdict, verdict
+
+_TYPES: dict[Any, str] = {int | None: "Int64", float | None: "float", float: "float", bool: "bool"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to compare with what, and how to judge it."""
+
+    controls: Controls
+    #: With none, every metric that was measured is primary.
+    primary: tuple[MetricRule, ...] = ()
+    rules: tuple[MetricRule, ...] = ()
+    #: Conditions that change the optimiser and not the data.
+    rate_controls: tuple[str, ...] = ()
+    #: The scores to relate the diagnostics to; by default those on held-out text.
+    outcomes: tuple[MetricRule, ...] = ()
+    power: float = 0.8
+
+
+def compare(measurements: pd.DataFrame, plan: Plan) -> Comparison:
+    """Compare finite measurements, one row for each `condition, seed, step, metric`.
+
+    `benchmark` and `category` are optional columns, empty where they do not apply.
+    """
+    measurements = measurements.reindex(columns=[*COLUMNS, "benchmark", "category"], fill_value="")
+    rules = (*plan.primary, *plan.rules)
+    curves = curves_of(measurements)
+    metrics = {name: apply_rules(_default(name, curves[name], plan), rules) for name in curves}
+    measured = set(metrics)
+
+    members = categories.members(measurements, plan.controls, metrics)
+    means = categories.category_means(measurements, plan.controls, members)
+    measurements = pd.concat([measurements, *means], ignore_index=True)
+    curves = curves_of(measurements)
+    for mean in categories.category_metrics(members, metrics):
+        if mean.name in curves:
+            metrics[mean.name] = apply_rules(mean, rules)
+    check_rules(plan.primary, list(metrics), "primary")
+    check_rules((*plan.rules, *plan.outcomes), list(metrics), "exploratory")
+    for name in _covered(plan.primary, metrics) if plan.primary else measured:
+        metrics[name] = replace(metrics[name], primary=True)
+    metrics = dict(sorted(metrics.items(), key=lambda item: not item[1].primary))
+
+    cases = [(m, c, control) for m in metrics for c, control in plan.controls.items() if control]
+    pairs = [paired for case in cases if (paired := pair(curves, *case)).steps]
+    resolutions = {name: resolution(curves[name]) for name in metrics}
+    contrasts, verdicts = judge(pairs, metrics, resolutions, plan.power)
+    baselines = [(m, b) for m in metrics for b in families(plan.controls) if b in curves[m]]
+    own = [Verdict(baseline, m, "Stable", metrics[m].primary) for m, baseline in baselines]
+    rank = {name: index for index, name in enumerate(metrics)}
+    powers = [power_of(one, metrics[one.metric], plan.power) for one in contrasts if one.last]
+    noises = [noise_of(m, curves[m], b, families(plan.controls)[b]) for m, b in baselines]
+    related, separated = _meaning(measurements, curves, metrics, resolutions, verdicts, plan)
+    missing = [m for case in cases if case[0] in measured for m in unpaired(curves, *case)]
+    return Comparison(
+        measurements=measurements,
+        metrics=_frame(Metric, metrics.values()).rename(columns={"name": "metric"}),
+        contrasts=_frame(Contrast, contrasts),
+        verdicts=_frame(Verdict, sorted([*own, *verdicts], key=lambda v: rank[v.metric])),
+        power=_frame(Power, powers),
+        noise=_frame(Noise, noises),
+        missing=_frame(Missing, missing),
+        relations=_frame(Relation, related),
+        separation=_frame(Separation, separated),
+        categories=_frame(categories.Member, members),
+    )
+
+
+def judge(
+    pairs: Sequence[Paired],
+    metrics: Mapping[str, Metric],
+    resolutions: Mapping[str, float],
+    power: float,
+) -> tuple[list[Contrast], list[Verdict]]:
+    """The corrected contrasts of the pairs, and a verdict on each pair."""
+    contrasts = corrected_contrasts(pairs, metrics, resolutions)
+    by_pair = groupby(contrasts, key=lambda one: (one.condition, one.metric))
+    return contrasts, [
+        verdict(paired, list(own), metrics[paired.metric], power)
+        for paired, (_, own) in zip(pairs, by_pair, strict=True)
+    ]
+
+
+def _default(name: str, by_condition: Mapping[str, Curve], plan: Plan) -> Metric:
+    first = next(by_condition[c] for c in plan.controls if c in by_condition)
+    cells = (cell for curve in by_condition.values() for cell in curve.values())
+    largest = max(max(cell.values()) for cell in cells)
+    return default_metric(name, fmean(first[max(first)].values()), largest)
+
+
+def _covered(rules: Sequence[MetricRule], names: Iterable[str]) -> list[str]:
+    return [name for name in names if any(rule.covers(name) for rule in rules)]
+
+
+def _meaning(
+    measurements: pd.DataFrame,
+    curves: Curves,
+    metrics: Mapping[str, Metric],
+    resolutions: Mapping[str, float],
+    verdicts: Sequence[Verdict],
+    plan: Plan,
+) -> tuple[list[Relation], list[Separation]]:
+    scores = [name for name, metric in metrics.items() if not metric.spectral]
+    held_out = [name for name in scores if re.search("held.?out", name, re.IGNORECASE)]
+    outcomes = _covered(plan.outcomes, metrics) or held_out or scores
+    diagnostics = [name for name, metric in metrics.items() if metric.spectral]
+    diagnostics = diagnostics or [name for name in metrics if name not in outcomes]
+    related: list[Relation] = []
+    for baseline, conditions in families(plan.controls).items():
+        finals = final_values(measurements, [baseline, *conditions])
+        related += relations(finals, baseline, diagnostics, outcomes, plan.rate_controls)
+    by_pair = {(one.condition, one.metric): one for one in verdicts}
+    separated: list[Separation] = []
+    for name in diagnostics:
+        separated += separations(
+            curves, metrics[name], resolutions[name], plan.controls, plan.rate_controls, by_pair
+        )
+    return related, separated
+
+
+def _frame(kind: Any, rows: Iterable[Any]) -> pd.DataFrame:
+    """Dataclasses as a table, whose columns have their types even when it is empty."""
+    fields = dataclasses.fields(kind)
+    table = pd.DataFrame([vars(row) for row in rows], columns=[field.name for field in fields])
+    return table.astype({f.name: _TYPES[f.type] for f in fields if f.type in _TYPES})

@@ -1,0 +1,65 @@
+"""Our own CSV files, whose text a spreadsheet shows and does not compute."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from shadows_core.atomic import atomic_file
+from shadows_core.errors import InputError
+
+# What a spreadsheet takes for a formula. A signed number, such as "-0.5", is none.
+_FORMULA = r"[=@\t\r]|[+-](?![0-9.]+(?:[eE][+-]?[0-9]+)?$)"
+
+# Names are text even where they look like numbers, and empty where they do not apply.
+_NAMES = (
+    *("condition", "control", "rate_control", "lacking", "metric", "diagnostic", "outcome"),
+    *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain"),
+)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table, with an apostrophe before any text that would be taken for a formula."""
+    guarded = _with_text_replaced(table, f"^({_FORMULA})", r"'\1")
+    header = [re.sub(f"^({_FORMULA})", r"'\1", str(name)) for name in table.columns]
+    with atomic_file(path) as scratch:
+        guarded.to_csv(scratch, index=False, header=header, lineterminator="\n")
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """Read a table that a stage wrote. Only an empty cell is missing: "NA" is a name."""
+    try:
+        table = pd.read_csv(
+            path,
+            dtype=dict.fromkeys(_NAMES, "str"),
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+            low_memory=False,
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Run `dvc repro` to make it.") from None
+    table = table.fillna({name: "" for name in _NAMES if name in table})
+    return _with_text_replaced(table, f"^'({_FORMULA})", r"\1")
+
+
+def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
+    for name, table in tables.items():
+        write_csv(table, folder / f"{name}.csv")
+
+
+def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    return {path.stem: read_csv(path) for path in sorted(folder.glob("*.csv"))}
+
+
+def _with_text_replaced(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
+    table = table.copy()
+    for index, kind in enumerate(table.dtypes):
+        if kind == "object" or kind == "str":
+            column = table.iloc[:, index]
+            texts = [value for value in column.unique() if isinstance(value, str)]
+            changes = {t: new for t in texts if (new := re.sub(pattern, replacement, t)) != t}
+            if changes:
+                table.isetitem(index, column.replace(changes).to_numpy())
+    return table

@@ -1,0 +1,37 @@
+"""What each condition of a study declares, as far as the comparison and the report need it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dose:
+    """A share of the tokens in a benchmark's own format."""
+
+    benchmark: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A condition's declared difference from its control."""
+
+    name: str
+    #: None for a baseline.
+    control: str | None = None
+    #: The names of its data operations.
+    operations: tuple[str, ...] = ()
+    #: The steps in which they apply: the first, and one past the last, counted from 0.
+    window_steps: tuple[int, int] = (0, 0)
+    #: The training settings that it overrides.
+    declared: tuple[str, ...] = ()
+    doses: tuple[Dose, ...] = ()
+
+    @property
+    def is_rate_control(self) -> bool:
+        """It changes how its control's data is learnt, and not the data."""
+        return bool(self.control and self.declared and not self.operations)
+
+
+def controls_of(arms: Sequence[Arm]) -> dict[str, str | None]:
+    return {arm.name: arm.control for arm in arms}

@@ -1,0 +1,46 @@
+"""From a study's tables to one number for each run, checkpoint and metric."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from diagnostics.comparison import metric_names
+from diagnostics.comparison.categories import score_name
+
+WELL_CONDITIONED = (2.0, 6.0)
+CHECKPOINT = ["condition", "seed", "step"]
+
+
+def measurements_of(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The long table that `compare` takes. What could not be measured has no row."""
+    scores = tables["scores"][[*CHECKPOINT, "benchmark", "category", "metric", "value"]]
+    names = list(map(score_name, scores["benchmark"], scores["metric"]))
+    weights = [rows.assign(benchmark="", category="") for rows in _of_weights(tables)]
+    rows = pd.concat([*weights, scores.assign(metric=names)], ignore_index=True)
+    return rows[np.isfinite(rows["value"].astype(float))].reset_index(drop=True)
+
+
+def is_well_conditioned(alpha: "pd.Series[float]") -> "pd.Series[float]":
+    """100 or 0 for each matrix, and NaN for one with no fit, which no share counts."""
+    return (100.0 * alpha.between(*WELL_CONDITIONED)).where(alpha.notna())
+
+
+def _of_weights(tables: Mapping[str, pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    spectra, changes = tables["spectra"], tables["changes"]
+    spectra = spectra.assign(well_conditioned=is_well_conditioned(spectra["alpha"]))
+    yield _summed_up(spectra, metric_names.OF_SPECTRA)
+    for block in metric_names.BLOCKS:
+        metrics = {f"{block}_{name}": how for name, how in metric_names.OF_A_BLOCK.items()}
+        yield _summed_up(spectra[spectra["block"] == block], metrics)
+    yield _summed_up(changes[changes["reference"] == "initial"], metric_names.SINCE_THE_START)
+    if (spread := tables.get("concentration")) is not None:
+        over_matrices = (spread["reference"] == "initial") & (spread["across"] == "matrix")
+        yield _summed_up(spread[over_matrices], metric_names.OF_CONCENTRATION)
+
+
+def _summed_up(rows: pd.DataFrame, metrics: Mapping[str, tuple[str, str]]) -> pd.DataFrame:
+    wide = rows.groupby([*CHECKPOINT, "part"], sort=False).agg(**metrics).reset_index()
+    long = wide.melt([*CHECKPOINT, "part"], var_name="metric")
+    parts = long["part"].replace("decoder", "")
+    return long.assign(metric=list(map(score_name, parts, long["metric"]))).drop(columns="part")

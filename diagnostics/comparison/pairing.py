@@ -1,0 +1,101 @@
+"""Pair each measurement of a condition with its control's, by seed and step."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pandas as pd
+
+#: One metric of one condition: the value by step, then by seed.
+Curve = dict[int, dict[int, float]]
+#: Every curve, by metric and then by condition.
+Curves = dict[str, dict[str, Curve]]
+#: Each condition's control; None for one that has none.
+Controls = Mapping[str, str | None]
+
+COLUMNS = ["condition", "seed", "step", "metric", "value"]
+
+#: Differences this small, as a share of the values, come from floating-point arithmetic.
+ROUNDING = 1e-11
+
+
+@dataclass(frozen=True)
+class Paired:
+    """A condition's and its control's curve of one metric, cut to the cells that both have."""
+
+    condition: str
+    control: str
+    metric: str
+    values: Curve
+    control_values: Curve
+
+    @property
+    def steps(self) -> list[int]:
+        return list(self.values)
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A measurement that `lacking` does not have, though the other side of its pair does."""
+
+    condition: str
+    control: str
+    lacking: str
+    metric: str
+    seed: int
+    step: int
+
+
+def curves_of(measurements: pd.DataFrame) -> Curves:
+    curves: Curves = {}
+    columns = (measurements[name].tolist() for name in COLUMNS)
+    for condition, seed, step, metric, value in zip(*columns, strict=True):
+        curves.setdefault(metric, {}).setdefault(condition, {}).setdefault(step, {})[seed] = value
+    return curves
+
+
+def trained_steps(*curves: Curve) -> list[int]:
+    """The steps of any of the curves, without step 0, unless a table has nothing else."""
+    steps = sorted({step for curve in curves for step in curve})
+    return [step for step in steps if step != 0] or steps
+
+
+def pair(curves: Curves, metric: str, condition: str, control: str) -> Paired:
+    ours, theirs = curves[metric].get(condition, {}), curves[metric].get(control, {})
+    values: Curve = {}
+    control_values: Curve = {}
+    for step in trained_steps(ours, theirs):
+        if seeds := sorted(ours.get(step, {}).keys() & theirs.get(step, {}).keys()):
+            values[step] = {seed: ours[step][seed] for seed in seeds}
+            control_values[step] = {seed: theirs[step][seed] for seed in seeds}
+    return Paired(condition, control, metric, values, control_values)
+
+
+def unpaired(curves: Curves, metric: str, condition: str, control: str) -> Iterator[Missing]:
+    ours, theirs = curves[metric].get(condition, {}), curves[metric].get(control, {})
+    for step in trained_steps(ours, theirs):
+        for seed in sorted(ours.get(step, {}).keys() ^ theirs.get(step, {}).keys()):
+            lacking = control if seed in ours.get(step, {}) else condition
+            yield Missing(condition, control, lacking, metric, seed, step)
+
+
+def resolution(by_condition: Mapping[str, Curve]) -> float:
+    """The smallest gap between two values of a metric: for a count or a share, its grain."""
+    cells = (cell for curve in by_condition.values() for cell in curve.values())
+    values = sorted({value for cell in cells for value in cell.values()})
+    noise = ROUNDING * max(abs(values[0]), abs(values[-1]))
+    return min((b - a for a, b in pairwise(values) if b - a > noise), default=0.0)
+
+
+def baseline_of(condition: str, controls: Controls) -> str:
+    """The end of a condition's chain of controls."""
+    control = controls[condition]
+    return baseline_of(control, controls) if control else condition
+
+
+def families(controls: Controls) -> dict[str, list[str]]:
+    """Each baseline, with itself and all that descend from it. They share an axis of steps."""
+    members: dict[str, list[str]] = {}
+    for condition in controls:
+        members.setdefault(baseline_of(condition, controls), []).append(condition)
+    return members

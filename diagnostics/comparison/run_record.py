@@ -1,0 +1,73 @@
+"""What a finished run and its corpus say of themselves."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shadows_core.errors import InputError
+from shadows_core.formats import Format
+
+# The newest versions that the audit understands.
+RUN = Format("benchmark-shadows-run", 1)
+PROOF = Format("benchmark-shadows-proof", 1)
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    condition: str
+    seed: int
+    spec_fingerprint: str
+    code: str
+    #: By dotted key, such as `training.learning_rate`.
+    settings: dict[str, Any]
+    hashes: dict[str, str]
+    steps: int
+    tokens: int
+    checkpoints: tuple[int, ...]
+    #: The hash of the batch consumed at each step.
+    batches: tuple[str, ...]
+    #: By benchmark, the consumed documents that overlap its test items.
+    test_overlap: dict[str, int]
+    declared_overlap: tuple[str, ...]
+    resumed_from: tuple[int, ...]
+    hardware: dict[str, Any]
+    versions: dict[str, Any]
+
+
+def read_run(run_folder: Path, proof_folder: Path) -> RunRecord:
+    run, proof = RUN.read(run_folder / "run.json"), PROOF.read(proof_folder / "proof.json")
+    try:
+        with (run_folder / "batches.csv").open(newline="", encoding="utf-8") as file:
+            batches = tuple(row["hash"] for row in csv.DictReader(file))
+        return RunRecord(
+            condition=run["condition"],
+            seed=run["seed"],
+            spec_fingerprint=run["spec_fingerprint"],
+            code=run["code"],
+            settings=dict(flatten(run["settings"])),
+            hashes={key: run["hashes"][key] for key in ("initial_weights", "tokenizer", "batches")},
+            steps=run["steps"],
+            tokens=run["tokens"],
+            checkpoints=tuple(run["checkpoints"]),
+            batches=batches,
+            test_overlap=proof["test_overlap"],
+            declared_overlap=tuple(proof["declared_overlap"]),
+            resumed_from=tuple(run["resumed_from"]),
+            hardware=run["hardware"],
+            versions=run["versions"],
+        )
+    except (KeyError, TypeError, OSError) as error:
+        raise InputError(
+            f"The records of {run_folder} are incomplete ({error}). Run `dvc repro` to make them."
+        ) from None
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings by dotted key."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

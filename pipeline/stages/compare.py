@@ -1,0 +1,120 @@
+"""The `compare` stage: gather the runs' tables, audit the runs, and compare the conditions."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from diagnostics.comparison.audit import Audit, Expected, audit, budget_breach
+from diagnostics.comparison.config import MetricRule
+from diagnostics.comparison.design import Arm, controls_of
+from diagnostics.comparison.failed_audit import refusal, write_failure_page
+from diagnostics.comparison.metric_names import check_study_rules
+from diagnostics.comparison.run_record import read_run
+from pipeline import specs
+from pipeline.arms import arms_of
+from pipeline.layout import Layout, Run
+from shadows_core.atomic import atomic_folder
+from shadows_core.formats import Format
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+
+METRICS = Format("benchmark-shadows-metrics", 1)
+
+
+@dataclass(frozen=True)
+class Spec:
+    arms: tuple[Arm, ...]
+    runs: tuple[Expected, ...]
+    primary: tuple[MetricRule, ...]
+    exploratory: tuple[MetricRule, ...]
+    power: float
+
+
+def specify(study: "Study") -> Spec:
+    settings = study.comparison
+    check_study_rules(settings, list(study.benchmarks))
+    _warn_of_budgets(study)
+    wanted = {run: specs.expected(study, "train", run) for run in study.runs}
+    runs = (Expected(r.condition, r.seed, s.fingerprint, s.code) for r, s in wanted.items())
+    return Spec(arms_of(study), tuple(runs), settings.primary, settings.exploratory, settings.power)
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from diagnostics.comparison.compare import Plan, compare
+    from diagnostics.comparison.csv_files import write_tables
+    from diagnostics.comparison.headline import headline
+    from diagnostics.comparison.measurements import measurements_of
+    from diagnostics.comparison.shadow import shadow_table, with_shadows
+
+    layout, results = job.layout, job.layout.results
+    runs = [Run(run.condition, run.seed) for run in spec.runs]
+    records = {(r.condition, r.seed): read_run(layout.run(r), layout.proof(r)) for r in runs}
+    tables = _gather(layout, runs)
+    measured = {name: _steps_by_run(tables.get(name)) for name in ("spectra", "scores")}
+    outcome = audit(spec.arms, spec.runs, records, measured)
+    outcome.write(results / "audit.json")
+
+    numbers = {}
+    if outcome.passed:
+        controls = controls_of(spec.arms)
+        rate_controls = tuple(arm.name for arm in spec.arms if arm.is_rate_control)
+        tables["scores"] = with_shadows(tables["scores"], controls)
+        plan = Plan(controls, spec.primary, spec.exploratory, rate_controls, power=spec.power)
+        comparison = compare(measurements_of(tables), plan)
+        tables |= comparison.tables() | {"shadows": shadow_table(comparison.contrasts, spec.arms)}
+        numbers = headline(comparison)
+    with atomic_folder(layout.tables) as folder:
+        write_tables(tables, folder)
+    METRICS.write(results / "metrics.json", {"audit_passed": outcome.passed, "final": numbers})
+    require_passed(outcome, layout)
+
+
+def require_passed(outcome: Audit, layout: Layout) -> None:
+    """Fail on a failed audit, and leave no earlier report to be taken for this study's."""
+    if not outcome.passed:
+        write_failure_page(outcome, layout.results / "report.html")
+        for name in ("figures", "paper"):
+            shutil.rmtree(layout.results / name, ignore_errors=True)
+        raise refusal(outcome, layout.results / "audit.json")
+
+
+def _warn_of_budgets(study: "Study") -> None:
+    """Say before anything is trained what the audit would say afterwards."""
+    for condition in study.conditions.values():
+        if condition.compare_to:
+            ours, theirs = condition.training, study.conditions[condition.compare_to].training
+            if breach := budget_breach(ours.steps, ours.tokens, theirs.steps, theirs.tokens):
+                print(f"Warning: {condition.name} will fail the audit: {breach}", file=sys.stderr)
+
+
+def _gather(layout: Layout, runs: list[Run]) -> dict[str, "pd.DataFrame"]:
+    import pandas as pd
+
+    from diagnostics.comparison.csv_files import read_csv
+
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for run in runs:
+        for name, path in _tables_of(layout, run):
+            parts.setdefault(name, []).append(read_csv(path))
+    return {name: pd.concat(own, ignore_index=True) for name, own in parts.items()}
+
+
+def _tables_of(layout: Layout, run: Run) -> Iterator[tuple[str, Path]]:
+    yield "training", layout.run(run) / "log.csv"
+    for folder in (layout.proof(run), layout.spectra(run), layout.scores(run)):
+        yield from ((path.stem, path) for path in sorted(folder.glob("*.csv")))
+
+
+def _steps_by_run(table: "pd.DataFrame | None") -> dict[tuple[str, int], set[int]]:
+    steps: dict[tuple[str, int], set[int]] = {}
+    if table is not None:
+        for condition, seed, step in table[["condition", "seed", "step"]].drop_duplicates().values:
+            steps.setdefault((condition, seed), set()).add(step)
+    return steps
