@@ -42,7 +42,8 @@ def _runtime(layout: Layout) -> Runtime:
 
 
 def _within_allocation(job: Job, stage: str) -> Job:
-    from pipeline.cluster.allocation import ArrayExecutor, placement
+    from pipeline.cluster.allocation import placement
+    from pipeline.cluster.arrays import ArrayExecutor
 
     launcher = job.runtime.launcher
     if stage == "train":

@@ -9,8 +9,7 @@ from pipeline.config.launcher import LauncherConfig
 from pipeline.layout import Layout, Run
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
+    from data_interventions.workers import Executor
     from train.launch import Placement
 
 

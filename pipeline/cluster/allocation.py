@@ -1,15 +1,11 @@
-"""What a stage can use from inside its Slurm job: the other nodes, and array jobs."""
+"""The nodes of the Slurm job that a run is in."""
 
 import os
 import re
 import socket
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
-from typing import Any
 
 from pipeline.cluster import slurm
 from pipeline.config.launcher import LauncherConfig
-from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from train.launch import Placement
 
@@ -44,13 +40,3 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
-
-
-class ArrayExecutor(Executor):
-    """Runs each `map` as one Slurm array, through submitit."""
-
-    def __init__(self, layout: Layout, launcher: LauncherConfig) -> None:
-        self._layout, self._launcher = layout, launcher
-
-    def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
-        raise NotImplementedError

@@ -9,6 +9,7 @@ from pipeline.cluster.slurm import job_name
 from pipeline.cluster.tickets import log_path
 from pipeline.config.launcher import LauncherConfig, Resources
 from pipeline.layout import Layout
+from shadows_core.errors import InputError
 
 
 def job_command(name: str) -> list[str]:
@@ -40,7 +41,6 @@ def setup_lines(launcher: LauncherConfig, stage: str) -> list[str]:
 
 
 def job_script(layout: Layout, node: Node, launcher: LauncherConfig) -> str:
-    """It is submitted from the study's folder, so that Slurm reads no path of the user's."""
     trains = node.stage == "train"
     flags = [
         ("--nodes", str(launcher.nodes if trains else 1)),
@@ -50,7 +50,7 @@ def job_script(layout: Layout, node: Node, launcher: LauncherConfig) -> str:
         *resource_flags(launcher.slurm.resources(node.stage)),
         # Last, so that no flag of the user's replaces what `status` goes by.
         ("--job-name", job_name(layout, node.name)),
-        ("--output", str(log_path(layout, node.name).relative_to(layout.root))),
+        ("--output", _literal(str(log_path(layout, node.name)))),
         ("--open-mode", "append"),
     ]
     lines = [
@@ -62,6 +62,13 @@ def job_script(layout: Layout, node: Node, launcher: LauncherConfig) -> str:
         f"exec {shlex.join(job_command(node.name))}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _literal(path: str) -> str:
+    """Slurm reads % in a log's path as a pattern, unless the path has a backslash."""
+    if not path.isprintable():
+        raise InputError(f"Slurm cannot take the control character in {path!r}. Rename the folder.")
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _directive(option: str, value: str | None) -> str:
