@@ -1,0 +1,99 @@
+"""The `train` stage: one run's checkpoints and log, from its corpus."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.layout import Layout, Run
+from pipeline.live import live_tracker
+from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.hub import MODEL_FILES, model_folder
+from shadows_core.schema import parse
+from train.architecture import model_class, stored_config, transformers_config
+from train.config import ModelConfig, TrainingConfig
+from train.cost import has_closed_form
+from train.launch import check_launcher, launch
+from train.plan import RunPlan, result_settings
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+
+
+@dataclass(frozen=True)
+class Spec:
+    model: ModelConfig
+    #: A TrainingConfig without `save_every`.
+    training: dict[str, Any]
+    seed: int
+    #: Of `model.pretrained`: its commit on the Hub, or a fingerprint of its folder.
+    start: str | None
+
+
+def specify(study: "Study", run: Run) -> Spec:
+    model, training = study.model, study.conditions[run.condition].training
+    check_launcher(study.launcher, training)
+    start = None
+    if model.pretrained:
+        start = _pin(study.root, model.pretrained, model.revision, training.sequence_length)
+    elif not has_closed_form(model):  # the default model needs no slow import to be checked
+        transformers_config(model, study.pool.tokenizer.vocab_size, training.sequence_length)
+    return Spec(model, result_settings(training), run.seed, start)
+
+
+@cache
+def _pin(root: Path, name: str, revision: str | None, context: int) -> str:
+    local = _local_folder(root, name)
+    folder = local or model_folder(name, revision, ["config.json"])
+    model_class(stored_config(folder, context))
+    if local is None:
+        return folder.name  # the Hub's cache names a snapshot after its commit
+    return _files_fingerprint(local, *MODEL_FILES)
+
+
+def _local_folder(root: Path, name: str) -> Path | None:
+    folder = root / Path(name).expanduser()
+    return folder if folder.is_dir() else None
+
+
+def _files_fingerprint(folder: Path, *patterns: str) -> str:
+    paths = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    return fingerprint({p.relative_to(folder).as_posix(): file_fingerprint(p) for p in paths})
+
+
+def _start_folder(spec: Spec, layout: Layout) -> Path | None:
+    name = spec.model.pretrained
+    return (_local_folder(layout.root, name) or model_folder(name, spec.start)) if name else None
+
+
+def fetch(spec: Spec, layout: Layout) -> None:
+    _start_folder(spec, layout)
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from data_interventions.corpus import open_corpus
+
+    layout, run = job.layout, job.run
+    training = parse(TrainingConfig, spec.training)
+    if job.runtime.save_every:
+        training = dataclasses.replace(training, save_every=job.runtime.save_every)
+    # The pool's manifest and counts stand for its shards, which can be terabytes.
+    pool = _files_fingerprint(layout.pool, "*.json", "token_counts.npy")
+    plan = RunPlan(
+        model=spec.model,
+        training=training,
+        seed=spec.seed,
+        open_batches=partial(open_corpus, layout.view(run), layout.pool),
+        data_fingerprint=fingerprint([pool, _files_fingerprint(layout.view(run), "**/*")]),
+        tokenizer=layout.pool / "tokenizer",
+        output=layout.run(run),
+        state=layout.resume(run),
+        start=_start_folder(spec, layout),
+        condition=run.condition,
+        notes={"spec_fingerprint": job.fingerprint, "code": job.code, "start": spec.start},
+        trackers=(partial(live_tracker, layout.live(run)),),
+        tracker_folder=layout.work / "trackers" / run.path,
+    )
+    launch(plan, job.runtime.launcher, job.placement, job.workers)

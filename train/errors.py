@@ -1,0 +1,21 @@
+"""The ways in which a run ends early."""
+
+from shadows_core.errors import InputError
+
+#: The exit status of a run that was asked to stop and has saved: EX_TEMPFAIL, "try again".
+STOPPED = 75
+
+
+class Stopped(SystemExit):
+    """The run saved and ended on request. Starting it again continues it."""
+
+    def __init__(self) -> None:
+        super().__init__(STOPPED)
+
+
+class TrainingError(InputError):
+    """Training cannot go on until the user changes something: a full disk, a diverged loss."""
+
+
+class RankError(SystemExit):
+    """A process of the run crashed. Left uncaught, it prints that process's error and exits 1."""

@@ -1,0 +1,104 @@
+"""Choices that follow from the machine. They use no timing, so a resumed run repeats them."""
+
+import ctypes
+import os
+import platform
+import shutil
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from shadows_core.errors import InputError
+from train.config import LaunchConfig, TrainingConfig
+from train.cost import ModelSize
+from train.layout import BatchLayout, batch_layout
+
+#: FLOPs of one process from which compiling pays.
+_COMPILE_FROM = {"cpu": 1e14, "cuda": 3e16}
+#: Bytes of activations for each token, layer and unit of width; an upper estimate in float32.
+_ACTIVATION_BYTES = 200
+_CPU_ACTIVATION_BUDGET = 2**30
+_USABLE_GPU_MEMORY = 0.8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def choose_device(launcher: LaunchConfig, local_rank: int = 0) -> torch.device:
+    gpus = 0 if launcher.device == "cpu" else torch.cuda.device_count()
+    if not gpus and launcher.device != "cuda":
+        return torch.device("cpu")
+    if gpus < launcher.processes:
+        raise InputError(
+            f"launcher.processes is {launcher.processes}, but torch finds {gpus} GPUs on "
+            f"{platform.node()}. Lower it, ask for more GPUs, or set launcher.device=cpu."
+        )
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
+
+
+def configure(device: torch.device, precision: str, launcher: LaunchConfig) -> None:
+    """Set this process's numerics, and its allocator."""
+    if device.type == "cpu":
+        _keep_freed_memory()
+        return
+    if precision != "float32" and torch.cuda.get_device_capability(device) < (8, 0):
+        raise InputError(
+            f"training.precision is {precision}, which {torch.cuda.get_device_name(device)} "
+            "lacks. Use a newer GPU, or set training.precision=float32."
+        )
+    torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
+    torch.backends.cudnn.allow_tf32 = precision != "float32"
+    if launcher.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and each step then faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def choose_layout(
+    size: ModelSize, training: TrainingConfig, launcher: LaunchConfig, gpu_bytes: int | None
+) -> BatchLayout:
+    """The micro-batch that was asked for, or the largest that should fit."""
+    most_rows = launcher.micro_batch_size
+    if most_rows is None:
+        budget = float(_CPU_ACTIVATION_BUDGET)
+        if gpu_bytes is not None:
+            # Weights, gradients and their buckets, two moments, and a copy in bf16.
+            budget = _USABLE_GPU_MEMORY * gpu_bytes - 22 * size.parameters
+        layers = 2 + size.layers / 25 if launcher.activation_checkpointing else size.layers
+        token_bytes = _ACTIVATION_BYTES * max(size.hidden_size, size.attention_width) * layers
+        token_bytes /= 2 if training.precision == "bf16" else 1
+        most_rows = int(budget / token_bytes / training.sequence_length)
+    return batch_layout(training.batch_size, launcher.world_size, most_rows)
+
+
+def should_compile(flops: int, launcher: LaunchConfig, device_type: str) -> bool:
+    has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
+    if launcher.compile and device_type == "cpu" and not has_compiler:
+        raise InputError(
+            "launcher.compile is true, but there is no C++ compiler. Install g++, name another "
+            "in CXX, or set launcher.compile=false."
+        )
+    if launcher.compile is not None:
+        return launcher.compile
+    is_long = flops / launcher.world_size >= _COMPILE_FROM[device_type]
+    return is_long and has_compiler and not launcher.shards_weights
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
+
+
+def versions(launcher: LaunchConfig) -> dict[str, Any]:
+    names = ["torch", "transformers", "accelerate"]
+    names += ["deepspeed"] if launcher.engine == "deepspeed" else []
+    found = {name: version(name) for name in names}
+    return {"python": platform.python_version(), **found, "cuda": torch.version.cuda}

@@ -1,0 +1,95 @@
+"""Starting a run as the launcher says: in this process, or as ranks on one node or several."""
+
+import importlib.util
+import os
+import threading
+from dataclasses import dataclass
+
+from shadows_core.errors import InputError
+from train.config import LaunchConfig, TrainingConfig
+from train.errors import Stopped
+from train.layout import rows_per_process
+from train.plan import RunPlan
+from train.signals import stop_on_sigterm
+from train.supervisor import Assignment, run_node, run_nodes
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the nodes of a run meet, and how each learns which it is."""
+
+    #: A command that runs its arguments once on each node, and passes its standard input to all.
+    #: Without one, the caller starts `launch` on each node itself.
+    prefix: tuple[str, ...] = ()
+    main_address: str | None = None
+    main_port: int | None = None
+    #: Read on each node, never before: a shell that expands it would give every node the same.
+    node_rank_variable: str = "SHADOWS_NODE_RANK"
+
+
+def check_launcher(launcher: LaunchConfig, training: TrainingConfig) -> None:
+    """Refuse what cannot start, without importing torch."""
+    rows_per_process(training.batch_size, launcher.world_size)
+    needed = dict.fromkeys(launcher.trackers, "launcher.trackers")
+    if launcher.engine == "deepspeed":
+        needed["deepspeed"] = "launcher.engine"
+    for package, key in needed.items():
+        if importlib.util.find_spec(package) is None:
+            raise InputError(
+                f"{key} asks for {package}, which is not installed. Run `pip install {package}`."
+            )
+
+
+def launch(
+    plan: RunPlan,
+    launcher: LaunchConfig | None = None,
+    placement: Placement | None = None,
+    cores: int | None = None,
+) -> None:
+    """Train, continuing from the last save if there is one.
+
+    The processes of a node share `cores`. SIGTERM makes the run save and raise Stopped.
+    """
+    launcher, placement = launcher or LaunchConfig(), placement or Placement()
+    check_launcher(launcher, plan.training)
+    with stop_on_sigterm() as stop:
+        if launcher.world_size == 1 and launcher.engine != "deepspeed" and not placement.prefix:
+            _run_here(plan, launcher, cores, stop)
+            return
+        address = placement.main_address or launcher.main_address
+        port = placement.main_port or launcher.main_port
+        if launcher.nodes == 1:
+            address, port = "127.0.0.1", 0
+        elif address is None or port is None:
+            raise InputError(
+                f"launcher.nodes is {launcher.nodes}, but the nodes have no place to meet. Submit "
+                "the run to a cluster, or set launcher.main_address and launcher.main_port."
+            )
+        threads = max(1, (cores or os.cpu_count() or 1) // launcher.processes)
+        assignment = Assignment(
+            plan, launcher, address, port, placement.node_rank_variable, threads
+        )
+        if not placement.prefix:
+            run_node(assignment, stop)
+            return
+        (plan.output / "run.json").unlink(missing_ok=True)
+        run_nodes(placement.prefix, assignment, stop)
+        if not (plan.output / "run.json").exists():
+            raise Stopped
+
+
+def _run_here(
+    plan: RunPlan, launcher: LaunchConfig, cores: int | None, stop: threading.Event
+) -> None:
+    import torch
+
+    from train.hardware import choose_device
+    from train.ranks import Ranks
+    from train.run import run
+
+    # Left by an outer launcher, these would make Accelerate wait for ranks that never come.
+    for name in ("LOCAL_RANK", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):
+        os.environ.pop(name, None)
+    if cores:
+        torch.set_num_threads(cores)
+    run(plan, launcher, Ranks(choose_device(launcher)), stop)

@@ -1,0 +1,89 @@
+"""The model at step 0: random from the seed, or loaded from a folder."""
+
+import hashlib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+
+from shadows_core.errors import InputError, nearest
+from train.architecture import model_class, stored_config, transformers_config
+from train.plan import RunPlan
+
+
+def initial_model(plan: RunPlan, attention: str | None = None) -> Any:
+    """In float32 and on the CPU, whose generator gives the same weights under any launcher."""
+    tokenizer = AutoTokenizer.from_pretrained(plan.tokenizer, trust_remote_code=False)
+    context = plan.training.sequence_length
+    torch.default_generator.manual_seed(plan.seed)
+    try:
+        if plan.start is not None:
+            model = _load(plan.start, context, len(tokenizer), attention)
+        elif plan.model.pretrained:
+            raise InputError(f"Give the folder of {plan.model.pretrained} as the plan's start.")
+        else:
+            ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+            config = transformers_config(plan.model, len(tokenizer), context, **ids)
+            model = model_class(config).from_config(
+                config, dtype=torch.float32, attn_implementation=attention
+            )
+    except InputError:
+        raise
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"transformers cannot build the model: {error} Check model and launcher.attention."
+        ) from None
+    _freeze(model, plan.training.freeze)
+    return model
+
+
+def _load(folder: Path, context: int, vocabulary: int, attention: str | None) -> Any:
+    config = stored_config(folder, context)
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(
+            f"{folder} holds no .safetensors file, and pickled weights can run code. Load the "
+            "model once yourself, and give the folder that save_pretrained writes."
+        )
+    model, report = model_class(config).from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation=attention,
+        use_safetensors=True,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}, which "
+            "would start at random. Give a whole checkpoint."
+        )
+    if (rows := model.get_input_embeddings().num_embeddings) < vocabulary:
+        raise InputError(
+            f"The tokenizer has {vocabulary} tokens, but the model in {folder} only {rows}. "
+            "Use the model's own tokenizer."
+        )
+    return model
+
+
+def _freeze(model: Any, patterns: tuple[str, ...]) -> None:
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    for pattern in patterns:
+        matched = [name for name in parameters if fnmatchcase(name, pattern)]
+        if not matched:
+            raise InputError(
+                f'training.freeze: "{pattern}" matches no parameter.{nearest(pattern, parameters)} '
+                "A pattern must match the whole name; * stands for any text."
+            )
+        for name in matched:
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise InputError("training.freeze matches every parameter. Leave some to train.")
+
+
+def weights_hash(model: Any) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(f"{name}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]

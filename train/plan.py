@@ -1,0 +1,70 @@
+"""All that a run is given."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from shadows_core.schema import plain
+from train.config import ModelConfig, TrainingConfig
+
+if TYPE_CHECKING:
+    import numpy as np
+
+#: The target of a position that carries no loss.
+IGNORED = -100
+
+#: Opens a destination for metrics, and gives `log(step, metrics)`.
+Tracker = Callable[[], AbstractContextManager[Callable[[int, Mapping[str, float]], None]]]
+
+
+class Batches(Protocol):
+    """The data of a run, as a pure function of the step."""
+
+    def batch(self, step: int, rows: slice = ...) -> "Mapping[str, np.ndarray]":
+        """Some rows of the global batch at `step`, counted from 0.
+
+        `input_ids` and `targets` are [rows, sequence_length]; a target is the next token, or
+        IGNORED. Any further key has the rows as its first axis, and goes to the model.
+        """
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """One run. It travels to the run's other processes, so all of it must pickle."""
+
+    model: ModelConfig
+    training: TrainingConfig
+    seed: int
+    #: Called once in each process.
+    open_batches: Callable[[], Batches]
+    #: Must change whenever the batches do: resume state is only used under the same one.
+    data_fingerprint: str
+    #: A tokenizer's folder. It decides the vocabulary, and goes into each checkpoint.
+    tokenizer: Path
+    #: Where the checkpoints and tables go.
+    output: Path
+    #: Where the resume state goes; deleting `output` must not touch it.
+    state: Path
+    #: A checkpoint or released model to start from, in place of random weights.
+    start: Path | None = None
+    condition: str = "run"
+    #: Further entries for run.json.
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    trackers: tuple[Tracker, ...] = ()
+    #: Where the launcher's trackers keep their files.
+    tracker_folder: Path = Path("trackers")
+
+    @property
+    def name(self) -> str:
+        return f"{self.condition}-{self.seed}"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"model": plain(self.model), "training": result_settings(self.training)}
+
+
+def result_settings(training: TrainingConfig) -> dict[str, Any]:
+    """The training settings that determine the result."""
+    return {key: value for key, value in plain(training).items() if key != "save_every"}

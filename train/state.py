@@ -1,0 +1,189 @@
+"""The resume state of a run on disk. Only the writing rank changes it.
+
+    progress.json                  the step reached
+    <identity>/outputs/            the run's folder so far; the published files are links to these
+    <identity>/saves/step<N>/      weights, moments, history, and save.json with their fingerprints
+    <identity>/attempts.json       each start of the run, with its step
+
+The identity is a fingerprint of all that determines the run, so state from other settings is
+never even looked at.
+"""
+
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from shadows_core.atomic import SCRATCH_PREFIX, atomic_folder, link_or_copy
+from shadows_core.fingerprint import file_fingerprint
+from shadows_core.formats import Format
+from train.errors import TrainingError
+
+RUN = Format("benchmark-shadows-run", 1)
+PROGRESS = Format("benchmark-shadows-progress", 1)
+SAVE = Format("benchmark-shadows-save", 1)
+ATTEMPTS = Format("benchmark-shadows-attempts", 1)
+
+_SAVES_KEPT = 2
+
+_log = logging.getLogger(__name__)
+
+
+def discard_finished(state: Path) -> None:
+    """Delete the state of a finished run, once its outputs are safe elsewhere."""
+    if any(state.glob("*/outputs/run.json")):
+        shutil.rmtree(state, ignore_errors=True)
+
+
+class RunState:
+    def __init__(self, root: Path, identity: str, output: Path) -> None:
+        self.root, self.output = root, output
+        self.folder = root / identity
+        self.outputs = self.folder / "outputs"
+        self._saves = self.folder / "saves"
+        #: Fingerprints of the files of trained checkpoints, which each later save vouches for.
+        self._checkpoint_files: dict[str, str] = {}
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.outputs / "run.json").is_file()
+
+    def save_folder(self, step: int) -> Path:
+        return self._saves / f"step{step}"
+
+    def _saved_steps(self) -> list[int]:
+        names = (path.name.removeprefix("step") for path in self._saves.glob("step*"))
+        return sorted((int(name) for name in names if name.isdigit()), reverse=True)
+
+    def begin(self) -> int:
+        """Tidy up after any earlier attempt, and give the step of the newest sound save, or 0."""
+        (self.output / "run.json").unlink(missing_ok=True)
+        leftovers = [
+            *self.root.rglob(f"{SCRATCH_PREFIX}*"),
+            *self.output.glob(f"{SCRATCH_PREFIX}*"),
+        ]
+        for finished in self.root.glob("*/outputs/run.json"):  # under other settings
+            leftovers.append(finished.parents[1])
+        step = self._newest_sound_save()
+        leftovers += [self.save_folder(later) for later in self._saved_steps() if later > step]
+        for path in [*leftovers, *self.output.glob("step*")]:
+            _remove(path)
+        for checkpoint in self.outputs.glob("step*"):
+            self._publish(checkpoint)
+        return step
+
+    def _newest_sound_save(self) -> int:
+        lost_checkpoint = None
+        for step in self._saved_steps():
+            folder = self.save_folder(step)
+            manifest = _read_unless_damaged(SAVE, folder / "save.json", "files", "checkpoints")
+            if manifest is None:
+                damaged: Path | None = folder / "save.json"
+            elif not (damaged := _first_changed(folder, manifest["files"])):
+                damaged = lost_checkpoint = _first_changed(self.outputs, manifest["checkpoints"])
+                if not damaged:
+                    self._checkpoint_files = manifest["checkpoints"]
+                    return step
+            _log.warning(
+                f"{damaged} is damaged or missing, so the save at step {step} is not used."
+            )
+        if lost_checkpoint:
+            raise TrainingError(
+                f"{lost_checkpoint} has changed or gone since it was written, and no save is old "
+                f"enough to make it again. Restore it, or delete {self.root} to train from step 0."
+            )
+        return 0
+
+    def attempts(self) -> list[dict[str, Any]]:
+        content = _read_unless_damaged(ATTEMPTS, self.folder / "attempts.json", "attempts")
+        return list(content["attempts"]) if content else []
+
+    def note_attempt(self, step: int, notes: Mapping[str, Any]) -> None:
+        """Record a start. One from step 0 owes nothing to those before it."""
+        attempts = [*(self.attempts() if step else []), {"step": step, **notes}]
+        ATTEMPTS.write(self.folder / "attempts.json", {"attempts": attempts})
+
+    def note_progress(self, step: int, steps: int) -> None:
+        PROGRESS.write(self.root / "progress.json", {"step": step, "steps": steps})
+
+    @contextmanager
+    def new_checkpoint(self, step: int) -> Iterator[Path]:
+        """Yield a folder to fill, which then becomes the checkpoint and is published."""
+        checkpoint = self.outputs / f"step{step}"
+        with atomic_folder(checkpoint) as scratch:
+            yield scratch
+            files = _seal(scratch)
+        if step > 0:  # step 0 is written again at every start
+            self._checkpoint_files |= {f"step{step}/{name}": value for name, value in files.items()}
+        self._publish(checkpoint)
+
+    @contextmanager
+    def new_save(self, step: int) -> Iterator[Path]:
+        """Yield a folder to fill, which then becomes the newest save."""
+        with atomic_folder(self.save_folder(step)) as scratch:
+            yield scratch
+            manifest = {"files": _seal(scratch), "checkpoints": self._checkpoint_files}
+            SAVE.write(scratch / "save.json", manifest)
+            _flush(scratch / "save.json")
+        for older in self._saved_steps()[_SAVES_KEPT:]:
+            _remove(self.save_folder(older))
+
+    def finish(self) -> None:
+        """Publish the finished run, run.json last, and keep nothing but links to its files."""
+        for path in sorted(self.outputs.iterdir(), key=lambda path: path.name == "run.json"):
+            if not path.name.startswith(SCRATCH_PREFIX):
+                self._publish(path)
+        _remove(self._saves)
+        for path in self.root.iterdir():
+            if path.is_dir() and path != self.folder:
+                _remove(path)
+
+    def _publish(self, path: Path) -> None:
+        if path.is_dir():
+            with atomic_folder(self.output / path.name) as scratch:
+                link_or_copy(path, scratch)
+        else:
+            link_or_copy(path, self.output / path.name)
+
+
+def _read_unless_damaged(kind: Format, path: Path, *keys: str) -> dict[str, Any] | None:
+    """A newer version is refused all the same: it is not damage, and must not be replaced."""
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] != kind.name or not isinstance(content["version"], int):
+            return None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    content = kind.read(path)
+    return content if content.keys() >= set(keys) else None
+
+
+def _first_changed(folder: Path, fingerprints: dict[str, str]) -> Path | None:
+    for name, expected in fingerprints.items():
+        if not (folder / name).is_file() or file_fingerprint(folder / name) != expected:
+            return folder / name
+    return None
+
+
+def _seal(folder: Path) -> dict[str, str]:
+    """Bring the files to the disk, so that they outlast a power cut, and fingerprint them."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    for path in files:
+        _flush(path)
+    return {path.relative_to(folder).as_posix(): file_fingerprint(path) for path in files}
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

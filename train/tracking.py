@@ -1,0 +1,94 @@
+"""Telling people how the run is going: the bar, progress.json and the trackers."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from shadows_core.progress import progress
+from train.config import LaunchConfig
+from train.history import StepRecord
+from train.plan import RunPlan
+from train.state import RunState
+
+_SECONDS_BETWEEN_NOTES = 1.0
+
+
+@dataclass(frozen=True)
+class Throughput:
+    tokens_a_step: int
+    flops_per_token: int
+    #: Of all devices together, where it is known.
+    peak_flops: float | None
+
+    def over(self, records: Sequence[StepRecord]) -> dict[str, float]:
+        rate = self.tokens_a_step * len(records) / sum(record.seconds for record in records)
+        if self.peak_flops is None:
+            return {"tokens_per_second": rate}
+        return {"tokens_per_second": rate, "mfu": rate * self.flops_per_token / self.peak_flops}
+
+
+@contextmanager
+def tracking(
+    plan: RunPlan, launcher: LaunchConfig, state: RunState, throughput: Throughput, start: int
+) -> Iterator[Callable[[Sequence[StepRecord]], None]]:
+    """Yield `report(history)`. Its first call gives the trackers the steps before a resume too."""
+    steps = plan.training.steps
+    with ExitStack() as stack:
+        logs = [stack.enter_context(tracker()) for tracker in plan.trackers]
+        if launcher.trackers:
+            logs.append(stack.enter_context(_accelerate_trackers(plan, launcher.trackers)))
+        advance = stack.enter_context(progress(f"train {plan.name}", steps, done=start))
+        shown, logged, noted_at = start, 0, -_SECONDS_BETWEEN_NOTES
+
+        def report(history: Sequence[StepRecord]) -> None:
+            nonlocal shown, logged, noted_at
+            advance(len(history) - shown)
+            shown = len(history)
+            while logged < (due := min(logged + launcher.log_every, steps)) <= shown:
+                metrics = _metrics(history[logged:due], throughput)
+                for log in logs:
+                    log(due, metrics)
+                logged = due
+            if shown == steps or time.monotonic() - noted_at >= _SECONDS_BETWEEN_NOTES:
+                state.note_progress(shown, steps)
+                noted_at = time.monotonic()
+
+        yield report
+
+
+def _metrics(records: Sequence[StepRecord], throughput: Throughput) -> dict[str, float]:
+    return {
+        "loss": sum(record.loss for record in records) / len(records),
+        "grad_norm": max(record.grad_norm for record in records),
+        "learning_rate": records[-1].learning_rate,
+        **throughput.over(records),
+    }
+
+
+@contextmanager
+def _accelerate_trackers(
+    plan: RunPlan, names: Sequence[str]
+) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
+    # Made here and not by the Accelerator, which takes every DeepSpeed rank on a CPU for the first.
+    from accelerate.tracking import TensorBoardTracker, WandBTracker
+
+    plan.tracker_folder.mkdir(parents=True, exist_ok=True)
+    trackers = []
+    if "tensorboard" in names:
+        trackers.append(TensorBoardTracker("tensorboard", plan.tracker_folder, purge_step=0))
+    if "wandb" in names:
+        project = os.environ.get("WANDB_PROJECT", "benchmark-shadows")
+        options = {"name": plan.name, "group": plan.condition, "config": plan.settings}
+        trackers.append(WandBTracker(project, dir=plan.tracker_folder, **options))
+
+    def log(step: int, metrics: Mapping[str, float]) -> None:
+        for tracker in trackers:
+            tracker.log(dict(metrics), step=step)
+
+    with ExitStack() as stack:
+        for tracker in trackers:
+            tracker.start()
+            stack.callback(tracker.finish)
+        yield log
