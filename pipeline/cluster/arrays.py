@@ -78,9 +78,7 @@ def _work(share: bytes) -> list[Any] | InputError:
 
 def _results(job: Any) -> list[Any]:
     if job.paths.result_pickle.name not in {path.name for path in job.paths.folder.iterdir()}:
-        raise InputError(
-            f"Array task {job.job_id} was ended; see {job.paths.stdout}. Submit again."
-        )
+        raise InputError(f"Array task {job.job_id} was ended; see {job.paths.stdout}.")
     results = job.result()
     if isinstance(results, InputError):
         raise results

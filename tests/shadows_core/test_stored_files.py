@@ -1,0 +1,38 @@
+import pytest
+
+from shadows_core.atomic import atomic_file, atomic_folder, link_or_copy
+from shadows_core.errors import InputError
+from shadows_core.formats import Format
+
+
+def test_a_failed_write_leaves_the_old_content_and_no_scratch(tmp_path):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/file").write_text("old")
+    for writer, target in ((atomic_file, "folder/file"), (atomic_folder, "folder")):
+        with pytest.raises(ZeroDivisionError), writer(tmp_path / target) as scratch:
+            (scratch / "file" if scratch.is_dir() else scratch).write_text("new")
+            raise ZeroDivisionError
+    assert [path.name for path in tmp_path.rglob("*")] == ["folder", "file"]
+    assert (tmp_path / "folder/file").read_text() == "old"
+
+
+def test_a_folder_is_replaced_whole_and_linked_without_a_copy(tmp_path):
+    for name in ("old", "new"):
+        with atomic_folder(tmp_path / "folder") as scratch:
+            (scratch / name).write_text(name)
+    link_or_copy(tmp_path / "folder", tmp_path / "twin")
+    assert [path.name for path in (tmp_path / "twin").iterdir()] == ["new"]
+    assert (tmp_path / "twin/new").samefile(tmp_path / "folder/new")
+
+
+def test_a_format_opens_older_versions_and_refuses_newer_and_foreign_ones(tmp_path):
+    path = tmp_path / "thing.json"
+    Format("thing", 2).write(path, {"size": 3})
+    assert Format("thing", 3).read(path) == {"format": "thing", "version": 2, "size": 3}
+    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        Format("thing", 1).read(path)
+    with pytest.raises(InputError, match="not in the format"):
+        Format("other", 2).read(path)
+    path.write_text(path.read_text()[:20])
+    with pytest.raises(InputError, match="damaged"):
+        Format("thing", 2).read(path)
