@@ -9,6 +9,7 @@ from shadows_core.errors import InputError
 BUILTIN_BIBLE = "builtin:bible"
 #: Every document is cut to this size, so that a shard's memory is bounded.
 LARGEST_DOCUMENT_BYTES = 2**20
+TOKENIZER_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 _SMALLEST_VOCABULARY = 257  # every byte, and the end of text
 
 

@@ -5,6 +5,7 @@ Modules are loaded by name, so that a corpus depends on the code of its own oper
 
 import importlib
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from shadows_core.code import code_fingerprint
@@ -33,8 +34,9 @@ _CLASSES = {
 class Operation(Protocol):
     """A frozen dataclass of settings.
 
-    It may also have `needs(tokens) -> int`, the tokens that it takes in to give that many, and
-    `inputs(files) -> Any`, fingerprints of the files that it reads.
+    It may also have `needs(tokens) -> int`, the tokens that it takes in to give that many;
+    `inputs(files, key)`, fingerprints of the files that it reads; and
+    `fetch(shop, key, document_bytes)`, which downloads what it will need.
     """
 
     def apply(self, draw: "Draw", context: "Context") -> "Draw":
@@ -56,13 +58,17 @@ def parse_operation(mapping: Mapping[str, Any], key: str = "operation") -> Opera
             f'{key}.op: there is no operation "{name}".{nearest(name, _CLASSES)} The operations '
             f"are {', '.join(_CLASSES)}; your own is named as module.function."
         )
-    load: Any = importlib.import_module(f"{__name__}.custom").load_custom
-    operation = load(name, settings, key)
-    return operation
+    custom: Operation = importlib.import_module(f"{__name__}.custom").load(name, settings, key)
+    return custom
 
 
 def operation_code(name: str) -> str:
     """The fingerprint of an operation's code."""
     if name in _CLASSES:
-        return code_fingerprint(f"{__name__}.{name}")
-    return code_fingerprint(f"{__name__}.custom", name.rpartition(".")[0])
+        return _own_code(name)
+    return _own_code("custom") + code_fingerprint(name.rpartition(".")[0])
+
+
+@cache
+def _own_code(module: str) -> str:
+    return code_fingerprint(f"{__name__}.{module}")

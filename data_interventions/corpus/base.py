@@ -1,0 +1,34 @@
+"""What a run would read with no operation at all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_interventions.corpus.context import Context
+from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.interleave import interleave, weighted_quotas
+
+
+@dataclass(frozen=True)
+class Base:
+    """The main pool in the seed's order, with its sources at their weights and no test overlap."""
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        pool = context.library.main
+        clean = context.decontaminate(draw, pool)
+        # The order is drawn over the whole pool, so that dropping a document moves no other.
+        order = context.rng.permutation(len(draw))
+        if len(clean) < len(draw):
+            is_clean = np.zeros(len(draw), bool)
+            is_clean[clean.documents] = True
+            order = order[is_clean[order]]
+        draw = Draw(order, draw.lengths[order])
+
+        weights = {name: notes["weight"] for name, notes in pool.manifest["sources"].items()}
+        if len(weights) == 1:
+            return draw
+        of_domain = np.array([list(weights).index(source) for source, _ in pool.domains])
+        sources = of_domain[context.library.domains(draw.documents)]
+        sizes = dict(zip(weights, np.bincount(sources, draw.lengths, len(weights)), strict=True))
+        quotas = np.array(list(weighted_quotas(weights, sizes, context.tokens).values()))
+        return interleave(draw, sources, quotas, quotas)

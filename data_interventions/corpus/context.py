@@ -1,0 +1,90 @@
+"""What an operation is given besides its documents."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.library import Library
+from data_interventions.overlap import Overlap
+from data_interventions.pool.store import Ints, Pool
+from data_interventions.pool.text_shards import read_documents
+from data_interventions.sources.documents import Document
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all operations of a run share."""
+
+    library: Library
+    overlap: Overlap | None = None
+    #: Benchmarks whose overlap stays, by declaration.
+    kept_overlap: frozenset[str] = frozenset()
+    #: Holds a folder for each benchmark, with its `train.jsonl` and `test.jsonl`.
+    tasks: Path | None = None
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that an operation did to some documents."""
+
+    action: str
+    reason: str
+    documents: int
+    #: Unknown for text that was never tokenised.
+    tokens: int | None = None
+    #: Of those dropped, how many the window would have used. The others were its reserve.
+    documents_in_window: int | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    setting: Setting
+    #: The operation's place in the configuration, for messages.
+    key: str
+    #: Of the operation's settings and code, for keys in the cache.
+    fingerprint: str
+    #: How many tokens the operation's result should have.
+    tokens: int
+    rng: np.random.Generator
+    #: The documents that the control uses outside the window.
+    outside: Ints
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def library(self) -> Library:
+        return self.setting.library
+
+    def drop(self, draw: Draw, unwanted: NDArray[np.bool_], reason: str) -> Draw:
+        """The draw without the documents marked, which are counted under `reason`."""
+        count = int(np.count_nonzero(unwanted))
+        early = int(np.count_nonzero(unwanted[: draw.count(self.tokens)])) if count else 0
+        tokens = int(draw.lengths[unwanted].sum(dtype=np.int64)) if count else 0
+        self.events.append(Event("dropped", reason, count, tokens, early))
+        return draw[~unwanted] if count else draw
+
+    def note(self, action: str, reason: str, draw: Draw) -> None:
+        self.events.append(Event(action, reason, len(draw), draw.tokens))
+
+    def documents(self, draw: Draw) -> Iterator[tuple[int, Document]]:
+        """Each different document's number, text and fields, in the order of storage."""
+        numbers = np.unique(draw.documents)
+        for pool, places, local in self.library.shelf.split(numbers):
+            yield from zip(numbers[places].tolist(), read_documents(pool, local), strict=True)
+
+    def decontaminate(self, draw: Draw, pool: Pool, keep: frozenset[str] = frozenset()) -> Draw:
+        """Of all of a pool's documents, in its order, those that overlap no test item."""
+        setting = self.setting
+        found = setting.overlap.find(pool, self.library.shop) if setting.overlap else {}
+        unwanted = np.zeros(len(draw), bool)
+        for name, documents in found.items():
+            if (
+                name not in setting.kept_overlap | keep
+                and (new := documents[~unwanted[documents]]).size
+            ):
+                unwanted[new] = True
+                self.note("dropped", f"overlaps {name}", draw[new])
+        return draw[~unwanted] if unwanted.any() else draw

@@ -1,0 +1,72 @@
+"""Documents in the order in which a window would take them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_interventions.corpus.stream import Stream
+from data_interventions.pool.store import Ints
+from shadows_core.errors import InputError
+
+
+class ShortageError(InputError):
+    """There is less text than was asked for."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A window takes tokens from the front until it is full. The rest is its reserve."""
+
+    #: Numbers in the library. One may occur many times.
+    documents: Ints
+    #: The tokens taken from each: all of it, unless `cut` shortened it.
+    lengths: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    def __getitem__(self, which: Any) -> "Draw":
+        """Index with a slice, a mask or positions, as in NumPy."""
+        return Draw(self.documents[which], self.lengths[which])
+
+    @cached_property
+    def ends(self) -> Ints:
+        return np.cumsum(self.lengths, dtype=np.int64)
+
+    @property
+    def tokens(self) -> int:
+        return int(self.lengths.sum(dtype=np.int64))
+
+    def count(self, tokens: int) -> int:
+        """How many documents it takes to reach `tokens`; all, if they do not."""
+        return min(int(np.searchsorted(self.ends, tokens)) + (tokens > 0), len(self))
+
+    def cut(self, tokens: int) -> "Draw":
+        """The first `tokens` exactly, or all if there are fewer."""
+        count = self.count(tokens)
+        lengths = self.lengths[:count].copy()
+        if count:
+            lengths[-1] -= max(self.ends[count - 1] - tokens, 0)
+        return Draw(self.documents[:count], lengths)
+
+    def stream(self, tokens: int) -> Stream:
+        count = self.count(tokens)
+        ends = np.minimum(self.ends[:count], tokens)
+        return Stream(self.documents[:count], np.zeros(count, np.int32), ends)
+
+    @staticmethod
+    def join(*draws: "Draw") -> "Draw":
+        return Draw(
+            np.concatenate([draw.documents for draw in draws]),
+            np.concatenate([draw.lengths for draw in draws]),
+        )
+
+    def blend(self, other: "Draw") -> "Draw":
+        """Both draws, each spread evenly over the whole."""
+        if not len(self) or not len(other):
+            return self if len(self) else other
+        times = [(draw.ends - draw.lengths / 2) / draw.ends[-1] for draw in (self, other)]
+        return Draw.join(self, other)[np.argsort(np.concatenate(times), kind="stable")]

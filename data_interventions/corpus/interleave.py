@@ -1,0 +1,55 @@
+"""Orders in which each group of documents keeps its share from start to end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_interventions.corpus.draw import Draw, ShortageError
+
+Floats = NDArray[np.float64]
+
+
+def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) -> Draw:
+    """First each group's quota of tokens, spread evenly; then the rest, at the rates `later`.
+
+    Within a group the order stays as it is.
+    """
+    narrow = groups.astype(np.min_scalar_type(len(quotas)))  # NumPy sorts these by radix
+    grouped = draw[np.argsort(narrow, kind="stable")]
+    # Placing each document by an arbitrary point inside it favours neither short nor long ones.
+    inside = (grouped.documents.astype(np.uint16) * np.uint16(40503)).astype(np.float32) / 2**16
+    times: Floats = grouped.ends - (inside * grouped.lengths).astype(np.float64)
+    first = 0
+    for group, count in enumerate(np.bincount(narrow).tolist()):
+        own = times[first : first + count]
+        own -= grouped.ends[first - 1] if first else 0
+        within = np.searchsorted(own, quotas[group])
+        own[:within] /= quotas[group]
+        own[within:] = 1 + (own[within:] - quotas[group]) / later[group]
+        first += count
+    return grouped[np.argsort(times, kind="stable")]
+
+
+def equal_quotas(sizes: Floats, total: float) -> Floats:
+    """Equal parts of `total`, except that none exceeds its size."""
+    ascending = np.sort(sizes)
+    levels = (total - np.cumsum(ascending) + ascending) / np.arange(len(sizes), 0, -1)
+    reachable = levels[levels <= ascending]
+    return np.minimum(sizes, reachable[0]) if len(reachable) else sizes
+
+
+def weighted_quotas(
+    weights: Mapping[str, float], sizes: Mapping[str, float], total: float
+) -> dict[str, float]:
+    """Each source's part of `total` by weight. A source that is too small for it is refused."""
+    quotas = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
+    for name, quota in quotas.items():
+        if len(quotas) > 1 and sizes[name] < quota:
+            key = name if name == "source" else f"source.mix.{name}"
+            raise ShortageError(
+                f"{key} is too small for its weight: it needs {quota:,.0f} tokens and has "
+                f"{sizes[name]:,.0f}. Add text, or lower {key}.weight or training.steps."
+            )
+    return quotas

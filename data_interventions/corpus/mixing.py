@@ -1,0 +1,60 @@
+"""Giving other text a share of a window's tokens."""
+
+import math
+
+import numpy as np
+
+from data_interventions.corpus.context import Context, Event
+from data_interventions.corpus.draw import Draw, ShortageError
+from data_interventions.pool.store import Pool
+from shadows_core.errors import InputError
+
+
+def check_mixing(share: float, max_passes: int | None) -> None:
+    if not 0 < share <= 1:
+        raise InputError(f"share is {share:g}, but should be above 0 and up to 1.")
+    if max_passes is not None and max_passes < 1:
+        raise InputError(f"max_passes is {max_passes}, but should be 1 or more.")
+
+
+def own_tokens(tokens: int, share: float) -> int:
+    return tokens - round(share * tokens)
+
+
+def mix_in(
+    draw: Draw,
+    context: Context,
+    pool: Pool,
+    share: float,
+    max_passes: int | None,
+    keep_overlap: frozenset[str] = frozenset(),
+) -> Draw:
+    """The draw's front, with the pool's text spread evenly through it at exactly `share`."""
+    library = context.library
+    own = draw.cut(own_tokens(context.tokens, share))
+    wanted = round(share * context.tokens)
+    if own.tokens < own_tokens(context.tokens, share):
+        # Given too little, it gives less in the same proportions, and is then offered more.
+        wanted = round(own.tokens * share / (1 - share))
+
+    for notes in pool.manifest["sources"].values():
+        reasons = [reason for reason in ("empty", "bad_row") if reason in notes]
+        context.events.extend(Event("dropped", r.replace("_", " "), notes[r]) for r in reasons)
+    other = context.decontaminate(library.add(pool), pool, keep_overlap)
+    used = library.hashes(library.originals(np.concatenate([context.outside, own.documents])))
+    is_used = np.isin(library.hashes(other.documents), used)
+    is_used |= library.copies(other.documents) != other.documents
+    context.note("dropped", "the run has this text already", other[is_used])
+    other = other[~is_used]
+
+    if not len(other) or (max_passes and wanted > max_passes * other.tokens):
+        raise ShortageError(
+            f"{context.key}: its share needs {wanted:,} tokens, and only {other.tokens:,} of the "
+            f"text's {pool.tokens:,} are new and free of test items. Add text, lower the share, or "
+            "allow repetition with max_passes."
+        )
+    passes = max(math.ceil(wanted / other.tokens), 1)
+    mixed = Draw.join(*(other[context.rng.permutation(len(other))] for _ in range(passes)))
+    mixed = mixed.cut(wanted)
+    context.note("added", f"passes over the text: {wanted / other.tokens:.3g}", mixed)
+    return own.blend(mixed)

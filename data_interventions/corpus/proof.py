@@ -1,0 +1,185 @@
+"""Tables that show what a run's corpus holds, measured on the tokens that training reads."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_interventions.corpus.context import Setting
+from data_interventions.corpus.library import Library
+from data_interventions.corpus.plan import Plan
+from data_interventions.corpus.stream import Stream
+from data_interventions.corpus.view import Shape
+from data_interventions.pool.store import Ints
+from data_interventions.text import statistics
+from shadows_core.atomic import atomic_folder
+from shadows_core.formats import Format
+
+PROOF = Format("benchmark-shadows-proof", 1)
+
+Row = dict[str, Any]
+
+_BLOCK_TOKENS = 2**22  # n-grams are counted in the first block of a part
+_BLOCKS_COUNTED = 64  # a longer part's tokens are counted in this many, evenly spaced
+_RARE_MASS = 0.1  # rare tokens are the least frequent that make up this much of the pool
+_DOCUMENT_BITS = 23  # no document has more tokens than this can count
+_COMPARED = ("unique_tokens", "unigram_entropy", "vocabulary_coverage", "rare_token_share")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The run that a proof is about."""
+
+    #: The columns that name it in every table.
+    columns: Mapping[str, Any]
+    shape: Shape
+    window: tuple[float, float]
+    operations: Sequence[Mapping[str, Any]]
+    #: Benchmarks whose overlap is kept by declaration.
+    declared_overlap: Sequence[str]
+
+
+def write_proof(
+    subject: Subject, plan: Plan, control: Stream | None, setting: Setting, folder: Path
+) -> None:
+    library, shape, stream = setting.library, subject.shape, plan.stream
+    first, end = shape.window_steps(subject.window)
+    parts = {
+        "before": (stream, 0, first),
+        "window": (stream, first, end),
+        "after": (stream, end, shape.steps),
+        "control_window": (control, first, end),
+    }
+    tables: dict[str, list[Row]] = {"windows": [], "exposures": [], "domains": [], "clusters": []}
+    for part, (whole, start, stop) in parts.items():
+        if whole is None or start == stop:
+            continue
+        spans = whole.between(start * shape.step_tokens, stop * shape.step_tokens)
+        seen = _exposures(spans, library)
+        tables["windows"].append(
+            {"part": part, "first_step": start, "end_step": stop, **_describe(spans, seen, library)}
+        )
+        tables["exposures"] += [
+            {"part": part, "exposures": n, "unique_tokens": seen[n]} for n in np.flatnonzero(seen)
+        ]
+        tables["domains"] += [{"part": part, **row} for row in _domains(spans, library)]
+        tables["clusters"] += [{"part": part, **row} for row in _clusters(spans, library)]
+    tables["corpora"] = [_summary(tables["windows"], stream, library)]
+    tables["operations"] = _operations(plan, library)
+    tables["overlap"] = list(_overlap(stream, setting, subject.declared_overlap))
+
+    with atomic_folder(folder) as scratch:
+        for name, rows in tables.items():
+            if rows:
+                _write(scratch / f"{name}.csv", [{**subject.columns, **row} for row in rows])
+        content = {
+            "window_steps": [first, end],
+            "operations": list(subject.operations),
+            "test_overlap": {row["benchmark"]: row["documents"] for row in tables["overlap"]},
+            "declared_overlap": sorted(subject.declared_overlap),
+        }
+        PROOF.write(scratch / "proof.json", content)
+
+
+def _exposures(spans: Stream, library: Library) -> Ints:
+    """Equal texts count as one, whichever record or pool they came from."""
+    texts = np.unique(library.hashes(spans.documents), return_inverse=True)[1]
+    return statistics.exposures((texts << _DOCUMENT_BITS) + spans.skips, spans.lengths)
+
+
+def _describe(spans: Stream, seen: Ints, library: Library) -> Row:
+    in_pool = np.load(library.main.folder / "token_counts.npy")
+    counts, ngrams = np.zeros_like(in_pool), {}
+    starts = range(0, spans.tokens, _BLOCK_TOKENS)
+    for start in starts[:: -(-len(starts) // _BLOCKS_COUNTED)]:
+        tokens = library.shelf.read(spans.between(start, min(start + _BLOCK_TOKENS, spans.tokens)))
+        counts += np.bincount(tokens, minlength=len(counts))
+        ngrams = ngrams or statistics.distinct_ngrams(tokens)
+    by_count = np.argsort(in_pool, kind="stable")
+    rare = by_count[np.cumsum(in_pool[by_count]) <= _RARE_MASS * in_pool.sum()]
+    return {
+        "tokens": spans.tokens,
+        "documents": len(spans.documents),
+        "unique_tokens": seen.sum(),
+        "max_exposures": len(seen) - 1,
+        "vocabulary_coverage": np.count_nonzero(counts) / len(counts),
+        "unigram_entropy": statistics.entropy(counts),
+        "zipf_slope": statistics.zipf_slope(counts),
+        "rare_token_share": counts[rare].sum() / counts.sum(),
+        **ngrams,
+        "counted_tokens": counts.sum(),
+    }
+
+
+def _summary(windows: list[Row], stream: Stream, library: Library) -> Row:
+    parts = {row["part"]: row for row in windows}
+    window, control = dict(parts["window"]), parts.get("control_window", {})
+    del window["part"]
+    return {
+        "tokens": stream.tokens,
+        "unique_tokens": window.pop("unique_tokens"),
+        "max_exposures": len(_exposures(stream, library)) - 1,
+        "unigram_entropy": window.pop("unigram_entropy"),
+        "window_tokens": window.pop("tokens"),
+        "window_max_exposures": window.pop("max_exposures"),
+        **window,
+        **{f"control_{name}": control.get(name) for name in _COMPARED},
+    }
+
+
+def _domains(spans: Stream, library: Library) -> Iterator[Row]:
+    sizes = np.bincount(library.domains(spans.documents), spans.lengths)
+    for number in sorted(np.flatnonzero(sizes), key=library.domain_names.__getitem__):
+        source, domain = library.domain_names[number]
+        share = sizes[number] / spans.tokens
+        yield {"source": source, "domain": domain, "tokens": int(sizes[number]), "share": share}
+
+
+def _clusters(spans: Stream, library: Library) -> Iterator[Row]:
+    sizes = (
+        np.bincount(library.clusters(spans.documents), spans.lengths) if library.clusters else ()
+    )
+    for cluster, size in enumerate(sizes):
+        yield {"cluster": cluster, "tokens": int(size), "share": size / spans.tokens}
+
+
+def _operations(plan: Plan, library: Library) -> list[Row]:
+    rows = [
+        {
+            "key": name,
+            "operation": "source",
+            "action": "dropped",
+            "reason": reason.replace("_", " "),
+        }
+        | {"documents": notes[reason], "tokens": None, "documents_in_window": None}
+        for name, notes in library.main.manifest["sources"].items()
+        for reason in ("empty", "bad_row", "held_out")
+        if reason in notes
+    ]
+    return rows + [{"key": s.key, "operation": s.name, **asdict(event)} for s, event in plan.events]
+
+
+def _overlap(stream: Stream, setting: Setting, declared: Sequence[str]) -> Iterator[Row]:
+    if setting.overlap is None:
+        return
+    consumed = dict.fromkeys(setting.overlap.targets, 0)
+    for pool, _, documents in setting.library.shelf.split(np.unique(stream.documents)):
+        for name, found in setting.overlap.find(pool, setting.library.shop).items():
+            consumed[name] += int(np.isin(found, documents).sum())
+    for name, notes in setting.overlap.targets.items():
+        yield {
+            "benchmark": name,
+            **notes,
+            "documents": consumed[name],
+            "declared": name in declared,
+        }
+
+
+def _write(path: Path, rows: list[Row]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)

@@ -1,0 +1,123 @@
+"""Replacing documents by new text, which gets pools of its own."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from data_interventions.config import LARGEST_DOCUMENT_BYTES
+from data_interventions.corpus.context import Context, Event
+from data_interventions.corpus.draw import Draw
+from data_interventions.pool.build import cached_pool
+from data_interventions.pool.intake import INTAKE, shards_in
+from data_interventions.pool.store import Ints, Pool
+from data_interventions.pool.text_shards import TextWriter, dump_fields, read_documents
+from data_interventions.sources.documents import Document
+from data_interventions.workers import Executor, run_tasks
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
+
+_TASK_TOKENS = 2**22
+_NOT_YET, _DROPPED = -1, -2
+#: A rewriter that has given nothing after this many documents is not given the whole pool.
+_PATIENCE = 20
+
+
+@dataclass(frozen=True)
+class Dropped:
+    reason: str
+
+
+#: Gives each document's new text, in order. It must pickle.
+Rewriter = Callable[[Sequence[Document]], Iterable[str | Dropped]]
+
+
+def rewrite(
+    draw: Draw, context: Context, rewriter: Rewriter, executor: Executor | None = None
+) -> Draw:
+    """As much of the draw, rewritten, as makes `context.tokens`."""
+    library = context.library
+    numbers = np.full(library.size, _NOT_YET)
+    lengths, dropped = np.zeros(library.size, np.int32), Counter[str]()
+    count = draw.count(context.tokens)
+    while True:
+        taken = draw.documents[:count]
+        waiting = np.unique(taken[numbers[taken] == _NOT_YET])
+        numbers[waiting] = _DROPPED
+        for pool, places, local in list(library.shelf.split(waiting)):
+            first = int(waiting[places][0] - local[0]) if len(local) else 0
+            if new := _rewritten(pool, local, context, rewriter, executor, dropped):
+                originals = first + new.column("records")
+                added = library.add(new, originals)
+                lengths[originals] = added.lengths
+                clean = context.decontaminate(added, new).documents
+                numbers[originals[clean - added.documents[0]]] = clean
+        result = Draw(numbers[taken], lengths[taken])[numbers[taken] >= 0]
+        if not len(result) and count >= min(_PATIENCE, len(draw)):
+            reasons = ", ".join(f"{n} {reason}" for reason, n in dropped.items())
+            raise InputError(f"{context.key} gave no usable text ({reasons}). Check its settings.")
+        if result.tokens >= context.tokens or count == len(draw):
+            break
+        growth = context.tokens / result.tokens if len(result) else 2
+        count = draw.count(math.ceil(1.01 * min(growth, 4) * draw.ends[count - 1]))
+    context.events.extend(Event("dropped", reason, n) for reason, n in sorted(dropped.items()))
+    is_same = library.hashes(result.documents) == library.hashes(taken[numbers[taken] >= 0])
+    context.note("rewrote", "text changed", result[~is_same])
+    context.note("kept", "text unchanged", result[is_same])
+    return draw if len(result) == count and is_same.all() else result
+
+
+def _rewritten(
+    pool: Pool,
+    documents: Ints,
+    context: Context,
+    rewriter: Rewriter,
+    executor: Executor | None,
+    dropped: Counter[str],
+) -> Pool | None:
+    library, tasks = context.library, {}
+    for some in _groups(pool, documents):
+        key = [
+            context.fingerprint,
+            library.main.content,
+            pool.content,
+            xxh3_128_hexdigest(some.data),
+        ]
+        tasks[library.shop.cache / "text" / fingerprint(key)] = partial(
+            _write, rewriter, pool, some
+        )
+    run_tasks("Rewriting", tasks, executor or library.shop.executor)
+    for folder in tasks:
+        dropped.update(INTAKE.read(folder / "intake.json")["dropped"])
+    shards = [shard for folder in tasks for shard in shards_in(folder, "rewritten")]
+    return cached_pool(shards, library.main, library.shop, {}) if shards else None
+
+
+def _groups(pool: Pool, documents: Ints) -> Iterator[Ints]:
+    """Tasks of bounded size."""
+    ends = np.cumsum(pool.offsets[documents + 1] - pool.offsets[documents])
+    if len(documents):
+        yield from np.split(documents, np.flatnonzero(np.diff(ends // _TASK_TOKENS)) + 1)
+
+
+def _write(rewriter: Rewriter, pool: Pool, numbers: Ints, folder: Path) -> None:
+    documents = list(read_documents(pool, numbers))
+    writer, dropped = TextWriter(folder, math.inf), Counter[str]()
+    for number, document, text in zip(
+        numbers.tolist(), documents, rewriter(documents), strict=True
+    ):
+        if isinstance(text, Dropped):
+            dropped[text.reason] += 1
+        elif not text.strip():
+            dropped["empty output"] += 1
+        elif len(encoded := text.encode(errors="replace")) > 4 * LARGEST_DOCUMENT_BYTES:
+            dropped["output too long"] += 1
+        else:
+            writer.add(encoded, document.domain, dump_fields(document.fields), number)
+    writer.flush()
+    INTAKE.write(folder / "intake.json", {"sizes": writer.sizes, "dropped": dropped})

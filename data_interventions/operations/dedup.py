@@ -1,0 +1,91 @@
+"""De-duplication: of each group of equal or similar documents, the first stays."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from data_interventions.corpus.context import Context
+from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.fields import field_values, missing_field
+from data_interventions.operations.random_removal import check_fraction, choose
+from data_interventions.pool.store import Pool
+from data_interventions.pool.text_shards import read_columns
+from data_interventions.text.minhash import near_duplicates, sketch
+from data_interventions.text.words import normalised
+from shadows_core.errors import InputError
+
+NO_VALUE = 0
+
+
+def value_hash(value: object) -> int:
+    """Equal for values that differ only in case, spacing or Unicode form."""
+    text = "" if value is None or value != value else normalised(str(value))
+    return xxh3_64_intdigest(text.encode()) if text else NO_VALUE
+
+
+def repeats(values: NDArray[np.uint64], records: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Marks each document whose value an earlier record has."""
+    _, firsts, groups = np.unique(values, return_index=True, return_inverse=True)
+    repeated: NDArray[np.bool_] = (records != records[firsts[groups]]) & (values != NO_VALUE)
+    return repeated
+
+
+@dataclass(frozen=True)
+class Dedup:
+    #: By default `field` if there is one, else `exact`.
+    method: Literal["exact", "near", "field"] | None = None
+    field: str | None = None
+    #: Of the duplicates, the part to remove.
+    fraction: float = 1.0
+    #: For `near`: the Jaccard similarity of word n-grams from which two texts are duplicates.
+    threshold: float = 0.8
+    ngram: int = 5
+
+    def __post_init__(self) -> None:
+        check_fraction(self.fraction)
+        if self.method is not None and (self.method == "field") != (self.field is not None):
+            raise InputError('the method "field", and no other, needs a field. Change one of them.')
+        if not 0.3 <= self.threshold <= 1:
+            raise InputError(f"threshold is {self.threshold:g}, but should be from 0.3 to 1.")
+        if self.ngram < 1:
+            raise InputError(f"ngram is {self.ngram}, but should be 1 or more.")
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        library, key = context.library, context.fingerprint
+        if self.field is not None:
+            values = library.measure(draw.documents, key, self._values)
+            if (values == NO_VALUE).all():
+                raise missing_field(self.field, draw, context)
+            # The documents that were cut from one record share its fields, and stay or go together.
+            records = library.records(draw.documents)
+            _, firsts, members = np.unique(records, return_index=True, return_inverse=True)
+            later = choose(repeats(values, records)[firsts], self.fraction, context.rng)
+            return context.drop(draw, later[members], f"repeats an earlier {self.field}")
+        if self.method == "near":
+            sketches = library.measure(draw.documents, key, self._sketches)
+            later, reason = near_duplicates(sketches, self.threshold), "near duplicate"
+        else:
+            later, reason = _later(library.copies(draw.documents), library.size), "exact duplicate"
+        return context.drop(draw, choose(later, self.fraction, context.rng), reason)
+
+    def _values(self, pool: Pool, shard: int) -> NDArray[np.uint64]:
+        return np.fromiter(map(value_hash, field_values(pool, shard, str(self.field))), np.uint64)
+
+    def _sketches(self, pool: Pool, shard: int) -> NDArray[np.void]:
+        return sketch(read_columns(pool.text_file(shard), "text")["text"].to_pylist(), self.ngram)
+
+
+def _later(numbers: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
+    """Marks each number, of those below `size`, that came before."""
+    seen = np.zeros(size, bool)
+    seen[numbers] = True
+    if np.count_nonzero(seen) == len(numbers):
+        return np.zeros(len(numbers), bool)
+    places = np.arange(len(numbers), dtype=np.min_scalar_type(len(numbers)))
+    firsts = np.full(size, len(numbers), places.dtype)
+    np.minimum.at(firsts, numbers, places)
+    later: NDArray[np.bool_] = firsts[numbers] != places
+    return later

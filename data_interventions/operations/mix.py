@@ -1,0 +1,41 @@
+"""Mixing in another source, at a stated share of the tokens."""
+
+from dataclasses import dataclass
+
+from data_interventions.config import Source
+from data_interventions.corpus.context import Context
+from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.mixing import check_mixing, mix_in, own_tokens
+from data_interventions.pool.build import read_side_source, side_pool
+from data_interventions.sources.files import Files
+from data_interventions.sources.parts import content_fingerprint
+from data_interventions.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class Mix:
+    source: Source
+    share: float
+    #: How often its text may be seen; null for no limit.
+    max_passes: int | None = 1
+    #: What the tables call it.
+    name: str = "mixed"
+
+    def __post_init__(self) -> None:
+        check_mixing(self.share, self.max_passes)
+
+    def inputs(self, files: Files, key: str) -> str:
+        return content_fingerprint(self.source, files, f"{key}.source")
+
+    def fetch(self, shop: Workshop, key: str, document_bytes: int) -> None:
+        if self.source.reader == "hub":
+            read_side_source(self.source, f"{key}.source", shop, document_bytes)
+
+    def needs(self, tokens: int) -> int:
+        return own_tokens(tokens, self.share)
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        main, shop = context.library.main, context.library.shop
+        size = main.manifest["document_bytes"]
+        pool = side_pool(self.source, f"{context.key}.source", self.name, main, shop, size)
+        return mix_in(draw, context, pool, self.share, self.max_passes)

@@ -1,0 +1,60 @@
+"""Repetition: a subset of the text, many times over."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_interventions.corpus.context import Context
+from data_interventions.corpus.draw import Draw
+from shadows_core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Repeat:
+    #: How often each token of the subset is seen; with `skew`, on average.
+    times: float
+    #: Above 0, the document of rank r is repeated in proportion to r to the power of -skew.
+    skew: float = 0.0
+    #: The part of the tokens that are repeats. The others are seen once.
+    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.times <= 100_000:
+            raise InputError(f"times is {self.times:g}, but should be from 1 to 100000.")
+        if self.skew < 0:
+            raise InputError(f"skew is {self.skew:g}, but should be 0 or more.")
+        if not 0 < self.share <= 1:
+            raise InputError(f"share is {self.share:g}, but should be above 0 and up to 1.")
+
+    def needs(self, tokens: int) -> int:
+        once = round(tokens * (1 - self.share))
+        return once + math.ceil((tokens - once) / self.times)
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        if self.times == 1:
+            return draw
+        # Given too little, it gives less in the same proportions, and is then offered more.
+        tokens = min(context.tokens, context.tokens * draw.tokens // self.needs(context.tokens))
+        once = round(tokens * (1 - self.share))
+        subset = draw.cut(math.ceil((tokens - once) / self.times))
+        if not len(subset):
+            return draw
+        context.note("repeated", f"{self.times:g} times" + " on average" * (self.skew > 0), subset)
+        passes = self._skewed(subset, context.rng) if self.skew else self._even(subset, context.rng)
+        return passes.cut(tokens - once).blend(draw[len(subset) :].cut(once))
+
+    def _even(self, subset: Draw, rng: np.random.Generator) -> Draw:
+        return Draw.join(
+            *(subset[rng.permutation(len(subset))] for _ in range(math.ceil(self.times)))
+        )
+
+    def _skewed(self, subset: Draw, rng: np.random.Generator) -> Draw:
+        weights = np.arange(1, len(subset) + 1) ** -self.skew
+        extra = weights * (self.times - 1) * subset.tokens / (weights * subset.lengths).sum()
+        counts = 1 + np.floor(extra).astype(np.int64)
+        # The largest remainders are rounded up until the tokens add up.
+        order = np.argsort(-(extra % 1), kind="stable")
+        missing = math.ceil(self.times * subset.tokens) - int((counts * subset.lengths).sum())
+        counts[order[: subset[order].count(missing)]] += 1
+        return subset[rng.permutation(np.repeat(np.arange(len(subset)), counts))]

@@ -1,0 +1,1 @@
+"""Text tokenised once, in shards that never change."""

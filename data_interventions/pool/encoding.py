@@ -1,0 +1,108 @@
+"""Texts to token ids, with each different word put through the tokenizer once.
+
+Byte-level tokenizers never merge across a space that follows a visible character. Text cut there
+gives the same ids piece by piece, and a shard has some twenty times fewer different pieces.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from data_interventions.pool.store import Ints
+
+Ids = NDArray[np.uint32]
+
+_BATCH_BYTES = 2**20
+_PIECES_AT_ONCE = 2**20
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+_REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+#: Qwen's and Llama 3's. No branch matches a visible character and then a space.
+_KNOWN_PATTERNS = [{"Regex": _CONTRACTIONS + n + _REST} for n in (r"\p{N}", r"\p{N}{1,3}")]
+#: The last byte but one of each white-space character beyond ASCII.
+_MAY_BE_SPACE = np.isin(np.arange(256), [0xC2, 0x9A, 0x80, 0x81, 0xA0])
+
+
+def encode(tokenizer: Tokenizer, texts: Any, prefix: Sequence[int]) -> tuple[Ids, Ints]:
+    """The ids of an Arrow array of texts, each after `prefix`, and how many each text has."""
+    if splits_at_spaces(tokenizer):
+        ids, lengths = _encode_by_piece(tokenizer, texts)
+    else:
+        ids, lengths = _encode_whole(tokenizer, texts)
+    starts = np.repeat(np.cumsum(lengths) - lengths, len(prefix))
+    return np.insert(ids, starts, np.tile(prefix, len(lengths))), lengths + len(prefix)
+
+
+def splits_at_spaces(tokenizer: Tokenizer) -> bool:
+    """Whether every step of the tokenizer is one that is known to allow encoding by piece."""
+    added = [token for token in tokenizer.get_added_tokens_decoder().values() if not token.special]
+    if any(t.lstrip or t.rstrip or t.single_word or " " in t.content for t in added):
+        return False
+    if _steps(tokenizer.normalizer, "normalizers") not in ([], [{"type": "NFC"}]):
+        return False
+    splits = False
+    for step in _steps(tokenizer.pre_tokenizer, "pretokenizers"):
+        if step["type"] == "ByteLevel" and not step["add_prefix_space"]:
+            splits = splits or step["use_regex"]
+        elif step["type"] == "Split" and step["pattern"] in _KNOWN_PATTERNS:
+            splits = splits or step["behavior"] == "Isolated"
+        elif step["type"] != "Digits":
+            return False
+    return splits
+
+
+def _steps(component: Any, members: str) -> list[dict[str, Any]]:
+    state = json.loads(component.__getstate__()) if component is not None else {members: []}
+    return list(state.get(members, [state]))
+
+
+def _buffers(texts: Any) -> tuple[NDArray[np.uint8], Ints]:
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def _batches(texts: Any) -> Iterator[list[str]]:
+    _, bounds = _buffers(texts)
+    # An encoding costs as much memory as a few hundred bytes of text, however short it is.
+    cost = bounds + 64 * np.arange(len(bounds))
+    starts = np.unique(np.searchsorted(cost[:-1], np.arange(0, cost[-1], _BATCH_BYTES)))
+    for start, end in zip(starts, [*starts[1:], len(texts)], strict=True):
+        yield texts[start:end].to_pylist()
+
+
+def _encode_whole(tokenizer: Tokenizer, texts: Any) -> tuple[Ids, Ints]:
+    ids, lengths = [np.empty(0, np.uint32)], []
+    for batch in _batches(texts):
+        encoded = [e.ids for e in tokenizer.encode_batch_fast(batch, add_special_tokens=False)]
+        lengths += map(len, encoded)
+        ids.append(np.fromiter(chain.from_iterable(encoded), np.uint32))
+    return np.concatenate(ids), np.array(lengths, np.int64)
+
+
+def _encode_by_piece(tokenizer: Tokenizer, texts: Any) -> tuple[Ids, Ints]:
+    data, bounds = _buffers(texts)
+    is_cut = np.zeros(len(data) + 1, bool)
+    spaces = np.flatnonzero(data[2:] == ord(" ")) + 2
+    before = data[spaces - 1]
+    is_cut[spaces] = (before > ord(" ")) & ((before < 0x80) | ~_MAY_BE_SPACE[data[spaces - 2]])
+    is_cut[bounds] = True
+    cuts = np.flatnonzero(is_cut)
+    buffers = [None, pa.py_buffer(cuts), pa.py_buffer(data)]
+    pieces = pa.Array.from_buffers(pa.large_string(), len(cuts) - 1, buffers).dictionary_encode()
+
+    table, sizes = _encode_whole(tokenizer, pieces.dictionary)
+    places, kinds = np.cumsum(sizes) - sizes, pieces.indices.to_numpy()
+    ends = np.concatenate([[0], np.cumsum(sizes[kinds])])
+    ids = np.empty(ends[-1], np.uint32)
+    for first in range(0, len(kinds), _PIECES_AT_ONCE):
+        some = kinds[first : first + _PIECES_AT_ONCE]
+        low, high = ends[first], ends[first + len(some)]
+        shifts = np.repeat(places[some] - ends[first : first + len(some)], sizes[some])
+        ids[low:high] = table[shifts + np.arange(low, high)]
+    return ids, np.diff(ends[np.searchsorted(cuts, bounds)])

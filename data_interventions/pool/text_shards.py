@@ -1,0 +1,94 @@
+"""A pool's text and fields, in Parquet shards beside its tokens."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_intdigest
+
+from data_interventions.pool.store import Ints, Pool, shard_name
+from data_interventions.sources.documents import Document
+
+_SCHEMA = pa.schema(
+    {
+        "text": pa.large_string(),
+        "hash": pa.uint64(),
+        "domain": pa.string(),
+        "fields": pa.large_string(),
+        # The record that the document was cut from or, in rewritten text, its original.
+        "record": pa.int64(),
+    }
+)
+_SHARDS_SAMPLED = 64
+
+
+def dump_fields(fields: Mapping[str, Any]) -> bytes:
+    """Fields as JSON. What JSON has no type for becomes text."""
+    try:
+        return orjson.dumps(fields, default=str)
+    except TypeError:  # an integer of over 64 bits, or deep nesting
+        return json.dumps(fields, default=str).encode()
+
+
+class TextWriter:
+    """Writes documents to `folder`, starting a new shard every `shard_bytes` of text."""
+
+    def __init__(self, folder: Path, shard_bytes: float) -> None:
+        self._folder, self._shard_bytes = folder, shard_bytes
+        self._rows: list[tuple[bytes, int, str, bytes, int]] = []
+        self._size = 0
+        #: The bytes of text in each shard written.
+        self.sizes: list[int] = []
+
+    def add(self, text: bytes, domain: str, fields: bytes, record: int) -> None:
+        self._rows.append((text, xxh3_64_intdigest(text), domain, fields, record))
+        self._size += len(text)
+        if self._size >= self._shard_bytes:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._rows:
+            return
+        table = pa.table(list(zip(*self._rows, strict=True)), schema=_SCHEMA)
+        path = self._folder / f"{shard_name(len(self.sizes))}.parquet"
+        pq.write_table(
+            table, path, compression="zstd", use_dictionary=["domain"], write_statistics=False
+        )
+        self.sizes.append(self._size)
+        self._rows, self._size = [], 0
+
+
+def read_columns(path: Path, *columns: str) -> Any:
+    with pq.ParquetFile(path) as file:
+        return file.read(list(columns), use_threads=False)
+
+
+def read_documents(pool: Pool, documents: Ints) -> Iterator[Document]:
+    """The documents with these ascending numbers."""
+    bounds = np.searchsorted(documents, pool.shard_documents)
+    for shard in np.flatnonzero(np.diff(bounds)):
+        rows = documents[bounds[shard] : bounds[shard + 1]] - pool.shard_documents[shard]
+        table = read_columns(pool.text_file(shard), "text", "domain", "fields").take(rows)
+        for text, domain, fields in zip(*table.to_pydict().values(), strict=True):
+            yield Document(text, domain, json.loads(fields))
+
+
+def sample_texts(shards: Sequence[tuple[Path, int]], size: float) -> Iterator[str]:
+    """About `size` bytes of different texts, chosen by hash from shards and their sizes."""
+    count = min(len(shards), max(_SHARDS_SAMPLED, int(size // max(s for _, s in shards)) + 1))
+    chosen = [shards[index * len(shards) // count] for index in range(count)]
+    share = size / sum(shard_size for _, shard_size in chosen)
+    seen = set()
+    for path, _ in chosen:
+        table = read_columns(path, "text", "hash")
+        # The high bits of a short record's hash decided whether it was held out.
+        table = table.filter(table["hash"].to_numpy() % 2**32 < share * 2**32)
+        for text, digest in zip(*table.to_pydict().values(), strict=True):
+            if digest not in seen:
+                seen.add(digest)
+                yield text

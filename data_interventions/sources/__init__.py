@@ -1,0 +1,1 @@
+"""Where text comes from: the user's files, `datasets`, and the built-in texts."""

@@ -1,0 +1,126 @@
+"""From records to documents: which field is the text, and which the domain."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from data_interventions.config import Source
+from shadows_core.errors import InputError
+from shadows_core.records import BadRow, Record, look_up, read_records
+
+TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
+_DOMAIN_FIELDS = (
+    *("domain", "category", "topic", "subset", "meta.domain", "metadata.domain"),
+    *("meta.pile_set_name", "meta.redpajama_set_name"),
+)
+_WARNINGS_SHOWN = 3
+_MISSING = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A text, with the other fields of the record that it came from."""
+
+    text: str
+    domain: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class DocumentReader:
+    """Reads a source's records, and counts those that give no document."""
+
+    source: Source
+    #: How a setting is spelt in messages: `source.text_field=`, or `--text-field ` if empty.
+    key: str
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def read_file(self, path: Path) -> Iterator[tuple[Record, Document]]:
+        expect = (self.source.text_field,) if self.source.text_field else TEXT_FIELDS
+        records = read_records(path, expect, skip=lambda row: self._bad_row(path, row))
+        return self.read(records, path)
+
+    def read(self, records: Iterable[Record], path: Path) -> Iterator[tuple[Record, Document]]:
+        text_field, domain_fields = self.source.text_field, {}
+        for record in records:
+            fields = record.fields
+            text_field = text_field or _first_of(TEXT_FIELDS, fields)
+            text = _get(fields, text_field) if text_field else _MISSING
+            if text is None or text != text or (isinstance(text, str) and not text.strip()):
+                self.dropped["empty"] += 1  # pandas writes a missing text as NaN
+            elif not isinstance(text, str):
+                self._bad_row(path, self._no_text(record, text_field, text))
+            else:
+                names = tuple(fields)
+                if names not in domain_fields:
+                    domain_fields[names] = self._domain_field(record, path)
+                domain = _domain(fields, domain_fields[names], path)
+                others = {
+                    n: v for n, v in fields.items() if n.casefold() != str(text_field).casefold()
+                }
+                yield record, Document(text, domain, others)
+
+    def value(self, record: Record, path: Path, setting: str, name: str) -> Any:
+        """The value of the field that a setting names."""
+        value = _get(record.fields, name)
+        if value is _MISSING:
+            cause = f'no field "{name}" (found: {_listed(record.fields)})'
+            remedy = f"Set {self._spelt(setting)}FIELD to one that every record has."
+            raise BadRow(record.line, cause, remedy).error(path)
+        return value
+
+    def _domain_field(self, record: Record, path: Path) -> str | None:
+        name = self.source.domain_field
+        if name is None:
+            return _first_of(_DOMAIN_FIELDS, record.fields)
+        if name not in ("_file", "_folder"):
+            self.value(record, path, "domain_field", name)
+        return name
+
+    def _no_text(self, record: Record, name: str | None, value: Any) -> BadRow:
+        strings = {k: len(v) for k, v in record.fields.items() if isinstance(v, str)}
+        guess = max(strings, key=strings.__getitem__, default="FIELD")
+        remedy = f"Set {self._spelt('text_field')}{guess}, or mend that line."
+        if value is _MISSING:
+            cause = f'no field "{name or "text"}" (found: {_listed(record.fields)})'
+        else:
+            cause = f'the field "{name}" holds {str(value)[:40]}, which is not text'
+        return BadRow(record.line, cause, remedy)
+
+    def _bad_row(self, path: Path, row: BadRow) -> None:
+        if not self.source.skip_bad_rows:
+            switch = f"{self.key}.skip_bad_rows=true" if self.key else "--skip-bad-rows"
+            raise InputError(f"{row.error(path)} To count and skip such rows, use {switch}.")
+        self.dropped["bad_row"] += 1
+        if self.dropped["bad_row"] <= _WARNINGS_SHOWN:
+            print(f"Skipped {path} line {row.line}: {row.cause}.", file=sys.stderr)
+
+    def _spelt(self, setting: str) -> str:
+        return f"{self.key}.{setting}=" if self.key else f"--{setting.replace('_', '-')} "
+
+
+def _get(fields: Mapping[str, Any], name: str) -> Any:
+    try:
+        return look_up(fields, name)
+    except KeyError:
+        return _MISSING
+
+
+def _first_of(names: Iterable[str], fields: Mapping[str, Any]) -> str | None:
+    return next((name for name in names if _get(fields, name) is not _MISSING), None)
+
+
+def _listed(fields: Mapping[str, Any]) -> str:
+    return ", ".join(name[:40] for name in list(fields)[:20]) or "none"
+
+
+def _domain(fields: Mapping[str, Any], name: str | None, path: Path) -> str:
+    if name == "_file":
+        return path.name.partition(".")[0]
+    if name == "_folder":
+        return path.parent.name
+    value = _get(fields, name) if name else None
+    return "" if value is None or value is _MISSING or value != value else str(value).strip()

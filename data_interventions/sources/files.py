@@ -1,0 +1,101 @@
+"""From paths, folders and globs to files, and from files to fingerprints."""
+
+import glob
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shadows_core.errors import InputError, nearest
+from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.formats import Format
+from shadows_core.hub import MODEL_FILES
+from shadows_core.records import file_kind
+
+_DIGESTS = Format("benchmark-shadows-file-digests", 1)
+# A file written just now could change again within one tick of the file system's clock.
+_SETTLED_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Files:
+    """Finds the files of a study. Relative paths start at `root`."""
+
+    root: Path
+    #: Where fingerprints are remembered, so that an unchanged file is read only once.
+    cache: Path | None = None
+
+    def find(self, patterns: Iterable[str], key: str) -> list[Path]:
+        """The files in the order of the patterns, each pattern's sorted, and none twice."""
+        found: dict[Path, Path] = {}
+        for pattern in patterns:
+            for path in self._matches(pattern, key):
+                found.setdefault(path.resolve(), path)
+        return list(found.values())
+
+    def _matches(self, pattern: str, key: str) -> list[Path]:
+        literal = self.root / Path(pattern).expanduser()
+        if literal.is_file():
+            return [literal]
+        names = [str(Path(pattern).expanduser())]
+        if not literal.exists():
+            names = glob.glob(names[0], root_dir=self.root, recursive=True)  # noqa: PTH207
+        paths = [self.root / name for name in sorted(names)]
+        files = [file for path in paths for file in (_inside(path) if path.is_dir() else [path])]
+        if files:
+            return files
+        if paths:
+            raise InputError(
+                f"{key}: {pattern} holds no JSON Lines, JSON, Parquet, CSV, TSV or text file. "
+                "Check the path."
+            )
+        beside = [path.name for path in literal.parent.glob("*")]
+        raise InputError(
+            f"{key}: no file matches {pattern}.{nearest(literal.name, beside)} "
+            f"Check the path; a relative one starts at {self.root}."
+        )
+
+    def model(self, name: str) -> str:
+        """The path of the folder of this name, or else the name, which is one on the Hub."""
+        folder = self.root / Path(name).expanduser()
+        return str(folder) if folder.is_dir() else name
+
+    def model_fingerprint(self, name: str | None, patterns: Sequence[str] = MODEL_FILES) -> str:
+        """Of a model's files, if it is a folder here."""
+        folder = Path(self.model(name)) if name else None
+        if folder is None or not folder.is_dir():
+            return ""
+        return fingerprint(self.fingerprints(sorted(p for g in patterns for p in folder.glob(g))))
+
+    def fingerprints(self, paths: Sequence[Path]) -> list[str]:
+        memory = self.cache / "digests.json" if self.cache else None
+        known = {}
+        if memory:
+            with suppress(InputError):
+                known = _DIGESTS.read(memory)["files"]
+        digests, learnt = [], {}
+        for path in paths:
+            try:
+                status = path.stat()
+                state = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+                *old_state, digest = known.get(str(path), [""])
+                if old_state != state:
+                    digest = file_fingerprint(path)
+                    if time.time() - status.st_ctime > _SETTLED_SECONDS:
+                        learnt[str(path)] = [*state, digest]
+            except OSError as error:
+                raise InputError(f"{path} cannot be read ({error.strerror}). Check it.") from None
+            digests.append(digest)
+        if memory and learnt:
+            _DIGESTS.write(memory, {"files": known | learnt})
+        return digests
+
+
+def _inside(folder: Path) -> list[Path]:
+    """A folder's data files at any depth. Beside tables, a README or LICENSE is not data."""
+    names = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
+    files = [path for name in sorted(names) if file_kind(path := folder / name) and path.is_file()]
+    if all(file_kind(path) == "text" for path in files):
+        return files
+    return [path for path in files if path.stem.upper() not in ("README", "LICENSE", "LICENCE")]

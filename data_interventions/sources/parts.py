@@ -1,0 +1,107 @@
+"""A source as parts that can be read independently."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from data_interventions.config import Source
+from data_interventions.sources import builtin, hub
+from data_interventions.sources.documents import Document, DocumentReader
+from data_interventions.sources.files import Files
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
+from shadows_core.records import Record, file_kind
+
+
+@dataclass(frozen=True)
+class Part:
+    source: Source
+    #: The source's key in the configuration.
+    key: str
+    files: Files
+    paths: tuple[Path, ...]
+    #: Of the part's content, and of the settings for reading it.
+    fingerprint: str
+    #: Which of a `datasets` stream's shards; None for all.
+    shard: int | None = None
+
+    def read(self, reader: DocumentReader) -> Iterator[tuple[Document, str | None]]:
+        """Each document, with the value of its `group_field` if it has one."""
+        name = self.source.group_field
+        for path, record, document in islice(self._read(reader), self.source.max_records):
+            group = reader.value(record, path, "group_field", name) if name else None
+            yield document, None if group in (None, "") else str(group)
+
+    def _read(self, reader: DocumentReader) -> Iterator[tuple[Path, Record, Document]]:
+        if self.source.reader == "files":
+            for path in self.paths:
+                yield from ((path, *found) for found in reader.read_file(path))
+            return
+        if self.source.reader == "sotu":
+            records = builtin.sotu_records(list(self.paths))
+        else:
+            records = hub.hub_records(self.source, self.files, self.key, self.shard)
+        name = self.source.name or "sotu"
+        path = Path(name if self.shard is None else f"{name} (shard {self.shard})")
+        yield from ((path, *found) for found in reader.read(records, path))
+
+
+def source_files(source: Source, files: Files, key: str) -> list[Path]:
+    """The files on this machine that a source reads."""
+    if source.reader == "hub":
+        return hub.local_files(source, files, key)
+    if source.name or (source.reader == "sotu" and source.paths):
+        wanted, setting = ("hub", "name") if source.name else ("files", "paths")
+        raise InputError(f"{key}.{setting} is set, and would not be read. Add source={wanted}.")
+    if source.reader == "sotu":
+        return builtin.sotu_files()
+    if not source.paths:
+        raise InputError(f"{key}.paths is empty. Give your files: '{key}.paths=[data/*.jsonl]'.")
+    paths = files.find(source.paths, f"{key}.paths")
+    if unknown := [path for path in paths if not file_kind(path)]:
+        raise InputError(
+            f"{key}.paths: the name of {unknown[0]} does not tell its format. Rename it to end in "
+            ".jsonl, .json, .parquet, .csv, .tsv or .txt, or leave it out."
+        )
+    return paths
+
+
+def content_fingerprint(source: Source, files: Files, key: str) -> str:
+    """Changes when one of the source's files is edited, added, removed or renamed."""
+    paths = source_files(source, files, key)
+    return _content(paths, files.fingerprints(paths))
+
+
+def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> list[Part]:
+    paths = source_files(source, files, key)
+    digests = dict(zip(paths, files.fingerprints(paths), strict=True))
+    settings = dataclasses.replace(source, weight=1.0, paths=() if paths else source.paths)
+
+    def part(members: list[Path], shard: int | None = None) -> Part:
+        content = _content(members, [digests[path] for path in members])
+        return Part(
+            source, key, files, tuple(members), fingerprint([settings, content, shard]), shard
+        )
+
+    # A limit on records counts from the source's start, so one reader takes it all.
+    if source.reader == "sotu" or source.max_records:
+        return [part(paths)]
+    if source.reader == "hub":
+        count = hub.count_shards(source, files, key, part(paths).fingerprint)
+        return [part(paths, shard) for shard in range(count)]
+    groups: list[list[Path]] = []
+    size = part_bytes
+    for path in paths:
+        if size >= part_bytes:
+            groups.append([])
+            size = 0
+        groups[-1].append(path)
+        size += path.stat().st_size
+    return [part(group) for group in groups]
+
+
+def _content(paths: list[Path], digests: list[str]) -> str:
+    # A file's name gives its format, and its own or its folder's may give its domain.
+    return fingerprint([[path.parts[-2:] for path in paths], digests])

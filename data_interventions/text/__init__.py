@@ -1,0 +1,1 @@
+"""Pure functions on texts and tokens: words, near duplicates and statistics."""

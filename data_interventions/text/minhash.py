@@ -1,0 +1,84 @@
+"""Near duplicates, by MinHash over word n-grams and locality-sensitive hashing."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from rensa import RMinHash
+from xxhash import xxh3_64_intdigest
+
+from data_interventions.pool.store import Ints
+from data_interventions.text.words import Spans, batches, normalised, scramble, split_words
+
+_PERMUTATIONS = 128
+_SEED = 0
+_PAIRS_AT_ONCE = 2**16
+_FOUND_AT_THRESHOLD = 0.97
+
+#: `words` is a hash of all words, and `frame` the same with every number alike.
+SKETCH = np.dtype([("minima", "<u2", _PERMUTATIONS), ("words", "<u8"), ("frame", "<u8")])
+
+
+def sketch(texts: Iterable[str], ngram: int) -> NDArray[np.void]:
+    return np.concatenate([np.empty(0, SKETCH), *(_sketch(some, ngram) for some in batches(texts))])
+
+
+def _sketch(texts: list[str], ngram: int) -> NDArray[np.void]:
+    words = split_words(texts)
+    starts, shingles = words.ngrams(ngram)
+    bounds = np.searchsorted(starts, words.bounds)
+    # A text too short for one n-gram is its own shingle. With none, all such texts would be equal.
+    short = np.flatnonzero(np.diff(bounds) == 0)
+    own = [xxh3_64_intdigest(normalised(texts[index]).encode()) for index in short]
+    shingles = np.insert(shingles, bounds[short], np.array(own, np.uint64))
+    bounds = bounds + np.searchsorted(short, np.arange(len(bounds)))
+    minima = RMinHash.digest_matrix_from_flat_token_hashes(
+        shingles, bounds.astype(np.uint64), _PERMUTATIONS, _SEED
+    )
+    sketches = np.empty(len(texts), SKETCH)
+    sketches["minima"] = scramble(np.array(minima.to_rows(), np.uint64))  # 16 bits tell enough
+    sketches["words"] = words.sequence.hashes(words.bounds[:-1], words.bounds[1:])
+    framed = Spans(np.where(words.has_digit, np.uint64(1), words.hashes))
+    sketches["frame"] = framed.hashes(words.bounds[:-1], words.bounds[1:])
+    return sketches
+
+
+def near_duplicates(sketches: NDArray[np.void], threshold: float) -> NDArray[np.bool_]:
+    """Marks each text that is similar to an earlier one, unless they differ only in numbers."""
+    minima, later = sketches["minima"], np.zeros(len(sketches), bool)
+    rows = _band_rows(threshold)
+    for first in range(0, _PERMUTATIONS - rows + 1, rows):
+        keys = np.zeros(len(sketches), np.uint64)
+        for column in np.ascontiguousarray(minima[:, first : first + rows]).T:
+            keys = keys * np.uint64(0x9E3779B97F4A7C15) + column
+        later[_confirmed(sketches, keys, later, threshold)] = True
+    # Equal texts must meet even where texts that differ in a number crowd their buckets.
+    later[_confirmed(sketches, sketches["words"], later, threshold)] = True
+    return later
+
+
+def _band_rows(threshold: float) -> int:
+    """The most rows a band at which a pair on the threshold is still likely to be found."""
+    return max(
+        rows
+        for rows in range(1, 17)
+        if 1 - (1 - threshold**rows) ** (_PERMUTATIONS // rows) >= _FOUND_AT_THRESHOLD
+    )
+
+
+def _confirmed(
+    sketches: NDArray[np.void], keys: NDArray[np.uint64], known: NDArray[np.bool_], threshold: float
+) -> Ints:
+    """The texts similar to the first or the previous one of their bucket, which keeps it linear."""
+    order = np.argsort(keys, kind="stable")
+    opens = np.concatenate([[True], np.diff(keys[order]) != 0])[: len(keys)]
+    heads = np.maximum.accumulate(np.where(opens, np.arange(len(keys)), 0))
+    places, found = np.flatnonzero(~opens & ~known[order]), [np.empty(0, np.int64)]
+    for first in range(0, len(places), _PAIRS_AT_ONCE):
+        some = places[first : first + _PAIRS_AT_ONCE]
+        own = sketches[order[some]]
+        for other in (sketches[order[heads[some]]], sketches[order[some - 1]]):
+            is_similar = (own["minima"] == other["minima"]).mean(axis=1) >= threshold
+            only_numbers = (own["frame"] == other["frame"]) & (own["words"] != other["words"])
+            found.append(order[some[is_similar & ~only_numbers]])
+    return np.concatenate(found)

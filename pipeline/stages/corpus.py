@@ -1,0 +1,78 @@
+"""A run's view of the pool, and the proof of what it holds."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from data_interventions.corpus.recipe import Recipe
+from data_interventions.corpus.view import Shape
+from pipeline.stages.pool import workshop
+from shadows_core.errors import InputError, nearest
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+    from pipeline.layout import Layout, Run
+
+
+@dataclass(frozen=True)
+class Spec:
+    #: From the baseline down to the run's condition.
+    lineage: tuple[Recipe, ...]
+    #: Of each operation's settings, code and files.
+    operations: tuple[str, ...]
+    shape: Shape
+    seed: int
+    kept_overlap: tuple[str, ...]
+    document_bytes: int
+
+
+def specify(study: "Study", run: "Run") -> Spec:
+    lineage = tuple(Recipe(c.name, c.data, c.window) for c in study.lineage(run.condition))
+    files = workshop(study.layout).files
+    steps = [step for recipe in lineage for step in recipe.steps(files)]
+    for step in steps:
+        if step.name == "align":
+            _check_benchmark(study, step.key, **vars(step.operation))
+    training = study.conditions[run.condition].training
+    return Spec(
+        lineage=lineage,
+        operations=tuple(step.fingerprint for step in steps),
+        shape=Shape(training.steps, training.batch_size, training.sequence_length),
+        seed=run.seed,
+        kept_overlap=tuple(sorted(study.decontamination.keep)),
+        document_bytes=study.pool.document_bytes,
+    )
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from data_interventions.corpus.build import build_corpus
+    from data_interventions.corpus.context import Setting
+    from data_interventions.corpus.library import Library
+    from data_interventions.overlap import Overlap
+    from data_interventions.pool.store import Pool
+
+    layout, run = job.layout, job.run
+    library = Library(Pool(layout.pool), workshop(layout, job))
+    setting = Setting(library, Overlap(layout.overlap), frozenset(spec.kept_overlap), layout.tasks)
+    build_corpus(spec.lineage, spec.shape, spec.seed, setting, layout.view(run), layout.proof(run))
+
+
+def fetch(spec: Spec, layout: "Layout") -> None:
+    shop = workshop(layout)
+    for step in spec.lineage[-1].steps(shop.files):
+        if hasattr(step.operation, "fetch"):
+            step.operation.fetch(shop, step.key, spec.document_bytes)
+
+
+def _check_benchmark(study: "Study", key: str, benchmark: str, split: str, **_: object) -> None:
+    if benchmark not in study.benchmarks:
+        raise InputError(
+            f'{key}.benchmark: there is no benchmark "{benchmark}".'
+            f"{nearest(benchmark, study.benchmarks)} Add it to `benchmarks`, or drop the condition."
+        )
+    config = study.benchmarks[benchmark]
+    if config.heldout or not (split == "test" or config.task or config.has_own_training_split):
+        raise InputError(
+            f'{key}.benchmark: "{benchmark}" has no {split} split to train on. '
+            f"Set benchmarks.{benchmark}.train, or align on another benchmark."
+        )

@@ -1,0 +1,84 @@
+"""Text to tokens, once a study."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from data_interventions.config import BUILTIN_BIBLE, TOKENIZER_FILES, PoolConfig, SourceConfig
+from data_interventions.pool.estimate import estimate_tokens
+from data_interventions.sources.parts import content_fingerprint
+from data_interventions.workers import Processes
+from data_interventions.workshop import Workshop
+from shadows_core.fingerprint import fingerprint
+from shadows_core.formats import Format
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+    from pipeline.layout import Layout
+
+_SIZE = Format("benchmark-shadows-pool-size", 1)
+_COUNTED = {"held_out": "held out", "empty": "empty", "bad_row": "bad rows skipped"}
+
+
+@dataclass(frozen=True)
+class Spec:
+    source: SourceConfig
+    pool: PoolConfig
+    #: Fingerprints of the files that each setting names.
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Available:
+    #: None if it cannot be told before the pool is built.
+    tokens: int | None
+    exact: bool
+
+
+def specify(study: "Study") -> Spec:
+    files, tokenizer = workshop(study.layout).files, study.pool.tokenizer.name
+    sources = study.source.sources()
+    found = {key: content_fingerprint(source, files, key) for key, source in sources.items()}
+    patterns = [pattern for pattern in study.source.out_of_domain if pattern != BUILTIN_BIBLE]
+    out_of_domain = files.find(patterns, "source.out_of_domain")
+    found["source.out_of_domain"] = fingerprint(files.fingerprints(out_of_domain))
+    found["pool.tokenizer.name"] = files.model_fingerprint(tokenizer, TOKENIZER_FILES)
+    return Spec(study.source, study.pool, found)
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from data_interventions.pool.build import build_pool
+
+    pool = build_pool(spec.source, spec.pool, job.layout.pool, workshop(job.layout, job))
+    _SIZE.write(_size_file(spec, job.layout), {"tokens": pool.tokens})
+    for name, notes in pool.manifest["sources"].items():
+        counts = ", ".join(f"{notes.get(key, 0):,} {words}" for key, words in _COUNTED.items())
+        print(f"{name}: {notes['records']:,} records with text ({counts}).")
+    print(f"The pool has {pool.tokens:,} tokens in {pool.documents:,} documents.")
+
+
+def fetch(spec: Spec, layout: "Layout") -> None:
+    from data_interventions.pool.build import fetch_pool
+
+    fetch_pool(spec.source, spec.pool, workshop(layout))
+
+
+def tokens_available(study: "Study") -> Available:
+    """The size of the pool under today's settings, before any operation drops text."""
+    size_file = _size_file(specify(study), study.layout)
+    if size_file.exists():
+        return Available(_SIZE.read(size_file)["tokens"], exact=True)
+    files = workshop(study.layout).files
+    return Available(estimate_tokens(study.source, study.pool, files), exact=False)
+
+
+def workshop(layout: "Layout", job: "Job | None" = None) -> Workshop:
+    """Where the data stages keep their shards, and who works on them."""
+    executor = (job.executor or Processes(job.workers)) if job else Processes()
+    return Workshop(layout.cache / "data", layout.root, executor)
+
+
+def _size_file(spec: Spec, layout: "Layout") -> "Path":
+    return workshop(layout).cache / "sizes" / f"{fingerprint(spec)}.json"

@@ -1,0 +1,88 @@
+"""The one reader of users' files: JSON Lines, JSON, CSV, TSV, Parquet and text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from shadows_core.errors import InputError
+from shadows_core.records.delimited import delimited_records
+from shadows_core.records.json_values import json_records
+from shadows_core.records.lines import read_lines
+from shadows_core.records.parquet import parquet_records
+from shadows_core.records.record import BadRow, Record, look_up
+
+__all__ = ["BadRow", "Record", "file_kind", "look_up", "read_records"]
+
+_KINDS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".txt": "text",
+    ".text": "text",
+    ".md": "text",
+    ".rst": "text",
+}
+_COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
+#: A longer text file becomes several records, so that it need not fit in memory.
+_TEXT_RECORD_CHARACTERS = 2**24
+
+
+def file_kind(path: Path) -> str | None:
+    """`jsonl`, `json`, `csv`, `tsv`, `parquet` or `text`, by the file's name; else None."""
+    suffixes = [suffix.lower() for suffix in path.suffixes if suffix.lower() not in _COMPRESSED]
+    return _KINDS.get(suffixes[-1]) if suffixes else None
+
+
+def read_records(
+    path: Path, expect: Sequence[str] = (), skip: Callable[[BadRow], object] | None = None
+) -> Iterator[Record]:
+    """The records of a file, which may be compressed, in any common encoding.
+
+    `expect` names columns of which a table's header holds some. They find the header below a
+    title, and header cells that differ from them only in case get their spelling. A broken row
+    raises `InputError`, unless there is a `skip` to hand it to.
+    """
+    if not path.is_file():
+        cause = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {cause}. Give the path of a file.")
+    for item in _items(path, expect):
+        if isinstance(item, Record):
+            yield item
+        elif skip:
+            skip(item)
+        else:
+            raise item.error(path)
+
+
+def _items(path: Path, expect: Sequence[str]) -> Iterator[Record | BadRow]:
+    match kind := file_kind(path):
+        case "parquet":
+            return parquet_records(path)
+        case "json" | "jsonl":
+            return json_records(path, expect, by_line=kind == "jsonl")
+        case "csv" | "tsv":
+            return delimited_records(path, expect, usual="," if kind == "csv" else "\t")
+        case "text":
+            return _text_records(path)
+    raise InputError(
+        f"{path}: its name does not tell its format. Save it as one of {', '.join(_KINDS)}; "
+        f"all but Parquet may also end in {', '.join(_COMPRESSED)}."
+    )
+
+
+def _text_records(path: Path) -> Iterator[Record | BadRow]:
+    first, lines, size = 1, [], 0
+    for number, line in read_lines(path):
+        if isinstance(line, BadRow):
+            yield line
+            continue
+        if size >= _TEXT_RECORD_CHARACTERS:
+            yield Record(first, {"text": "".join(lines).strip("\n")})
+            first, lines, size = number, [], 0
+        lines.append(line)
+        size += len(line)
+    yield Record(first, {"text": "".join(lines).strip("\n")})
