@@ -15,6 +15,8 @@ from train.layout import BatchLayout
 from train.objective import Objective
 from train.ranks import Ranks
 
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
 #: Families in which every parameter gets a gradient, so that DDP need not search for idle ones.
 _DENSE = ("qwen3", "llama")
 

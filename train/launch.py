@@ -30,7 +30,7 @@ class Placement:
 def check_launcher(launcher: LaunchConfig, training: TrainingConfig) -> None:
     """Refuse what cannot start, without importing torch."""
     rows_per_process(training.batch_size, launcher.world_size)
-    needed = dict.fromkeys(launcher.trackers, "launcher.trackers")
+    needed: dict[str, str] = dict.fromkeys(launcher.trackers, "launcher.trackers")
     if launcher.engine == "deepspeed":
         needed["deepspeed"] = "launcher.engine"
     for package, key in needed.items():

@@ -51,7 +51,7 @@ class _ChunkedLoss(torch.autograd.Function):
 
         losses_n = torch.empty_like(targets_n, dtype=torch.float32)
         hidden_grad_nh = torch.empty_like(hidden_nh)
-        weight_grad_hv = None
+        weight_grad_hv: Tensor | None = None
         rows = max(_FEWEST_ROWS, _CHUNK_LOGITS[device] // len(weight_vh))
         for start in range(0, len(targets_n), rows):
             chunk = slice(start, start + rows)
@@ -59,8 +59,10 @@ class _ChunkedLoss(torch.autograd.Function):
             hidden_grad_nh[chunk] = product(grad_nv, head_vh.T)
             if ctx.needs_input_grad[1]:
                 part_hv = product(inputs_nh[chunk].T, grad_nv.T)
-                is_first = weight_grad_hv is None
-                weight_grad_hv = part_hv.float() if is_first else weight_grad_hv.add_(part_hv)
+                if weight_grad_hv is None:
+                    weight_grad_hv = part_hv.float()
+                else:
+                    weight_grad_hv += part_hv
 
         ctx.save_for_backward(hidden_grad_nh.mul_(counts_n[:, None]), weight_grad_hv)
         return (losses_n * counts_n).sum()

@@ -30,7 +30,7 @@ def _fast_product(left_mk: Tensor, right_nk: Tensor) -> Tensor:
     # oneDNN has fast kernels for a dense right side in either order, and a crawling one otherwise.
     if not right_nk.T.is_contiguous():
         right_nk = right_nk.contiguous()
-    return (_opaque if torch.compiler.is_compiling() else _onednn)(left_mk, right_nk)  # type: ignore[no-any-return]
+    return (_opaque if torch.compiler.is_compiling() else _onednn)(left_mk, right_nk)
 
 
 def product(left_mk: Tensor, right_nk: Tensor) -> Tensor:

@@ -15,14 +15,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from shadows_core.formats import Format
-from train.engine import Engine
+from train.engine import MOMENTS, Engine
 from train.errors import TrainingError
 from train.history import StepRecord
 from train.state import RunState
 
 HISTORY = Format("benchmark-shadows-history", 1)
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @contextmanager
@@ -55,7 +53,7 @@ def write_save(state: RunState, engine: Engine, history: Sequence[StepRecord]) -
             stack.enter_context(writing(state))
             folder = stack.enter_context(state.new_save(len(history)))
             write_history(folder, history)
-        for part in ("weights", *_MOMENTS):
+        for part in ("weights", *MOMENTS):
             tensors = engine.weights() if part == "weights" else engine.moments(part)
             if folder is not None:
                 save_file(_untied(tensors), folder / f"{part}.safetensors")
@@ -85,6 +83,6 @@ def load_weights(save: Path, model: Any) -> None:
 
 
 def load_moments(save: Path, engine: Engine, steps: int) -> None:
-    for key in _MOMENTS:
+    for key in MOMENTS:
         with safe_open(save / f"{key}.safetensors", "pt") as file:
             engine.load_moments(key, file.get_tensor, steps)

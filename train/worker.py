@@ -88,7 +88,7 @@ def _join(assignment: Assignment, listener: int | None) -> "Ranks":
     os.environ["DS_ACCELERATOR"] = device.type
     os.environ["ACCELERATE_TORCH_DEVICE"] = str(device)
     timeout = timedelta(minutes=launcher.timeout_minutes)
-    store = dist.TCPStore(
+    store = dist.TCPStore(  # type: ignore[attr-defined]
         assignment.main_address,
         int(os.environ["MASTER_PORT"]),
         launcher.world_size,

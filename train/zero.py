@@ -1,5 +1,6 @@
 """The same step under DeepSpeed's ZeRO. Only runs that use DeepSpeed import this module."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from deepspeed.utils import safe_get_full_optimizer_state, safe_set_full_optimiz
 from torch import Tensor, nn
 
 from train.config import TrainingConfig
-from train.engine import Engine
+from train.engine import MOMENTS, Engine
 from train.layout import BatchLayout
 from train.objective import Objective
 from train.ranks import Ranks
@@ -30,11 +31,18 @@ class ZeroEngine(Engine):
     ) -> None:
         self._stage = stage
         super().__init__(objective, training, layout, ranks)
+        # ZeRO 1 and 2 look for Adam's state once, when only the first group has stepped, and never
+        # find that of the others. So it is made beforehand. (ZeRO 3 leaves the groups empty.)
+        for group in self._adam.param_groups:
+            for shard in group["params"]:
+                moments = {key: torch.zeros_like(shard) for key in MOMENTS}
+                self._adam.state[shard] = {"step": shard.new_zeros(()), **moments}
 
     def _make_accelerator(self) -> Any:
         # On CPUs DeepSpeed would first build a shared-memory kernel, which takes over a minute,
         # needs a compiler, and spins forever on a dead peer. Gloo does the same job.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        warnings.filterwarnings("ignore", "`torch.distributed", FutureWarning)  # DeepSpeed's calls
         bucket = min(_LARGEST_BUCKET, sum(p.numel() for p in self.model.parameters()))
         config = {
             # All three are spelt out, as Accelerate would derive them from its own rank count.
@@ -51,7 +59,12 @@ class ZeroEngine(Engine):
             },
         }
         plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
-        return Accelerator(deepspeed_plugin=plugin, mixed_precision="no", dynamo_backend="no")
+        return Accelerator(
+            deepspeed_plugin=plugin,
+            gradient_accumulation_steps=self.layout.passes,
+            mixed_precision="no",
+            dynamo_backend="no",
+        )
 
     @contextmanager
     def _accumulating(self, is_last: bool) -> Iterator[None]:

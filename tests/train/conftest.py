@@ -90,13 +90,13 @@ def spawn(toy, tmp_path):
     started = []
     (tmp_path / "train.py").write_text("raise SystemExit('the wrong train')")
 
-    def start(plan, fault="", env=(), **launcher):
+    def start(plan, placement=None, env=(), **launcher):
         job = tmp_path / f"job{len(started)}"
-        job.write_bytes(pickle.dumps((plan, LaunchConfig(device="cpu", **launcher))))
+        job.write_bytes(pickle.dumps((plan, LaunchConfig(device="cpu", **launcher), placement)))
         process = subprocess.Popen(
             [sys.executable, PROGRAMS / "launch_job.py", job],
             cwd=tmp_path,
-            env=os.environ | {"FAULT": fault} | dict(env),
+            env=os.environ | dict(env),
             stderr=subprocess.PIPE,
             text=True,
         )

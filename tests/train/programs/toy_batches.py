@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,23 +36,43 @@ class ToyBatches:
 
 @dataclass(frozen=True)
 class Mishap(ToyBatches):
-    """The same batches, but something happens when the rank with the last row reads one."""
+    """The same batches, but something happens to the run.
 
-    step: int = 0
+    At `step` it happens to the rank with the last row, as it reads that batch: up to two steps
+    early. At `file` it happens to whichever process opens a path that ends so.
+    """
+
     kind: str = "raise"
+    step: int | None = None
+    file: str | None = None
     #: Each rank leaves its process id here.
     pids: Path | None = None
 
     def __call__(self):
         if self.pids:
             (self.pids / str(os.getpid())).touch()
+        if self.file:
+            sys.addaudithook(self._on_event)
         return self
+
+    def _on_event(self, event, arguments):
+        if event == "open" and str(arguments[0]).endswith(self.file):
+            self._happen()
 
     def batch(self, step, rows=slice(None)):
         if step == self.step and rows.stop == self.batch_size:
-            if self.kind == "raise":
-                raise ZeroDivisionError("planted in the last rank")
-            if self.kind == "hang":
-                time.sleep(600)
-            os.kill(os.getpid(), getattr(signal, self.kind))
+            self._happen()
         return super().batch(step, rows)
+
+    def _happen(self):
+        launcher = int(os.environ.get("LAUNCHER_PID", os.getpid()))
+        if self.kind == "raise":
+            raise ZeroDivisionError("planted in the last rank")
+        if self.kind == "kill the rank":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.kind == "kill the launcher":
+            os.kill(launcher, signal.SIGKILL)
+            time.sleep(600)
+        if self.kind == "terminate the launcher":
+            os.kill(launcher, signal.SIGTERM)
+            time.sleep(0 if launcher == os.getpid() else 2)  # for the request to come back

@@ -1,0 +1,178 @@
+"""Tokens a second of our loop beside the transformers Trainer.
+
+Both get the same model, batches, micro-batch, precision, device and threads. Each measurement is
+a process of its own, as our allocator settings would otherwise help the Trainer too, and the two
+take turns. The figure is the median step after a warm-up, on the best of the rounds.
+
+    python perf/training.py laptop 30m
+    python perf/training.py laptop --precision bf16 --compile
+    python perf/training.py paper --precision bf16 --compile     # on a GPU
+"""
+
+import argparse
+import dataclasses
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from train.config import LaunchConfig, ModelConfig, TrainingConfig
+from train.plan import RunPlan
+
+
+@dataclass(frozen=True)
+class Size:
+    model: ModelConfig
+    vocabulary: int
+    batch_size: int
+    sequence_length: int
+    steps: int
+
+
+SIZES = {
+    "laptop": Size(ModelConfig(), 2048, 16, 128, 40),
+    "30m": Size(
+        ModelConfig(layers=8, hidden_size=512, intermediate_size=1536, heads=8), 8192, 4, 256, 8
+    ),
+    "paper": Size(
+        ModelConfig(
+            layers=32, hidden_size=1024, intermediate_size=3072, heads=16, kv_heads=8, head_size=128
+        ),
+        65536,
+        16,
+        4096,
+        20,
+    ),
+}
+WARMUP_STEPS = 3
+
+
+@dataclass(frozen=True)
+class RandomBatches:
+    size: Size
+
+    def __call__(self):
+        return self
+
+    def batch(self, step, rows=slice(None)):
+        shape = (self.size.batch_size, self.size.sequence_length + 1)
+        tokens = np.random.default_rng(step).integers(0, self.size.vocabulary, shape)[rows]
+        return {"input_ids": tokens[:, :-1], "targets": tokens[:, 1:]}
+
+
+def make_plan(size, precision, folder):
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    words = models.WordLevel({str(n): n for n in range(size.vocabulary)}, unk_token="0")
+    PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words)).save_pretrained(folder / "words")
+    training = TrainingConfig(
+        size.steps, size.batch_size, size.sequence_length, precision=precision, checkpoints=()
+    )
+    paths = (folder / name for name in ("words", "output", "state"))
+    return RunPlan(size.model, training, 0, RandomBatches(size), "random", *paths)
+
+
+def ours(size, precision, compiled):
+    from train.launch import launch
+    from train.saving import read_history
+    from train.state import RUN
+
+    with tempfile.TemporaryDirectory() as folder:
+        plan = make_plan(size, precision, Path(folder))
+        launch(plan, LaunchConfig(compile=compiled))
+        history = read_history(next(plan.state.glob("*/history.json")).parent)
+        steady = history[WARMUP_STEPS:-1]
+        waited = sum(step.waited for step in steady) / sum(step.seconds for step in steady)
+        record = RUN.read(plan.output / "run.json")
+    return statistics.median(step.seconds for step in steady), waited, history[0].seconds, record
+
+
+def trainer(size, precision, compiled, hardware):
+    import torch
+    from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+    from train.model import initial_model
+
+    ends = []
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *_, **__):
+            ends.append(time.perf_counter())
+
+    with tempfile.TemporaryDirectory() as folder:
+        plan = make_plan(size, precision, Path(folder))
+        batches = (plan.open_batches().batch(step) for step in range(size.steps))
+        rows = [torch.tensor(row) for batch in batches for row in batch["input_ids"]]
+        on_gpu = torch.cuda.is_available()
+        arguments = TrainingArguments(
+            folder,
+            max_steps=size.steps,
+            per_device_train_batch_size=hardware["micro_batch_size"],
+            gradient_accumulation_steps=hardware["accumulation"],
+            learning_rate=plan.training.learning_rate,
+            weight_decay=plan.training.weight_decay,
+            bf16=precision == "bf16",
+            tf32=precision != "float32" if on_gpu else None,
+            use_cpu=not on_gpu,
+            torch_compile=compiled,
+            dataloader_pin_memory=on_gpu,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        examples = [{"input_ids": row, "labels": row} for row in rows]
+        peer = Trainer(initial_model(plan), arguments, train_dataset=examples, callbacks=[Clock()])
+        peer.remove_callback(PrinterCallback)
+        peer.train()
+    return statistics.median(after - before for before, after in pairwise(ends[WARMUP_STEPS - 1 :]))
+
+
+def alone(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def measure(name, size, options):
+    from train.cost import peak_flops
+
+    our_runs, peer_seconds = [], []
+    for _ in range(options.rounds):
+        our_runs.append(alone(ours, size, options.precision, options.compile))
+        hardware = our_runs[-1][-1]["hardware"]
+        peer_seconds.append(alone(trainer, size, options.precision, options.compile_peer, hardware))
+    seconds, waited, first_step, record = min(our_runs, key=lambda run: run[0])
+    tokens = size.batch_size * size.sequence_length
+    print(
+        f"{name}: {record['parameters'] / 1e6:.1f}M parameters, {options.precision}, {hardware}\n"
+        f"  ours {tokens / seconds:,.0f} tokens/s, Trainer {tokens / min(peer_seconds):,.0f}: "
+        f"{min(peer_seconds) / seconds:.2f} times\n"
+        f"  waiting for data {waited:.2%} of a step; first step {first_step:.1f} s"
+    )
+    if peak := peak_flops(hardware["device"], options.precision):
+        print(f"  MFU {tokens / seconds * record['flops_per_token'] / peak:.1%}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sizes", nargs="+", choices=SIZES)
+    parser.add_argument("--precision", default="float32", choices=["float32", "tf32", "bf16"])
+    parser.add_argument("--compile", action="store_true", help="compile our loop")
+    parser.add_argument("--compile-peer", action="store_true", help="compile the Trainer's")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--steps", type=int)
+    options = parser.parse_args()
+    for name in options.sizes:
+        size = dataclasses.replace(SIZES[name], steps=options.steps or SIZES[name].steps)
+        measure(name, size, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+import dataclasses
+import json
+import resource
+import shutil
+import signal
+
+import pytest
+
+from shadows_core.errors import InputError
+from train.errors import Stopped, TrainingError
+from train.state import discard_finished
+
+DROPOUT = {"options": {"attention_dropout": 0.3}}
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(make_plan, train):
+    return train(make_plan(DROPOUT))
+
+
+@pytest.fixture
+def crashed(make_plan, train, toy):
+    """A run that failed at step 10, with saves at 6 and 9 and a checkpoint at 6."""
+    plan = make_plan(DROPOUT)
+    with pytest.raises(ZeroDivisionError):
+        train(dataclasses.replace(plan, open_batches=toy.Mishap(step=10)))
+    return plan
+
+
+def flip_a_byte(plan, pattern):
+    (path,) = plan.state.glob(f"*/{pattern}")
+    content = bytearray(path.read_bytes())
+    content[-5] ^= 1
+    path.write_bytes(content)
+
+
+def test_dropout_is_active_in_these_runs(uninterrupted, make_plan, train):
+    assert train(make_plan()).column("loss")[0] != uninterrupted.column("loss")[0]
+
+
+def test_killed_in_a_save_and_again_in_a_step(uninterrupted, make_plan, train, spawn, toy):
+    plan = make_plan(DROPOUT)
+    for moment in ({"file": "-step6/weights.safetensors"}, {"step": 11}):
+        mishap = toy.Mishap(kind="kill the launcher", **moment)
+        process = spawn(dataclasses.replace(plan, open_batches=mishap))
+        assert process.wait(300) == -signal.SIGKILL
+        shutil.rmtree(plan.output)  # as DVC does
+    run = train(plan)
+    assert run.record["resumed_from"] == [3, 9]
+    assert run.files() == uninterrupted.files()
+
+
+def test_sigterm_saves_and_exits_with_75(uninterrupted, make_plan, train, toy):
+    plan = make_plan(DROPOUT, {"save_every": 100})
+    mishap = toy.Mishap(kind="terminate the launcher", step=7)
+    with pytest.raises(Stopped) as stopped:
+        train(dataclasses.replace(plan, open_batches=mishap))
+    assert stopped.value.code == 75
+    progress = json.loads((plan.state / "progress.json").read_text())
+    assert progress["steps"] == 12 and 5 <= progress["step"] <= 8
+    run = train(plan)
+    assert run.record["resumed_from"] == [progress["step"]]
+    assert run.files() == uninterrupted.files()
+
+
+@pytest.mark.parametrize(
+    "name", ["weights.safetensors", "exp_avg_sq.safetensors", "history.json", "save.json"]
+)
+def test_a_corrupt_save_falls_back_to_the_one_before(uninterrupted, crashed, train, name, caplog):
+    flip_a_byte(crashed, f"saves/step9/{name}")
+    run = train(crashed)
+    assert "save at step 9 is not used" in caplog.text
+    assert run.record["resumed_from"] == [6]
+    assert run.files() == uninterrupted.files()
+
+
+def test_with_every_save_corrupt_the_run_starts_over(uninterrupted, crashed, train):
+    for step in (6, 9):
+        flip_a_byte(crashed, f"saves/step{step}/weights.safetensors")
+    run = train(crashed)
+    assert run.record["resumed_from"] == []
+    assert run.files() == uninterrupted.files()
+
+
+def test_a_changed_checkpoint_costs_no_save(uninterrupted, crashed, train):
+    flip_a_byte(crashed, "outputs/step6/model.safetensors")
+    with pytest.raises(TrainingError, match=r"step6/model\.safetensors has changed"):
+        train(crashed)
+    flip_a_byte(crashed, "outputs/step6/model.safetensors")
+    run = train(crashed)
+    assert run.record["resumed_from"] == [9]
+    assert run.files() == uninterrupted.files()
+
+
+def test_a_save_of_a_newer_release_is_refused_and_kept(crashed, train):
+    (path,) = crashed.state.glob("*/saves/step9/save.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        train(crashed)
+    assert path.exists()
+
+
+@pytest.mark.parametrize("change", ["seed", "data", "training", "model"])
+def test_state_from_other_settings_is_never_used(crashed, train, change):
+    changes = {
+        "seed": {"seed": 1},
+        "data": {"data_fingerprint": "other"},
+        "training": {"training": dataclasses.replace(crashed.training, checkpoints=(0.25,))},
+        "model": {"model": dataclasses.replace(crashed.model, options={})},
+    }[change]
+    run = train(dataclasses.replace(crashed, **changes))
+    assert run.record["resumed_from"] == []
+    on_disk = {path.name for path in run.folder.glob("step*")}
+    assert on_disk == {f"step{step}" for step in run.record["checkpoints"]}
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing(uninterrupted, make_plan, train, toy):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    class FillsTheDisk(toy.ToyBatches):
+        def batch(self, step, rows=slice(None)):
+            if step == 8:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+            return super().batch(step, rows)
+
+    plan = make_plan(DROPOUT)
+    try:
+        with pytest.raises(TrainingError, match=r"cannot write.*free some space"):
+            train(dataclasses.replace(plan, open_batches=FillsTheDisk()))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.name for path in plan.output.iterdir()} == {"step0", "step6"}
+    run = train(plan)
+    assert run.record["resumed_from"] == [6]
+    assert run.files() == uninterrupted.files()
+
+
+def test_state_outlives_the_run_only_as_links_until_it_is_discarded(crashed, train, toy):
+    discard_finished(crashed.state)
+    run = train(crashed)
+    files, record = run.files(), run.record
+    assert record["resumed_from"] == [9]
+    assert all(path.stat().st_nlink == 2 for path in crashed.state.rglob("*.safetensors"))
+
+    shutil.rmtree(crashed.output)
+    run = train(dataclasses.replace(crashed, open_batches=toy.Mishap(step=0)))
+    assert (run.files(), run.record) == (files, record)
+    discard_finished(crashed.state)
+    assert not crashed.state.exists() and run.files() == files
