@@ -35,7 +35,6 @@
 #   extract         a regular expression that finds the answer in generated text
 # task:
 #   unsafe_code     allow a task that executes what the model wrote
-#   chance          the chance level of a generated answer
 # generator:
 #   families        invented families; each has three facts
 #   train_items     the size of the training split

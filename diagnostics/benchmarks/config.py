@@ -21,7 +21,7 @@ _SAMPLING = {"max_new_tokens", "stop", "samples", "temperature", "top_p", "pass_
 _FILE = {"train", "template", "delimiter", "answer_with", "label_format", "extract"}
 #: The keys that each source reads. Setting another would do nothing, so it is refused.
 _KEYS_READ = {
-    "task": _PROMPTED | _SAMPLING | {"unsafe_code", "chance"},
+    "task": _PROMPTED | _SAMPLING | {"unsafe_code"},
     "path": _PROMPTED | _SAMPLING | _FILE,
     "generator": {"fewshot", "chat_template", "families", "train_items"},
     "heldout": {"max_characters", "rare_share"},
@@ -64,7 +64,6 @@ class BenchmarkConfig:
     pass_at: tuple[int, ...] = ()
 
     unsafe_code: bool = False
-    chance: float | None = None
 
     families: int = 16
     train_items: int = 8000
@@ -107,8 +106,8 @@ class BenchmarkConfig:
         for key, bound in least.items():
             if (value := getattr(self, key)) is not None and value < bound:
                 raise InputError(f"{key} is {value}, but must be at least {bound}.")
-        for key in ("top_p", "rare_share", "chance"):
-            if (value := getattr(self, key)) is not None and not 0 < value <= 1:
+        for key in ("top_p", "rare_share"):
+            if not 0 < (value := getattr(self, key)) <= 1:
                 raise InputError(f"{key} is {value}, but must be above 0 and at most 1.")
         if self.temperature <= 0:
             raise InputError("temperature must be above 0. For greedy decoding, set samples to 0.")

@@ -1,0 +1,95 @@
+"""Log-likelihoods of continuations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from diagnostics.benchmarks.engine.model import Model
+from diagnostics.benchmarks.engine.packing import Batch, pack
+from diagnostics.benchmarks.engine.requests import Likelihood, Request
+from shadows_core.progress import progress
+
+# A CPU is fastest while a batch's activations stay in its cache; a GPU needs more to be busy.
+_BATCH_TOKENS = {"cpu": 1024}
+_ACCELERATOR_BATCH_TOKENS = 8192
+
+
+class Workload:
+    """Requests that are laid out once, and then scored on any number of checkpoints."""
+
+    def __init__(self, requests: Sequence[Request], context: int) -> None:
+        self._requests, self._context = tuple(requests), context
+        self._packed: dict[tuple[bool, int, int | None], list[Batch]] = {}
+
+    def score(self, model: Model) -> list[Likelihood]:
+        key = (self._requests, self._context)
+        if key not in model.memo:
+            model.memo[key] = self._score(model) if self._requests else []
+        return list(model.memo[key])
+
+    def _score(self, model: Model) -> list[Likelihood]:
+        max_tokens = _BATCH_TOKENS.get(model.device.type, _ACCELERATOR_BATCH_TOKENS)
+        layout = (model.maskable, max_tokens, model.batch_size)
+        if layout not in self._packed:
+            self._packed[layout] = pack(self._requests, self._context, *layout)
+        batches = self._packed[layout]
+
+        ends = np.cumsum([len(request.tokens) - request.first for request in self._requests])
+        logprobs, greedy = np.zeros(ends[-1]), np.zeros(ends[-1], bool)
+        with progress("Scoring", sum(batch.tokens.size for batch in batches)) as advance:
+            for batch in batches:
+                chosen, best = _predict(model, batch)
+                logprobs[batch.places], greedy[batch.places] = chosen, chosen >= best
+                advance(batch.tokens.size)
+        return [
+            Likelihood(logprobs[start:end], bool(greedy[start:end].all()))
+            for start, end in zip([0, *ends[:-1]], ends, strict=True)
+        ]
+
+
+@torch.inference_mode()
+def _predict(model: Model, batch: Batch) -> tuple[Any, Any]:
+    """For each scored token, its log-probability and that of the likeliest token there."""
+
+    def tensor(array: Any) -> torch.Tensor:
+        return torch.from_numpy(array).to(model.device)
+
+    inputs = {"input_ids": tensor(batch.tokens)}
+    if batch.ends is not None:
+        inputs["position_ids"] = tensor(batch.positions)
+        inputs["attention_mask"] = _tree_mask(tensor(batch.ends), model.module.dtype)
+    logits = _logits_at(model.module, inputs, tensor(batch.needed))
+    logprobs = torch.log_softmax(logits, dim=-1, dtype=torch.float32)
+    sources = tensor(batch.sources)
+    chosen, best = logprobs[sources, tensor(batch.targets)], logprobs.amax(dim=-1)[sources]
+    return chosen.cpu().numpy(), best.cpu().numpy()
+
+
+def _tree_mask(ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    index = torch.arange(ends.shape[1], device=ends.device)
+    query, key = index[:, None], index[None, :]
+    hidden = (key > query) | (query >= ends[:, None, None, :])
+    mask = torch.zeros(hidden.shape, dtype=dtype, device=ends.device)
+    return mask.masked_fill_(hidden, torch.finfo(dtype).min)
+
+
+def _logits_at(module: Any, inputs: dict[str, torch.Tensor], needed: torch.Tensor) -> torch.Tensor:
+    """Logits of the needed tokens only, which spares most of the output layer's work and memory.
+
+    The choice is made on the way into that layer, so whatever a family does to its logits
+    afterwards, such as scaling or capping them, still happens.
+    """
+    selected = False
+
+    def select(_: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
+        nonlocal selected
+        selected = True
+        return (arguments[0].flatten(0, 1)[needed][None],)
+
+    # A family with no such layer, or one that does not call it, gives all its logits.
+    head = module.get_output_embeddings() or torch.nn.Identity()
+    with head.register_forward_pre_hook(select):
+        logits: torch.Tensor = module(**inputs, use_cache=False).logits
+    return logits[0] if selected else logits.flatten(0, 1)[needed]

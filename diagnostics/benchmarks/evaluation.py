@@ -1,0 +1,167 @@
+"""Score checkpoints on prepared benchmarks: each benchmark loaded once, and no score twice."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from diagnostics.benchmarks.frozen import Frozen
+from diagnostics.benchmarks.scoring.outcomes import Result, Score
+from shadows_core.atomic import atomic_file
+from shadows_core.code import code_fingerprint
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.formats import Format
+from shadows_core.hub import MODEL_FILES
+
+if TYPE_CHECKING:
+    from diagnostics.benchmarks.engine.encoder import Encoder
+    from diagnostics.benchmarks.engine.model import Model
+
+_SCORES = Format("benchmark-shadows-scores", 1)
+_SCORES_FILE, _ITEMS_FILE = "scores.json", "items.jsonl"
+_NOT_TOKENIZER = ("config.json", "generation_config.json", "model.safetensors.index.json")
+
+Scorer = Callable[["Model"], Result]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One benchmark on one checkpoint."""
+
+    scores: tuple[Score, ...]
+    #: A JSON Lines file, with one record an item and form.
+    items: Path
+
+
+class _Benchmark:
+    """A prepared benchmark, which keeps its tokens for as long as the tokenizer stays the same."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        self._folder, self._root = folder, root
+        self.frozen = Frozen.read(folder)
+        self.fingerprint = file_fingerprint(Frozen.file(folder))
+        self._encoded: tuple[Encoder, Scorer] | None = None
+
+    def scorer(self, encoder: "Encoder") -> Scorer:
+        if self._encoded is None or self._encoded[0] is not encoder:
+            self._encoded = encoder, self._encode(encoder)
+        return self._encoded[1]
+
+    @cached_property
+    def _tasks(self) -> Any:
+        from diagnostics.benchmarks.harness.tasks import Tasks
+
+        return Tasks(self.frozen.config, self._folder, self._root)
+
+    def _encode(self, encoder: "Encoder") -> Scorer:
+        from diagnostics.benchmarks.scoring.answers import AnswerScorer
+        from diagnostics.benchmarks.scoring.choices import ChoiceScorer
+        from diagnostics.benchmarks.scoring.text import TextScorer
+
+        frozen, config = self.frozen, self.frozen.config
+        if config.task:
+            from diagnostics.benchmarks.harness.scoring import HarnessScorer
+
+            return HarnessScorer(self._tasks, frozen, encoder)
+        outcomes: ChoiceScorer | AnswerScorer | TextScorer
+        if frozen.style == "choice":
+            outcomes = ChoiceScorer(frozen.items, encoder, config.chat_template, accuracy=True)
+        elif frozen.style == "generation":
+            outcomes = AnswerScorer(frozen.items, encoder, config)
+        else:
+            outcomes = TextScorer(frozen.items, encoder, frozen.only_tokens)
+        return lambda model: Result.of(outcomes(model))
+
+
+class Evaluator:
+    """Scores any number of checkpoints on the benchmarks that `prepare` wrote to `folders`.
+
+    Results stay in `cache`, under the content of the checkpoint, of the benchmark and of this
+    code. When all are there, neither torch nor transformers is imported.
+    """
+
+    def __init__(
+        self,
+        folders: Mapping[str, Path],
+        cache: Path,
+        root: Path = Path(),
+        device: str | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        self._benchmarks = {name: _Benchmark(folder, root) for name, folder in folders.items()}
+        self._cache, self._device, self._batch_size = cache, device, batch_size
+        self._code = code_fingerprint(__name__)
+        self._tokenizers: dict[str, Any] = {}
+        self._encoders: dict[tuple[str, int], Encoder] = {}
+
+    def score(self, checkpoint: Path) -> dict[str, Scored]:
+        paths = {path for pattern in MODEL_FILES for path in checkpoint.glob(pattern)}
+        files = {path.name: file_fingerprint(path) for path in paths if path.is_file()}
+        if "config.json" not in files:
+            raise InputError(f"{checkpoint} has no config.json. Give a checkpoint's own folder.")
+        entries = {
+            name: self._cache / fingerprint([files, benchmark.fingerprint, self._code])
+            for name, benchmark in self._benchmarks.items()
+        }
+        if missing := {n: entry for n, entry in entries.items() if not (entry / _SCORES_FILE).exists()}:
+            self._compute(checkpoint, files, missing)
+        return {name: _read(entry) for name, entry in entries.items()}
+
+    def _compute(self, checkpoint: Path, files: dict[str, str], entries: dict[str, Path]) -> None:
+        from diagnostics.benchmarks.engine.encoder import Encoder
+        from diagnostics.benchmarks.engine.model import context_length, load_model, load_tokenizer
+
+        own = (n for n in files if n not in _NOT_TOKENIZER and not n.endswith(".safetensors"))
+        # A folder without tokenizer_config.json leaves the tokenizer's class to config.json.
+        key = fingerprint({n: files[n] for n in own} if "tokenizer_config.json" in files else files)
+        if key not in self._tokenizers:
+            self._tokenizers[key] = load_tokenizer(checkpoint)
+        longest = context_length(checkpoint, self._tokenizers[key])
+
+        benchmarks = {name: self._benchmarks[name] for name in entries}
+        for precision in sorted({each.frozen.config.precision for each in benchmarks.values()}):
+            model = load_model(checkpoint, precision, self._device, self._batch_size)
+            for name, benchmark in benchmarks.items():
+                config = benchmark.frozen.config
+                if config.precision == precision:
+                    context = min(longest, config.context or longest)
+                    if (key, context) not in self._encoders:
+                        self._encoders[key, context] = Encoder(self._tokenizers[key], context)
+                    _write(entries[name], benchmark.scorer(self._encoders[key, context])(model))
+            del model  # before the next precision is loaded
+
+
+def run_checkpoints(run: Path) -> dict[int, Path]:
+    """The `step<N>` folders of a run, in the order of training."""
+    steps = {int(p.name[4:]): p for p in run.glob("step*") if p.name[4:].isdecimal()}
+    if not steps:
+        raise InputError(
+            f"{run} has no config.json and no step folders. Give a checkpoint's or a run's folder."
+        )
+    return dict(sorted(steps.items()))
+
+
+def _write(entry: Path, result: Result) -> None:
+    # File by file, the scores last: runs share their first checkpoint, so two jobs may be here.
+    with atomic_file(entry / _ITEMS_FILE) as scratch, scratch.open("w", encoding="utf-8") as file:
+        for outcome in result.outcomes:
+            file.write(json.dumps(_finite(outcome.record()), default=str) + "\n")
+    _SCORES.write(entry / _SCORES_FILE, {"scores": result.scores})
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no word for a number that is not finite."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _read(entry: Path) -> Scored:
+    scores = _SCORES.read(entry / _SCORES_FILE)["scores"]
+    return Scored(tuple(Score(**score) for score in scores), entry / _ITEMS_FILE)

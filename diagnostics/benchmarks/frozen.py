@@ -1,0 +1,61 @@
+"""A prepared benchmark on disk: all that scoring needs, with no source file or network."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.questions import Style
+from shadows_core.formats import Format
+from shadows_core.schema import parse, plain
+
+_FORMAT = Format("benchmark-shadows-benchmark", 1)
+_FILE = "benchmark.json"
+
+#: An item in the benchmark's own wording, the same item in other words, or a held-back kind.
+Form = Literal["trained", "reworded", "unseen"]
+
+
+@dataclass(frozen=True)
+class Item:
+    """A question as the model sees it."""
+
+    id: str
+    prompt: str
+    options: tuple[str, ...]
+    label: int = 0
+    delimiter: str = ""
+    accepted: tuple[str, ...] = ()
+    kind: str = ""
+    form: Form = "trained"
+    #: Solved examples before the prompt, as (prompt, answer).
+    shots: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def solved(self) -> str:
+        """The item with its answer: the text that aligned training sees."""
+        return self.prompt + self.delimiter + self.options[self.label]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    config: BenchmarkConfig
+    style: Style
+    items: tuple[Item, ...]
+    #: Token ids; when given, only these are scored.
+    only_tokens: tuple[int, ...] | None = None
+    #: The fingerprint of what else determines the scores: a harness task's definition and data.
+    outside: str = ""
+
+    def write(self, folder: Path) -> None:
+        # A category only labels scores, so changing one must not score anything again.
+        unlabelled = replace(self, config=replace(self.config, category=BenchmarkConfig.category))
+        _FORMAT.write(folder / _FILE, {"benchmark": plain(unlabelled)})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Frozen":
+        return parse(cls, _FORMAT.read(folder / _FILE)["benchmark"], str(folder / _FILE))
+
+    @staticmethod
+    def file(folder: Path) -> Path:
+        return folder / _FILE

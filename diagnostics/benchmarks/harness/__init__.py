@@ -1,0 +1,1 @@
+"""lm-evaluation-harness as a source of tasks, prompts and metrics."""

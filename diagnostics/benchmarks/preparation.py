@@ -1,0 +1,147 @@
+"""Freeze a benchmark into a folder: its items, and its text for training and decontamination."""
+
+import json
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.frozen import Frozen
+from diagnostics.benchmarks.harness.names import definition_fingerprint
+from diagnostics.benchmarks.questions import Question, Splits, sample
+from diagnostics.benchmarks.sources.facts import generate_facts
+from diagnostics.benchmarks.sources.files import read_splits
+from diagnostics.benchmarks.wording import Wording, scored_items
+from shadows_core.errors import InputError, nearest
+from shadows_core.fingerprint import file_fingerprint, fingerprint
+
+_GENERATED_TEST_ITEMS = 400
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What preparation found, for the user to check."""
+
+    frozen: Frozen
+    test_items: int
+    train_items: int
+    #: Training items dropped because they are also test items.
+    leaked: int
+
+    def __str__(self) -> str:
+        text = f"{self.test_items:,} {self.frozen.style} items"
+        if self.train_items:
+            text += f", {self.train_items:,} for training"
+        if self.leaked:
+            text += f" ({self.leaked:,} more dropped: they are test items)"
+        return text
+
+
+def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
+    """Changes when what the benchmark is made from does. Quick, and refuses a missing source."""
+    if config.task:
+        return definition_fingerprint(config.task, root)
+    paths = [root / Path(name).expanduser() for name in (config.path, config.train) if name]
+    for path in paths:
+        if not path.is_file():
+            siblings = [p.name for p in path.parent.glob("*")]
+            raise InputError(f"There is no file {path}.{nearest(path.name, siblings)}")
+    return fingerprint([file_fingerprint(path) for path in paths])
+
+
+def check(config: BenchmarkConfig, root: Path) -> None:
+    """Refuse a file that `prepare` would refuse, without writing anything."""
+    if config.path:
+        _assemble(config, read_splits(config, root), "")
+
+
+def prepare(
+    config: BenchmarkConfig, folder: Path, root: Path = Path(), aligned: bool = False
+) -> Prepared:
+    """Write `benchmark.json`, `test.jsonl` and, for a training split, `train.jsonl`.
+
+    Relative paths start at `root`. A harness task's training split is read only if `aligned`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    outside = ""
+    if config.task:
+        from diagnostics.benchmarks.harness.questions import freeze_task
+
+        splits, outside = freeze_task(config, folder, root, aligned)
+    elif config.generator:
+        test_items = config.limit or _GENERATED_TEST_ITEMS
+        splits = generate_facts(config.seed, config.families, config.train_items, test_items)
+    else:
+        splits = read_splits(config, root)
+
+    prepared, wording, train = _assemble(config, splits, outside)
+    prepared.frozen.write(folder)
+    # All of the test split, whatever the limit: scoring more items later must retrain nothing.
+    test = ({"text": wording.trained(q).solved, "content": q.content} for q in splits.test)
+    _write_lines(folder / "test.jsonl", test)
+    if train:
+        _write_lines(folder / "train.jsonl", ({"text": wording.trained(q).solved} for q in train))
+    return prepared
+
+
+def _assemble(
+    config: BenchmarkConfig, splits: Splits, outside: str
+) -> tuple[Prepared, Wording, list[Question]]:
+    _check_unseen(config.unseen, splits)
+    wording = Wording.of(config, splits)
+    unseen = {*config.unseen, *splits.unseen}
+    shown = [question for question in splits.train if question.kind not in unseen]
+    test_keys = {_key(question) for question in splits.test}
+    train = [question for question in shown if _key(question) not in test_keys]
+    if splits.train and not train:
+        raise InputError(
+            "Nothing is left of the training split: each item is a test item or of a kind in "
+            "unseen. Give a separate training split, or hold back fewer kinds."
+        )
+    reword = splits.style != "text" and bool(train or config.rewordings)
+    if config.task:
+        # The harness builds its own prompts, so these items serve the shadow alone.
+        scored, shots = splits.scored or splits.test, []
+        items = scored_items(scored, wording, shots, unseen, reword) if reword or unseen else []
+    else:
+        scored, shots = sample(splits.test, config.limit, config.seed), _shots(config, train)
+        items = scored_items(scored, wording, shots, unseen, reword)
+    if config.samples and splits.style != "generation":
+        raise InputError("samples needs a benchmark with generated answers. Remove it.")
+    if splits.style == "text" and (config.fewshot or config.chat_template or config.template):
+        raise InputError("Plain text has no prompt. Remove fewshot, chat_template and template.")
+    frozen = Frozen(config, splits.style, tuple(items), outside=outside)
+    return Prepared(frozen, len(scored), len(train), len(shown) - len(train)), wording, train
+
+
+def _key(question: Question) -> str:
+    # A generated answer can be worded in many ways, so there the question alone is the item.
+    text = question.text if question.accepted else question.content
+    return " ".join(text.casefold().split())
+
+
+def _check_unseen(unseen: Sequence[str], splits: Splits) -> None:
+    kinds = sorted({question.kind for question in splits.test} - {""})
+    for kind in unseen:
+        if kind not in kinds:
+            raise InputError(
+                f'unseen has "{kind}", but no test item is of that kind.{nearest(kind, kinds)} '
+                f"Kinds: {', '.join(kinds[:30]) or 'none'}. fields.kind names their column."
+            )
+
+
+def _shots(config: BenchmarkConfig, train: Sequence[Question]) -> list[Question]:
+    """The same examples for every item, so that the model reads them once."""
+    count = config.fewshot or 0
+    if count > len(train):
+        raise InputError(
+            f"fewshot is {count}, but the training split has {len(train)} items to show. "
+            "Name a file of solved examples with train."
+        )
+    return random.Random(config.seed).sample(train, count)
+
+
+def _write_lines(path: Path, rows: Iterable[Mapping[str, str]]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)

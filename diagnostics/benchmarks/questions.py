@@ -1,0 +1,54 @@
+"""A benchmark as its source gives it, before any template."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+#: What a model is asked to do: pick an option, write an answer, or predict plain text.
+Style = Literal["choice", "generation", "text"]
+
+#: GSM8K's mark between a worked answer and its result, which many sets have taken over.
+FINAL_MARK = "####"
+
+
+@dataclass(frozen=True)
+class Question:
+    #: Leads back to the source: a line of a file, or a task and a position in it.
+    id: str
+    #: Empty for a minimal pair and for plain text.
+    text: str
+    #: The choices; or else the one reference answer, or the plain text.
+    options: tuple[str, ...]
+    label: int = 0
+    #: The short answers that count as right in generated text.
+    accepted: tuple[str, ...] = ()
+    kind: str = ""
+    #: What a template can name besides {question} and {choices}.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    #: Wordings that come with the question, and take the place of templates.
+    prompt: str | None = None
+    reworded: tuple[str, ...] = ()
+
+    @property
+    def content(self) -> str:
+        """The question's own words with its answer, free of any template."""
+        return f"{self.text} {self.options[self.label].strip()}".strip()
+
+
+@dataclass(frozen=True)
+class Splits:
+    style: Style
+    test: Sequence[Question]
+    train: Sequence[Question] = ()
+    #: Kinds that the source itself never puts in the training split.
+    unseen: tuple[str, ...] = ()
+    #: The test items to score, where the source and not `sample` applies the limit.
+    scored: Sequence[Question] = ()
+
+
+def sample(questions: Sequence[Question], limit: int | None, seed: int) -> list[Question]:
+    """A seeded sample in the order given. Files are often sorted, so their start is no sample."""
+    if limit is None or limit >= len(questions):
+        return list(questions)
+    return [questions[i] for i in sorted(random.Random(seed).sample(range(len(questions)), limit))]

@@ -1,0 +1,86 @@
+"""Scores of generated answers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.engine.encoder import Encoder
+from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.model import Model
+from diagnostics.benchmarks.engine.requests import Decoding, Generated, Prompt
+from diagnostics.benchmarks.frozen import Item
+from diagnostics.benchmarks.scoring.choices import ChoiceScorer, prompt_of
+from diagnostics.benchmarks.scoring.matching import Extractor, guessing_chances, guessing_f1, normalise, sample_measures, word_f1
+from diagnostics.benchmarks.scoring.outcomes import Measure, Outcome
+
+#: The harness's default.
+MAX_NEW_TOKENS = 256
+# A base model goes on to invent the next question; a chat model ends its own turn.
+_BASE_MODEL_STOP = ("\n\n", "Question:")
+
+
+def sampled(prompt: Prompt, config: BenchmarkConfig) -> list[Prompt]:
+    """The prompt once for each of the benchmark's samples."""
+    decoding = replace(prompt.decoding, temperature=config.temperature, top_p=config.top_p)
+    return [
+        replace(prompt, decoding=decoding, seed=(*prompt.seed, index + 1))
+        for index in range(config.samples)
+    ]
+
+
+class AnswerScorer:
+    """Scores a greedy answer, any sampled ones, and the likelihood of the reference answer."""
+
+    def __init__(self, items: Sequence[Item], encoder: Encoder, config: BenchmarkConfig) -> None:
+        self._items, self._config, self._tokenizer = items, config, encoder.tokenizer
+        self._references = ChoiceScorer(items, encoder, config.chat_template, accuracy=False)
+        self._extract = Extractor.suiting([a for i in items for a in i.accepted], config.extract)
+        self._chances: dict[tuple[str, str], tuple[float, float]] = {}
+        for form in {item.form for item in items}:
+            members = [item for item in items if item.form == form]
+            accepted = [[normalise(answer) for answer in item.accepted] for item in members]
+            for at, (item, chance) in enumerate(zip(members, guessing_chances(accepted), strict=True)):
+                self._chances[form, item.id] = chance, guessing_f1(accepted, at)
+        stop = config.stop
+        if stop is None:
+            # A stop string that a reference answer holds would cut right answers short.
+            usable = (s for s in _BASE_MODEL_STOP if not any(s in i.options[0] for i in items))
+            stop = () if config.chat_template else tuple(usable)
+        decoding = Decoding(config.max_new_tokens or MAX_NEW_TOKENS, tuple(filter(None, stop)))
+        asked = [(prompt_of(item, encoder, config.chat_template), decoding) for item in items]
+        self._prompts = [[p, *sampled(p, config)] for p in encoder.prompts(asked, config.seed)]
+
+    def __call__(self, model: Model) -> list[Outcome]:
+        every_prompt = [prompt for prompts in self._prompts for prompt in prompts]
+        generated = iter(generate(model, self._tokenizer, every_prompt))
+        answered = [
+            self._outcome(item, prompts[0].truncated, [next(generated) for _ in prompts])
+            for item, prompts in zip(self._items, self._prompts, strict=True)
+        ]
+        return [a.merged(b) for a, b in zip(answered, self._references(model), strict=True)]
+
+    def _outcome(self, item: Item, truncated: bool, generated: Sequence[Generated]) -> Outcome:
+        answers = [self._extract(each.text) for each in generated]
+        accepted = {normalise(answer) for answer in item.accepted}
+        greedy, *samples = (float(normalise(answer) in accepted) for answer in answers)
+        chance, f1_chance = self._chances[item.form, item.id]
+        measures = {
+            "exact_match": Measure(greedy, chance),
+            "f1": Measure(max(word_f1(answers[0], each) for each in item.accepted), f1_chance),
+        }
+        if samples:
+            measures |= sample_measures(samples, self._config.pass_at, chance)
+        details = {
+            "accepted": item.accepted,
+            "answers": answers,
+            "generated": [each.text for each in generated],
+        }
+        return Outcome(
+            id=item.id,
+            measures=measures,
+            kind=item.kind,
+            form=item.form,
+            truncated=truncated,
+            unfinished=any(each.unfinished for each in generated),
+            details=details,
+        )

@@ -1,0 +1,152 @@
+"""A user's own benchmark file."""
+
+import ast
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.questions import FINAL_MARK, Question, Splits, Style
+from diagnostics.benchmarks.sources.columns import NAMES, Columns, column_key, detect_columns
+from diagnostics.benchmarks.sources.labels import Labelled, read_labels
+from shadows_core.errors import InputError
+from shadows_core.records import read_records
+
+_LONGEST_LIST_CELL = 100_000
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    where: str
+    cells: Mapping[str, Any]
+    #: Its plain values under the file's own names, for templates.
+    columns: Mapping[str, str]
+
+    def value(self, column: str) -> Any:
+        value = self.cells.get(column)
+        if _is_blank(value):
+            found = ", ".join(name for name, cell in self.cells.items() if not _is_blank(cell))
+            raise InputError(
+                f'{self.where}: the field "{column}" is missing or empty (found: {found}). '
+                "Fill it in, or remove the item."
+            )
+        return value
+
+    def text(self, column: str) -> str:
+        return self.as_text(self.value(column), column)
+
+    def optional(self, column: str | None) -> str:
+        return "" if column is None or _is_blank(self.cells.get(column)) else self.text(column)
+
+    def as_text(self, value: Any, column: str) -> str:
+        if isinstance(value, list | dict) or _is_blank(value):
+            raise InputError(f'{self.where}: "{column}" has {value!r:.60} in place of text.')
+        # Spaces around a cell are a slip of typing, yet they would change the tokens.
+        return str(value).replace("\r\n", "\n").strip()
+
+
+def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
+    style, test = read_questions(root / Path(config.path or "").expanduser(), config)
+    if not config.train:
+        return Splits(style, test)
+    train_style, train = read_questions(root / Path(config.train).expanduser(), config)
+    if train_style != style or bool(train[0].text) != bool(test[0].text):
+        raise InputError(
+            f"{config.train} and {config.path} hold different sorts of item. A training split "
+            "needs the fields of its test split."
+        )
+    return Splits(style, test, train)
+
+
+def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
+    expected = (*config.fields.values(), *(name for names in NAMES.values() for name in names))
+    rows = [
+        _Row(
+            record.line,
+            f"{path} line {record.line}",
+            {column_key(name): value for name, value in record.fields.items()},
+            {k: str(v) for k, v in record.fields.items() if isinstance(v, str | int | float)},
+        )
+        for record in read_records(path, expect=expected)
+    ]
+    if not rows:
+        raise InputError(f"{path} has no items. Check the path.")
+    # A field that the first item lacks is still the file's, so that item is the one at fault.
+    every_field = {name: cell for row in reversed(rows) for name, cell in row.cells.items()}
+    columns = detect_columns(every_field, config.fields, rows[0].where)
+    questions = [_question(row, columns) for row in rows]
+    if columns.shape == "choice":
+        labelled = [_labelled(row, columns) for row in rows]
+        labels = read_labels(labelled, config.label_format)
+        questions = [
+            replace(question, options=each.choices, label=label)
+            for question, each, label in zip(questions, labelled, labels, strict=True)
+        ]
+    return "choice" if columns.shape == "pair" else columns.shape, questions
+
+
+def _question(row: _Row, columns: Columns) -> Question:
+    roles = columns.roles
+    blank = Question(str(row.line), "", (), kind=row.optional(roles.get("kind")), columns=row.columns)
+    if columns.shape == "text":
+        return replace(blank, options=(row.text(roles["text"]),))
+    if columns.shape == "pair":
+        return replace(blank, options=(row.text(roles["good"]), row.text(roles["bad"])))
+    before, after = row.optional(roles.get("context")), row.optional(roles.get("input"))
+    text = "\n".join(filter(None, [before, row.text(roles["question"]), after]))
+    if columns.shape == "choice":
+        return replace(blank, text=text)
+    references = _texts(row, roles.get("answer") or roles["final"])
+    if "final" in roles:
+        accepted = _texts(row, roles["final"])
+    else:
+        accepted = tuple(answer.rpartition(FINAL_MARK)[2].strip() for answer in references)
+    return replace(blank, text=text, options=references[:1], accepted=accepted)
+
+
+def _texts(row: _Row, column: str) -> tuple[str, ...]:
+    value = row.value(column)
+    return tuple(row.as_text(v, column) for v in (value if isinstance(value, list) else [value]))
+
+
+def _labelled(row: _Row, columns: Columns) -> Labelled:
+    marks: tuple[str, ...] = ()
+    if columns.choices:
+        filled = [i for i, column in enumerate(columns.choices) if row.optional(column)]
+        choices = tuple(map(row.text, columns.choices[: max(filled, default=0) + 1]))
+    else:
+        column = columns.roles["choices"]
+        value = row.value(column)
+        value = _parse_list(value, row.where) if isinstance(value, str) else value
+        if isinstance(value, dict) and isinstance(value.get("text"), list):
+            marks, value = tuple(map(str, value.get("label") or ())), value["text"]
+        elif isinstance(value, dict):
+            marks, value = tuple(map(str, value)), list(value.values())
+        choices = tuple(row.as_text(v, column) for v in (value if isinstance(value, list) else []))
+    if len(choices) < 2:
+        raise InputError(
+            f'{row.where}: an item needs at least two choices. Write them as ["a", "b"], as a|b, '
+            "or in columns A, B and so on."
+        )
+    return Labelled(row.where, row.value(columns.roles["label"]), choices, marks)
+
+
+def _parse_list(cell: str, where: str) -> Any:
+    """A list in one cell: JSON, Python's spelling as pandas writes it, or parted by bars."""
+    cell = cell.strip()
+    if len(cell) > _LONGEST_LIST_CELL:
+        raise InputError(f"{where}: the choices take over {_LONGEST_LIST_CELL:,} characters.")
+    if cell[0] in "[{":
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(cell)
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                continue
+    return cell.split("|" if "|" in cell else "\n")
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value == [] or (isinstance(value, str) and not value.strip())

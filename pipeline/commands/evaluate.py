@@ -1,0 +1,59 @@
+"""`shadows evaluate`: scores for any checkpoints, outside a study."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+
+def command(
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="Checkpoint folders, run folders or Hub names."),
+    ],
+    task: Annotated[
+        list[str],
+        Option(metavar="NAME_OR_FILE", help="A harness task, its YAML file, or your own items."),
+    ],
+    out: Annotated[Path, Option(help="Where scores.csv and the per-item results go.")],
+    limit: Annotated[int | None, Option(help="Score this many items of each task.")] = None,
+    fewshot: Annotated[int | None, Option(help="Solved examples before each question.")] = None,
+    train: Annotated[str | None, Option(help="The file that those examples come from.")] = None,
+    chat_template: Annotated[
+        bool, Option("--chat-template", help="Put prompts in the model's chat template.")
+    ] = False,
+    samples: Annotated[int | None, Option(help="Sampled answers an item, for pass@k.")] = None,
+    precision: Annotated[str | None, Option(help="float32 (the default) or bfloat16.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Any benchmark setting, such as fields.question=query. NAME.KEY sets it for one.",
+        ),
+    ] = None,
+    revision: Annotated[str | None, Option(help="Of the models on the Hub.")] = None,
+    batch_size: Annotated[
+        int | None, Option(min=1, help="The most sequences at once, to save memory.")
+    ] = None,
+    device: Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: any GPU.")] = None,
+) -> None:
+    """Score checkpoints on harness tasks or on your own benchmark files."""
+    from diagnostics.benchmarks.api import evaluate
+    from diagnostics.benchmarks.arguments import benchmarks_from
+    from diagnostics.benchmarks.terminal import print_scores
+
+    flags: dict[str, Any] = {
+        "limit": limit,
+        "fewshot": fewshot,
+        "train": train,
+        "chat_template": chat_template or None,
+        "samples": samples,
+        "precision": precision,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    benchmarks = benchmarks_from(task, given, settings or [])
+    rows = evaluate(models, benchmarks, out, revision, device, batch_size, say=typer.echo)
+    print_scores(rows)
+    typer.echo(f"Wrote {out / 'scores.csv'}")

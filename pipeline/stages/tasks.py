@@ -1,0 +1,114 @@
+"""Freeze each benchmark's items, so that scoring needs neither their source nor a network."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.preparation import check, prepare, source_fingerprint
+from shadows_core.atomic import atomic_folder, link_or_copy
+from shadows_core.code import code_fingerprint
+from shadows_core.errors import InputError, nearest
+from shadows_core.fingerprint import fingerprint
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+    from pipeline.layout import Layout
+
+_NAME = re.compile(r"\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    config: BenchmarkConfig
+    #: The fingerprint of the files or the task that it is made from.
+    source: str
+    #: A harness task that a condition aligns on, and whose training split is therefore needed.
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class Spec:
+    benchmarks: dict[str, Benchmark]
+
+
+def specify(study: "Study") -> Spec:
+    aligned = _aligned_benchmarks(study)
+    benchmarks = {}
+    for name, config in study.benchmarks.items():
+        with _naming(name):
+            if not _NAME.fullmatch(name):
+                raise InputError('a name may hold only letters, digits, "_", "-" and ".".')
+            source = source_fingerprint(config, study.root)
+            check(config, study.root)
+        unlabelled = replace(config, category=BenchmarkConfig.category)
+        benchmarks[name] = Benchmark(unlabelled, source, bool(config.task) and name in aligned)
+    return Spec(benchmarks)
+
+
+def fetch(spec: Spec, layout: "Layout") -> None:
+    for name, benchmark in spec.benchmarks.items():
+        if benchmark.config.task:
+            with _naming(name):
+                _fetched(name, benchmark, layout)
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    layout = job.layout
+    with atomic_folder(layout.tasks) as out:
+        for name, benchmark in spec.benchmarks.items():
+            with _naming(name):
+                if benchmark.config.heldout:
+                    _freeze_heldout(benchmark.config, layout.pool, out / name)
+                elif benchmark.config.task:
+                    link_or_copy(_fetched(name, benchmark, layout), out / name)
+                else:
+                    print(f"{name}: {prepare(benchmark.config, out / name, layout.root)}")
+
+
+def _fetched(name: str, benchmark: Benchmark, layout: "Layout") -> Path:
+    key = fingerprint([benchmark, code_fingerprint(prepare.__module__)])
+    folder = layout.cache / "tasks" / key
+    if not folder.exists():
+        with atomic_folder(folder) as scratch:
+            print(f"{name}: {prepare(benchmark.config, scratch, layout.root, benchmark.aligned)}")
+    return folder
+
+
+def _freeze_heldout(config: BenchmarkConfig, pool: Path, folder: Path) -> None:
+    import numpy as np
+
+    from diagnostics.benchmarks.sources.heldout import freeze_heldout
+
+    split = "out_of_domain" if config.heldout == "out_of_domain" else "in_domain"
+    documents = pool / "heldout" / f"{split}.jsonl"
+    if documents.exists():
+        freeze_heldout(config, documents, np.load(pool / "token_counts.npy")).write(folder)
+    else:
+        print(f"{folder.name}: left out, since the pool has no such held-out text")
+
+
+def _aligned_benchmarks(study: "Study") -> set[str]:
+    """The benchmarks that conditions align on. Refuses one that can have no training split."""
+    aligned = set()
+    for condition in study.conditions.values():
+        for operation in (each for each in condition.data if each["op"] == "align"):
+            name, key = str(operation["benchmark"]), f"conditions.{condition.name}.data"
+            config = study.benchmarks.get(name)
+            if config is None:
+                hint = nearest(name, list(study.benchmarks))
+                raise InputError(f'{key} aligns on "{name}", which is not in benchmarks.{hint}')
+            aligned.add(name)
+    return aligned
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"benchmarks.{name}: {error}") from None
