@@ -107,7 +107,9 @@ class Evaluator:
             name: self._cache / fingerprint([files, benchmark.fingerprint, self._code])
             for name, benchmark in self._benchmarks.items()
         }
-        if missing := {n: entry for n, entry in entries.items() if not (entry / _SCORES_FILE).exists()}:
+        if missing := {
+            n: entry for n, entry in entries.items() if not (entry / _SCORES_FILE).exists()
+        }:
             self._compute(checkpoint, files, missing)
         return {name: _read(entry) for name, entry in entries.items()}
 

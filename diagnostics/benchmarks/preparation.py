@@ -17,6 +17,7 @@ from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 
 _GENERATED_TEST_ITEMS = 400
+_QUICK_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
     """Changes when what the benchmark is made from does. Quick, and refuses a missing source."""
     if config.task:
         return definition_fingerprint(config.task, root)
-    paths = [root / Path(name).expanduser() for name in (config.path, config.train) if name]
+    paths = _files(config, root)
     for path in paths:
         if not path.is_file():
             siblings = [p.name for p in path.parent.glob("*")]
@@ -51,9 +52,13 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
 
 
 def check(config: BenchmarkConfig, root: Path) -> None:
-    """Refuse a file that `prepare` would refuse, without writing anything."""
-    if config.path:
+    """Refuse a file that `prepare` would refuse, where it is small enough to tell at once."""
+    if config.path and sum(path.stat().st_size for path in _files(config, root)) <= _QUICK_BYTES:
         _assemble(config, read_splits(config, root), "")
+
+
+def _files(config: BenchmarkConfig, root: Path) -> list[Path]:
+    return [root / Path(name).expanduser() for name in (config.path, config.train) if name]
 
 
 def prepare(
@@ -102,8 +107,8 @@ def _assemble(
     reword = splits.style != "text" and bool(train or config.rewordings)
     if config.task:
         # The harness builds its own prompts, so these items serve the shadow alone.
-        scored, shots = splits.scored or splits.test, []
-        items = scored_items(scored, wording, shots, unseen, reword) if reword or unseen else []
+        scored = splits.scored or splits.test
+        items = scored_items(scored, wording, [], unseen, reword) if reword or unseen else []
     else:
         scored, shots = sample(splits.test, config.limit, config.seed), _shots(config, train)
         items = scored_items(scored, wording, shots, unseen, reword)

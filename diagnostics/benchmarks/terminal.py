@@ -25,8 +25,12 @@ def print_scores(rows: Sequence[Mapping[str, Any]]) -> None:
         for column in ("value", "stderr", "chance", "items"):
             table.add_column(column, justify="right")
         for row in own:
-            numbers = ["" if row[c] is None else f"{row[c]:.4f}" for c in ("value", "stderr", "chance")]
-            table.add_row(Text(row["benchmark"]), Text(row["metric"]), *numbers, f"{row['items']:,}")
+            numbers = [
+                "" if row[c] is None else f"{row[c]:.4f}" for c in ("value", "stderr", "chance")
+            ]
+            table.add_row(
+                Text(row["benchmark"]), Text(row["metric"]), *numbers, f"{row['items']:,}"
+            )
         console.print(Text(f"\n{model}", style="bold"), table)
         for benchmark in dict.fromkeys(row["benchmark"] for row in own):
             for flag, warning in _WARNINGS.items():

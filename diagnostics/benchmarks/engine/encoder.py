@@ -38,7 +38,9 @@ class Encoder:
     def vocabulary(self) -> int:
         return len(self.tokenizer)
 
-    def chat(self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True) -> str:
+    def chat(
+        self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True
+    ) -> str:
         if not self.tokenizer.chat_template:
             raise InputError(
                 f"{self.tokenizer.name_or_path} has no chat template. Score it without one."
@@ -103,7 +105,9 @@ class Encoder:
     def prompts(self, asked: Sequence[tuple[str, Decoding]], seed: int) -> list[Prompt]:
         """Prompts for generation, cut from the left to leave room for the answer."""
         prompts = []
-        for (text, decoding), tokens in zip(asked, self._prompts([t for t, _ in asked]), strict=True):
+        for (text, decoding), tokens in zip(
+            asked, self._prompts([t for t, _ in asked]), strict=True
+        ):
             if decoding.max_new_tokens >= self.context:  # the harness stops here; small models
                 decoding = replace(decoding, max_new_tokens=self.context // 2)  # should go on
             room = self.context - decoding.max_new_tokens

@@ -21,7 +21,11 @@ _DROP_AT = 0.125
 
 def generate(model: Model, tokenizer: Any, prompts: Sequence[Prompt]) -> list[Generated]:
     settings = model.module.generation_config
-    ends = settings.eos_token_id if isinstance(settings.eos_token_id, list) else [settings.eos_token_id]
+    ends = (
+        settings.eos_token_id
+        if isinstance(settings.eos_token_id, list)
+        else [settings.eos_token_id]
+    )
     end_tokens = {*ends, tokenizer.eos_token_id} - {None}
     # The harness applies a model's own penalties, and only transformers' loop knows them.
     own_loop = model.maskable and settings.repetition_penalty in (None, 1)

@@ -104,7 +104,7 @@ def _load(auto_class: Any, folder: Path, **options: Any) -> Any:
 
 
 def _multiply_with_onednn(module: torch.nn.Module) -> None:
-    """PyTorch gives float32 products to MKL, which runs at half oneDNN's speed on AMD processors."""
+    """PyTorch gives float32 products to MKL, which has half oneDNN's speed on AMD processors."""
     if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
         for layer in module.modules():
             if type(layer) is torch.nn.Linear:

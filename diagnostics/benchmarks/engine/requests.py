@@ -60,4 +60,6 @@ class Generated:
 
 def shared_length(a: Tokens, b: Tokens) -> int:
     """The length of the longest common start."""
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    return next(
+        (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )

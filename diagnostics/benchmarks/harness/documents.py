@@ -66,7 +66,9 @@ def encode_task(task: Any, config: BenchmarkConfig, encoder: Encoder) -> list[Do
     return [replace(d, chance=chance) for d, chance in zip(documents, chances, strict=True)]
 
 
-def _document(task: Any, instances: Sequence[Any], config: BenchmarkConfig, encoder: Encoder) -> Document:
+def _document(
+    task: Any, instances: Sequence[Any], config: BenchmarkConfig, encoder: Encoder
+) -> Document:
     pairs, rolling, generating = (
         [instance for instance in instances if instance.request_type == name]
         for name in ("loglikelihood", "loglikelihood_rolling", "generate_until")
@@ -87,7 +89,9 @@ def _document(task: Any, instances: Sequence[Any], config: BenchmarkConfig, enco
         (instance, _repeats(prompt, instance.repeats), sampled(prompt, config))
         for instance, prompt in zip(generating, encoder.prompts(asked, config.seed), strict=True)
     ]
-    return Document(first.doc_id, first.doc, key, [*pairs, *rolling], requests, key_requests, generated)
+    return Document(
+        first.doc_id, first.doc, key, [*pairs, *rolling], requests, key_requests, generated
+    )
 
 
 def _repeats(prompt: Prompt, count: int) -> list[Prompt]:

@@ -10,7 +10,13 @@ from typing import Any
 
 from lm_eval.api.metrics import mean
 
-from diagnostics.benchmarks.scoring.outcomes import FLAGS, Outcome, Score, count_flags, weighted_mean
+from diagnostics.benchmarks.scoring.outcomes import (
+    FLAGS,
+    Outcome,
+    Score,
+    count_flags,
+    weighted_mean,
+)
 
 #: A metric's name, and that of the filter which the responses went through.
 Metric = tuple[str, str]
@@ -83,7 +89,9 @@ def combined_scores(tasks: Mapping[str, Mapping[Metric, Score]], group: Any) -> 
             stderr = ruled.get("_stderr,".join(metric))
             score = replace(score, value=value, stderr=None if stderr == "N/A" else stderr)
         whole.append(score)
-    return whole + [replace(s, kind=name) for name, scores in tasks.items() for s in scores.values()]
+    return whole + [
+        replace(s, kind=name) for name, scores in tasks.items() for s in scores.values()
+    ]
 
 
 def _as_results(scores: Mapping[Metric, Score]) -> dict[str, Any]:
@@ -97,11 +105,12 @@ def _as_results(scores: Mapping[Metric, Score]) -> dict[str, Any]:
 def _plain_mean(name: str, parts: Sequence[Score]) -> Score:
     errors = [part.stderr for part in parts if part.stderr is not None]
     chances = [part.chance for part in parts if part.chance is not None]
+    flags: dict[str, Any] = {flag: sum(getattr(part, flag) for part in parts) for flag in FLAGS}
     return Score(
         metric=name,
         value=statistics.fmean(part.value for part in parts),
         stderr=math.hypot(*errors) / len(parts) if len(errors) == len(parts) else None,
         items=sum(part.items for part in parts),
         chance=statistics.fmean(chances) if len(chances) == len(parts) else None,
-        **{flag: sum(getattr(part, flag) for part in parts) for flag in FLAGS},
+        **flags,
     )

@@ -33,8 +33,8 @@ def definition_fingerprint(task: str, root: Path) -> str:
         files = sorted(_files_of(root / Path(task).expanduser(), root, set()))
     elif task not in (names := task_folders()):
         raise InputError(
-            f'"{task}" is no file, and no task of lm-evaluation-harness.{nearest(task, list(names))} '
-            "`lm-eval ls tasks` lists them."
+            f'"{task}" is no file, and no task of lm-evaluation-harness.'
+            f"{nearest(task, list(names))} `lm-eval ls tasks` lists them."
         )
     version = importlib.metadata.version("lm_eval")
     return fingerprint([version, sorted(file_fingerprint(file) for file in files)])

@@ -42,14 +42,20 @@ def answer_key(task: Any, doc: Any, instances: Sequence[Any], chat: bool = False
         is_index = isinstance(gold, int) and 0 <= gold < len(choices)
         answer = choices[gold] if is_index else gold
         delimiter = "" if chat else task.config.target_delimiter
-        return Key(((first.args[0], delimiter + answer),), 0) if answer and isinstance(answer, str) else None
+        return (
+            Key(((first.args[0], delimiter + answer),), 0)
+            if answer and isinstance(answer, str)
+            else None
+        )
     label = choices.index(gold) if isinstance(gold, str) and gold in choices else gold
     if not isinstance(label, int) or not 0 <= label < len(choices):
         return None
     return Key(tuple(instance.args[:2] for instance in instances[: len(choices)]), int(label))
 
 
-def freeze_task(config: BenchmarkConfig, folder: Path, root: Path, aligned: bool) -> tuple[Splits, str]:
+def freeze_task(
+    config: BenchmarkConfig, folder: Path, root: Path, aligned: bool
+) -> tuple[Splits, str]:
     """Fetch the task's data into `folder`. Returns its questions, and a fingerprint of it all."""
     name = config.task or ""
     definition = definition_fingerprint(name, root)
@@ -64,7 +70,9 @@ def freeze_task(config: BenchmarkConfig, folder: Path, root: Path, aligned: bool
             scored += [question for question in questions[: config.limit] if question.options[0]]
             own_split = task.config.test_split or task.config.validation_split
             if aligned and task.has_training_docs() and task.config.training_split != own_split:
-                questions = [_question(task, i, d, config) for i, d in enumerate(task.training_docs())]
+                questions = [
+                    _question(task, i, d, config) for i, d in enumerate(task.training_docs())
+                ]
                 train += [question for question in questions if question.options[0]]
     if aligned and not train:
         raise InputError(

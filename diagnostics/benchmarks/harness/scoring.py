@@ -11,7 +11,13 @@ from diagnostics.benchmarks.engine.model import Model
 from diagnostics.benchmarks.engine.requests import Generated, Likelihood, Prompt, Request
 from diagnostics.benchmarks.frozen import Frozen
 from diagnostics.benchmarks.harness.documents import Document, encode_task
-from diagnostics.benchmarks.harness.metrics import Judged, Metric, combined_scores, metric_name, task_scores
+from diagnostics.benchmarks.harness.metrics import (
+    Judged,
+    Metric,
+    combined_scores,
+    metric_name,
+    task_scores,
+)
 from diagnostics.benchmarks.harness.questions import item_id, kind_of
 from diagnostics.benchmarks.harness.tasks import Tasks, explained
 from diagnostics.benchmarks.scoring.choices import ChoiceScorer, continuous_measures
@@ -27,10 +33,13 @@ class HarnessScorer:
         self._tasks, self._config, self._encoder = tasks, frozen.config, encoder
         with explained(frozen.config.task or ""):
             self._documents = {
-                name: encode_task(task, frozen.config, encoder) for name, task in tasks.leaves.items()
+                name: encode_task(task, frozen.config, encoder)
+                for name, task in tasks.leaves.items()
             }
         every = [document for documents in self._documents.values() for document in documents]
-        self._requests = list(dict.fromkeys(r for d in every for r in (*d.requests, *d.key_requests)))
+        self._requests = list(
+            dict.fromkeys(r for d in every for r in (*d.requests, *d.key_requests))
+        )
         self._workload = Workload(self._requests, encoder.context)
         self._prompts = [prompt for document in every for prompt in document.prompts]
         # The trained wording has neither examples nor a chat template, so the shadow has none.
@@ -56,7 +65,10 @@ class HarnessScorer:
         return replace(ours, scores=[*scores, *(s for s in ours.scores if s.metric not in taken)])
 
     def _judge(
-        self, name: str, likelihoods: Mapping[Request, Likelihood], texts: Mapping[Prompt, Generated]
+        self,
+        name: str,
+        likelihoods: Mapping[Request, Likelihood],
+        texts: Mapping[Prompt, Generated],
     ) -> list[Judged]:
         task, documents = self._tasks.leaves[name], self._documents[name]
         # First the task's own decoding, then each sample in its place.
@@ -70,7 +82,9 @@ class HarnessScorer:
             if samples and document.generated:
                 verdicts = [_verdict(name, sample[at]) for sample in samples]
                 measures |= sample_measures(verdicts, self._config.pass_at, document.chance)
-            details: dict[str, Any] = {metric_name(metric, values): v for metric, v in values.items()}
+            details: dict[str, Any] = {
+                metric_name(metric, values): v for metric, v in values.items()
+            }
             details["label"] = document.key.label if document.key else None
             asked = document.requests or document.key_requests
             details["loglikelihoods"] = [likelihoods[request].total for request in asked]
@@ -80,7 +94,8 @@ class HarnessScorer:
                 id=item_id(task, document.index),
                 measures=measures,
                 kind=kind_of(task, document.doc, self._config),
-                truncated=any(r.truncated for r in asked) or any(p.truncated for p in document.prompts),
+                truncated=any(r.truncated for r in asked)
+                or any(p.truncated for p in document.prompts),
                 straddled=any(request.straddled for request in asked),
                 unfinished=any(texts[prompt].unfinished for prompt in document.prompts),
                 details=details,
@@ -113,7 +128,9 @@ def _metrics(
         for instance, request in zip(document.scored, document.requests, strict=True):
             found = likelihoods[request]
             is_pair = instance.request_type == "loglikelihood"
-            instance.resps = [(found.total, found.greedy) if is_pair else found.total] * instance.repeats
+            instance.resps = [
+                (found.total, found.greedy) if is_pair else found.total
+            ] * instance.repeats
         for instance, repeats, samples in document.generated:
             prompts = repeats if sample is None else [samples[sample]] * len(repeats)
             instance.resps = [texts[prompt].text for prompt in prompts]
@@ -121,7 +138,7 @@ def _metrics(
     for document in documents:
         instances = [*document.scored, *(instance for instance, _, _ in document.generated)]
         instances.sort(key=lambda instance: instance.idx)
-        values = {}
+        values: dict[Metric, Any] = {}
         for name in instances[0].filtered_resps:
             responses = [instance.filtered_resps[name] for instance in instances]
             results = task.process_results(document.doc, responses)

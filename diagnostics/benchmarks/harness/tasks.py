@@ -80,7 +80,9 @@ def _load(name: str) -> Any:
     if is_yaml(name):
         path = Path(name).expanduser().resolve()
         is_group = "group" in read_definition(path)
-        manager = TaskManager(include_path=path.parent if is_group else None, include_defaults=is_group)
+        manager = TaskManager(
+            include_path=path.parent if is_group else None, include_defaults=is_group
+        )
         return manager.load([str(path)])
     folder = task_folders().get(name)
     return TaskManager(include_path=folder, include_defaults=folder is None).load([name])
@@ -109,7 +111,7 @@ def explained(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        cause = (str(error).strip().splitlines() or [""])[0]
+        cause = (str(error).strip().splitlines() or [""])[0].rstrip(".")
         if "scripts are no longer supported" in cause:
             remedy = (
                 "Its data set needs a loading script, and those are never run. Point a copy of "
@@ -125,5 +127,5 @@ def explained(name: str) -> Iterator[None]:
         else:
             remedy = "Check the task's definition against its data."
         raise InputError(
-            f'The harness task "{name}" failed: {type(error).__name__}: {cause.rstrip(".")}. {remedy}'
+            f'The harness task "{name}" failed: {type(error).__name__}: {cause}. {remedy}'
         ) from None

@@ -10,7 +10,14 @@ from diagnostics.benchmarks.engine.model import Model
 from diagnostics.benchmarks.engine.requests import Decoding, Generated, Prompt
 from diagnostics.benchmarks.frozen import Item
 from diagnostics.benchmarks.scoring.choices import ChoiceScorer, prompt_of
-from diagnostics.benchmarks.scoring.matching import Extractor, guessing_chances, guessing_f1, normalise, sample_measures, word_f1
+from diagnostics.benchmarks.scoring.matching import (
+    Extractor,
+    guessing_chances,
+    guessing_f1,
+    normalise,
+    sample_measures,
+    word_f1,
+)
 from diagnostics.benchmarks.scoring.outcomes import Measure, Outcome
 
 #: The harness's default.
@@ -39,7 +46,9 @@ class AnswerScorer:
         for form in {item.form for item in items}:
             members = [item for item in items if item.form == form]
             accepted = [[normalise(answer) for answer in item.accepted] for item in members]
-            for at, (item, chance) in enumerate(zip(members, guessing_chances(accepted), strict=True)):
+            for at, (item, chance) in enumerate(
+                zip(members, guessing_chances(accepted), strict=True)
+            ):
                 self._chances[form, item.id] = chance, guessing_f1(accepted, at)
         stop = config.stop
         if stop is None:

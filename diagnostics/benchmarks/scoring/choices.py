@@ -48,7 +48,9 @@ def continuous_measures(
     return measures
 
 
-def accuracy_measures(totals: Sequence[float], options: Sequence[str], label: int) -> dict[str, Measure]:
+def accuracy_measures(
+    totals: Sequence[float], options: Sequence[str], label: int
+) -> dict[str, Measure]:
     """As in the harness: `acc_norm` divides by characters, and a tie goes to the first choice."""
     if np.isnan(totals).any():  # argmax would pick the first choice, and a dead model would score
         return {name: Measure(math.nan, 1 / len(options)) for name in ("acc", "acc_norm")}
@@ -68,7 +70,10 @@ class ChoiceScorer:
         self._answers = [[("" if chat else i.delimiter) + o for o in i.options] for i in items]
         prompts = [prompt_of(item, encoder, chat) for item in items]
         self._requests = encoder.continuations(
-            [[(p, answer) for answer in each] for p, each in zip(prompts, self._answers, strict=True)]
+            [
+                [(p, answer) for answer in each]
+                for p, each in zip(prompts, self._answers, strict=True)
+            ]
         )
         self._workload = Workload([r for each in self._requests for r in each], encoder.context)
 
@@ -76,17 +81,24 @@ class ChoiceScorer:
         scored = iter(self._workload.score(model))
         return [
             self._outcome(item, answers[item.label], requests, [next(scored) for _ in requests])
-            for item, answers, requests in zip(self._items, self._answers, self._requests, strict=True)
+            for item, answers, requests in zip(
+                self._items, self._answers, self._requests, strict=True
+            )
         ]
 
     def _outcome(
-        self, item: Item, answer: str, requests: Sequence[Request], likelihoods: Sequence[Likelihood]
+        self,
+        item: Item,
+        answer: str,
+        requests: Sequence[Request],
+        likelihoods: Sequence[Likelihood],
     ) -> Outcome:
         totals = [likelihood.total for likelihood in likelihoods]
         measures = accuracy_measures(totals, item.options, item.label) if self._accuracy else {}
         return Outcome(
             id=item.id,
-            measures=measures | continuous_measures(likelihoods, item.label, answer, self._vocabulary),
+            measures=measures
+            | continuous_measures(likelihoods, item.label, answer, self._vocabulary),
             kind=item.kind,
             form=item.form,
             truncated=any(request.truncated for request in requests),

@@ -31,14 +31,16 @@ def normalise(text: str) -> str:
 
 
 def word_f1(answer: str, reference: str) -> float:
-    ours, theirs = (Counter(re.findall(r"-?\w+(?:\.\d+)?", normalise(t))) for t in (answer, reference))
+    ours, theirs = (
+        Counter(re.findall(r"-?\w+(?:\.\d+)?", normalise(t))) for t in (answer, reference)
+    )
     if not ours or not theirs:
         return float(normalise(answer) == normalise(reference))
     return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
 
 
 def guessing_chances(accepted: Sequence[Sequence[str]]) -> list[float]:
-    """For each item, how often another item's answer is right: 1/2 for yes or no, near 0 for prose."""
+    """How often another item's answer is right for each: 1/2 for yes or no, near 0 for prose."""
     counts = Counter(answers[0] for answers in accepted)
     others = max(1, len(accepted) - 1)
     return [(sum(counts[answer] for answer in set(answers)) - 1) / others for answers in accepted]

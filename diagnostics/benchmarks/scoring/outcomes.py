@@ -48,7 +48,14 @@ class Outcome:
     def record(self) -> dict[str, Any]:
         flags = {name: getattr(self, name) for name in FLAGS}
         values = {name: measure.value for name, measure in self.measures.items()}
-        return {"id": self.id, "kind": self.kind, "form": self.form, **values, **flags, **self.details}
+        return {
+            "id": self.id,
+            "kind": self.kind,
+            "form": self.form,
+            **values,
+            **flags,
+            **self.details,
+        }
 
 
 #: What can happen to an item that a reader of its score must know; each is counted.
@@ -127,6 +134,8 @@ def _with_wording_gaps(outcomes: Sequence[Outcome]) -> list[Outcome]:
     for outcome in outcomes:
         if outcome.form == "trained" and outcome.id in reworded and "logprob" in outcome.measures:
             gap = outcome.measures["logprob"].value - reworded[outcome.id].measures["logprob"].value
-            outcome = replace(outcome, measures={**outcome.measures, "wording_gap": Measure(gap, 0)})
+            outcome = replace(
+                outcome, measures={**outcome.measures, "wording_gap": Measure(gap, 0)}
+            )
         result.append(outcome)
     return result

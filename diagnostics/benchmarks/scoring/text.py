@@ -31,10 +31,16 @@ class TextScorer:
     def __call__(self, model: Model) -> list[Outcome]:
         outcomes = []
         likelihoods = self._workload.score(model)
-        for item, likelihood, (counts, size) in zip(self._items, likelihoods, self._counted, strict=True):
+        for item, likelihood, (counts, size) in zip(
+            self._items, likelihoods, self._counted, strict=True
+        ):
             if size:
                 logprobs = likelihood.logprobs[counts].tolist()
                 measures = {"bits_per_byte": bits_per_byte(logprobs, size, self._vocabulary)}
-                details = {"loglikelihoods": [sum(logprobs)], "tokens": len(logprobs), "bytes": size}
+                details = {
+                    "loglikelihoods": [sum(logprobs)],
+                    "tokens": len(logprobs),
+                    "bytes": size,
+                }
                 outcomes.append(Outcome(item.id, measures, item.kind, item.form, details=details))
         return outcomes

@@ -12,7 +12,6 @@ from diagnostics.benchmarks.questions import FINAL_MARK, Question, Splits, Style
 from diagnostics.benchmarks.sources.columns import NAMES, Columns, column_key, detect_columns
 from diagnostics.benchmarks.sources.labels import Labelled, read_labels
 from shadows_core.errors import InputError
-from shadows_core.records import read_records
 
 _LONGEST_LIST_CELL = 100_000
 
@@ -62,6 +61,8 @@ def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
 
 
 def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
+    from shadows_core.records import read_records
+
     expected = (*config.fields.values(), *(name for names in NAMES.values() for name in names))
     rows = [
         _Row(
@@ -90,7 +91,9 @@ def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Que
 
 def _question(row: _Row, columns: Columns) -> Question:
     roles = columns.roles
-    blank = Question(str(row.line), "", (), kind=row.optional(roles.get("kind")), columns=row.columns)
+    blank = Question(
+        str(row.line), "", (), kind=row.optional(roles.get("kind")), columns=row.columns
+    )
     if columns.shape == "text":
         return replace(blank, options=(row.text(roles["text"]),))
     if columns.shape == "pair":

@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
+
+from diagnostics.benchmarks.engine.encoder import Encoder
+from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.model import load_model, load_tokenizer
+from diagnostics.benchmarks.engine.requests import Decoding
+from diagnostics.benchmarks.engine.sampling import choose
+
+
+@pytest.fixture(scope="module")
+def run(checkpoint, sentences):
+    encoder = Encoder(load_tokenizer(checkpoint), 256)
+    model = load_model(checkpoint, "float32", "cpu")
+
+    def run(decoding, batch_size=None, seed=0):
+        prompts = encoder.prompts([(f"Question: {s}", decoding) for s in sentences[:16]], seed)
+        return generate(replace(model, batch_size=batch_size), encoder.tokenizer, prompts)
+
+    return run
+
+
+def test_rows_that_stop_early_leave_the_others_as_they_were(run):
+    stop = ("e", "o")
+    whole, stopped = run(Decoding(12), batch_size=1), run(Decoding(12, stop))
+    assert [a.text for a in stopped] == [a.text.partition("e")[0].partition("o")[0] for a in whole]
+    assert len({len(answer.text) for answer in stopped}) > 3
+    assert all(
+        b.unfinished == (a.unfinished and a.text == b.text)
+        for a, b in zip(whole, stopped, strict=True)
+    )
+
+
+def test_samples_follow_the_seed_and_not_the_batch(run):
+    decoding = Decoding(8, ("e",), temperature=1.0, top_p=0.9)
+    assert run(decoding) == run(decoding, batch_size=3)
+    assert run(decoding) != run(decoding, seed=1)
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(0, 1.0), (3, 1.0), (0, 0.7), (4, 0.8)])
+def test_draws_have_the_distribution_that_transformers_samples_from(top_k, top_p):
+    logits = torch.tensor([[0.3, 2.0, -1.0, 1.2, 0.0, 0.9]])
+    warped = TopKLogitsWarper(top_k or 6)(None, logits / 0.7)
+    expected = TopPLogitsWarper(top_p)(None, warped).softmax(-1)[0]
+    draws = (torch.arange(2000) + 0.5) / 2000
+    chosen = choose(logits.expand(2000, -1), Decoding(1, (), 0.7, top_p, top_k), draws)
+    assert (torch.bincount(chosen, minlength=6) / 2000).tolist() == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_a_models_own_repetition_penalty_is_applied(checkpoint):
+    model, tokenizer = load_model(checkpoint, "float32", "cpu"), load_tokenizer(checkpoint)
+    prompts = Encoder(tokenizer, 256).prompts([("the cat", Decoding(40))], 0)
+    without = generate(model, tokenizer, prompts)
+    model.module.generation_config.repetition_penalty = 5.0
+    expected = AutoModelForCausalLM.from_pretrained(checkpoint).generate(
+        torch.tensor([prompts[0].tokens]), max_new_tokens=40, repetition_penalty=5.0
+    )
+    (penalised,) = generate(model, tokenizer, prompts)
+    assert "the cat" + penalised.text == tokenizer.decode(expected[0], skip_special_tokens=True)
+    assert [penalised] != without
