@@ -12,6 +12,7 @@ from diagnostics.benchmarks.questions import FINAL_MARK, Question, Splits, Style
 from diagnostics.benchmarks.sources.columns import NAMES, Columns, column_key, detect_columns
 from diagnostics.benchmarks.sources.labels import Labelled, read_labels
 from shadows_core.errors import InputError
+from shadows_core.records import read_records
 
 _LONGEST_LIST_CELL = 100_000
 
@@ -61,8 +62,6 @@ def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
 
 
 def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
-    from shadows_core.records import read_records
-
     expected = (*config.fields.values(), *(name for names in NAMES.values() for name in names))
     rows = [
         _Row(
