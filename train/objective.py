@@ -8,6 +8,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from train.loss import loss_and_gradient, with_loss_head
 from train.matmul import prefers_onednn, use_onednn
+from train.norm import use_fast_norms
 from train.plan import IGNORED
 
 
@@ -25,6 +26,8 @@ class Objective(nn.Module):
             use_onednn(model)
         if compiled:
             self._compile()
+        else:
+            use_fast_norms(model)
 
     def _compile(self) -> None:
         # The layers share one compiled graph, so compiling takes as long at any depth, and DDP

@@ -1,9 +1,10 @@
 """One run, from its first weights or its last save to run.json, as each rank goes through it."""
 
 import logging
+import sys
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Any
 
 import transformers
@@ -28,6 +29,23 @@ _log = logging.getLogger(__name__)
 def run(plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Event) -> None:
     """Train to the end; or, once `stop` is set on any rank, save and raise Stopped."""
     transformers.logging.disable_progress_bar()
+    with nullcontext() if launcher.engine == "deepspeed" else _deepspeed_hidden():
+        _run(plan, launcher, ranks, stop)
+
+
+@contextmanager
+def _deepspeed_hidden() -> Iterator[None]:
+    """Saving a model imports DeepSpeed wherever it is installed, which takes seconds, or fails."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("deepspeed", None)
+    try:
+        yield
+    finally:
+        if modules["deepspeed"] is None:
+            del modules["deepspeed"]
+
+
+def _run(plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Event) -> None:
     model = initial_model(plan, launcher.attention)
     tokenizer_files = sorted(path for path in plan.tokenizer.iterdir() if path.is_file())
     hashes = {

@@ -1,5 +1,6 @@
 """A child of the supervisor: `node` runs the ranks of one node, and `rank` is one of them."""
 
+import gc
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def main(role: str, files: list[int]) -> None:
+    gc.set_threshold(200_000)  # at the default, collecting takes a third of the imports' time
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
     with stop_on_sigterm() as stop:
         # Not sys.stdin, whose lock the watching thread would still hold when Python exits.
