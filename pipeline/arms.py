@@ -1,8 +1,10 @@
 """A study's conditions, as the comparison and the report see them."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from diagnostics.comparison.design import Arm, Dose
+from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from pipeline.config.conditions import Condition
@@ -15,12 +17,14 @@ def arms_of(study: "Study") -> tuple[Arm, ...]:
 
 def _arm(condition: "Condition") -> Arm:
     first, end = (round(fraction * condition.training.steps) for fraction in condition.window)
-    aligning = (operation for operation in condition.data if operation["op"] == "align")
+    aligning = [operation for operation in condition.data if operation["op"] == "align"]
+    but_share = [{**one, "share": None} if one in aligning else one for one in condition.data]
+    series = fingerprint([but_share, first, end, replace(condition.training, save_every=1)])
     return Arm(
         name=condition.name,
         control=condition.compare_to,
         operations=tuple(operation["op"] for operation in condition.data),
         window_steps=(first, end),
         declared=condition.declared,
-        doses=tuple(Dose(one["benchmark"], float(one["share"])) for one in aligning),
+        doses=tuple(Dose(one["benchmark"], float(one["share"]), series) for one in aligning),
     )

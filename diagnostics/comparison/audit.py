@@ -56,6 +56,7 @@ class AuditedRun:
     seed: int
     steps: int
     tokens: int
+    parameters: int
     spec_fingerprint: str
     code: str
     hashes: dict[str, str]
@@ -236,6 +237,7 @@ def _audited(run: RunRecord, wanted: Expected, control: RunRecord | None) -> Aud
         seed=wanted.seed,
         steps=run.steps,
         tokens=run.tokens,
+        parameters=run.parameters,
         spec_fingerprint=run.spec_fingerprint,
         code=run.code,
         hashes=run.hashes,

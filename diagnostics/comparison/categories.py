@@ -33,7 +33,9 @@ def score_name(benchmark: str, metric: str) -> str:
 def members(
     measurements: pd.DataFrame, controls: Controls, metrics: Mapping[str, Metric]
 ) -> list[Member]:
-    scores = measurements[(measurements["category"] != "") & (measurements["benchmark"] != "")]
+    scores = measurements[measurements["category"] != ""]
+    # In a table with no benchmarks, each metric of a category stands for one.
+    scores = scores.assign(benchmark=scores["benchmark"].mask(lambda b: b == "", scores["metric"]))
     found = []
     for control, conditions in families(controls).items():
         ours = scores[scores["condition"].isin(conditions)]

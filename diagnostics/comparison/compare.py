@@ -13,6 +13,7 @@ import pandas as pd
 from diagnostics.comparison import categories
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.contrasts import Contrast, corrected_contrasts
+from diagnostics.comparison.metric_names import CATEGORY_MEAN
 from diagnostics.comparison.metrics import Metric, apply_rules, check_rules, default_metric
 from diagnostics.comparison.noise import Noise, noise_of
 from diagnostics.comparison.pairing import (
@@ -63,6 +64,8 @@ def compare(measurements: pd.DataFrame, plan: Plan) -> Comparison:
     `benchmark` and `category` are optional columns, empty where they do not apply.
     """
     measurements = measurements.reindex(columns=[*COLUMNS, "benchmark", "category"], fill_value="")
+    # The means of an earlier comparison are worked out afresh.
+    measurements = measurements[~measurements["metric"].str.endswith(f"/{CATEGORY_MEAN}")]
     rules = (*plan.primary, *plan.rules)
     curves = curves_of(measurements)
     metrics = {name: apply_rules(_default(name, curves[name], plan), rules) for name in curves}

@@ -1,7 +1,7 @@
 """Our own CSV files, whose text a spreadsheet shows and does not compute."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -10,21 +10,28 @@ from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
 
 # What a spreadsheet takes for a formula. A signed number, such as "-0.5", is none.
-_FORMULA = r"[=@\t\r]|[+-](?![0-9.]+(?:[eE][+-]?[0-9]+)?$)"
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]+(?:[eE][+-]?[0-9]+)?$)")
 
 # Names are text even where they look like numbers, and empty where they do not apply.
 _NAMES = (
     *("condition", "control", "rate_control", "lacking", "metric", "diagnostic", "outcome"),
-    *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain"),
+    *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain", "source"),
 )
+
+
+def guarded(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table, with an apostrophe before any text that would be taken for a formula."""
-    guarded = _with_text_replaced(table, f"^({_FORMULA})", r"'\1")
-    header = [re.sub(f"^({_FORMULA})", r"'\1", str(name)) for name in table.columns]
+    header = [guarded(str(name)) for name in table.columns]
     with atomic_file(path) as scratch:
-        guarded.to_csv(scratch, index=False, header=header, lineterminator="\n")
+        _with_text(table, guarded).to_csv(scratch, index=False, header=header, lineterminator="\n")
 
 
 def read_csv(path: Path) -> pd.DataFrame:
@@ -41,7 +48,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read ({error}). Run `dvc repro` to make it.") from None
     table = table.fillna({name: "" for name in _NAMES if name in table})
-    return _with_text_replaced(table, f"^'({_FORMULA})", r"\1")
+    return _with_text(table, unguarded)
 
 
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
@@ -53,13 +60,13 @@ def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
     return {path.stem: read_csv(path) for path in sorted(folder.glob("*.csv"))}
 
 
-def _with_text_replaced(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
+def _with_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
     table = table.copy()
     for index, kind in enumerate(table.dtypes):
         if kind == "object" or kind == "str":
             column = table.iloc[:, index]
             texts = [value for value in column.unique() if isinstance(value, str)]
-            changes = {t: new for t in texts if (new := re.sub(pattern, replacement, t)) != t}
+            changes = {t: new for t in texts if (new := change(t)) != t}
             if changes:
                 table.isetitem(index, column.replace(changes).to_numpy())
     return table

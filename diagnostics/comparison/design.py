@@ -10,6 +10,8 @@ class Dose:
 
     benchmark: str
     share: float
+    #: The same for conditions that differ in nothing but the share.
+    series: str = ""
 
 
 @dataclass(frozen=True)

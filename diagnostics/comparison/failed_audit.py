@@ -1,5 +1,6 @@
 """What stands in place of the results when the audit has failed."""
 
+import shutil
 from html import escape
 from pathlib import Path
 
@@ -20,13 +21,17 @@ _PAGE = """<!doctype html>
 """
 
 
-def refusal(audit: Audit, path: Path) -> InputError:
-    """The error that names every breach. `path` is that of audit.json."""
-    breaches = "".join(f"\n  - {line}" for line in grouped(audit.breaches))
-    return InputError(f"{_HEADLINE}{breaches}\nThe whole audit is in {path}.")
+def require_passed(audit: Audit, results: Path) -> None:
+    """Raise the error that names every breach, if there is one."""
+    if not audit.passed:
+        breaches = "".join(f"\n  - {line}" for line in grouped(audit.breaches))
+        raise InputError(f"{_HEADLINE}{breaches}\nThe whole audit is in {results / 'audit.json'}.")
 
 
-def write_failure_page(audit: Audit, path: Path) -> None:
+def withdraw_report(audit: Audit, results: Path) -> None:
+    """Leave no earlier report that could be taken for this study's."""
     breaches = "".join(f"<li>{escape(line)}</li>" for line in grouped(audit.breaches))
-    with atomic_file(path) as scratch:
+    with atomic_file(results / "report.html") as scratch:
         scratch.write_text(_PAGE.format(headline=_HEADLINE, breaches=breaches), encoding="utf-8")
+    for name in ("figures", "paper"):
+        shutil.rmtree(results / name, ignore_errors=True)

@@ -25,6 +25,7 @@ class RunRecord:
     hashes: dict[str, str]
     steps: int
     tokens: int
+    parameters: int
     checkpoints: tuple[int, ...]
     #: The hash of the batch consumed at each step.
     batches: tuple[str, ...]
@@ -50,6 +51,7 @@ def read_run(run_folder: Path, proof_folder: Path) -> RunRecord:
             hashes={key: run["hashes"][key] for key in ("initial_weights", "tokenizer", "batches")},
             steps=run["steps"],
             tokens=run["tokens"],
+            parameters=run["parameters"],
             checkpoints=tuple(run["checkpoints"]),
             batches=batches,
             test_overlap=proof["test_overlap"],

@@ -88,6 +88,18 @@ def intervals(
     return arranged([*_guides(x), reach, point], panels, height=_rows_height(colours))
 
 
+def doses(x: Axis, y: Axis, colours: Colours, panels: Panels) -> Any:
+    """One line through points of different colours, each with a bar from `low` to `high`."""
+    base = alt.Chart().encode(x=_position(alt.X, x))
+    line = base.mark_line(color="#999999", strokeWidth=1.5).encode(y=_position(alt.Y, y))
+    hover = _hover(colours, x.column, y.column, "low", "high")
+    marks = base.encode(color=_colour(colours), tooltip=hover)
+    reach = marks.mark_rule(strokeWidth=2).encode(y=_position(alt.Y, y, "low"), y2="high:Q")
+    points = marks.mark_point(filled=True, size=70, opacity=1)
+    points = points.encode(y=_position(alt.Y, y), shape=_shape(colours))
+    return arranged([*_guides(x, y), line, reach, points], panels)
+
+
 def spans(x: Axis, colours: Colours, *, end: str, text: str, strength: str) -> Any:
     """A row for each colour, with labelled bars from `x` to `end`, as opaque as `strength`."""
     base = _row_each(colours).encode(tooltip=_hover(colours, x.column, end, text))

@@ -39,6 +39,9 @@ class Cell:
         return " ".join(filter(None, [self.badge, self.text, self.detail.replace("\n", "; ")]))
 
 
+Row = Sequence[Cell | str]
+
+
 @dataclass(frozen=True)
 class Table:
     #: Names the element on the page, and the exported files.
@@ -46,11 +49,13 @@ class Table:
     title: str
     caption: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell | str]]
+    rows: Sequence[Row]
     #: The columns that hold words, by position. The others hold numbers and are set right.
     words: Sequence[int] = (0,)
     #: Closed until the reader opens it.
     folded: bool = False
+    #: Shares a line with its neighbour, where there is room.
+    beside: bool = False
 
 
 @dataclass(frozen=True)

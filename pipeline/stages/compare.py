@@ -1,16 +1,15 @@
 """The `compare` stage: gather the runs' tables, audit the runs, and compare the conditions."""
 
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from diagnostics.comparison.audit import Audit, Expected, audit, budget_breach
+from diagnostics.comparison.audit import Expected, audit, budget_breach
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.design import Arm, controls_of
-from diagnostics.comparison.failed_audit import refusal, write_failure_page
+from diagnostics.comparison.failed_audit import require_passed, withdraw_report
 from diagnostics.comparison.metric_names import check_study_rules
 from diagnostics.comparison.run_record import read_run
 from pipeline import specs
@@ -70,19 +69,12 @@ def execute(spec: Spec, job: "Job") -> None:
         comparison = compare(measurements_of(tables), plan)
         tables |= comparison.tables() | {"shadows": shadow_table(comparison.contrasts, spec.arms)}
         numbers = headline(comparison)
+    else:
+        withdraw_report(outcome, results)
     with atomic_folder(layout.tables) as folder:
         write_tables(tables, folder)
     METRICS.write(results / "metrics.json", {"audit_passed": outcome.passed, "final": numbers})
-    require_passed(outcome, layout)
-
-
-def require_passed(outcome: Audit, layout: Layout) -> None:
-    """Fail on a failed audit, and leave no earlier report to be taken for this study's."""
-    if not outcome.passed:
-        write_failure_page(outcome, layout.results / "report.html")
-        for name in ("figures", "paper"):
-            shutil.rmtree(layout.results / name, ignore_errors=True)
-        raise refusal(outcome, layout.results / "audit.json")
+    require_passed(outcome, results)
 
 
 def _warn_of_budgets(study: "Study") -> None:

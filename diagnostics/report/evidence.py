@@ -1,0 +1,103 @@
+"""Whether a verdict supports a statement about a metric, contradicts it, or leaves it open."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.verdicts import Verdict
+from diagnostics.report.numbers import interval, number
+from diagnostics.report.view import View
+from diagnostics.report.wording import caveat, metric_title
+
+Outcome = Literal["Supported", "Contradicted", "Undecided"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    outcome: Outcome
+    #: One line for each contrast.
+    text: str
+
+
+def untested(reason: str) -> Evidence:
+    return Evidence("Undecided", reason)
+
+
+def all_of(parts: Iterable[Evidence]) -> Evidence:
+    return _combined(list(parts), decisive="Contradicted", unanimous="Supported")
+
+
+def any_of(parts: Iterable[Evidence]) -> Evidence:
+    return _combined(list(parts), decisive="Supported", unanimous="Contradicted")
+
+
+def _combined(parts: Sequence[Evidence], decisive: Outcome, unanimous: Outcome) -> Evidence:
+    outcomes = {part.outcome for part in parts}
+    text = "\n".join(dict.fromkeys(part.text for part in parts))
+    if decisive in outcomes:
+        return Evidence(decisive, text)
+    return Evidence(unanimous if outcomes == {unanimous} else "Undecided", text)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Answers questions about a study's conditions, each against its own control."""
+
+    views: Sequence[View]
+
+    def has(self, condition: str) -> bool:
+        return any(condition in view.arms for view in self.views)
+
+    def measures(self, metric: str) -> bool:
+        return any(metric in view.metrics for view in self.views)
+
+    def metrics_of(self, condition: str) -> list[str]:
+        return [name for view in self.views if condition in view.arms for name in view.metrics]
+
+    def moves(self, condition: str, metric: str, sign: int) -> Evidence:
+        """It ends higher than its control (+1) or lower (-1), whichever of them is better."""
+
+        def test(verdict: Verdict, tolerance: float) -> tuple[bool, bool]:
+            furthest = max(sign * verdict.low, sign * verdict.high)
+            return _is_apart(verdict) and sign * verdict.difference > 0, furthest <= tolerance
+
+        return self._ask(condition, metric, test)
+
+    def differs(self, condition: str, metric: str) -> Evidence:
+        return self._ask(condition, metric, lambda v, _: (_is_apart(v), v.ending == "level"))
+
+    def stays(self, condition: str, metric: str) -> Evidence:
+        return self._ask(condition, metric, lambda v, _: (v.ending == "level", _is_apart(v)))
+
+    def recovers(self, condition: str, metric: str) -> Evidence:
+        return self._ask(
+            condition, metric, lambda v, _: (v.trend == "Recover", v.ending == "below")
+        )
+
+    def _ask(
+        self, condition: str, name: str, test: Callable[[Verdict, float], tuple[bool, bool]]
+    ) -> Evidence:
+        view = next((view for view in self.views if condition in view.arms), None)
+        if view is None:
+            return untested(f"This study has no condition named {condition}.")
+        verdict = view.verdicts.get((condition, name))
+        if verdict is None:
+            return untested(f"{view.labels[condition]} has no {metric_title(name)}.")
+        text = _line(view.labels[condition], verdict, view.metrics[name])
+        supports, contradicts = test(verdict, view.metrics[name].tolerance)
+        # An interval of no width comes from a measure too coarse to move, and rules nothing out.
+        if verdict.descriptive or verdict.low == verdict.high or not (supports or contradicts):
+            return Evidence("Undecided", text)
+        return Evidence("Supported" if supports else "Contradicted", text)
+
+
+def _is_apart(verdict: Verdict) -> bool:
+    return verdict.ending in ("below", "above")
+
+
+def _line(label: str, verdict: Verdict, metric: Metric) -> str:
+    title = metric_title(metric.name) + ("" if metric.primary else "*")
+    effect = f"{number(verdict.difference, signed=True)} {interval(verdict.low, verdict.high)}"
+    notes = "; ".join(filter(None, [f"τ = {metric.tolerance:g}", caveat(verdict)]))
+    return f"{label}, {title}: {effect.strip()} ({notes})"

@@ -1,0 +1,87 @@
+"""Every verdict, the noise behind it, and what the study could have detected."""
+
+from collections.abc import Iterator
+
+from diagnostics.comparison.noise import Noise
+from diagnostics.comparison.power import Power
+from diagnostics.report import wording
+from diagnostics.report.numbers import count, number, p_value
+from diagnostics.report.page import Block, Cell, Row, Table
+from diagnostics.report.view import View, records
+
+
+def verdict_table(view: View, *, primary: bool) -> Table:
+    rows = []
+    for metric in view.metrics.values():
+        if metric.primary == primary and view.arms:
+            head = Cell(wording.metric_heading(metric.name), detail=wording.rule_of(metric))
+            own = (view.verdicts.get((condition, metric.name)) for condition in view.arms)
+            rows.append([head, *(wording.verdict_cell(verdict, metric) for verdict in own)])
+    kind = "primary" if primary else "exploratory"
+    caption = "The trend, and the difference from the control at the last checkpoint. " + (
+        "These tests are corrected together."
+        if primary
+        else "Each metric is corrected on its own, so among many some will stand out by chance: "
+        "take these as leads for a new study."
+    )
+    header = ["Metric", *(view.labels[condition] for condition in view.arms)]
+    title = view.title(f"The trend of every {kind} metric")
+    return Table(view.name(f"verdicts_{kind}"), title, caption, header, rows, folded=not primary)
+
+
+def certainty(view: View) -> Iterator[Block]:
+    yield _power_table(view)
+    yield _noise_table(view, primary=True)
+    yield _noise_table(view, primary=False)
+    yield verdict_table(view, primary=False)
+
+
+def _power_table(view: View) -> Table:
+    own = view.own(view.whole.power)
+    powers = {(one.condition, one.metric): one for one in records(own, Power)}
+    rows: list[Row] = [
+        [
+            view.name_cell(condition),
+            wording.metric_heading(metric.name),
+            count(power.seeds),
+            number(power.paired_noise),
+            p_value(view.last_contrasts[condition, metric.name].p_adjusted).removeprefix("p "),
+            number(power.detectable_effect),
+            Cell(count(power.seeds_needed), detail=f"for {power.effect:g}" if power.effect else ""),
+        ]
+        for metric in view.primary
+        for condition in view.arms
+        if (power := powers.get((condition, metric.name)))
+    ]
+    caption = (
+        "Paired noise is the standard deviation of the differences between seeds. The detectable "
+        "effect is the smallest true difference that these seeds find "
+        f"{max(own['power'], default=0):.0%} of the time, and the last column has the seeds that "
+        "find the stated one as often. Both rest on noise that few seeds estimate roughly. A dash "
+        "means one seed, or no noise to go by. power.csv has every metric."
+    )
+    header = ["Condition", "Metric", "Seeds", "Paired noise", "Holm's p", "Detectable effect"]
+    title = view.title("What the study could have detected")
+    return Table(view.name("power"), title, caption, [*header, "Seeds needed"], rows, words=(0, 1))
+
+
+def _noise_table(view: View, *, primary: bool) -> Table:
+    own = view.whole.noise[view.whole.noise["control"] == view.baseline]
+    rows = [
+        [
+            wording.metric_heading(one.metric),
+            *map(number, (one.seed_noise, one.checkpoint_noise, one.signal, one.signal_to_noise)),
+        ]
+        for one in records(own.sort_values("signal_to_noise", ascending=False), Noise)
+        if view.metrics[one.metric].primary == primary
+    ]
+    caption = (
+        "Noise is a standard deviation: between seeds at the last checkpoint, and within the "
+        "baseline's runs over the second half of training, where it includes what they still "
+        "learn. The signal is the range of the conditions' means. The ratio divides it by the "
+        "noise between seeds, or with one seed by that between checkpoints."
+    )
+    header = ["Metric", "Between seeds", "Between late checkpoints", "Signal", "Signal to noise"]
+    kind = "primary" if primary else "exploratory"
+    title = view.title(f"Signal and noise of the {kind} metrics")
+    return Table(view.name(f"noise_{kind}"), title, caption, header, rows, folded=not primary)

@@ -1,0 +1,108 @@
+"""The paper's claims, each against this study's evidence."""
+
+from collections.abc import Iterator, Sequence
+
+from diagnostics.comparison.design import Arm
+from diagnostics.comparison.metric_names import CATEGORY_MEAN
+from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
+from diagnostics.report.evidence import Evidence, Witness, all_of, any_of, untested
+from diagnostics.report.page import Cell, Row, Table, Tone
+from diagnostics.report.view import View
+
+_TONES: dict[str, Tone] = {"Supported": "good", "Contradicted": "bad", "Undecided": "muted"}
+_SHARE = "well_conditioned_pct"
+_CONCENTRATED = ("repetition", "frequency")
+
+
+def claims_table(views: Sequence[View], arms: Sequence[Arm]) -> Table:
+    rows: list[Row] = [
+        [claim, Cell("", _TONES[found.outcome], badge=found.outcome), Cell("", detail=found.text)]
+        for claim, found in claims(Witness(views), arms)
+    ]
+    caption = (
+        "Supported: the difference goes the claimed way, beyond τ, and is significant. "
+        "Contradicted: the interval rules out a difference of more than τ that way. Otherwise, and "
+        "always with one seed, undecided. A claim with several parts needs them all. The tests "
+        "are ours, and they speak of this study's scale only. Differences are condition minus "
+        "control at the last checkpoint; * marks an exploratory metric."
+    )
+    header = ["The paper's claim", "Here", "Evidence"]
+    return Table("claims", "The claims, one by one", caption, header, rows, words=(0, 1, 2))
+
+
+def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]]:
+    yield from _of_alignment(study, arms)
+    concentrated = [name for name in _CONCENTRATED if study.has(name)] or _CONCENTRATED
+    broad = HELD_OUT_ELSEWHERE if study.measures(HELD_OUT_ELSEWHERE) else HELD_OUT
+    yield (
+        "Data with wide coverage generalises better than concentrated data.",
+        all_of(study.moves(name, broad, +1) for name in concentrated),
+    )
+    yield (
+        "Data with wide coverage spreads adaptation over more parameters.",
+        all_of(study.moves(name, "mean_update_effective_rank", -1) for name in concentrated),
+    )
+    yield (
+        "The two regimes leave different marks in the spectra.",
+        all_of(
+            any_of(study.differs(name, metric) for metric in ("median_alpha", "median_hill_alpha"))
+            for name in concentrated
+        ),
+    )
+    yield (
+        "A large learning rate without decay leaves fewer matrices well conditioned (Stuck).",
+        study.moves("lr_control", _SHARE, -1),
+    )
+    yield (
+        "After repetition, the well-conditioned share recovers (Recover).",
+        study.recovers("repetition", _SHARE),
+    )
+    yield (
+        "Losing rare patterns leaves a lasting gap in that share (Gap).",
+        study.moves("frequency", _SHARE, -1),
+    )
+    yield (
+        "Attention separates the data conditions, and the MLP hardly does.",
+        all_of(
+            part
+            for name in concentrated
+            for part in (
+                study.differs(name, "attention_median_hill_alpha"),
+                study.stays(name, "mlp_median_hill_alpha"),
+            )
+        ),
+    )
+    moved = study.moves("lr_control", "mean_change_variance", +1)
+    yield (
+        "Change variance follows the learning rate, and not the data.",
+        all_of([moved, *(study.stays(name, "mean_change_variance") for name in concentrated)]),
+    )
+    yield "Duplicated prompts change scores without changing the regime.", _of_duplicates(study)
+    yield (
+        "Released models carry the same marks.",
+        untested("A study trains its own models. shadows inspect examines released ones."),
+    )
+
+
+def _of_alignment(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]]:
+    # Of several shares of a benchmark, the largest is the claim's fairest test.
+    doses = sorted(
+        ((dose, arm.name) for arm in arms if arm.control for dose in arm.doses),
+        key=lambda pair: pair[0].share,
+    )
+    largest = {dose.benchmark: name for dose, name in doses}
+    for claim, metric in (
+        ("Benchmark-aligned data raises that benchmark's score.", "{}/logprob"),
+        ("The gain is narrow: it shrinks when the same items are reworded.", "{}/shadow"),
+        ("Benchmark-aligned data limits broader development.", HELD_OUT),
+    ):
+        found = [study.moves(name, metric.format(b), +1) for b, name in largest.items()]
+        yield claim, all_of(found) if found else untested("No condition aligns with a benchmark.")
+
+
+def _of_duplicates(study: Witness) -> Evidence:
+    means = [name for name in study.metrics_of("deduplicated") if name.endswith(CATEGORY_MEAN)]
+    regime = study.stays("deduplicated", "median_hill_alpha")
+    if not means:
+        return regime if not study.has("deduplicated") else untested("No category was scored.")
+    return all_of([any_of(study.differs("deduplicated", name) for name in means), regime])

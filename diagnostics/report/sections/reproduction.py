@@ -1,0 +1,62 @@
+"""The audit in full, and the settings, versions and hashes that reproduce a study."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from diagnostics.comparison.audit import CHECKS, grouped
+from diagnostics.comparison.run_record import flatten
+from diagnostics.report.numbers import count
+from diagnostics.report.page import Block, Bullets, Cell, Row, Table, Text
+from diagnostics.report.study import StudyResults
+
+_HASH_DIGITS = 12
+
+
+def reproduction(study: StudyResults) -> Iterator[Block]:
+    passed: list[Row] = [[Cell("", "good", badge="Passed"), text] for text in CHECKS.values()]
+    caption = "A failed check stops the comparison. audit.json has the whole record."
+    yield Table("audit", "The control audit", caption, ["Result", "Check"], passed, words=(0, 1))
+    if study.audit.notes:
+        yield Text("These are allowed, and bear on the results.", lead="The audit's notes.")
+        yield Bullets(grouped(study.audit.notes))
+    yield _runs(study)
+    yield _environment(study)
+    rows = [[key, _plain(value)] for key, value in flatten(study.settings)]
+    caption = (
+        "These keys are in params.yaml. With the same code and machine they give these tables."
+    )
+    yield Table("settings", "Settings", caption, ["Key", "Value"], rows, (0, 1), folded=True)
+
+
+def _runs(study: StudyResults) -> Table:
+    hashes = ("initial_weights", "tokenizer", "batches")
+    rows = [
+        [
+            run.condition,
+            str(run.seed),
+            *map(count, (run.steps, run.tokens, run.changed_batches)),
+            *(run.hashes[name][:_HASH_DIGITS] for name in hashes),
+            *(digest[:_HASH_DIGITS] for digest in (run.spec_fingerprint, run.code)),
+        ]
+        for run in study.audit.runs
+    ]
+    header = ["Condition", "Seed", "Steps", "Tokens", "Changed batches"]
+    header += ["Initial weights", "Tokenizer", "Batches", "Settings", "Code"]
+    caption = f"The first {_HASH_DIGITS} digits of each hash. Changed is against the control."
+    return Table("runs", "Runs and their hashes", caption, header, rows, folded=True)
+
+
+def _environment(study: StudyResults) -> Table:
+    seen: dict[str, dict[str, None]] = {}
+    for run in study.audit.runs:
+        for key, value in flatten(run.versions | run.hardware):
+            seen.setdefault(key, {})[_plain(value)] = None
+    rows = [[key, "; ".join(values)] for key, values in seen.items()]
+    caption = "As the runs recorded them. Several values mean that the runs differ."
+    title = "Versions and hardware"
+    return Table("versions", title, caption, ["Name", "Value"], rows, (0, 1), folded=True)
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

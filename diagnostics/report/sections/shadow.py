@@ -1,0 +1,134 @@
+"""The shadow of each aligned condition, beside its two gains and its cost."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from diagnostics.report import charts
+from diagnostics.report.charts import Axis, Panels
+from diagnostics.report.colours import Colours
+from diagnostics.report.numbers import ABSENT, interval, number
+from diagnostics.report.page import Block, Cell, Figure, Selector, Table
+from diagnostics.report.sections.training import STEP
+from diagnostics.report.study import StudyResults
+from diagnostics.report.view import View
+
+_QUANTITIES = {
+    "gain": "Gain, trained wording",
+    "gain_reworded": "Gain, other wordings",
+    "shadow": "Shadow",
+    "gain_unseen": "Gain, unseen kinds",
+    "heldout_cost": "Held-out cost",
+    "out_of_domain_cost": "Out-of-domain cost",
+}
+_UNITS = (
+    "Gains over the control are in nats of log-probability of the right answer. The shadow is the "
+    "first gain less the second. Costs are in bits per byte, and above 0 is worse."
+)
+_DIFFERENCE = Axis("difference", "Condition minus control", guides=(0,))
+_PANELS = Panels("quantity", across=3, shared_scale=False)
+
+
+def shadow_remarks(view: View, study: StudyResults) -> dict[str, str]:
+    """For the first screen: each aligned condition's shadow in a sentence."""
+    remarks: dict[str, str] = {}
+    for condition, benchmark, _, cells in _at_the_end(view, study):
+        if {"gain", "gain_reworded", "shadow"} <= cells.keys():
+            remarks[condition] = remarks.get(condition, "") + (
+                f"On {benchmark} it gains {cells['gain'].text} nats in the trained wording and "
+                f"{cells['gain_reworded'].text} in others: a shadow of {cells['shadow']}. "
+            )
+    return remarks
+
+
+def shadow(view: View, study: StudyResults) -> Iterator[Block]:
+    ends = list(_at_the_end(view, study))
+    if not ends:
+        return
+    shown = [name for name in _QUANTITIES if any(name in cells for *_, cells in ends)]
+    rows = [
+        [
+            view.name_cell(condition, f"{100 * share:g}% {benchmark}"),
+            *(cells.get(name, Cell(ABSENT)) for name in shown),
+        ]
+        for condition, benchmark, share, cells in ends
+    ]
+    yield Table(
+        view.name("shadow"),
+        view.title("The shadow, its two gains, and what it cost"),
+        f"At the last checkpoint, with 95% intervals over seeds. {_UNITS} A shadow near the "
+        "first gain means that the model learnt the wording; one near 0, that the gain carries "
+        "over.",
+        ["Condition", *(_QUANTITIES[name] for name in shown)],
+        rows,
+    )
+    data = view.labelled(study.tables["shadows"])
+    data = data.assign(quantity=data["quantity"].map(_QUANTITIES))
+    benchmark = Selector("benchmark", "Benchmark", ends[0][1])
+    colours = view.colours_of([condition for condition, *_ in ends])
+    yield Figure(
+        view.name("shadow_over_training"),
+        view.title("The shadow over training"),
+        f"Bands are 95% intervals, and each panel has its own scale. {_UNITS}",
+        charts.lines(STEP, _DIFFERENCE, colours, band=True, panels=_PANELS),
+        data[["condition", "benchmark", "quantity", "step", "difference", "low", "high"]],
+        [benchmark],
+    )
+    doses = dose_response(view, study)
+    yield Figure(
+        view.name("dose_response"),
+        view.title("Dose and response"),
+        "The last checkpoint against the share of aligned tokens, for conditions that differ in "
+        f"that share alone. The control is the point at 0. Bars are 95% intervals. {_UNITS}",
+        charts.doses(
+            Axis("percent", "Aligned tokens (%)"), _DIFFERENCE, _colours(view, doses), _PANELS
+        ),
+        doses,
+        [Selector("series", "Series", next(iter(doses["series"]), None))],
+    )
+
+
+def dose_response(view: View, study: StudyResults) -> pd.DataFrame:
+    """Series of conditions that are the same but for the share of one benchmark."""
+    series: dict[tuple[object, ...], list[str]] = {}
+    for arm in map(study.arm, view.arms):
+        if len(arm.doses) == 1:
+            series.setdefault((arm.control, arm.doses[0].series), []).append(arm.name)
+    last = _last(view, study)
+    columns = ["series", "condition", "quantity", "percent", "difference", "low", "high"]
+    parts = []
+    for names in series.values():
+        rows = last[last["condition"].isin(names)]
+        if rows["share"].nunique() > 1:
+            control = rows.drop_duplicates("quantity").assign(share=0.0, difference=0.0)
+            control = control.assign(condition=control["control"], low=0.0, high=0.0)
+            name = f"{rows['benchmark'].iloc[0]}: {', '.join(names)}"
+            parts.append(pd.concat([control, rows]).assign(series=name))
+    if not parts:
+        return pd.DataFrame(columns=columns)
+    data = view.labelled(pd.concat(parts, ignore_index=True))
+    return data.assign(quantity=data["quantity"].map(_QUANTITIES), percent=100 * data["share"])[
+        columns
+    ]
+
+
+def _colours(view: View, doses: pd.DataFrame) -> Colours:
+    return view.colours.only(doses["condition"]) if len(doses) else view.colours
+
+
+def _last(view: View, study: StudyResults) -> pd.DataFrame:
+    rows = view.own(study.tables["shadows"])
+    return rows[rows["last"].astype(bool)]
+
+
+def _at_the_end(
+    view: View, study: StudyResults
+) -> Iterator[tuple[str, str, float, dict[str, Cell]]]:
+    groups = _last(view, study).groupby(["condition", "benchmark"], sort=False)
+    for (condition, benchmark), rows in groups:
+        effects = rows[["quantity", "difference", "low", "high"]].to_numpy()
+        cells = {
+            quantity: Cell(number(difference, signed=True), detail=interval(low, high))
+            for quantity, difference, low, high in effects
+        }
+        yield str(condition), str(benchmark), float(rows["share"].iloc[0]), cells

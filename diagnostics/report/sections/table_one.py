@@ -1,0 +1,116 @@
+"""The paper's Table 1 for this study, and the steadier numbers that belong beside it."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
+from diagnostics.report import paper, wording
+from diagnostics.report.numbers import ABSENT, number
+from diagnostics.report.page import Cell, Row, Table, Text, Tone
+from diagnostics.report.view import View
+
+SHARE = "well_conditioned_pct"
+HELD_OUT_SCORES = (HELD_OUT, HELD_OUT_ELSEWHERE, "heldout_rare_tokens/bits_per_byte")
+STEADIER = ("median_alpha", "median_hill_alpha")
+_MOST_CHECKPOINTS = 12
+
+
+def table_one(view: View) -> Table:
+    levels = view.levels[view.levels["metric"] == SHARE].set_index(["condition", "step"])
+    steps = _thinned(sorted(levels.index.unique("step")))
+    rows = []
+    for condition in view.conditions:
+        if condition in levels.index:
+            cells = [_share_cell(levels, condition, step) for step in steps]
+            rows.append([view.name_cell(condition), *cells, _trend_cell(view, condition)])
+    caption = (
+        "The percentage of the decoder's fitted matrices with 2 ≤ α ≤ 6, by step: the mean over "
+        f"seeds, and their range. Green from {paper.GREEN_FROM:g} and yellow from "
+        f"{paper.YELLOW_FROM:g}, as in the paper. Step 0 is before training, and enters no trend."
+    )
+    header = ["Condition", *(f"{step:,}" for step in steps), "Trend"]
+    title = view.title("Table 1: well-conditioned matrices (%)")
+    return Table(view.name("table1"), title, caption, header, rows, beside=True)
+
+
+def papers_table_one() -> Table:
+    rows: list[Row] = [
+        [
+            f"{letter}: {name}",
+            *(Cell(f"{share:.1f}", _tone(share)) for share in shares),
+            Cell("", wording.TREND_TONES[trend], badge=trend),
+        ]
+        for name, (letter, shares, trend) in paper.TABLE_1.items()
+    ]
+    caption = f"One run of each condition, with {paper.MATRICES} matrices. From {paper.CREDIT}."
+    header = ["Condition", *paper.TABLE_1_STEPS, "Trend"]
+    return Table("table1_paper", "The paper's own Table 1", caption, header, rows, beside=True)
+
+
+def final_table(view: View, name: str, title: str, metrics: Sequence[str]) -> Table:
+    """Each condition's last value of some metrics, with its trend."""
+    shown = [view.metrics[metric] for metric in metrics if metric in view.metrics]
+    values = final_levels(view)
+    rows = []
+    for condition in view.conditions if shown else ():
+        cells = [view.name_cell(condition)]
+        for metric in shown:
+            value = number(values.get((condition, metric.name)), 4)
+            verdict = view.verdicts.get((condition, metric.name))
+            if verdict and verdict.control:
+                effect = wording.verdict_cell(verdict, metric)
+                detail = f"{effect.text} {effect.detail}"
+                cells.append(Cell(value, effect.tone, detail, badge=effect.badge))
+            else:
+                cells.append(Cell(value))
+        rows.append(cells)
+    caption = (
+        "The mean over seeds at the last checkpoint; below it, the difference from the control "
+        "with its 95% interval. Fewer bits per byte are better. For α, lower is taken as better "
+        "only to orient the trend. Metrics marked * are exploratory."
+    )
+    headings = [wording.metric_heading(m.name) + "*" * (not m.primary) for m in shown]
+    return Table(view.name(name), view.title(title), caption, ["Condition", *headings], rows)
+
+
+def final_levels(view: View) -> dict[tuple[str, str], float]:
+    """By condition and metric, the mean at the last step that it shares with its control."""
+    last = view.levels.sort_values("step").drop_duplicates(["condition", "metric"], keep="last")
+    own = {(c, m): value for c, m, value in last[["condition", "metric", "value"]].to_numpy()}
+    return own | {key: contrast.value for key, contrast in view.last_contrasts.items()}
+
+
+def unfitted(view: View, spectra: pd.DataFrame) -> Iterator[Text]:
+    rows = view.own(spectra)
+    if reasons := rows.loc[rows["alpha"].isna(), "reason"].value_counts().to_dict():
+        causes = "; ".join(f"{reason}: {amount:,}" for reason, amount in reasons.items())
+        text = f"{sum(reasons.values()):,} of {len(rows):,} spectra have no α ({causes})."
+        yield Text(f"{text} The shares and medians leave them out.", "fair")
+
+
+def _thinned(steps: list[int]) -> list[int]:
+    """Evenly spaced steps that end with the last."""
+    return steps[:: -(1 + (len(steps) - 1) // _MOST_CHECKPOINTS)][::-1] if steps else []
+
+
+def _share_cell(levels: pd.DataFrame, condition: str, step: int) -> Cell:
+    if (condition, step) not in levels.index:
+        return Cell(ABSENT)
+    value, low, high = (levels[end][condition, step] for end in ("value", "low", "high"))
+    spread = f"{low:.0f}–{high:.0f}" if high > low else ""
+    return Cell(f"{value:.1f}", _tone(value) if step else "", spread)
+
+
+def _trend_cell(view: View, condition: str) -> Cell:
+    verdict = view.verdicts.get((condition, SHARE))
+    if verdict is None:
+        return Cell(ABSENT)
+    detail = wording.caveat(verdict) if verdict.control else "the baseline"
+    return Cell("", wording.TREND_TONES[verdict.trend], detail, badge=verdict.trend)
+
+
+def _tone(share: float) -> Tone:
+    # The colour goes by the number that is shown.
+    share = round(share, 1)
+    return "good" if share >= paper.GREEN_FROM else "fair" if share >= paper.YELLOW_FROM else "bad"

@@ -1,0 +1,75 @@
+"""The report of a study."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from diagnostics.comparison.categories import score_name
+from diagnostics.comparison.design import controls_of
+from diagnostics.comparison.result import Comparison
+from diagnostics.report.numbers import count, counted
+from diagnostics.report.page import Block, Page, Section
+from diagnostics.report.sections import table_one
+from diagnostics.report.sections.answer import answer, audit_banner
+from diagnostics.report.sections.certainty import certainty
+from diagnostics.report.sections.claims import claims_table
+from diagnostics.report.sections.data import data
+from diagnostics.report.sections.layers import Layers, change_figures, spectra_figures
+from diagnostics.report.sections.limits import limits
+from diagnostics.report.sections.meaning import meaning
+from diagnostics.report.sections.reproduction import reproduction
+from diagnostics.report.sections.scores import curves, score_tables
+from diagnostics.report.sections.shadow import shadow, shadow_remarks
+from diagnostics.report.sections.training import training
+from diagnostics.report.study import StudyResults
+from diagnostics.report.view import View, views_of
+
+
+def study_page(study: StudyResults) -> Page:
+    """The report of a study whose audit has passed."""
+    if not study.audit.passed:
+        raise ValueError("A study that failed its audit has no report.")
+    views = views_of(Comparison.from_tables(study.tables), controls_of(study.arms), study.labels)
+    layers = {view: Layers.of(view, study) for view in views}
+    known = study.tables["scores"].dropna(subset="chance").drop_duplicates(["benchmark", "metric"])
+    names = map(score_name, known["benchmark"], known["metric"])
+    chances = dict(zip(names, known["chance"], strict=True))
+
+    def each(blocks: Callable[[View], Iterable[Block]]) -> list[Block]:
+        return [block for view in views for block in blocks(view)]
+
+    def answers(view: View) -> Iterator[Block]:
+        return answer(view, shadow_remarks(view, study))
+
+    sections = [
+        Section("answer", "Findings", [audit_banner(study.audit), *each(answers)]),
+        Section("claims", "The paper's claims", [claims_table(views, study.arms)]),
+        Section("limits", "What this cannot show", [limits(views[0], study)]),
+        Section("data", "Data", each(lambda view: data(view, study))),
+        Section("training", "Training", each(lambda view: training(view, study))),
+        Section("table1", "Table 1", each(lambda view: _table_one(view, study))),
+        Section("spectra", "Spectra", each(lambda view: spectra_figures(layers[view], study))),
+        Section("changes", "Changes", each(lambda view: change_figures(layers[view]))),
+        Section("scores", "Scores", each(lambda v: [*curves(v), *score_tables(v, chances)])),
+        Section("shadow", "Shadow", each(lambda view: shadow(view, study))),
+        Section("meaning", "Diagnostics", each(meaning)),
+        Section("certainty", "Noise and power", each(certainty)),
+        Section("reproduction", "Reproducing", list(reproduction(study))),
+    ]
+    return Page("What did the data do to the model?", _subtitle(study), sections)
+
+
+def _subtitle(study: StudyResults) -> str:
+    first = study.audit.runs[0]
+    seeds = counted(len({run.seed for run in study.audit.runs}), "seed")
+    return (
+        f"{counted(len(study.arms), 'condition')} × {seeds} · {count(first.parameters)} parameters"
+        f" · {count(first.steps)} steps and {count(first.tokens)} tokens a run"
+    )
+
+
+def _table_one(view: View, study: StudyResults) -> Iterator[Block]:
+    yield table_one.table_one(view)
+    if not view.suffix:
+        yield table_one.papers_table_one()
+    yield from table_one.unfitted(view, study.tables["spectra"])
+    beside = [*table_one.STEADIER, *table_one.HELD_OUT_SCORES]
+    yield table_one.final_table(view, "final", "Beside the share: α and held-out text", beside)

@@ -1,0 +1,43 @@
+"""Tables and text in a terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text as Styled
+
+from diagnostics.report.page import Block, Bullets, Cell, Table, Text
+
+_STYLES = {"good": "green", "fair": "yellow", "bad": "red", "muted": "dim"}
+_WIDTH_OF_A_LOG = 130
+
+
+def show(*blocks: Block) -> None:
+    """Print blocks. Users' text is never read as markup, and figures are left out."""
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_LOG
+    for block in blocks:
+        if isinstance(block, Table) and block.rows:
+            console.print(Styled(f"\n{block.title}", "bold"), _grid(block))
+        elif isinstance(block, Text):
+            words = f"{block.lead} {block.text}".strip()
+            console.print(Styled(words, _STYLES.get(block.tone, "")), soft_wrap=True)
+        elif isinstance(block, Bullets):
+            console.print("\n".join(f"  - {item}" for item in block.items), soft_wrap=True)
+
+
+def _grid(table: Table) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(table.header):
+        words = index in table.words
+        grid.add_column(Styled(heading), justify="left" if words else "right", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(_styled, row))
+    return grid
+
+
+def _styled(cell: Cell | str) -> Styled:
+    if isinstance(cell, str):
+        return Styled(cell)
+    first = (f"{cell.badge} {cell.text}".strip(), _STYLES.get(cell.tone, ""))
+    return Styled.assemble(first, (f"\n{cell.detail}" if cell.detail else "", "dim"))

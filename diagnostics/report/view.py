@@ -1,0 +1,144 @@
+"""A comparison as the report reads it: one baseline and its conditions, with labels and colours."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from diagnostics.comparison.contrasts import Contrast
+from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.pairing import Controls, families
+from diagnostics.comparison.result import Comparison
+from diagnostics.comparison.verdicts import Verdict
+from diagnostics.report.colours import Colours
+from diagnostics.report.page import Cell
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Conditions that share a baseline share their steps, so they can share a figure."""
+
+    whole: Comparison
+    #: Those of this view only, the baseline first.
+    controls: Controls
+    labels: Mapping[str, str]
+    colours: Colours
+    #: Tells this view's figures and tables from those of the first.
+    suffix: str = ""
+
+    @property
+    def conditions(self) -> list[str]:
+        return list(self.controls)
+
+    @property
+    def baseline(self) -> str:
+        return self.conditions[0]
+
+    @property
+    def arms(self) -> list[str]:
+        """The conditions that have a control."""
+        return self.conditions[1:]
+
+    @cached_property
+    def measurements(self) -> pd.DataFrame:
+        return self.own(self.whole.measurements)
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Those that these conditions have, the primary ones first."""
+        rows = self.whole.metrics.rename(columns={"metric": "name"})
+        rows = rows[rows["name"].isin(self.measurements["metric"].unique())]
+        return {metric.name: metric for metric in records(rows, Metric)}
+
+    @property
+    def primary(self) -> list[Metric]:
+        return [metric for metric in self.metrics.values() if metric.primary]
+
+    @cached_property
+    def verdicts(self) -> dict[tuple[str, str], Verdict]:
+        """By condition and metric."""
+        found = records(self.own(self.whole.verdicts), Verdict)
+        return {(verdict.condition, verdict.metric): verdict for verdict in found}
+
+    @cached_property
+    def last_contrasts(self) -> dict[tuple[str, str], Contrast]:
+        rows = self.own(self.whole.contrasts)
+        found = records(rows[rows["last"].astype(bool)], Contrast)
+        return {(contrast.condition, contrast.metric): contrast for contrast in found}
+
+    @cached_property
+    def levels(self) -> pd.DataFrame:
+        """Each metric of each condition at each step, over seeds."""
+        return over_seeds(self.measurements, ["metric", "condition", "step"])
+
+    def own(self, table: pd.DataFrame, column: str = "condition") -> pd.DataFrame:
+        """The rows of these conditions, in their order."""
+        rank = table[column].map({name: index for index, name in enumerate(self.controls)})
+        return table.loc[rank.dropna().sort_values(kind="stable").index]
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of these conditions, with labels for names, as a figure needs them."""
+        rows = self.own(table)
+        return rows.assign(condition=rows["condition"].map(self.labels))
+
+    def colours_of(self, conditions: Sequence[str]) -> Colours:
+        return self.colours.only(self.labels[name] for name in conditions or self.conditions)
+
+    def name_cell(self, condition: str, detail: str = "") -> Cell:
+        label = self.labels[condition]
+        return Cell(label, detail=detail, swatch=self.colours.of(label))
+
+    def name(self, stem: str) -> str:
+        return stem + self.suffix
+
+    def title(self, title: str) -> str:
+        return f"{title} (baseline: {self.labels[self.baseline]})" if self.suffix else title
+
+
+def views_of(
+    comparison: Comparison, controls: Controls, labels: Mapping[str, str] | None = None
+) -> list[View]:
+    given = {name: (labels or {}).get(name, name) for name in controls}
+    uses = Counter(given.values())
+    # A label stands for its condition in the figures, so no two may be the same.
+    shown = {name: text if uses[text] == 1 else f"{text} [{name}]" for name, text in given.items()}
+    groups = [[base, *(c for c in own if c != base)] for base, own in families(controls).items()]
+    colours = Colours.assign("condition", [shown[name] for group in groups for name in group])
+    return [
+        View(
+            comparison,
+            {name: controls[name] for name in group},
+            shown,
+            colours.only(shown[name] for name in group),
+            f"_{group[0]}" if index else "",
+        )
+        for index, group in enumerate(groups)
+    ]
+
+
+def over_seeds(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """The mean `value` of each group, with its `low` and `high` end."""
+    groups = table.groupby(list(by), sort=False)["value"]
+    return groups.agg(value="mean", low="min", high="max").reset_index()
+
+
+def records(table: pd.DataFrame, kind: type[T]) -> list[T]:
+    """A table's rows as the dataclass that they were made from."""
+    hints: dict[Any, Any] = kind.__annotations__
+    return [
+        kind(**{str(key): _typed(value, hints[key]) for key, value in row.items()})
+        for row in table.to_dict("records")
+    ]
+
+
+def _typed(value: Any, hint: Any) -> Any:
+    if hint is float:
+        return float(value)
+    if pd.isna(value) or value == "":
+        return None
+    return int(value) if hint in (int, int | None) else value

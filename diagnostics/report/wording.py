@@ -1,0 +1,125 @@
+"""Metrics and verdicts in words."""
+
+from collections.abc import Sequence
+
+from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.verdicts import Verdict
+from diagnostics.report.numbers import counted, interval, number
+from diagnostics.report.page import Cell, Tone
+
+_TITLES = {
+    "well_conditioned_pct": "well-conditioned share (%)",
+    "median_alpha": "median α",
+    "median_hill_alpha": "median Hill α",
+    "attention_median_alpha": "median α of attention",
+    "attention_median_hill_alpha": "median Hill α of attention",
+    "mlp_median_alpha": "median α of the MLP",
+    "mlp_median_hill_alpha": "median Hill α of the MLP",
+    "median_xmin": "median λmin",
+    "median_tail_size": "median tail size",
+    "mean_stable_rank": "stable rank",
+    "mean_effective_rank": "effective rank",
+    "mean_relative_change": "relative change since step 0",
+    "mean_weight_correlation": "correlation with step 0",
+    "mean_change_variance": "change variance since step 0",
+    "mean_delta_effective_rank": "delta effective rank since step 0",
+    "mean_update_effective_rank": "effective rank of the update",
+    "change_evenness": "evenness of the change",
+    "heldout_in_domain/bits_per_byte": "held-out bits per byte",
+    "heldout_out_of_domain/bits_per_byte": "out-of-domain bits per byte",
+    "heldout_rare_tokens/bits_per_byte": "rare-token bits per byte",
+}
+TREND_TONES: dict[str, Tone] = {
+    "Stuck": "bad",
+    "Gap": "bad",
+    "Recover": "fair",
+    "Ahead": "good",
+    "Stable": "neutral",
+    "Inconclusive": "muted",
+}
+#: More primary metrics than this are counted, and not gone through one by one.
+MOST_SPELT_OUT = 3
+
+
+def metric_title(name: str) -> str:
+    """A study's own metrics in words. Any other keeps the name that its user gave it."""
+    return _TITLES.get(name, name)
+
+
+def metric_heading(name: str) -> str:
+    title = metric_title(name)
+    return title[0].upper() + title[1:] if name in _TITLES else title
+
+
+def rule_of(metric: Metric) -> str:
+    basis = {"convention": "taken as better", "assumed": "assumed better"}
+    better = basis.get(metric.basis, "better")
+    return f"{metric.direction} is {better}; τ = {metric.tolerance:g}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def trend_tone(verdict: Verdict, metric: Metric) -> Tone:
+    """Green and red only where one direction really is better."""
+    neither = metric.basis == "convention" and verdict.trend != "Inconclusive"
+    return "neutral" if neither else TREND_TONES[verdict.trend]
+
+
+def caveat(verdict: Verdict) -> str:
+    if verdict.descriptive:
+        return "one seed: descriptive"
+    if verdict.saturated:
+        return "no run differs"
+    if verdict.trend != "Inconclusive":
+        return ""
+    seeds = verdict.seeds_to_settle
+    return f"needs {seeds:,} seeds" if seeds else "too close to τ to settle"
+
+
+def verdict_cell(verdict: Verdict | None, metric: Metric) -> Cell:
+    """The trend, the difference at the last checkpoint, and its interval."""
+    if verdict is None:
+        return Cell("not paired")
+    details = filter(None, [interval(verdict.low, verdict.high), caveat(verdict)])
+    difference = number(verdict.difference, signed=True)
+    return Cell(difference, trend_tone(verdict, metric), "\n".join(details), badge=verdict.trend)
+
+
+def sentence(control: str, judged: Sequence[tuple[Metric, Verdict]]) -> str:
+    """What a condition did to the primary metrics."""
+    if not judged:
+        return f"It shares no primary measurement with {control}."
+    if len(judged) > MOST_SPELT_OUT:
+        body = _tally([verdict for _, verdict in judged])
+    else:
+        body = "; ".join(_clause(metric, verdict) for metric, verdict in judged)
+    one_seed = all(verdict.descriptive for _, verdict in judged)
+    return f"{'In one seed, against' if one_seed else 'Against'} {control}, {body}."
+
+
+def _clause(metric: Metric, verdict: Verdict) -> str:
+    name = metric_title(metric.name).removesuffix(" (%)")
+    points = " points" if metric.name.endswith("_pct") else ""
+    size = f"{number(abs(verdict.difference))}{points}"
+    way = "higher" if verdict.difference > 0 else "lower"
+    if verdict.ending == "open":
+        return f"{name} is undecided"
+    if verdict.ending in ("below", "above"):
+        worth = "worse" if verdict.ending == "below" else "better"
+        text = f"{name} ends {size} {way}"
+        text += "" if metric.basis in ("convention", "assumed") else f" ({worth})"
+    else:
+        text = f"{name} ends {verdict.ending}"
+    if verdict.trend == "Recover":
+        return f"{text}, after trailing at step {verdict.below_at:,}"
+    return f"{text} and has not improved in training" if verdict.trend == "Stuck" else text
+
+
+def _tally(verdicts: Sequence[Verdict]) -> str:
+    words = {"below": "worse", "above": "better", "level": "level"}
+    words |= {"no worse": "no worse", "open": "undecided"}
+    endings = [str(verdict.ending) for verdict in verdicts]
+    parts = [f"{word} on {n}" for key, word in words.items() if (n := endings.count(key))]
+    return f"of {counted(len(verdicts), 'primary metric')} it ends {listed(parts)}"

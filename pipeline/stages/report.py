@@ -1,0 +1,65 @@
+"""The `report` stage: from the tables and the audit to the page, the figures and the tables."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from diagnostics.comparison.audit import Audit
+from diagnostics.comparison.config import FigureFormat
+from diagnostics.comparison.design import Arm
+from diagnostics.comparison.failed_audit import require_passed, withdraw_report
+from pipeline.arms import arms_of
+from shadows_core.atomic import atomic_folder
+from shadows_core.schema import plain
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+
+_SHOWN = ("seeds", "source", "pool", "decontamination", "model", "training", "benchmarks")
+
+
+@dataclass(frozen=True)
+class Spec:
+    arms: tuple[Arm, ...]
+    labels: dict[str, str]
+    settings: dict[str, Any]
+    figure_formats: tuple[FigureFormat, ...]
+
+
+def specify(study: "Study") -> Spec:
+    settings = {key: plain(getattr(study, key)) for key in (*_SHOWN, "comparison")}
+    del settings["training"]["save_every"]
+    settings["conditions"] = {
+        name: {
+            "data": plain(condition.data),
+            "window": plain(condition.window),
+            "training": {
+                key: plain(getattr(condition.training, key)) for key in condition.declared
+            },
+            "compare_to": condition.compare_to,
+        }
+        for name, condition in study.conditions.items()
+    }
+    labels = {name: condition.label for name, condition in study.conditions.items()}
+    return Spec(arms_of(study), labels, settings, study.comparison.figure_formats)
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from diagnostics.comparison.csv_files import read_tables
+    from diagnostics.report.export import export_figures, export_tables
+    from diagnostics.report.html_page import write_page
+    from diagnostics.report.study import StudyResults
+    from diagnostics.report.study_page import study_page
+
+    results = job.layout.results
+    audit = Audit.read(results / "audit.json")
+    if not audit.passed:
+        withdraw_report(audit, results)
+    require_passed(audit, results)
+    tables = read_tables(job.layout.tables)
+    page = study_page(StudyResults(tables, audit, spec.arms, spec.labels, spec.settings))
+    with atomic_folder(results / "figures") as folder:
+        export_figures(page, folder, spec.figure_formats)
+    with atomic_folder(results / "paper") as folder:
+        export_tables(page, folder)
+    write_page(page, results / "report.html")
