@@ -26,5 +26,8 @@ def _arm(condition: "Condition") -> Arm:
         operations=tuple(operation["op"] for operation in condition.data),
         window_steps=(first, end),
         declared=condition.declared,
-        doses=tuple(Dose(one["benchmark"], float(one["share"]), series) for one in aligning),
+        doses=tuple(
+            Dose(one["benchmark"], float(one["share"]), series, one.get("split") == "test")
+            for one in aligning
+        ),
     )

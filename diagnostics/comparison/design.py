@@ -12,6 +12,8 @@ class Dose:
     share: float
     #: The same for conditions that differ in nothing but the share.
     series: str = ""
+    #: The text is the benchmark's test split.
+    contaminated: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.contrasts import corrected_contrasts
+from diagnostics.comparison.contrasts import corrected_contrasts, critical_t
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.pairing import Controls, Curves, pair
 from diagnostics.comparison.verdicts import Standing, Verdict, standing
@@ -81,6 +81,12 @@ def relations(
                 found = [float(matrix[diagnostic][outcome]) for matrix in matrices]
                 if not math.isnan(found[0]):
                     yield Relation(control, diagnostic, outcome, runs, *found)
+
+
+def chance_correlation(runs: int) -> float:
+    """The size of correlation that unrelated, independent runs pass 5% of the time."""
+    t = critical_t(runs - 1)
+    return t / math.sqrt(runs - 2 + t**2)
 
 
 def separations(

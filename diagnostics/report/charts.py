@@ -155,7 +155,7 @@ def _numbered(chart: Any) -> Any:
 
 def _position(channel: Any, axis: Axis, column: str | None = None) -> Any:
     # A title on the axis stays text; one on the field would go into a generated expression.
-    ticks = {"tickMinStep": 1, "format": ",d"} if axis.whole else {"format": "~g"}
+    ticks = {"tickMinStep": 1, "format": ",d"} if axis.whole else {"format": ".6~g"}
     scale = {"type": "log"} if axis.log else {"zero": False}
     return channel(
         f"{column or axis.column}:Q",

@@ -6,7 +6,7 @@ from typing import Literal
 
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import Verdict
-from diagnostics.report.numbers import interval, number
+from diagnostics.report.numbers import estimate
 from diagnostics.report.view import View
 from diagnostics.report.wording import caveat, metric_title
 
@@ -25,19 +25,24 @@ def untested(reason: str) -> Evidence:
 
 
 def all_of(parts: Iterable[Evidence]) -> Evidence:
-    return _combined(list(parts), decisive="Contradicted", unanimous="Supported")
+    return _combined(list(parts), decisive="Contradicted")
 
 
 def any_of(parts: Iterable[Evidence]) -> Evidence:
-    return _combined(list(parts), decisive="Supported", unanimous="Contradicted")
+    return _combined(list(parts), decisive="Supported")
 
 
-def _combined(parts: Sequence[Evidence], decisive: Outcome, unanimous: Outcome) -> Evidence:
+def agreed(parts: Iterable[Evidence]) -> Evidence:
+    """For several instances of one claim: what they all say, or else undecided."""
+    return _combined(list(parts), decisive="Undecided")
+
+
+def _combined(parts: Sequence[Evidence], decisive: Outcome) -> Evidence:
     outcomes = {part.outcome for part in parts}
     text = "\n".join(dict.fromkeys(part.text for part in parts))
     if decisive in outcomes:
         return Evidence(decisive, text)
-    return Evidence(unanimous if outcomes == {unanimous} else "Undecided", text)
+    return Evidence(outcomes.pop() if len(outcomes) == 1 else "Undecided", text)
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,10 @@ class Witness:
         supports, contradicts = test(verdict, view.metrics[name].tolerance)
         # An interval of no width comes from a measure too coarse to move, and rules nothing out.
         if verdict.descriptive or verdict.low == verdict.high or not (supports or contradicts):
-            return Evidence("Undecided", text)
-        return Evidence("Supported" if supports else "Contradicted", text)
+            return Evidence("Undecided", f"Open: {text}")
+        if supports:
+            return Evidence("Supported", f"For: {text}")
+        return Evidence("Contradicted", f"Against: {text}")
 
 
 def _is_apart(verdict: Verdict) -> bool:
@@ -98,6 +105,6 @@ def _is_apart(verdict: Verdict) -> bool:
 
 def _line(label: str, verdict: Verdict, metric: Metric) -> str:
     title = metric_title(metric.name) + ("" if metric.primary else "*")
-    effect = f"{number(verdict.difference, signed=True)} {interval(verdict.low, verdict.high)}"
-    notes = "; ".join(filter(None, [f"τ = {metric.tolerance:g}", caveat(verdict)]))
-    return f"{label}, {title}: {effect.strip()} ({notes})"
+    effect = " ".join(estimate(verdict.difference, verdict.low, verdict.high)).strip()
+    notes = filter(None, [effect, f"τ={metric.tolerance:g}", caveat(verdict)])
+    return f"{label}, {title}: {', '.join(notes)}"

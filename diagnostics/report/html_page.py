@@ -1,13 +1,16 @@
 """A page as one HTML file that needs no network."""
 
 import json
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import vl_convert
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+from platformdirs import user_cache_path
 
 from diagnostics.report.page import Figure, Page
 from diagnostics.report.vega import packed, specification
@@ -38,7 +41,15 @@ def write_page(page: Page, path: Path) -> None:
 
 @cache
 def _vega() -> str:
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # the stub lacks the default
+    """The charting library as one script. Bundling takes seconds, so it is kept between calls."""
+    kept = user_cache_path("benchmark-shadows") / f"vega-{version('vl-convert-python')}.js"
+    with suppress(OSError, ValueError):
+        if script := kept.read_text(encoding="utf-8"):
+            return script
+    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # the stub lacks the default
+    with suppress(OSError), atomic_file(kept) as scratch:
+        scratch.write_text(script, encoding="utf-8")
+    return script
 
 
 def _embedded(figures: list[Figure]) -> Markup:

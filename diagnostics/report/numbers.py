@@ -21,11 +21,20 @@ def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str
     return f"{value:{sign},.{max(0, digits - 1 - magnitude)}f}".replace("-", "−")
 
 
-def interval(low: float, high: float, digits: int = 3) -> str:
-    """Empty where there is none, as with one seed."""
+def estimate(difference: float, low: float, high: float) -> tuple[str, str]:
+    """A difference and its interval, with no more digits than the interval warrants.
+
+    The interval is empty where there is none, as with one seed.
+    """
     if pd.isna(low):
-        return ""
-    return f"[{number(low, digits, signed=True)}, {number(high, digits, signed=True)}]"
+        return number(difference, signed=True), ""
+    unit = max((high - low) / 2, abs(difference) / 100)
+    if unit < 1e-5:
+        texts = [number(value, 2, signed=True) for value in (difference, low, high)]
+    else:
+        decimals = max(0, 1 - math.floor(math.log10(unit)))
+        texts = [f"{value:+,.{decimals}f}".replace("-", "−") for value in (difference, low, high)]
+    return texts[0], f"[{texts[1]}, {texts[2]}]"
 
 
 def count(value: float | None) -> str:
@@ -35,7 +44,7 @@ def count(value: float | None) -> str:
 def p_value(p: float) -> str:
     if pd.isna(p):
         return ABSENT
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def counted(amount: int, noun: str) -> str:

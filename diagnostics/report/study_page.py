@@ -71,5 +71,4 @@ def _table_one(view: View, study: StudyResults) -> Iterator[Block]:
     if not view.suffix:
         yield table_one.papers_table_one()
     yield from table_one.unfitted(view, study.tables["spectra"])
-    beside = [*table_one.STEADIER, *table_one.HELD_OUT_SCORES]
-    yield table_one.final_table(view, "final", "Beside the share: α and held-out text", beside)
+    yield from table_one.companions(view)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -15,10 +16,11 @@ _STYLE = {
     "axis": {"labelFontSize": 11, "titleFontSize": 12, "gridColor": "#ececec"},
     "axisY": {"titleLimit": 260},
     "header": {"labelFontSize": 12, "labelFontWeight": "bold"},
-    "legend": {"orient": "top", "columns": 5, "labelFontSize": 12, "labelLimit": 190},
+    "legend": {"orient": "top", "columns": 6, "labelFontSize": 12, "labelLimit": 160},
 }
 
 
+@lru_cache(maxsize=256)
 def specification(figure: Figure) -> dict[str, Any]:
     """The chart, still without its rows."""
     # Validating against the schema would take longer than all the rest of the report.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import Verdict
-from diagnostics.report.numbers import counted, interval, number
+from diagnostics.report.numbers import counted, estimate
 from diagnostics.report.page import Cell, Tone
 
 _TITLES = {
@@ -29,6 +29,11 @@ _TITLES = {
     "heldout_out_of_domain/bits_per_byte": "out-of-domain bits per byte",
     "heldout_rare_tokens/bits_per_byte": "rare-token bits per byte",
 }
+_IN_A_SENTENCE = {
+    "well_conditioned_pct": "the well-conditioned share",
+    "heldout_in_domain/bits_per_byte": "the loss on held-out text",
+}
+_UNITS = {"_pct": " points", "/bits_per_byte": " bits per byte"}
 TREND_TONES: dict[str, Tone] = {
     "Stuck": "bad",
     "Gap": "bad",
@@ -71,7 +76,7 @@ def caveat(verdict: Verdict) -> str:
     if verdict.descriptive:
         return "one seed: descriptive"
     if verdict.saturated:
-        return "no run differs"
+        return "equal in all runs"
     if verdict.trend != "Inconclusive":
         return ""
     seeds = verdict.seeds_to_settle
@@ -82,8 +87,8 @@ def verdict_cell(verdict: Verdict | None, metric: Metric) -> Cell:
     """The trend, the difference at the last checkpoint, and its interval."""
     if verdict is None:
         return Cell("not paired")
-    details = filter(None, [interval(verdict.low, verdict.high), caveat(verdict)])
-    difference = number(verdict.difference, signed=True)
+    difference, interval = estimate(verdict.difference, verdict.low, verdict.high)
+    details = filter(None, [interval, caveat(verdict)])
     return Cell(difference, trend_tone(verdict, metric), "\n".join(details), badge=verdict.trend)
 
 
@@ -100,10 +105,12 @@ def sentence(control: str, judged: Sequence[tuple[Metric, Verdict]]) -> str:
 
 
 def _clause(metric: Metric, verdict: Verdict) -> str:
-    name = metric_title(metric.name).removesuffix(" (%)")
-    points = " points" if metric.name.endswith("_pct") else ""
-    size = f"{number(abs(verdict.difference))}{points}"
+    name = _IN_A_SENTENCE.get(metric.name, metric_title(metric.name))
+    units = (unit for end, unit in _UNITS.items() if metric.name.endswith(end))
+    size = estimate(verdict.difference, verdict.low, verdict.high)[0].lstrip("+−") + next(units, "")
     way = "higher" if verdict.difference > 0 else "lower"
+    if verdict.saturated and verdict.trend == "Stable":
+        return f"{name} ends the same in every run"
     if verdict.ending == "open":
         return f"{name} is undecided"
     if verdict.ending in ("below", "above"):

@@ -24,13 +24,7 @@ def command() -> None:
     control_of = dict(zip(verdicts["condition"], verdicts["control"], strict=True))
     controls = {run.condition: control_of.get(run.condition) or None for run in audit.runs}
     for view in views_of(comparison, controls):
-        show(
-            table_one.table_one(view),
-            table_one.final_table(view, "", "α at the last checkpoint", table_one.STEADIER),
-            table_one.final_table(
-                view, "", "Held-out text at the last checkpoint", table_one.HELD_OUT_SCORES
-            ),
-        )
+        show(table_one.table_one(view), *table_one.companions(view))
     report = layout.results / "report.html"
     where = str(report) if report.is_file() else "not made yet. Run `dvc repro`."
     legend = "Under a value: its difference from the control [95% interval]. *: exploratory."

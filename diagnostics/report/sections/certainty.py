@@ -45,9 +45,10 @@ def _power_table(view: View) -> Table:
             wording.metric_heading(metric.name),
             count(power.seeds),
             number(power.paired_noise),
-            p_value(view.last_contrasts[condition, metric.name].p_adjusted).removeprefix("p "),
+            p_value(view.last_contrasts[condition, metric.name].p_adjusted),
             number(power.detectable_effect),
-            Cell(count(power.seeds_needed), detail=f"for {power.effect:g}" if power.effect else ""),
+            number(power.effect),
+            count(power.seeds_needed),
         ]
         for metric in view.primary
         for condition in view.arms
@@ -61,8 +62,9 @@ def _power_table(view: View) -> Table:
         "means one seed, or no noise to go by. power.csv has every metric."
     )
     header = ["Condition", "Metric", "Seeds", "Paired noise", "Holm's p", "Detectable effect"]
+    header += ["For an effect of", "Seeds needed"]
     title = view.title("What the study could have detected")
-    return Table(view.name("power"), title, caption, [*header, "Seeds needed"], rows, words=(0, 1))
+    return Table(view.name("power"), title, caption, header, rows, words=(0, 1))
 
 
 def _noise_table(view: View, *, primary: bool) -> Table:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from diagnostics.comparison.design import Arm
 from diagnostics.comparison.metric_names import CATEGORY_MEAN
 from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
-from diagnostics.report.evidence import Evidence, Witness, all_of, any_of, untested
+from diagnostics.report.evidence import Evidence, Witness, agreed, all_of, any_of, untested
 from diagnostics.report.page import Cell, Row, Table, Tone
 from diagnostics.report.view import View
 
 _TONES: dict[str, Tone] = {"Supported": "good", "Contradicted": "bad", "Undecided": "muted"}
 _SHARE = "well_conditioned_pct"
+_ATTENTION, _MLP = "attention_median_hill_alpha", "mlp_median_hill_alpha"
 _CONCENTRATED = ("repetition", "frequency")
 
 
@@ -22,12 +23,12 @@ def claims_table(views: Sequence[View], arms: Sequence[Arm]) -> Table:
     caption = (
         "Supported: the difference goes the claimed way, beyond τ, and is significant. "
         "Contradicted: the interval rules out a difference of more than τ that way. Otherwise, and "
-        "always with one seed, undecided. A claim with several parts needs them all. The tests "
-        "are ours, and they speak of this study's scale only. Differences are condition minus "
-        "control at the last checkpoint; * marks an exploratory metric."
+        "always with one seed, undecided. A claim about several conditions is decided if they "
+        "agree. The tests are ours, and speak of this study's scale only. Differences are "
+        "condition minus control at the last checkpoint; * marks an exploratory metric."
     )
     header = ["The paper's claim", "Here", "Evidence"]
-    return Table("claims", "The claims, one by one", caption, header, rows, words=(0, 1, 2))
+    return Table("claims", "Each claim against this study", caption, header, rows, words=(0, 1, 2))
 
 
 def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]]:
@@ -36,15 +37,15 @@ def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]
     broad = HELD_OUT_ELSEWHERE if study.measures(HELD_OUT_ELSEWHERE) else HELD_OUT
     yield (
         "Data with wide coverage generalises better than concentrated data.",
-        all_of(study.moves(name, broad, +1) for name in concentrated),
+        agreed(study.moves(name, broad, +1) for name in concentrated),
     )
     yield (
         "Data with wide coverage spreads adaptation over more parameters.",
-        all_of(study.moves(name, "mean_update_effective_rank", -1) for name in concentrated),
+        agreed(study.moves(name, "mean_update_effective_rank", -1) for name in concentrated),
     )
     yield (
         "The two regimes leave different marks in the spectra.",
-        all_of(
+        agreed(
             any_of(study.differs(name, metric) for metric in ("median_alpha", "median_hill_alpha"))
             for name in concentrated
         ),
@@ -63,13 +64,9 @@ def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]
     )
     yield (
         "Attention separates the data conditions, and the MLP hardly does.",
-        all_of(
-            part
+        agreed(
+            all_of([study.differs(name, _ATTENTION), study.stays(name, _MLP)])
             for name in concentrated
-            for part in (
-                study.differs(name, "attention_median_hill_alpha"),
-                study.stays(name, "mlp_median_hill_alpha"),
-            )
         ),
     )
     moved = study.moves("lr_control", "mean_change_variance", +1)
@@ -90,14 +87,14 @@ def _of_alignment(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Ev
         ((dose, arm.name) for arm in arms if arm.control for dose in arm.doses),
         key=lambda pair: pair[0].share,
     )
-    largest = {dose.benchmark: name for dose, name in doses}
+    largest = {dose.benchmark: name for dose, name in doses if not dose.contaminated}
     for claim, metric in (
         ("Benchmark-aligned data raises that benchmark's score.", "{}/logprob"),
         ("The gain is narrow: it shrinks when the same items are reworded.", "{}/shadow"),
         ("Benchmark-aligned data limits broader development.", HELD_OUT),
     ):
         found = [study.moves(name, metric.format(b), +1) for b, name in largest.items()]
-        yield claim, all_of(found) if found else untested("No condition aligns with a benchmark.")
+        yield claim, agreed(found) if found else untested("No condition aligns with a benchmark.")
 
 
 def _of_duplicates(study: Witness) -> Evidence:

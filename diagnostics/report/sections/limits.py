@@ -42,6 +42,11 @@ def _of_spectra(view: View, study: StudyResults) -> Iterator[str]:
             f"points. Random matrices of the same shapes score "
             f"{count(rows['random_well_conditioned_pct'].mean())}%."
         )
+    if any(v.saturated for v in view.verdicts.values() if v.metric == "well_conditioned_pct"):
+        yield (
+            "Anything by that share where it is equal in all runs, as at its ceiling of 100%. "
+            "Stable then says that the measure cannot tell them apart."
+        )
     if short := int((rows["tail_size"] < _SHORTEST_RELIABLE_TAIL).sum()):
         yield (
             f"Power laws in short tails. {short / len(rows):.0%} of the baseline's last fits rest "

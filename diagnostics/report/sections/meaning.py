@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from diagnostics.comparison.relations import Relation, Separation, final_values
+from diagnostics.comparison.relations import Relation, Separation, chance_correlation, final_values
 from diagnostics.report import charts
 from diagnostics.report.charts import Axis
-from diagnostics.report.numbers import ABSENT, interval, number
+from diagnostics.report.numbers import ABSENT, estimate
 from diagnostics.report.page import Block, Cell, Figure, Row, Selector, Table, Text, chosen
 from diagnostics.report.sections.scores import with_headings
 from diagnostics.report.view import View, records
@@ -17,7 +17,7 @@ _MOST_OUTCOMES = 6
 _MOVED_BY = {
     "data": "the data moves it",
     "rate": "the rate moves it",
-    "neither": "neither is shown to move it",
+    "neither": "no move shown",
 }
 
 
@@ -58,9 +58,10 @@ def _separation_table(view: View, separations: list[Separation]) -> Table:
     cells: dict[str, dict[tuple[str, str], Cell]] = {}
     for row in separations:
         moved = _MOVED_BY.get(row.moved_by, row.moved_by.replace("both,", "both move it,"))
-        detail = "\n".join(filter(None, [interval(row.low, row.high), moved]))
+        difference, interval = estimate(row.difference, row.low, row.high)
+        detail = "\n".join(filter(None, [interval, moved]))
         cells.setdefault(row.diagnostic, {})[row.condition, row.rate_control] = Cell(
-            number(row.difference, signed=True),
+            difference,
             "neutral" if row.separated else "",
             detail,
             badge="apart" if row.separated else "",
@@ -90,11 +91,14 @@ def _relation_table(view: View, relations: list[Relation], outcomes: list[str]) 
         [metric_heading(name), *(own.get(outcome, Cell(ABSENT)) for outcome in outcomes)]
         for name, own in cells.items()
     ]
+    runs = max(row.runs for row in relations)
     caption = (
-        f"Spearman's correlation over up to {max(row.runs for row in relations)} runs at the last "
+        f"Spearman's correlation over up to {runs} runs at the last "
         "checkpoint; then without the learning-rate control; then within conditions, between "
         "seeds. One outlying condition can make the first. Runs share seeds and conditions, so "
-        "these describe, and have no p-value. A diagnostic that never varies is left out."
+        "these describe, and have no p-value. Even among independent runs, chance alone would "
+        f"pass ±{chance_correlation(runs):.2f} in one cell of twenty. A diagnostic that never "
+        "varies is left out."
     )
     header = ["Diagnostic", *map(metric_heading, outcomes)]
     title = view.title("How each diagnostic goes with the scores")

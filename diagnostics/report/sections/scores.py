@@ -7,7 +7,7 @@ import pandas as pd
 from diagnostics.comparison.categories import Member
 from diagnostics.report import charts
 from diagnostics.report.charts import Axis, Panels
-from diagnostics.report.numbers import interval, number
+from diagnostics.report.numbers import estimate, number
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table, Text, chosen
 from diagnostics.report.sections.table_one import HELD_OUT_SCORES, final_levels
 from diagnostics.report.sections.training import STEP
@@ -41,7 +41,7 @@ def curves(view: View) -> Iterator[Block]:
         "Lines are means over seeds, and bands their range.",
         charts.lines(STEP, Axis("value", chosen("metric")), view.colours, band=True),
         levels,
-        [selector],
+        [Selector("metric", "Metric", metric_heading(next(iter(view.metrics))))],
     )
     contrasts = with_headings(view, view.labelled(view.whole.contrasts))
     contrasts = contrasts[
@@ -119,7 +119,7 @@ def _scores(view: View, values: Mapping[tuple[str, str], float], metric: str) ->
             yield Cell(value)
             continue
         decided = verdict.ending in ("below", "above") and not verdict.descriptive
-        lines = [number(verdict.difference, signed=True), interval(verdict.low, verdict.high, 2)]
+        lines = estimate(verdict.difference, verdict.low, verdict.high)
         detail = "\n".join(filter(None, lines))
         yield Cell(
             value, ("good" if verdict.ending == "above" else "bad") if decided else "", detail

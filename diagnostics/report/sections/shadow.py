@@ -7,7 +7,7 @@ import pandas as pd
 from diagnostics.report import charts
 from diagnostics.report.charts import Axis, Panels
 from diagnostics.report.colours import Colours
-from diagnostics.report.numbers import ABSENT, interval, number
+from diagnostics.report.numbers import ABSENT, estimate
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table
 from diagnostics.report.sections.training import STEP
 from diagnostics.report.study import StudyResults
@@ -35,7 +35,8 @@ def shadow_remarks(view: View, study: StudyResults) -> dict[str, str]:
     for condition, benchmark, _, cells in _at_the_end(view, study):
         if {"gain", "gain_reworded", "shadow"} <= cells.keys():
             remarks[condition] = remarks.get(condition, "") + (
-                f"On {benchmark} it gains {cells['gain'].text} nats in the trained wording and "
+                f"On {benchmark}{_split(study, condition, benchmark)} it gains "
+                f"{cells['gain'].text} nats in the trained wording and "
                 f"{cells['gain_reworded'].text} in others: a shadow of {cells['shadow']}. "
             )
     return remarks
@@ -48,7 +49,9 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
     shown = [name for name in _QUANTITIES if any(name in cells for *_, cells in ends)]
     rows = [
         [
-            view.name_cell(condition, f"{100 * share:g}% {benchmark}"),
+            view.name_cell(
+                condition, f"{100 * share:g}% {benchmark}{_split(study, condition, benchmark)}"
+            ),
             *(cells.get(name, Cell(ABSENT)) for name in shown),
         ]
         for condition, benchmark, share, cells in ends
@@ -112,6 +115,12 @@ def dose_response(view: View, study: StudyResults) -> pd.DataFrame:
     ]
 
 
+def _split(study: StudyResults, condition: str, benchmark: str) -> str:
+    doses = study.arm(condition).doses
+    leaked = any(dose.contaminated and dose.benchmark == benchmark for dose in doses)
+    return " (trained on its test items)" if leaked else ""
+
+
 def _colours(view: View, doses: pd.DataFrame) -> Colours:
     return view.colours.only(doses["condition"]) if len(doses) else view.colours
 
@@ -127,8 +136,6 @@ def _at_the_end(
     groups = _last(view, study).groupby(["condition", "benchmark"], sort=False)
     for (condition, benchmark), rows in groups:
         effects = rows[["quantity", "difference", "low", "high"]].to_numpy()
-        cells = {
-            quantity: Cell(number(difference, signed=True), detail=interval(low, high))
-            for quantity, difference, low, high in effects
-        }
+        texts = {quantity: estimate(*numbers) for quantity, *numbers in effects}
+        cells = {quantity: Cell(text, detail=reach) for quantity, (text, reach) in texts.items()}
         yield str(condition), str(benchmark), float(rows["share"].iloc[0]), cells

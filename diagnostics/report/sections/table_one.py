@@ -12,7 +12,8 @@ from diagnostics.report.view import View
 
 SHARE = "well_conditioned_pct"
 HELD_OUT_SCORES = (HELD_OUT, HELD_OUT_ELSEWHERE, "heldout_rare_tokens/bits_per_byte")
-STEADIER = ("median_alpha", "median_hill_alpha")
+_STEADIER = ("median_alpha", "median_hill_alpha")
+_ON_ALPHA = "Lower is taken as better only to orient the trend: Ahead means a heavier tail."
 _MOST_CHECKPOINTS = 12
 
 
@@ -29,7 +30,7 @@ def table_one(view: View) -> Table:
         f"seeds, and their range. Green from {paper.GREEN_FROM:g} and yellow from "
         f"{paper.YELLOW_FROM:g}, as in the paper. Step 0 is before training, and enters no trend."
     )
-    header = ["Condition", *(f"{step:,}" for step in steps), "Trend"]
+    header = ["Condition", *(f"Step {step:,}" for step in steps), "Trend"]
     title = view.title("Table 1: well-conditioned matrices (%)")
     return Table(view.name("table1"), title, caption, header, rows, beside=True)
 
@@ -48,7 +49,20 @@ def papers_table_one() -> Table:
     return Table("table1_paper", "The paper's own Table 1", caption, header, rows, beside=True)
 
 
-def final_table(view: View, name: str, title: str, metrics: Sequence[str]) -> Table:
+def companions(view: View) -> list[Table]:
+    return [
+        _final_table(view, "final_alpha", "α at the last checkpoint", _STEADIER, _ON_ALPHA),
+        _final_table(
+            view,
+            "final_heldout",
+            "Held-out text at the last checkpoint",
+            HELD_OUT_SCORES,
+            "Lower is better.",
+        ),
+    ]
+
+
+def _final_table(view: View, name: str, title: str, metrics: Sequence[str], note: str) -> Table:
     """Each condition's last value of some metrics, with its trend."""
     shown = [view.metrics[metric] for metric in metrics if metric in view.metrics]
     values = final_levels(view)
@@ -67,8 +81,7 @@ def final_table(view: View, name: str, title: str, metrics: Sequence[str]) -> Ta
         rows.append(cells)
     caption = (
         "The mean over seeds at the last checkpoint; below it, the difference from the control "
-        "with its 95% interval. Fewer bits per byte are better. For α, lower is taken as better "
-        "only to orient the trend. Metrics marked * are exploratory."
+        f"with its 95% interval. {note} Metrics marked * are exploratory."
     )
     headings = [wording.metric_heading(m.name) + "*" * (not m.primary) for m in shown]
     return Table(view.name(name), view.title(title), caption, ["Condition", *headings], rows)
