@@ -1,6 +1,7 @@
 """The `shadows` command."""
 
-import importlib.util
+import gc
+import importlib
 import sys
 
 import typer
@@ -23,8 +24,6 @@ def build_app(only: str | None = None) -> typer.Typer:
         for name in names:
             if only not in (None, name):
                 continue
-            if not importlib.util.find_spec(f"pipeline.commands.{name}"):  # TEMP
-                continue
             module = importlib.import_module(f"pipeline.commands.{name}")
             if hasattr(module, "app"):
                 app.add_typer(module.app, name=name, rich_help_panel=panel)
@@ -34,6 +33,8 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    # Importing torch and transformers makes so many objects that collecting takes seconds.
+    gc.set_threshold(200_000)
     first = sys.argv[1] if len(sys.argv) > 1 else None
     known = any(first in names for names in _COMMANDS.values())
     try:
@@ -45,6 +46,8 @@ def main() -> None:
             raise
         place = f"{error.filename}: " if error.filename else ""
         _refuse(f"{place}{error.strerror}. Check the path, its permissions and the free space.")
+    finally:
+        gc.freeze()  # nor is there a point in collecting them at exit
 
 
 def _refuse(message: str) -> None:

@@ -16,7 +16,7 @@ def command(name: Annotated[str, typer.Argument(help="A stage, as DVC names it."
     from pipeline.cluster import slurm
     from pipeline.cluster.runner import run_stage
     from pipeline.cluster.tickets import TICKET_VARIABLE, read_ticket, ticket_path
-    from train.signals import STOPPED
+    from train.errors import STOPPED
 
     layout = Layout.enter()
     ticket = ticket_path(layout, name)

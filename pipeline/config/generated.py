@@ -124,7 +124,8 @@ def _matrix(*, _root_: DictConfig) -> DictConfig:
     """The names that `dvc.yaml` loops over."""
     _drop_removed(_root_)
     conditions: Any = OmegaConf.to_container(_root_.conditions, resolve=True)
-    return OmegaConf.create({"conditions": list(expand_doses(conditions))})
+    names = list(expand_doses(conditions))
+    return OmegaConf.create({"conditions": names, "runs": names})
 
 
 def _drop_removed(node: DictConfig) -> None:

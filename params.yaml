@@ -1,0 +1,239 @@
+seeds:
+- 0
+- 1
+- 2
+keep_runs: false
+matrix:
+  conditions:
+  - aligned
+  - coverage
+  - frequency
+  - lr_control
+  - repetition
+  runs:
+  - aligned
+  - coverage
+  - frequency
+  - lr_control
+  - repetition
+conf_fingerprint: a3732a93fd393e3db6cba568dab4b1b8
+source:
+  kind: sotu
+  paths: []
+  text_field: null
+  domain_field: null
+  group_field: null
+  skip_bad_rows: false
+  max_records: null
+  weight: 1.0
+  mix: {}
+  out_of_domain:
+  - builtin:bible
+pool:
+  tokenizer:
+    vocab_size: 2048
+    name: null
+    revision: null
+    sample_mb: 8.0
+  document_bytes: 2048
+  heldout_fraction: 0.05
+  heldout_documents: 200
+  shard_mb: 32.0
+decontamination:
+  ngram: 13
+  min_words: 5
+  keep: []
+model:
+  architecture: qwen3
+  layers: 4
+  hidden_size: 128
+  intermediate_size: 384
+  heads: 4
+  kv_heads: null
+  head_size: null
+  tie_embeddings: true
+  options: {}
+  pretrained: null
+  revision: null
+training:
+  steps: 360
+  batch_size: 16
+  sequence_length: 128
+  learning_rate: 0.0015
+  schedule: cosine
+  warmup_fraction: 0.1
+  decay_fraction: 0.2
+  final_rate_fraction: 0.1
+  weight_decay: 0.1
+  beta1: 0.9
+  beta2: 0.95
+  epsilon: 1.0e-08
+  max_grad_norm: 1.0
+  precision: float32
+  freeze: []
+  checkpoints:
+  - 0.027777778
+  - 0.277777778
+  - 0.555555556
+  - 0.833333333
+  save_every: 100
+benchmarks:
+  heldout_in_domain:
+    heldout: in_domain
+    category: heldout
+    limit: 96
+    max_characters: 440
+  heldout_out_of_domain:
+    heldout: out_of_domain
+    category: heldout
+    limit: 48
+    max_characters: 360
+  heldout_rare_tokens:
+    heldout: rare_tokens
+    category: heldout
+    limit: 96
+    max_characters: 440
+    rare_share: 0.1
+  facts:
+    generator: facts
+    category: knowledge
+    limit: 192
+    families: 16
+    train_items: 8000
+comparison:
+  primary:
+  - metric: well_conditioned_pct
+    direction: higher
+    tolerance: 1.0
+  - metric: heldout_in_domain/bits_per_byte
+    direction: lower
+    tolerance: 0.01
+  exploratory: []
+  power: 0.8
+  figure_formats:
+  - svg
+launcher:
+  engine: auto
+  zero_stage: 2
+  processes: 1
+  nodes: 1
+  main_address: null
+  main_port: null
+  device: auto
+  micro_batch_size: null
+  activation_checkpointing: false
+  attention: null
+  compile: null
+  deterministic: false
+  timeout_minutes: 30.0
+  log_every: 10
+  trackers: []
+  slurm:
+    default:
+      partition: null
+      account: null
+      qos: null
+      time: null
+      gpus: null
+      cpus: null
+      memory: null
+      setup: []
+      flags: []
+    data:
+      partition: null
+      account: null
+      qos: null
+      time: null
+      gpus: 0
+      cpus: null
+      memory: null
+      setup: []
+      flags: []
+    train:
+      partition: null
+      account: null
+      qos: null
+      time: null
+      gpus: null
+      cpus: null
+      memory: null
+      setup: []
+      flags: []
+    spectra:
+      partition: null
+      account: null
+      qos: null
+      time: null
+      gpus: 0
+      cpus: null
+      memory: null
+      setup: []
+      flags: []
+    evaluate:
+      partition: null
+      account: null
+      qos: null
+      time: null
+      gpus: null
+      cpus: null
+      memory: null
+      setup: []
+      flags: []
+    report:
+      partition: null
+      account: null
+      qos: null
+      time: null
+      gpus: 0
+      cpus: null
+      memory: null
+      setup: []
+      flags: []
+    warning_seconds: 300
+    array_tasks: 0
+    offline: false
+conditions:
+  aligned:
+    label: Aligned
+    data:
+    - op: align
+      benchmark: facts
+      share: 0.1
+    window:
+    - 0.0
+    - 1.0
+    compare_to: coverage
+  coverage:
+    label: Coverage (A)
+    data:
+    - op: dedup
+      method: exact
+    - op: balance
+    window:
+    - 0.0
+    - 1.0
+    compare_to: null
+  frequency:
+    label: Frequency (D)
+    data:
+    - op: replace_rare_words
+      keep: 0.8
+    window:
+    - 0.0
+    - 0.5
+    compare_to: coverage
+  lr_control:
+    label: Learning-rate control
+    training:
+      learning_rate: 0.0045
+      schedule: constant
+  repetition:
+    label: Repetition (C)
+    data:
+    - op: repeat
+      times: 10
+    window:
+    - 0.0
+    - 0.5
+    compare_to: coverage
+preset: laptop
