@@ -20,7 +20,7 @@ def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) 
     grouped = draw[np.argsort(narrow, kind="stable")]
     # Placing each document by an arbitrary point inside it favours neither short nor long ones.
     inside = (grouped.documents.astype(np.uint16) * np.uint16(40503)).astype(np.float32) / 2**16
-    times: Floats = grouped.ends - (inside * grouped.lengths).astype(np.float64)
+    times = np.subtract(grouped.ends, inside * grouped.lengths, dtype=np.float64)
     first = 0
     for group, count in enumerate(np.bincount(narrow).tolist()):
         own = times[first : first + count]

@@ -6,7 +6,7 @@ control's own documents and then its reserve, less all text that the control use
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
 from data_interventions.pool.store import Ints
 
-_ATTEMPTS = 12
-_NOTHING = np.empty(0, np.int64)
+_TOLERANCE = 0.01
+_LARGEST_GROWTH = 16
+
+_Result = tuple[Draw, list[tuple[Step, Event]]]
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ class _Window:
     layers: tuple[Layer, ...]
     #: The place of its first operation in the whole chain, which seeds it.
     position: int
-    offer: Draw | None = None
-    outside: Ints | None = None
+    offer: Draw
+    #: The control's documents outside the window.
+    outside: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def is_sized(self) -> bool:
@@ -57,15 +60,13 @@ class _Window:
 
 def plan_corpus(layers: Sequence[Layer], shape: Shape, seed: int, setting: Setting) -> Plan:
     """The tokens of the last condition in a chain of controls."""
-    first, *others = _windows(layers, shape)
-    first = replace(first, offer=setting.library.add(setting.library.main))
+    first, *others = _windows(layers, shape, setting.library.add(setting.library.main))
     draw, events = _fill(first, seed, setting)
     stream, done = draw.stream(shape.tokens), [(first, draw)]
     for window in others:
         window, draw, more = _fill_inside(window, stream, done, seed, setting)
         done.append((window, draw))
         events += more
-        assert window.offer is not None
         inside = draw.stream(window.end - window.start)
         # Operations that changed nothing leave the control as it is, so the audit can say so.
         if not _same(inside, window.offer.stream(inside.tokens)):
@@ -77,27 +78,22 @@ def plan_corpus(layers: Sequence[Layer], shape: Shape, seed: int, setting: Setti
     return Plan(stream, events)
 
 
-def _windows(layers: Sequence[Layer], shape: Shape) -> list[_Window]:
-    windows, position = (
-        [_Window(0, shape.tokens, (Layer((Step("source", Base(), key="source"),)),), 0)],
-        1,
-    )
-    for layer in layers:
+def _windows(layers: Sequence[Layer], shape: Shape, pool: Draw) -> list[_Window]:
+    base = Layer((Step("source", Base(), key="source"),))
+    windows, position = [_Window(0, shape.tokens, (base,), 0, pool)], 1
+    for number, layer in enumerate(layers):
         start, end = (step * shape.step_tokens for step in shape.window_steps(layer.window))
         if (start, end) == (windows[-1].start, windows[-1].end):
             # The base belongs to the baseline, whose operations may make a small pool suffice.
-            held = windows[-1].layers
-            merged = (Layer(held[0].steps + layer.steps),) if layer is layers[0] else (*held, layer)
+            merged = (*windows[-1].layers, layer) if number else (Layer(base.steps + layer.steps),)
             windows[-1] = replace(windows[-1], layers=merged)
         elif layer.steps:
-            windows.append(_Window(start, end, (layer,), position))
+            windows.append(_Window(start, end, (layer,), position, offer=pool[:0]))
         position += len(layer.steps)
     return windows
 
 
-def _run(
-    window: _Window, tokens: int, seed: int, setting: Setting
-) -> tuple[Draw, list[tuple[Step, Event]]]:
+def _run(window: _Window, tokens: int, seed: int, setting: Setting) -> _Result:
     steps, demands = [], []
     for layer in reversed(window.layers):
         demand = tokens  # a control's operations work as they do in its own run
@@ -105,29 +101,38 @@ def _run(
             steps.append(step)
             demands.append(demand)
             demand = getattr(step.operation, "needs", int)(demand)
-    assert window.offer is not None
     draw, events = window.offer, []
-    outside = _NOTHING if window.outside is None else window.outside
     for position, (step, demand) in enumerate(zip(steps[::-1], demands[::-1], strict=True)):
         rng = np.random.default_rng([seed, window.position + position])
-        context = Context(setting, step.key, step.fingerprint, demand, rng, outside)
+        context = Context(setting, step.key, step.fingerprint, demand, rng, window.outside)
         draw = step.operation.apply(draw, context) if len(draw) else draw
         events += [(step, event) for event in context.events]
     return draw, events
 
 
-def _fill(window: _Window, seed: int, setting: Setting) -> tuple[Draw, list[tuple[Step, Event]]]:
+def _fill(window: _Window, seed: int, setting: Setting) -> _Result:
+    """Run a window's operations. If one loses what another made to measure, ask for more."""
     budget = window.end - window.start
-    asked, most = budget, 0
-    for _ in range(_ATTEMPTS):
+    asked, draw, events = budget, *_run(window, budget, seed, setting)
+    too_few, margin = asked, _TOLERANCE / 2
+    best_asked, most = asked, draw.tokens
+    while draw.tokens < budget:
+        if draw.tokens > most:
+            best_asked, most = asked, draw.tokens
+        if not window.is_sized or asked >= 2 * best_asked:
+            raise _shortage(window, most, events, setting)
+        growth = min(budget / max(draw.tokens, 1) * (1 + margin), _LARGEST_GROWTH)
+        too_few, asked, margin = asked, math.ceil(asked * growth), 4 * margin
         draw, events = _run(window, asked, seed, setting)
-        if draw.tokens >= budget:
-            return draw, events
-        is_stuck, most = draw.tokens <= most, max(most, draw.tokens)
-        if is_stuck or not window.is_sized:
-            break
-        asked = math.ceil(1.01 * asked * budget / draw.tokens)
-    raise _shortage(window, most, events, setting)
+    # A surplus is cut off the end, where it would cost a repetition its last pass.
+    while draw.tokens > (1 + _TOLERANCE) * budget and asked - too_few > 1 + _TOLERANCE * asked:
+        middle = (too_few + asked) // 2
+        result = _run(window, middle, seed, setting)
+        if result[0].tokens < budget:
+            too_few = middle
+        else:
+            asked, (draw, events) = middle, result
+    return draw, events
 
 
 def _fill_inside(
@@ -171,14 +176,14 @@ def _shortage(
     window: _Window, most: int, events: list[tuple[Step, Event]], setting: Setting
 ) -> ShortageError:
     facts = [f"The pool has {setting.library.main.tokens:,} tokens."]
-    if window.outside is not None and window.offer is not None:
-        facts.append(f"Besides what the control uses outside the window, {window.offer.tokens:,}.")
+    if len(window.outside):
+        facts.append(f"Of those, {window.offer.tokens:,} are not used outside the window.")
     facts += [
         f"{step.name} dropped {event.tokens:,} ({event.reason})."
         for step, event in events
         if event.action == "dropped" and event.tokens
     ]
-    what = "the run" if window.outside is None else "its window"
+    what = "its window" if len(window.outside) else "the run"
     return ShortageError(
         f"too little text: {what} needs {window.end - window.start:,} tokens, and only {most:,} "
         f"are available. {' '.join(facts)} Add text to the source, lower training.steps, or ask "

@@ -14,7 +14,9 @@ from data_interventions.corpus.plan import Plan
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
 from data_interventions.pool.store import Ints
+from data_interventions.pool.text_shards import read_documents
 from data_interventions.text import statistics
+from data_interventions.text.words import batches, split_words
 from shadows_core.atomic import atomic_folder
 from shadows_core.formats import Format
 
@@ -27,6 +29,7 @@ _BLOCKS_COUNTED = 64  # a longer part's tokens are counted in this many, evenly 
 _RARE_MASS = 0.1  # rare tokens are the least frequent that make up this much of the pool
 _DOCUMENT_BITS = 23  # no document has more tokens than this can count
 _COMPARED = ("unique_tokens", "unigram_entropy", "vocabulary_coverage", "rare_token_share")
+_COMPARED_WORDS = ("distinct_words", "word_entropy")
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def _exposures(spans: Stream, library: Library) -> Ints:
 
 def _describe(spans: Stream, seen: Ints, library: Library) -> Row:
     in_pool = np.load(library.main.folder / "token_counts.npy")
-    counts, ngrams = np.zeros_like(in_pool), {}
+    counts, ngrams = np.zeros_like(in_pool), Row()
     starts = range(0, spans.tokens, _BLOCK_TOKENS)
     for start in starts[:: -(-len(starts) // _BLOCKS_COUNTED)]:
         tokens = library.shelf.read(spans.between(start, min(start + _BLOCK_TOKENS, spans.tokens)))
@@ -110,8 +113,21 @@ def _describe(spans: Stream, seen: Ints, library: Library) -> Row:
         "zipf_slope": statistics.zipf_slope(counts),
         "rare_token_share": counts[rare].sum() / counts.sum(),
         **ngrams,
+        **_words(spans.between(0, min(_BLOCK_TOKENS, spans.tokens)), library),
         "counted_tokens": counts.sum(),
     }
+
+
+def _words(spans: Stream, library: Library) -> Row:
+    """A small vocabulary spells rare words with frequent tokens, so words are counted as well."""
+    numbers, times = np.unique(spans.documents, return_counts=True)
+    parts = list(library.shelf.split(numbers))
+    texts = (found.text for pool, _, local in parts for found in read_documents(pool, local))
+    split = [split_words(batch) for batch in batches(texts)]
+    weights = np.repeat(times, np.concatenate([np.diff(words.bounds) for words in split]))
+    _, kinds = np.unique(np.concatenate([words.hashes for words in split]), return_inverse=True)
+    counts = np.bincount(kinds, weights)
+    return {"distinct_words": len(counts), "word_entropy": statistics.entropy(counts)}
 
 
 def _summary(windows: list[Row], stream: Stream, library: Library) -> Row:
@@ -126,7 +142,7 @@ def _summary(windows: list[Row], stream: Stream, library: Library) -> Row:
         "window_tokens": window.pop("tokens"),
         "window_max_exposures": window.pop("max_exposures"),
         **window,
-        **{f"control_{name}": control.get(name) for name in _COMPARED},
+        **{f"control_{name}": control.get(name) for name in _COMPARED + _COMPARED_WORDS},
     }
 
 

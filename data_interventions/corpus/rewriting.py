@@ -29,12 +29,15 @@ _PATIENCE = 20
 
 
 @dataclass(frozen=True)
-class Dropped:
+class Flawed:
+    """A result that is counted under its reason, and dropped unless it has a text to use."""
+
     reason: str
+    text: str | None = None
 
 
 #: Gives each document's new text, in order. It must pickle.
-Rewriter = Callable[[Sequence[Document]], Iterable[str | Dropped]]
+Rewriter = Callable[[Sequence[Document]], Iterable[str | Flawed]]
 
 
 def rewrite(
@@ -43,7 +46,7 @@ def rewrite(
     """As much of the draw, rewritten, as makes `context.tokens`."""
     library = context.library
     numbers = np.full(library.size, _NOT_YET)
-    lengths, dropped = np.zeros(library.size, np.int32), Counter[str]()
+    lengths, flaws = np.zeros(library.size, np.int32), Counter[tuple[str, str]]()
     count = draw.count(context.tokens)
     while True:
         taken = draw.documents[:count]
@@ -51,7 +54,7 @@ def rewrite(
         numbers[waiting] = _DROPPED
         for pool, places, local in list(library.shelf.split(waiting)):
             first = int(waiting[places][0] - local[0]) if len(local) else 0
-            if new := _rewritten(pool, local, context, rewriter, executor, dropped):
+            if new := _rewritten(pool, local, context, rewriter, executor, flaws):
                 originals = first + new.column("records")
                 added = library.add(new, originals)
                 lengths[originals] = added.lengths
@@ -59,13 +62,13 @@ def rewrite(
                 numbers[originals[clean - added.documents[0]]] = clean
         result = Draw(numbers[taken], lengths[taken])[numbers[taken] >= 0]
         if not len(result) and count >= min(_PATIENCE, len(draw)):
-            reasons = ", ".join(f"{n} {reason}" for reason, n in dropped.items())
+            reasons = ", ".join(f"{n} {reason}" for (_, reason), n in flaws.items())
             raise InputError(f"{context.key} gave no usable text ({reasons}). Check its settings.")
         if result.tokens >= context.tokens or count == len(draw):
             break
         growth = context.tokens / result.tokens if len(result) else 2
         count = draw.count(math.ceil(1.01 * min(growth, 4) * draw.ends[count - 1]))
-    context.events.extend(Event("dropped", reason, n) for reason, n in sorted(dropped.items()))
+    context.events.extend(Event(*flaw, n) for flaw, n in sorted(flaws.items()))
     is_same = library.hashes(result.documents) == library.hashes(taken[numbers[taken] >= 0])
     context.note("rewrote", "text changed", result[~is_same])
     context.note("kept", "text unchanged", result[is_same])
@@ -78,7 +81,7 @@ def _rewritten(
     context: Context,
     rewriter: Rewriter,
     executor: Executor | None,
-    dropped: Counter[str],
+    flaws: Counter[tuple[str, str]],
 ) -> Pool | None:
     library, tasks = context.library, {}
     for some in _groups(pool, documents):
@@ -93,7 +96,9 @@ def _rewritten(
         )
     run_tasks("Rewriting", tasks, executor or library.shop.executor)
     for folder in tasks:
-        dropped.update(INTAKE.read(folder / "intake.json")["dropped"])
+        counts = INTAKE.read(folder / "intake.json")
+        for action in ("dropped", "kept"):
+            flaws.update({(action, reason): n for reason, n in counts[action].items()})
     shards = [shard for folder in tasks for shard in shards_in(folder, "rewritten")]
     return cached_pool(shards, library.main, library.shop, {}) if shards else None
 
@@ -107,17 +112,19 @@ def _groups(pool: Pool, documents: Ints) -> Iterator[Ints]:
 
 def _write(rewriter: Rewriter, pool: Pool, numbers: Ints, folder: Path) -> None:
     documents = list(read_documents(pool, numbers))
-    writer, dropped = TextWriter(folder, math.inf), Counter[str]()
-    for number, document, text in zip(
+    writer, dropped, kept = TextWriter(folder, math.inf), Counter[str](), Counter[str]()
+    for number, document, result in zip(
         numbers.tolist(), documents, rewriter(documents), strict=True
     ):
-        if isinstance(text, Dropped):
-            dropped[text.reason] += 1
+        reason, text = (None, result) if isinstance(result, str) else (result.reason, result.text)
+        if text is None:
+            dropped[str(reason)] += 1
         elif not text.strip():
             dropped["empty output"] += 1
         elif len(encoded := text.encode(errors="replace")) > 4 * LARGEST_DOCUMENT_BYTES:
             dropped["output too long"] += 1
         else:
             writer.add(encoded, document.domain, dump_fields(document.fields), number)
+            kept.update([reason] if reason else [])
     writer.flush()
-    INTAKE.write(folder / "intake.json", {"sizes": writer.sizes, "dropped": dropped})
+    INTAKE.write(folder / "intake.json", {"sizes": writer.sizes, "dropped": dropped, "kept": kept})

@@ -60,7 +60,7 @@ class Shelf:
             yield self.pools[0], slice(None), documents
             return
         owners = np.searchsorted(self.firsts, documents, side="right") - 1
-        for owner in np.flatnonzero(np.bincount(owners)):
+        for owner in np.flatnonzero(np.bincount(owners)).tolist():
             places = np.flatnonzero(owners == owner)
             yield self.pools[owner], places, documents[places] - self.firsts[owner]
 

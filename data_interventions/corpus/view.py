@@ -61,7 +61,7 @@ class Corpus:
 
 def write_view(corpus: Corpus, folder: Path) -> None:
     """Store a corpus, with links to the tokens of any pool but the first."""
-    shelf, pools = corpus.shelf, []
+    shelf, pools = corpus.shelf, list[dict[str, object]]()
     used = [pool for pool, _, _ in shelf.split(corpus.stream.documents)]
     with atomic_folder(folder) as scratch:
         for pool, first in zip(shelf.pools, shelf.firsts, strict=True):

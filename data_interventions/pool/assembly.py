@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_128_hexdigest
 
 from data_interventions.pool.encoding import encode
 from data_interventions.pool.intake import TextShard
@@ -54,7 +54,7 @@ def assemble(
         "records": [],
     }
     domains: dict[tuple[str, str], int] = {}
-    counts, identity, texts = np.zeros(vocab_size, np.int64), xxh3_128(), []
+    counts, texts = np.zeros(vocab_size, np.int64), []
     for number, (shard, place) in enumerate(zip(shards, encoded, strict=True)):
         link_or_copy(shard.path, folder / "text" / f"{shard_name(number)}.parquet")
         link_or_copy(place / "tokens.bin", folder / "tokens" / f"{shard_name(number)}.bin")
@@ -66,7 +66,6 @@ def assemble(
             columns["domains"].append(numbers[index["domains"]])
             columns["records"].append(index["records"] + shard.first_record)
             counts[index["used_ids"]] += index["counts"]
-            identity.update(index["digest"].tobytes())
             texts.append([shard.source, str(index["text_digest"])])
 
     shard_documents = np.cumsum([0, *map(len, columns["lengths"])])
@@ -78,9 +77,13 @@ def assemble(
     for name, column in index.items():
         np.save(folder / "index" / f"{name}.npy", column)
     np.save(folder / "token_counts.npy", counts)
+    arrays = (index["hashes"], index["offsets"], counts)
+    identity = fingerprint(
+        [tokenizer_fingerprint(tokenizer), [xxh3_128_hexdigest(a.data) for a in arrays]]
+    )
     manifest = {
-        "identity": identity.hexdigest(),
-        "content": fingerprint([identity.hexdigest(), texts]),
+        "identity": identity,
+        "content": fingerprint([identity, texts]),
         "documents": len(kinds),
         "different_documents": len(firsts),
         "tokens": int(index["offsets"][-1]),
@@ -112,6 +115,5 @@ def _tokenise(text_file: Path, tokenizer: Path, dtype: str, folder: Path) -> Non
         domain_names=np.array(domains.dictionary.to_pylist(), str),
         used_ids=np.flatnonzero(counts),
         counts=counts[counts > 0],
-        digest=xxh3_128_hexdigest(tokens.data) + xxh3_128_hexdigest(lengths.data),
         text_digest=file_fingerprint(text_file),
     )

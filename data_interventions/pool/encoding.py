@@ -35,7 +35,9 @@ def encode(tokenizer: Tokenizer, texts: Any, prefix: Sequence[int]) -> tuple[Ids
     else:
         ids, lengths = _encode_whole(tokenizer, texts)
     starts = np.repeat(np.cumsum(lengths) - lengths, len(prefix))
-    return np.insert(ids, starts, np.tile(prefix, len(lengths))), lengths + len(prefix)
+    return np.insert(
+        ids, starts, np.tile(np.array(prefix, np.uint32), len(lengths))
+    ), lengths + len(prefix)
 
 
 def splits_at_spaces(tokenizer: Tokenizer) -> bool:
@@ -77,7 +79,7 @@ def _batches(texts: Any) -> Iterator[list[str]]:
 
 
 def _encode_whole(tokenizer: Tokenizer, texts: Any) -> tuple[Ids, Ints]:
-    ids, lengths = [np.empty(0, np.uint32)], []
+    ids, lengths = [np.empty(0, np.uint32)], list[int]()
     for batch in _batches(texts):
         encoded = [e.ids for e in tokenizer.encode_batch_fast(batch, add_special_tokens=False)]
         lengths += map(len, encoded)

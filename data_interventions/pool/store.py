@@ -27,7 +27,7 @@ class Pool:
     def __init__(self, folder: Path) -> None:
         manifest = POOL.read(folder / "pool.json")
         self.folder, self.manifest = folder, manifest
-        #: The fingerprint of its tokens and their order.
+        #: The fingerprint of its tokens and their order, however they are sharded.
         self.identity: str = manifest["identity"]
         #: The fingerprint of all of it, fields and sharding included.
         self.content: str = manifest["content"]

@@ -71,7 +71,7 @@ def read_columns(path: Path, *columns: str) -> Any:
 def read_documents(pool: Pool, documents: Ints) -> Iterator[Document]:
     """The documents with these ascending numbers."""
     bounds = np.searchsorted(documents, pool.shard_documents)
-    for shard in np.flatnonzero(np.diff(bounds)):
+    for shard in np.flatnonzero(np.diff(bounds)).tolist():
         rows = documents[bounds[shard] : bounds[shard + 1]] - pool.shard_documents[shard]
         table = read_columns(pool.text_file(shard), "text", "domain", "fields").take(rows)
         for text, domain, fields in zip(*table.to_pydict().values(), strict=True):

@@ -64,4 +64,5 @@ def load_tokenizer(folder: Path) -> tuple[Tokenizer, list[int]]:
     settings = json.loads((folder / "tokenizer_config.json").read_bytes())
     tokens = [token for name in ("eos_token", "bos_token") if (token := settings.get(name))]
     names = [token["content"] if isinstance(token, dict) else token for token in tokens]
-    return tokenizer, [tokenizer.token_to_id(name) for name in dict.fromkeys(names)]
+    ids = (tokenizer.token_to_id(name) for name in dict.fromkeys(names))
+    return tokenizer, [number for number in ids if number is not None]

@@ -16,7 +16,6 @@ _DOMAIN_FIELDS = (
     *("domain", "category", "topic", "subset", "meta.domain", "metadata.domain"),
     *("meta.pile_set_name", "meta.redpajama_set_name"),
 )
-_WARNINGS_SHOWN = 3
 _MISSING = object()
 
 
@@ -36,6 +35,8 @@ class DocumentReader:
     source: Source
     #: How a setting is spelt in messages: `source.text_field=`, or `--text-field ` if empty.
     key: str
+    #: How many skipped rows are named.
+    warnings: int = 3
     dropped: Counter[str] = field(default_factory=Counter)
 
     def read_file(self, path: Path) -> Iterator[tuple[Record, Document]]:
@@ -95,7 +96,7 @@ class DocumentReader:
             switch = f"{self.key}.skip_bad_rows=true" if self.key else "--skip-bad-rows"
             raise InputError(f"{row.error(path)} To count and skip such rows, use {switch}.")
         self.dropped["bad_row"] += 1
-        if self.dropped["bad_row"] <= _WARNINGS_SHOWN:
+        if self.dropped["bad_row"] <= self.warnings:
             print(f"Skipped {path} line {row.line}: {row.cause}.", file=sys.stderr)
 
     def _spelt(self, setting: str) -> str:

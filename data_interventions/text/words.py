@@ -72,12 +72,12 @@ def normalised(text: str) -> str:
     return " ".join(_folded(text).split())
 
 
-def batches(texts: Iterable[str]) -> Iterator[list[str]]:
-    """Texts in groups of the size at which `split_words` is fastest."""
+def batches(texts: Iterable[str], characters: int = _BATCH_CHARACTERS) -> Iterator[list[str]]:
+    """Texts in groups, by default of the size at which `split_words` is fastest."""
     batch, size = [], 0
     for text in texts:
         batch.append(text)
-        if (size := size + len(text) + 1) >= _BATCH_CHARACTERS:
+        if (size := size + len(text) + 1) >= characters:
             yield batch
             batch, size = [], 0
     if batch:
@@ -119,7 +119,5 @@ def _kind(character: str) -> int:
 @cache
 def _powers(bits: int) -> tuple[Hashes, Hashes]:
     """The base's powers from the first on, and their inverses, modulo 2**64."""
-    powers, inverses = (
-        np.cumprod(np.full(2**bits, base, np.uint64)) for base in (_BASE, pow(_BASE, -1, 2**64))
-    )
-    return powers, inverses
+    base, inverse = (np.full(2**bits, n, np.uint64) for n in (_BASE, pow(_BASE, -1, 2**64)))
+    return np.cumprod(base, dtype=np.uint64), np.cumprod(inverse, dtype=np.uint64)

@@ -75,7 +75,7 @@ def _items(path: Path, expect: Sequence[str]) -> Iterator[Record | BadRow]:
 
 
 def _text_records(path: Path) -> Iterator[Record | BadRow]:
-    first, lines, size = 1, [], 0
+    first, lines, size = 1, list[str](), 0
     for number, line in read_lines(path):
         if isinstance(line, BadRow):
             yield line

@@ -24,6 +24,8 @@ class _Header:
     index: int
     delimiter: str
     cells: list[str]
+    #: Whether a space follows each delimiter, and so is no part of a cell.
+    padded: bool
 
 
 def delimited_records(path: Path, expect: Sequence[str], usual: str) -> Iterator[Record | BadRow]:
@@ -58,7 +60,7 @@ def _find_header(lines: list[str], expect: Sequence[str], usual: str) -> _Header
             cells = _split(lines[index], delimiter)
             score = (len(wanted & {cell.strip().casefold() for cell in cells}), -index)
             if score > best_score:
-                best, best_score = _Header(index, delimiter, cells), score
+                best, best_score = _header(lines, index, delimiter), score
     if best or not filled:
         return best
     for index, following in zip(filled, [*filled[1:], filled[-1]], strict=True):
@@ -66,8 +68,14 @@ def _find_header(lines: list[str], expect: Sequence[str], usual: str) -> _Header
             cells = _split(lines[index], delimiter)
             is_table = len(cells) == len(_split(lines[following], delimiter))
             if is_table and sum(bool(cell.strip()) for cell in cells) > 1:
-                return _Header(index, delimiter, cells)
-    return _Header(filled[0], usual, _split(lines[filled[0]], usual))
+                return _header(lines, index, delimiter)
+    return _header(lines, filled[0], usual)
+
+
+def _header(lines: list[str], index: int, delimiter: str) -> _Header:
+    line = lines[index]
+    padded = line.count(delimiter) == line.count(f"{delimiter} ") > 0
+    return _Header(index, delimiter, _split(line, delimiter), padded)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -96,7 +104,7 @@ def _rows(lines: _Lines, header: _Header) -> Iterator[tuple[int, list[str] | Bad
             yield item[1]
 
     delimiter = header.delimiter if len(header.cells) > 1 else _NO_DELIMITER
-    padded = delimiter in ",;|"
+    padded = header.padded
     while True:
         try:
             reader = csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=padded)

@@ -1,0 +1,96 @@
+"""A stored corpus as text or token ids, for reading and for other trainers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tokenizers import Tokenizer
+
+from data_interventions.corpus.view import Corpus
+from data_interventions.pool.tokenizer import load_tokenizer
+from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
+from shadows_core.atomic import atomic_file
+from shadows_core.progress import progress
+
+Rows = list[dict[str, Any]]
+
+_BLOCK_TOKENS = 2**20
+
+
+def step_texts(corpus: Corpus, step: int) -> list[str]:
+    """Each sequence of a step's batch, with the separators between documents spelt out."""
+    rows = corpus.batch(step)["input_ids"].tolist()
+    return _tokenizer(corpus)[0].decode_batch(rows, skip_special_tokens=False)
+
+
+def export_corpus(corpus: Corpus, path: Path, token_ids: bool = False) -> None:
+    """Write a row for each document in training order or, with `token_ids`, for each sequence."""
+    blocks = _sequences(corpus) if token_ids else _documents(corpus)
+    if path.suffix.lower() == ".parquet":
+        _write_parquet(blocks, path)
+        return
+    check_json_lines_name(path, also=", or in .parquet")
+    write_json_lines(path, (orjson.dumps(row) for rows in blocks for row in rows))
+
+
+def _tokenizer(corpus: Corpus) -> tuple[Tokenizer, list[int]]:
+    return load_tokenizer(corpus.shelf.pools[0].folder / "tokenizer")
+
+
+def _documents(corpus: Corpus) -> Iterator[Rows]:
+    stream, start = corpus.stream, 0
+    tokenizer, prefix = _tokenizer(corpus)
+    with progress("Exporting", stream.tokens) as advance:
+        while start < stream.tokens:
+            last = min(
+                int(np.searchsorted(stream.ends, start + _BLOCK_TOKENS)), len(stream.ends) - 1
+            )
+            spans = stream.between(start, int(stream.ends[last]))
+            pieces = np.split(corpus.shelf.read(spans), spans.ends[:-1])
+            bare = [
+                p[max(len(prefix) - s, 0) :].tolist()
+                for p, s in zip(pieces, spans.skips, strict=True)
+            ]
+            domains = np.empty(len(pieces), object)
+            for pool, places, documents in corpus.shelf.split(spans.documents):
+                names = np.array([name for _, name in pool.domains], object)
+                domains[places] = names[pool.column("domains")[documents]]
+            steps = (start + spans.ends - spans.lengths) // corpus.shape.step_tokens
+            texts = tokenizer.decode_batch(bare, skip_special_tokens=False)
+            columns = zip(texts, domains, steps.tolist(), spans.lengths.tolist(), strict=True)
+            yield [
+                dict(zip(("text", "domain", "step", "tokens"), row, strict=True)) for row in columns
+            ]
+            start += spans.tokens
+            advance(spans.tokens)
+
+
+def _sequences(corpus: Corpus) -> Iterator[Rows]:
+    rows: Rows = []
+    with progress("Exporting", corpus.shape.steps) as advance:
+        for step in range(corpus.shape.steps):
+            rows += [
+                {"step": step, "input_ids": ids} for ids in corpus.batch(step)["input_ids"].tolist()
+            ]
+            if (
+                len(rows) * corpus.shape.sequence_length >= _BLOCK_TOKENS
+                or step + 1 == corpus.shape.steps
+            ):
+                yield rows
+                rows = []
+            advance(1)
+
+
+def _write_parquet(blocks: Iterator[Rows], path: Path) -> None:
+    first = pa.Table.from_pylist(next(blocks))
+    with (
+        atomic_file(path) as scratch,
+        pq.ParquetWriter(scratch, first.schema, compression="zstd") as writer,
+    ):
+        writer.write_table(first)
+        for rows in blocks:
+            writer.write_table(pa.Table.from_pylist(rows, first.schema))

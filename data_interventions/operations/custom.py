@@ -1,0 +1,146 @@
+"""A user's own operation, named by its dotted path.
+
+A function `f(document, **settings)` keeps the documents for which it is true or, if it is
+annotated `-> str`, gives their new text. A dataclass with `apply` is an operation as it stands.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import os
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_interventions.corpus.context import Context
+from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.fields import shard_documents
+from data_interventions.corpus.rewriting import Flawed, rewrite
+from data_interventions.operations import Operation
+from data_interventions.pool.store import Pool
+from data_interventions.sources.documents import Document
+from data_interventions.sources.files import Files
+from shadows_core.errors import InputError, nearest
+from shadows_core.schema import parse
+
+
+def load(name: str, settings: Mapping[str, Any], key: str) -> Operation:
+    target = _find(name, key)
+    if isinstance(target, type) and dataclasses.is_dataclass(target) and hasattr(target, "apply"):
+        operation: Any = parse(target, settings, key)
+        return operation  # type: ignore[no-any-return]
+    if not inspect.isfunction(inspect.unwrap(target)) or not inspect.signature(target).parameters:
+        raise InputError(
+            f'{key}.op: "{name}" is no operation. Make it a function of a document, or a '
+            "dataclass with a method apply(draw, context)."
+        )
+    hints = _hints(target)
+    gives_text = str in (hints.get("return"), *get_args(hints.get("return")))
+    return (Rewrite if gives_text else Keep)(name, _checked(target, settings, key), key)
+
+
+def _find(name: str, key: str) -> Any:
+    module_name, _, attribute = name.rpartition(".")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise InputError(
+            f'{key}.op: "{module_name}" does not import ({_described(error)}). '
+            "Put it in the study's folder or install it, and mend any error in it."
+        ) from None
+    if not hasattr(module, attribute):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise InputError(
+            f'{key}.op: {module.__file__} has no "{attribute}".{nearest(attribute, public)} '
+            "If that is not your file, give your module another name."
+        )
+    return getattr(module, attribute)
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(function)
+    except NameError:  # a type that is imported only for checking
+        gives_text = str(function.__annotations__.get("return")).startswith("str")
+        return {"return": str} if gives_text else {}
+
+
+def _checked(function: Callable[..., Any], settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """The settings, validated against the function's parameters after the first."""
+    hints, parameters = _hints(function), list(inspect.signature(function).parameters.values())[1:]
+    if any(p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in parameters):
+        return dict(settings)
+    fields = [
+        (p.name, hints.get(p.name, Any), None if p.default is not p.empty else dataclasses.field())
+        for p in parameters
+    ]
+    parsed: Any = parse(dataclasses.make_dataclass("Settings", fields, kw_only=True), settings, key)
+    return {name: getattr(parsed, name) for name in settings}
+
+
+def _described(error: Exception) -> str:
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename
+    ]
+    place = f"{frames[0].filename} line {frames[0].lineno}: " if frames else ""
+    return f"{place}{type(error).__name__}: {error}"
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    settings: dict[str, Any]
+    key: str
+
+    def inputs(self, files: Files, key: str) -> list[str]:
+        """A setting that names a file, such as a word list, counts with the file's content."""
+        paths = [files.root / value for value in self.settings.values() if isinstance(value, str)]
+        return files.fingerprints([path for path in paths if os.path.isfile(path)])  # noqa: PTH113
+
+    def _results(self, documents: Iterator[Document]) -> Iterator[Any]:
+        function = _find(self.name, self.key)
+        for document in documents:
+            try:
+                result = function(document, **self.settings)
+            except Exception as error:
+                raise InputError(
+                    f"{self.key}: {self.name} failed ({_described(error)}) on the document that "
+                    f"starts {document.text[:60]!r}. A document has .text, .domain and .fields."
+                ) from None
+            yield result
+
+
+class Keep(_Function):
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        kept = context.library.measure(draw.documents, context.fingerprint, self._verdicts)
+        return context.drop(draw, ~kept, f"rejected by {self.name}")
+
+    def _verdicts(self, pool: Pool, shard: int) -> NDArray[np.bool_]:
+        results = list(self._results(shard_documents(pool, shard)))
+        if any(isinstance(result, str) and result for result in results):
+            raise InputError(
+                f"{self.key}: {self.name} returned text. To rewrite documents, annotate it "
+                "with `-> str`; to filter them, return True or False."
+            )
+        return np.array([bool(result) for result in results])
+
+
+class Rewrite(_Function):
+    def needs(self, tokens: int) -> int:
+        return tokens
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        return rewrite(draw, context, self._texts)
+
+    def _texts(self, documents: Sequence[Document]) -> Iterator[str | Flawed]:
+        for result in self._results(iter(documents)):
+            if result is not None and not isinstance(result, str):
+                raise InputError(
+                    f"{self.key}: {self.name} returned {result!r:.40}. Return text, or None to "
+                    "drop the document."
+                )
+            yield Flawed(f"rejected by {self.name}") if result is None else result

@@ -1,0 +1,26 @@
+"""Writing JSON Lines."""
+
+import gzip
+from collections.abc import Iterable
+from pathlib import Path
+
+from shadows_core.atomic import atomic_file
+from shadows_core.errors import InputError
+from shadows_core.records import file_kind
+
+
+def check_json_lines_name(path: Path, also: str = "") -> None:
+    """Refuse a name that promises another format."""
+    other_compression = path.suffix.lower() in (".zst", ".zstd", ".bz2", ".xz")
+    if path.is_dir() or other_compression or file_kind(path) not in ("jsonl", "json", None):
+        raise InputError(f"{path} is no name for JSON Lines. End it in .jsonl or .jsonl.gz{also}.")
+
+
+def write_json_lines(path: Path, lines: Iterable[bytes]) -> None:
+    with atomic_file(path) as scratch, scratch.open("wb") as file:
+        ended = (line + b"\n" for line in lines)
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as compressed:
+                compressed.writelines(ended)
+        else:
+            file.writelines(ended)

@@ -1,0 +1,181 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shadows_core.errors import InputError
+from shadows_core.records import look_up, read_records
+
+ROWS = [
+    {"id": "1", "text": 'Café, "quoted"; and\na second line'},
+    {"id": "2", "text": "NA"},
+    {"id": "3", "text": "null"},
+    {"id": "4", "text": "  indented\ttab"},
+]
+
+
+def jsonl(rows=ROWS):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def table(delimiter=",", rows=ROWS, header=("id", "text")):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
+        [header, *(row.values() for row in rows)]
+    )
+    return out.getvalue()
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [record.fields for record in read_records(tmp_path / name, ["text"], **options)]
+
+    return read
+
+
+FORMATS = {
+    "a.jsonl": jsonl(),
+    "lines.json": jsonl(),
+    "list.json": json.dumps(ROWS, indent=1, ensure_ascii=False),
+    "one-line.json": json.dumps(ROWS),
+    "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
+    "pretty.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "a.csv": table(),
+    "A.TSV": table("\t"),
+    "semicolons.csv": table(";"),
+    "title.csv": "Export of my texts, 2024\n\n" + table(),
+    "sep.csv": "sep=;\n" + table(";"),
+    "case.csv": table(header=("id", "TEXT ")),
+    "empty-rows.csv": ",\n" + table() + ",\n\n",
+}
+SAVED = {
+    "utf-8": str.encode,
+    "mark": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "blank lines": lambda text: f"\n\n{text}\n\n".encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "zstd in two frames": lambda text: zstd(text.encode()[:9]) + zstd(text.encode()[9:]),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_file_reads_the_same_however_it_was_saved(read, name):
+    assert {way: read(name, save(FORMATS[name])) for way, save in SAVED.items()} == dict.fromkeys(
+        SAVED, ROWS
+    )
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff")), max_size=4),
+    st.sampled_from(",;\t"),
+)
+def test_what_python_writes_is_read_back(tmp_path_factory, texts, delimiter):
+    folder = tmp_path_factory.mktemp("files")
+    rows = [{"id": str(number), "text": text} for number, text in enumerate(texts)]
+    for name, content in ("a.csv", table(delimiter, rows)), ("a.jsonl", jsonl(rows)):
+        (folder / name).write_bytes(content.encode())
+        assert [record.fields for record in read_records(folder / name, ["text"])] == rows
+
+
+def test_unicode_line_separators_do_not_end_a_record(read):
+    rows = [{"id": "1", "text": "a\u2028b\u2029c\x85d\x0ce"}]
+    assert read("a.jsonl", jsonl(rows)) == read("a.csv", table(rows=rows)) == rows
+
+
+def test_other_fields_may_start_null_and_mix_types(read):
+    rows = [{"text": "a", "meta": value} for value in (None, 1, "two", [3], {"four": 4})]
+    assert read("a.jsonl", jsonl(rows)) == rows
+
+
+def test_python_s_nan_and_half_a_surrogate_pair_are_read(read):
+    (row,) = read("a.jsonl", '{"text": "a\\ud83d", "score": NaN}\n')
+    assert row["text"] == "a\ufffd"
+
+
+def test_a_very_long_text_is_read_whole(read):
+    rows = [{"id": "1", "text": "word " * 600_000}]
+    assert read("a.csv", table(rows=rows)) == read("a.json", json.dumps(rows, indent=1)) == rows
+
+
+def test_a_list_longer_than_the_read_ahead_keeps_its_line_numbers(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([{"text": "x" * 1000}] * 3000, indent=1))
+    assert [r.line for r in read_records(tmp_path / "a.json")] == list(range(2, 9001, 3))
+
+
+def test_one_column_keeps_its_commas_and_a_bare_tsv_its_quotes(read):
+    assert read("a.csv", 'text\nred, green\n"a ""b"""\n') == [
+        {"text": "red, green"},
+        {"text": 'a "b"'},
+    ]
+    rows = read("a.tsv", 'id\ttext\n1\t"Stop," he said\n2\t"Open\n3\tplain\n')
+    assert [row["text"] for row in rows] == ['"Stop," he said', '"Open', "plain"]
+
+
+def test_parquet_and_text(read, tmp_path):
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a.parquet")
+    assert [record.fields for record in read_records(tmp_path / "a.parquet")] == ROWS
+    assert read("a.txt", "\ufeffone\r\n\r\ntwo\r\n") == [{"text": "one\n\ntwo"}]
+
+
+LONG = jsonl([{"text": str(number**9)} for number in range(5000)]).encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n', "a.jsonl line 3: it is not valid JSON"),
+        ("a.jsonl", '{"text": "a"}\n7\n', "line 2: it holds 7"),
+        ("a.jsonl", '{"text": "a"}\n{"a":' + "[" * 50_000 + "\n", "line 2: .* too deeply"),
+        ("a.json", '[\n{"text": "a"},\n{"text": }\n]', "line 3: it is not valid JSON"),
+        ("a.json", '[\n{"text": "a"},\n', "ends before its list"),
+        ("a.csv", "id,text\n1,a\n2,b,c\n", "line 3: it has 3 cells"),
+        ("a.csv", "id,text\n1,a\nbroken off\n", "line 3: it has 1 cells"),
+        ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quoted cell"),
+        ("a.csv", "text,Text\na,b\n", 'two columns are named "text"'),
+        ("a.csv", "text\nПривет мир\n".encode("cp1251"), "line 2: it is not valid UTF-8"),
+        ("a.csv", b"PK\x03\x04rest", "workbook"),
+        ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.jsonl.gz", gzip.compress(LONG)[:-900], r"line \d+: the file is cut off"),
+        ("a.jsonl.zst", zstd(LONG)[:-900], "cut off"),
+        ("a.parquet", b"PAR1 and no more", "cut off, damaged or not Parquet"),
+        ("a.docx", "text", "does not tell its format"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "bytes",
+)
+def test_a_broken_file_is_refused_with_the_place_and_cause(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)
+
+
+def test_bad_rows_are_skipped_on_request_but_a_cut_off_archive_never(read):
+    bad = []
+    assert read("a.jsonl", '{"text": "a"\n{"text": "b"}\n', skip=bad.append) == [{"text": "b"}]
+    assert read("a.csv", 'id,text\n1,"a\n2,b\n', skip=bad.append) == [{"id": "2", "text": "b"}]
+    assert [row.line for row in bad] == [1, 2]
+    with pytest.raises(InputError, match="cut off"):
+        read("a.jsonl.gz", gzip.compress(LONG)[:-900], skip=bad.append)
+
+
+def test_fields_are_found_in_any_case_and_inside_objects():
+    assert look_up({"Meta": {"Set": "web"}}, "meta.set") == "web"
+    with pytest.raises(KeyError):
+        look_up({"meta": "web"}, "meta.set")
