@@ -1,11 +1,18 @@
 """A fingerprint of the code that a module can run, taken without importing it."""
 
 import ast
+import hashlib
 import importlib.util
+import json
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
+from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 
@@ -90,13 +97,28 @@ def _data_files(package: Path) -> dict[str, str]:
 
 @cache
 def _read(name: str, path: Path, *_version: int) -> tuple[str, tuple[str, ...]]:
+    """A module's fingerprint and imports. Every stage asks, so the answers are kept on disk."""
+    package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+    source = path.read_bytes()
+    memo = _memo_folder() / hashlib.sha256(package.encode() + b":" + source).hexdigest()
+    with suppress(OSError, ValueError):
+        digest, imports = json.loads(memo.read_bytes())
+        return digest, tuple(imports)
     try:
-        tree = ast.parse(path.read_bytes())
+        tree = ast.parse(source)
     except SyntaxError as error:
         raise InputError(f"{path} line {error.lineno}: {error.msg}. Mend the code.") from None
-    package = name if path.name == "__init__.py" else name.rpartition(".")[0]
     imports = tuple(_strip_and_list_imports(tree, package))
-    return fingerprint(ast.unparse(tree)), imports
+    answer = fingerprint(ast.unparse(tree)), imports
+    with suppress(OSError), atomic_file(memo) as scratch:
+        scratch.write_text(json.dumps(answer))
+    return answer
+
+
+@cache
+def _memo_folder() -> Path:
+    reader = fingerprint([sys.version, file_fingerprint(Path(__file__))])
+    return user_cache_path("benchmark-shadows") / "code" / reader
 
 
 def _strip_and_list_imports(node: ast.AST, package: str) -> Iterator[str]:
