@@ -12,7 +12,13 @@ from data_interventions.corpus.view import Corpus, Shape, write_view
 
 
 def build_corpus(
-    lineage: Sequence[Recipe], shape: Shape, seed: int, setting: Setting, view: Path, proof: Path
+    lineage: Sequence[Recipe],
+    shape: Shape,
+    seed: int,
+    setting: Setting,
+    view: Path,
+    proof: Path,
+    spec_fingerprint: str = "",
 ) -> Corpus:
     """Write the corpus of the last condition in a chain of controls, and its proof."""
     layers = [Layer(r.steps(setting.library.shop.files), r.window) for r in lineage]
@@ -32,7 +38,7 @@ def build_corpus(
     )
     own = lineage[-1]
     columns = {"condition": own.condition, "seed": seed}
-    subject = Subject(columns, shape, own.window, own.data, sorted(declared))
+    subject = Subject(columns, shape, own.window, own.data, sorted(declared), spec_fingerprint)
     write_proof(subject, plan, control, setting, proof)
     write_view(corpus, view)
     return corpus

@@ -43,6 +43,8 @@ class Subject:
     operations: Sequence[Mapping[str, Any]]
     #: Benchmarks whose overlap is kept by declaration.
     declared_overlap: Sequence[str]
+    #: Of the settings that it was built under, by which an audit tells that it is current.
+    spec_fingerprint: str
 
 
 def write_proof(
@@ -79,6 +81,7 @@ def write_proof(
             if rows:
                 _write(scratch / f"{name}.csv", [{**subject.columns, **row} for row in rows])
         content = {
+            "spec_fingerprint": subject.spec_fingerprint,
             "window_steps": [first, end],
             "operations": list(subject.operations),
             "test_overlap": {row["benchmark"]: row["documents"] for row in tables["overlap"]},

@@ -6,7 +6,7 @@ gives the same ids piece by piece, and a shard has some twenty times fewer diffe
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from data_interventions.pool.store import Ints
 Ids = NDArray[np.uint32]
 
 _BATCH_BYTES = 2**20
-_PIECES_AT_ONCE = 2**20
+_TOKENS_AT_ONCE = 2**18
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 #: Qwen's and Llama 3's. No branch matches a visible character and then a space.
@@ -102,9 +102,9 @@ def _encode_by_piece(tokenizer: Tokenizer, texts: Any) -> tuple[Ids, Ints]:
     places, kinds = np.cumsum(sizes) - sizes, pieces.indices.to_numpy()
     ends = np.concatenate([[0], np.cumsum(sizes[kinds])])
     ids = np.empty(ends[-1], np.uint32)
-    for first in range(0, len(kinds), _PIECES_AT_ONCE):
-        some = kinds[first : first + _PIECES_AT_ONCE]
-        low, high = ends[first], ends[first + len(some)]
-        shifts = np.repeat(places[some] - ends[first : first + len(some)], sizes[some])
+    firsts = np.searchsorted(ends, np.arange(0, len(ids), _TOKENS_AT_ONCE))
+    for first, end in pairwise([*firsts, len(kinds)]):
+        some, low, high = kinds[first:end], ends[first], ends[end]
+        shifts = np.repeat(places[some] - ends[first:end], sizes[some])
         ids[low:high] = table[shifts + np.arange(low, high)]
     return ids, np.diff(ends[np.searchsorted(cuts, bounds)])

@@ -54,7 +54,8 @@ def execute(spec: Spec, job: "Job") -> None:
     layout, run = job.layout, job.run
     library = Library(Pool(layout.pool), workshop(layout, job))
     setting = Setting(library, Overlap(layout.overlap), frozenset(spec.kept_overlap), layout.tasks)
-    build_corpus(spec.lineage, spec.shape, spec.seed, setting, layout.view(run), layout.proof(run))
+    view, proof = layout.view(run), layout.proof(run)
+    build_corpus(spec.lineage, spec.shape, spec.seed, setting, view, proof, job.fingerprint)
 
 
 def fetch(spec: Spec, layout: "Layout") -> None:

@@ -1,0 +1,119 @@
+"""Making a view of a large pool, beside one pass over the pool's tokens.
+
+The pool is synthetic: its shards are links to one file of random tokens, so a pass never waits
+for the disk. Each view takes 90% of the tokens, and is planned and written; its proof is not.
+
+    python perf/data_view.py [--documents 10000000] [--tokens-a-document 1000]
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from data_interventions.corpus import Corpus, open_corpus
+from data_interventions.corpus.context import Setting
+from data_interventions.corpus.library import Library
+from data_interventions.corpus.plan import Layer, plan_corpus
+from data_interventions.corpus.recipe import Recipe
+from data_interventions.corpus.view import Shape, write_view
+from data_interventions.pool.store import POOL, Pool, shard_name
+from data_interventions.workshop import Workshop
+
+SHARD_DOCUMENTS = 50_000
+VOCABULARY = 32768
+COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
+REPETITION = Recipe("repetition", ({"op": "repeat", "times": 10},), (0, 0.5))
+
+
+def synthetic_pool(folder, documents, mean_length):
+    """Eight domains of unequal size, and one document in a hundred a copy."""
+    rng, shards = np.random.default_rng(0), documents // SHARD_DOCUMENTS
+    lengths = rng.integers(mean_length // 2, 3 * mean_length // 2, SHARD_DOCUMENTS)
+    for name in ("tokens", "index"):
+        (folder / name).mkdir(parents=True)
+    rng.integers(VOCABULARY, size=lengths.sum(), dtype="<u2").tofile(folder / "shard")
+    for shard in range(shards):
+        (folder / "tokens" / f"{shard_name(shard)}.bin").hardlink_to(folder / "shard")
+    count = shards * SHARD_DOCUMENTS
+    offsets, copies = np.concatenate([[0], np.cumsum(np.tile(lengths, shards))]), np.arange(count)
+    copies[1::100] -= 1
+    domains = (8 * rng.random(count) ** 2).astype(np.int32)
+    for name, column in {"offsets": offsets, "first_copies": copies, "domains": domains}.items():
+        np.save(folder / "index" / f"{name}.npy", column)
+    manifest = {
+        **dict.fromkeys(("identity", "content"), "synthetic"),
+        "documents": count,
+        "different_documents": count - len(copies[1::100]),
+        "tokens": int(offsets[-1]),
+        "vocab_size": VOCABULARY,
+        "dtype": "<u2",
+        "separator": 0,
+        "sources": {"source": {"weight": 1.0}},
+        "domains": [("source", str(number)) for number in range(8)],
+        "shard_documents": list(range(0, count + 1, SHARD_DOCUMENTS)),
+        "shard_tokens": offsets[::SHARD_DOCUMENTS].tolist(),
+    }
+    POOL.write(folder / "pool.json", manifest)
+    return Pool(folder)
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def make_view(lineage, pool, shape, root):
+    shop = Workshop(root / "cache")
+    setting = Setting(Library(pool, shop))
+    layers = [Layer(recipe.steps(shop.files), recipe.window) for recipe in lineage]
+    stream = plan_corpus(layers, shape, 0, setting).stream
+    write_view(
+        Corpus(shape, stream, setting.library.shelf), Path(tempfile.mkdtemp(dir=root)) / "view"
+    )
+
+
+def count_tokens(pool):
+    """The cheapest pass that looks at every token: in storage order, counting them."""
+    for shard in pool.shards:
+        tokens, _ = pool.shard(shard)
+        for first in range(0, len(tokens), 2**19):
+            np.bincount(tokens[first : first + 2**19], minlength=VOCABULARY)
+
+
+def read_batches(corpus, steps):
+    for step in steps:
+        corpus.batch(step)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--documents", type=int, default=10_000_000)
+    parser.add_argument("--tokens-a-document", type=int, default=1000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        pool = synthetic_pool(root / "pool", options.documents, options.tokens_a_document)
+        shape = Shape(int(0.9 * pool.tokens) // 2**20, 256, 4096)
+        views = {
+            lineage[-1].condition: min(timed(make_view, lineage, pool, shape, root) for _ in "ab")
+            for lineage in ([COVERAGE], [COVERAGE, REPETITION])
+        }
+        counting = timed(count_tokens, pool)
+        corpus, steps = (
+            open_corpus(next(root.glob("*/view")), pool.folder),
+            range(0, shape.steps, 20),
+        )
+        batches = timed(read_batches, corpus, steps) * pool.tokens / (len(steps) * 2**20)
+    print(f"{pool.documents:,} documents, {pool.tokens:,} tokens")
+    print(f"a pass that counts tokens: {counting:.1f} s")
+    print(f"a pass as training batches: {batches:.1f} s, from every twentieth step")
+    for name, seconds in views.items():
+        print(
+            f"{name}: {seconds:.2f} s, {seconds / counting:.3f} and {seconds / batches:.3f} of those"
+        )
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
