@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.layout import Layout, Run
 from pipeline.live import live_tracker
+from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import MODEL_FILES, model_folder
 from shadows_core.schema import parse
@@ -81,18 +82,20 @@ def execute(spec: Spec, job: "Job") -> None:
         training = dataclasses.replace(training, save_every=job.runtime.save_every)
     # The pool's manifest and counts stand for its shards, which can be terabytes.
     pool = _files_fingerprint(layout.pool, "*.json", "token_counts.npy")
+    view = view_fingerprint(layout.view(run))
+    notes = {"spec_fingerprint": job.fingerprint, "code": job.code, "view_fingerprint": view}
     plan = RunPlan(
         model=spec.model,
         training=training,
         seed=spec.seed,
         open_batches=partial(open_corpus, layout.view(run), layout.pool),
-        data_fingerprint=fingerprint([pool, _files_fingerprint(layout.view(run), "**/*")]),
+        data_fingerprint=fingerprint([pool, view]),
         tokenizer=layout.pool / "tokenizer",
         output=layout.run(run),
         state=layout.resume(run),
         start=_start_folder(spec, layout),
         condition=run.condition,
-        notes={"spec_fingerprint": job.fingerprint, "code": job.code, "start": spec.start},
+        notes={**notes, "start": spec.start},
         trackers=(partial(live_tracker, layout.live(run)),),
         tracker_folder=layout.work / "trackers" / run.path,
     )
