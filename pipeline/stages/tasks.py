@@ -11,7 +11,7 @@ from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.preparation import check, prepare, source_fingerprint
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
-from shadows_core.errors import InputError, nearest
+from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -93,17 +93,12 @@ def _freeze_heldout(config: BenchmarkConfig, pool: Path, folder: Path) -> None:
 
 
 def _aligned_benchmarks(study: "Study") -> set[str]:
-    """The benchmarks that conditions align on. Refuses one that can have no training split."""
-    aligned = set()
-    for condition in study.conditions.values():
-        for operation in (each for each in condition.data if each["op"] == "align"):
-            name, key = str(operation["benchmark"]), f"conditions.{condition.name}.data"
-            config = study.benchmarks.get(name)
-            if config is None:
-                hint = nearest(name, list(study.benchmarks))
-                raise InputError(f'{key} aligns on "{name}", which is not in benchmarks.{hint}')
-            aligned.add(name)
-    return aligned
+    return {
+        str(operation["benchmark"])
+        for condition in study.conditions.values()
+        for operation in condition.data
+        if operation["op"] == "align" and operation.get("split") != "test"
+    }
 
 
 @contextmanager
