@@ -12,7 +12,8 @@ from diagnostics.benchmarks.engine.requests import Likelihood, Request
 from shadows_core.progress import progress
 
 # A CPU is fastest while a batch's activations stay in its cache; a GPU needs more to be busy.
-_BATCH_TOKENS = {"cpu": 1024}
+_CPU_BATCH_ACTIVATIONS = 2**18
+_LEAST_BATCH_TOKENS = 512
 _ACCELERATOR_BATCH_TOKENS = 8192
 
 
@@ -30,7 +31,10 @@ class Workload:
         return list(model.memo[key])
 
     def _score(self, model: Model) -> list[Likelihood]:
-        max_tokens = _BATCH_TOKENS.get(model.device.type, _ACCELERATOR_BATCH_TOKENS)
+        max_tokens = _ACCELERATOR_BATCH_TOKENS
+        if model.device.type == "cpu":
+            width = model.module.get_input_embeddings().weight.shape[1]
+            max_tokens = max(_LEAST_BATCH_TOKENS, _CPU_BATCH_ACTIVATIONS // width)
         layout = (model.maskable, max_tokens, model.batch_size)
         if layout not in self._packed:
             self._packed[layout] = pack(self._requests, self._context, *layout)

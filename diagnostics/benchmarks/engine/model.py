@@ -1,5 +1,7 @@
 """A checkpoint, loaded for scoring."""
 
+import ctypes
+import platform
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,7 @@ MASKABLE = frozenset(
 )
 _CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "n_ctx")
 _USUAL_CONTEXT = 2048
+_MALLOC_OPTIONS = {-1: 2**30, -4: 0}  # M_TRIM_THRESHOLD and M_MMAP_MAX
 _NO_LIMIT = 10**9  # tokenizers mark "no limit" with a huge number
 
 
@@ -86,8 +89,10 @@ def load_model(
         module.to(device).eval()
     except (RuntimeError, AssertionError) as error:
         raise InputError(f'Cannot put {folder} on the device "{device}": {error}') from None
-    if module.device.type == "cpu" and precision == "float32":
-        _multiply_with_onednn(module)
+    if module.device.type == "cpu":
+        _keep_freed_memory()
+        if precision == "float32":
+            _multiply_with_onednn(module)
     return Model(module, batch_size)
 
 
@@ -101,6 +106,13 @@ def _load(auto_class: Any, folder: Path, **options: Any) -> Any:
             f"{folder} does not load as a causal language model: {cause} It needs config.json, "
             "whole safetensors weights and a tokenizer, of a family that transformers includes."
         ) from None
+
+
+def _keep_freed_memory() -> None:
+    """Or else each batch's logits are mapped anew, and the kernel clears them page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _multiply_with_onednn(module: torch.nn.Module) -> None:

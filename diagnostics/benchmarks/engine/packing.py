@@ -17,6 +17,8 @@ Ints = NDArray[np.int64]
 
 # Wider rows share more, but attention costs each token the whole width.
 _ROW_TOKENS = 256
+# A row shorter than this share of its batch starts a new one, and so spares the padding.
+_LEAST_FILL = 0.8
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def pack(
         last = batches[-1] if batches else []
         width = len(last[0].tokens) if last else 0
         has_room = (len(last) + 1) * width <= max_tokens and len(last) != max_rows
-        if last and has_room and (trees or len(row.tokens) == width):
+        if last and has_room and len(row.tokens) >= (_LEAST_FILL if trees else 1) * width:
             last.append(row)
         else:
             batches.append([row])

@@ -16,8 +16,10 @@ import yaml
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 
-# Top-level `task:`, `group:` and `tag:` with their values, on the line or in a list below it.
-_DECLARATION = re.compile(rb"^[\"']?(task|group|tag)[\"']?:(.*(?:\n[ \t]*[-#].*)*)", re.MULTILINE)
+# The top-level keys that say what a file defines, with their values on the line or in a list below.
+_DECLARATION = re.compile(
+    rb"^[\"']?(task|group|tag|class)[\"']?:(.*(?:\n[ \t]*[-#].*)*)", re.MULTILINE
+)
 _NAME = re.compile(r"[^\s\"',\[\]-][^\"',\[\]\n]*")
 _LARGEST_YAML = 1_000_000
 
@@ -31,7 +33,7 @@ def definition_fingerprint(task: str, root: Path) -> str:
     files = []
     if is_yaml(task):
         files = sorted(_files_of(root / Path(task).expanduser(), root, set()))
-    elif task not in (names := task_folders()):
+    elif not _has_own_file(task) and task not in (names := task_folders()):
         raise InputError(
             f'"{task}" is no file, and no task of lm-evaluation-harness.'
             f"{nearest(task, list(names))} `lm-eval ls tasks` lists them."
@@ -46,22 +48,49 @@ def task_folders() -> dict[str, Path | None]:
 
     The harness's own index parses some 14,000 YAML files, which takes ten times as long.
     """
+    found: dict[str, set[Path | None]] = defaultdict(set)
+    for file in _definition_files():
+        for name, is_task in _declared(Path(file)):
+            found[name].add(Path(file).parent if is_task else None)
+    return {name: places.pop() if len(places) == 1 else None for name, places in found.items()}
+
+
+def _has_own_file(task: str) -> bool:
+    """Most names are also their file's, which spares reading all the others."""
+    endings = (f"{os.sep}{task}.yaml", f"{os.sep}_{task}.yaml")
+    files = (file for file in _definition_files() if file.endswith(endings))
+    return any(name == task for file in files for name, _ in _declared(Path(file)))
+
+
+@cache
+def _definition_files() -> list[str]:
     spec = importlib.util.find_spec("lm_eval")
     if spec is None or spec.origin is None:
         raise InputError("Harness tasks need lm-evaluation-harness: pip install lm_eval.")
-    found: dict[str, set[Path | None]] = defaultdict(set)
-    for folder, _, files in os.walk(Path(spec.origin).parent / "tasks"):
-        for file in files:
-            if file.endswith((".py", ".pyc", ".md")):  # templates have all sorts of endings
-                continue
-            declared = dict(_DECLARATION.findall(Path(folder, file).read_bytes()))
-            if b"group" in declared:
-                declared.pop(b"task", None)  # its members
-            for key, value in declared.items():
-                if key == b"tag" or file.endswith(".yaml"):
-                    for name in _NAME.findall(re.sub(r"#.*", "", value.decode())):
-                        found[name.strip()].add(Path(folder) if key == b"task" else None)
-    return {name: places.pop() if len(places) == 1 else None for name, places in found.items()}
+    return [
+        f"{folder}{os.sep}{file}"
+        for folder, _, files in os.walk(Path(spec.origin).parent / "tasks")
+        for file in files
+        if not file.endswith((".py", ".pyc", ".md"))  # templates have all sorts of endings
+    ]
+
+
+def _declared(file: Path) -> Iterator[tuple[str, bool]]:
+    """The names that a file declares, each with whether it is a plain task's."""
+    declared = dict(_DECLARATION.findall(file.read_bytes()))
+    if b"group" in declared:
+        declared.pop(b"group" if b"class" in declared else b"task", None)
+    for key, value in declared.items():
+        if key == b"tag" or (key != b"class" and file.suffix == ".yaml"):
+            for name in _NAME.findall(re.sub(r"#.*", "", value.decode())):
+                yield name.strip(), key == b"task"
+
+
+def needs_stock_tasks(group: Path) -> bool:
+    """Whether a user's group, or one beside it, has a member that ships with the harness."""
+    definitions = map(read_definition, {group, *group.parent.glob("*.yaml")})
+    members = _strings([each.get("task") for each in definitions if "group" in each])
+    return any(member in task_folders() for member in members)
 
 
 class _Loader(yaml.SafeLoader):

@@ -14,7 +14,12 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.tasks import TaskManager
 
 from diagnostics.benchmarks.config import BenchmarkConfig
-from diagnostics.benchmarks.harness.names import is_yaml, read_definition, task_folders
+from diagnostics.benchmarks.harness.names import (
+    is_yaml,
+    needs_stock_tasks,
+    read_definition,
+    task_folders,
+)
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
@@ -79,11 +84,10 @@ class Tasks:
 def _load(name: str) -> Any:
     if is_yaml(name):
         path = Path(name).expanduser().resolve()
-        is_group = "group" in read_definition(path)
-        manager = TaskManager(
-            include_path=path.parent if is_group else None, include_defaults=is_group
-        )
-        return manager.load([str(path)])
+        if group := read_definition(path).get("group"):
+            stock = needs_stock_tasks(path)
+            return TaskManager(include_path=path.parent, include_defaults=stock).load([group])
+        return TaskManager(include_defaults=False).load([str(path)])
     folder = task_folders().get(name)
     return TaskManager(include_path=folder, include_defaults=folder is None).load([name])
 

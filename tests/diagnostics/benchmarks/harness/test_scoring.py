@@ -65,7 +65,7 @@ def task(write, questions):
         data = {"dataset_path": "json", "dataset_kwargs": {"data_files": files}}
         splits = {"training_split": "train", "test_split": "test"}
         text = yaml.safe_dump({"task": name, **data, **splits, **definition})
-        return write(f"{name}.yaml", text.replace("'!function", "!function '"))
+        return write(f"{name}.yaml", text.replace("'!function ", "!function '"))
 
     return task
 
