@@ -42,7 +42,6 @@ def read_csv(path: Path) -> pd.DataFrame:
             dtype=dict.fromkeys(_NAMES, "str"),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
         )
     except (OSError, ValueError) as error:

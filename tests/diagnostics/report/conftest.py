@@ -1,0 +1,53 @@
+import os
+import shutil
+
+import pytest
+
+
+class OpenPage:
+    """A page in Chromium, with everything that it complained of or asked the network for."""
+
+    def __init__(self, browser, path):
+        self.page, self.problems = browser.new_page(viewport={"width": 1280, "height": 800}), []
+        self.page.set_default_timeout(180_000)
+        self.page.on("console", lambda message: self.problems.append(message.text))
+        self.page.on("pageerror", lambda error: self.problems.append(str(error)))
+        self.page.route(lambda url: url != path.as_uri(), self._refuse)
+        self.page.goto(path.as_uri())
+        self.settle()
+
+    def _refuse(self, route):
+        self.problems.append(f"requested {route.request.url}")
+        route.abort()
+
+    def settle(self):
+        """Wait until every figure is drawn, and require marks from data in each."""
+        waiting = self.page.locator("figure:not([data-drawn=true])")
+        for _ in range(3600):
+            if self.problems or not waiting.count():
+                break
+            self.page.wait_for_timeout(50)
+        assert not self.problems
+        assert not waiting.count()
+        marks = ".role-mark:is(.mark-symbol, .mark-rect, .mark-line) path"
+        assert not self.page.locator(f"figure:not(:has({marks}))").count()
+
+    def choose(self, figure, column, option):
+        self.page.locator(f"#figure-{figure} select[name={column}]").select_option(label=option)
+        self.settle()
+
+
+@pytest.fixture(scope="module")
+def open_page():
+    """Opens a page, and fails on a console message, a request or a figure that is not drawn."""
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        give_up = pytest.fail if os.environ.get("SHADOWS_REQUIRE_BROWSER") else pytest.skip
+        give_up("Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        yield lambda path: OpenPage(browser, path)
+        browser.close()
