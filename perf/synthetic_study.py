@@ -13,12 +13,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.audit import Expected
+from diagnostics.comparison.checks import Expected
 from diagnostics.comparison.config import ComparisonConfig
 from diagnostics.comparison.design import Arm, Dose
 from diagnostics.comparison.run_record import PROOF, RUN
 from pipeline.layout import Layout, Run
 from pipeline.stages import compare, report
+from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.fingerprint import fingerprint
 
 STEPS = 72
@@ -50,7 +51,9 @@ class SyntheticStudy:
             self._write(run, np.random.default_rng(index))
 
     def compare(self) -> None:
-        expected = tuple(Expected(r.condition, r.seed, f"spec-{r}", "code") for r in self.runs)
+        expected = tuple(
+            Expected(r.condition, r.seed, f"spec-{r}", "code", "data") for r in self.runs
+        )
         spec = compare.Spec(self.arms, expected, ComparisonConfig().primary, (), 0.8)
         compare.execute(spec, SimpleNamespace(layout=self.layout))
 
@@ -77,11 +80,12 @@ class SyntheticStudy:
             **{"code": "code", "hashes": hashes | {"batches": fingerprint(batches)}},
             "settings": {"model": {"layers": self.layers}, "training": {"learning_rate": rate}},
             **{"steps": len(batches), "tokens": 512 * len(batches), "parameters": 10**6},
-            **{"checkpoints": checkpoints, "resumed_from": []},
+            **{"checkpoints": checkpoints, "resumed_from": [], "attempts": [{"code": "code"}]},
+            "view_fingerprint": view_fingerprint(layout.view(run)),
             **{"hardware": {"device": "cpu"}, "versions": {"torch": "2.13.0"}},
         }
         RUN.write(layout.run(run) / "run.json", record)
-        overlap = {"test_overlap": {"facts": 0}, "declared_overlap": []}
+        overlap = {"test_overlap": {"facts": 0}, "declared_overlap": [], "spec_fingerprint": "data"}
         PROOF.write(layout.proof(run) / "proof.json", overlap)
         steps = np.arange(1, len(batches) + 1)
         loss = 7 - np.log(steps) / 2 + random.normal(0, 0.05, len(steps))

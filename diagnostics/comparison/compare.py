@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from statistics import fmean
@@ -131,8 +131,11 @@ def _default(name: str, by_condition: Mapping[str, Curve], plan: Plan) -> Metric
     return default_metric(name, fmean(first[max(first)].values()), largest)
 
 
-def _covered(rules: Sequence[MetricRule], names: Iterable[str]) -> list[str]:
-    return [name for name in names if any(rule.covers(name) for rule in rules)]
+def _covered(rules: Sequence[MetricRule], names: Collection[str]) -> list[str]:
+    """A rule that is a metric's full name picks that one alone, and not `vision/` that name."""
+    exact = {rule.metric for rule in rules}
+    general = [rule for rule in rules if rule.metric not in names]
+    return [name for name in names if name in exact or any(rule.covers(name) for rule in general)]
 
 
 def _meaning(

@@ -20,6 +20,12 @@ class RunRecord:
     seed: int
     spec_fingerprint: str
     code: str
+    #: It was resumed under other code than it began with.
+    changed_code: bool
+    #: The fingerprint of the settings that its corpus was built from.
+    corpus_fingerprint: str
+    #: That corpus is the one that it was trained on.
+    trained_on_corpus: bool
     #: By dotted key, such as `training.learning_rate`.
     settings: dict[str, Any]
     hashes: dict[str, str]
@@ -37,7 +43,8 @@ class RunRecord:
     versions: dict[str, Any]
 
 
-def read_run(run_folder: Path, proof_folder: Path) -> RunRecord:
+def read_run(run_folder: Path, proof_folder: Path, view_fingerprint: str) -> RunRecord:
+    """`view_fingerprint` is that of the corpus as it is now."""
     run, proof = RUN.read(run_folder / "run.json"), PROOF.read(proof_folder / "proof.json")
     try:
         with (run_folder / "batches.csv").open(newline="", encoding="utf-8") as file:
@@ -47,6 +54,9 @@ def read_run(run_folder: Path, proof_folder: Path) -> RunRecord:
             seed=run["seed"],
             spec_fingerprint=run["spec_fingerprint"],
             code=run["code"],
+            changed_code=len({attempt["code"] for attempt in run["attempts"]}) > 1,
+            corpus_fingerprint=proof["spec_fingerprint"],
+            trained_on_corpus=run["view_fingerprint"] == view_fingerprint,
             settings=dict(flatten(run["settings"])),
             hashes={key: run["hashes"][key] for key in ("initial_weights", "tokenizer", "batches")},
             steps=run["steps"],

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from diagnostics.comparison.audit import Expected, audit, budget_breach
+from diagnostics.comparison.audit import audit
+from diagnostics.comparison.checks import Expected, budget_breach
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.design import Arm, controls_of
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
 from diagnostics.comparison.metric_names import check_study_rules
-from diagnostics.comparison.run_record import read_run
+from diagnostics.comparison.run_record import RunRecord, read_run
 from pipeline import specs
 from pipeline.arms import arms_of
 from pipeline.layout import Layout, Run
+from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.atomic import atomic_folder
 from shadows_core.formats import Format
 
@@ -40,9 +42,8 @@ def specify(study: "Study") -> Spec:
     settings = study.comparison
     check_study_rules(settings, list(study.benchmarks))
     _warn_of_budgets(study)
-    wanted = {run: specs.expected(study, "train", run) for run in study.runs}
-    runs = (Expected(r.condition, r.seed, s.fingerprint, s.code) for r, s in wanted.items())
-    return Spec(arms_of(study), tuple(runs), settings.primary, settings.exploratory, settings.power)
+    runs = tuple(_expected(study, run) for run in study.runs)
+    return Spec(arms_of(study), runs, settings.primary, settings.exploratory, settings.power)
 
 
 def execute(spec: Spec, job: "Job") -> None:
@@ -54,7 +55,7 @@ def execute(spec: Spec, job: "Job") -> None:
 
     layout, results = job.layout, job.layout.results
     runs = [Run(run.condition, run.seed) for run in spec.runs]
-    records = {(r.condition, r.seed): read_run(layout.run(r), layout.proof(r)) for r in runs}
+    records = {(run.condition, run.seed): _record(layout, run) for run in runs}
     tables = _gather(layout, runs)
     measured = {name: _steps_by_run(tables.get(name)) for name in ("spectra", "scores")}
     outcome = audit(spec.arms, spec.runs, records, measured)
@@ -75,6 +76,15 @@ def execute(spec: Spec, job: "Job") -> None:
         write_tables(tables, folder)
     METRICS.write(results / "metrics.json", {"audit_passed": outcome.passed, "final": numbers})
     require_passed(outcome, results)
+
+
+def _expected(study: "Study", run: Run) -> Expected:
+    train, corpus = (specs.expected(study, stage, run) for stage in ("train", "corpus"))
+    return Expected(run.condition, run.seed, train.fingerprint, train.code, corpus.fingerprint)
+
+
+def _record(layout: Layout, run: Run) -> RunRecord:
+    return read_run(layout.run(run), layout.proof(run), view_fingerprint(layout.view(run)))
 
 
 def _warn_of_budgets(study: "Study") -> None:

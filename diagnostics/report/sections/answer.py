@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from diagnostics.comparison.audit import CHECKS, Audit
+from diagnostics.comparison.audit import Audit
+from diagnostics.comparison.checks import CHECKS
 from diagnostics.report import wording
 from diagnostics.report.numbers import counted
 from diagnostics.report.page import Block, Bullets, Cell, Table, Text

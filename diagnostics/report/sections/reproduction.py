@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from diagnostics.comparison.audit import CHECKS, grouped
+from diagnostics.comparison.audit import grouped
+from diagnostics.comparison.checks import CHECKS
 from diagnostics.comparison.run_record import flatten
 from diagnostics.report.numbers import count
 from diagnostics.report.page import Block, Bullets, Cell, Row, Table, Text
