@@ -67,6 +67,14 @@ class Overlap:
             matches = np.load(self._folder / "matches.npy")
         else:
             matches = _scan(self._folder / "patterns.npy", self._manifest["min_words"], pool, shop)
+        return self._by_target(matches)
+
+    def in_texts(self, texts: Iterable[str]) -> dict[str, Ints]:
+        """For each target, the positions of the texts that overlap it."""
+        index = _Index(np.load(self._folder / "patterns.npy"), self._manifest["min_words"])
+        return self._by_target(index.matches(texts))
+
+    def _by_target(self, matches: Ints) -> dict[str, Ints]:
         return {name: matches[matches[:, 0] == n, 1] for n, name in enumerate(self.targets)}
 
 
@@ -110,11 +118,9 @@ def _scan(patterns: Path, min_words: int, pool: Pool, shop: Workshop) -> Ints:
 
 def _scan_shard(patterns: Path, min_words: int, pool: Pool, shard: int, folder: Path) -> None:
     texts = read_columns(pool.text_file(shard), "text")["text"].to_pylist()
-    pairs = np.concatenate(list(_Index(np.load(patterns), min_words).matches(texts)))
-    np.save(
-        folder / "matches.npy",
-        np.unique(pairs, axis=0) + np.array([0, pool.shard_documents[shard]]),
-    )
+    pairs = _Index(np.load(patterns), min_words).matches(texts)
+    pairs[:, 1] += pool.shard_documents[shard]
+    np.save(folder / "matches.npy", pairs)
 
 
 class _Index:
@@ -130,9 +136,11 @@ class _Index:
         table[self._patterns["start"] & np.uint64(len(table) - 1)] = True
         return table
 
-    def matches(self, texts: Iterable[str]) -> Iterator[Ints]:
-        """Pairs of a target and a text."""
-        yield np.empty((0, 2), np.int64)
+    def matches(self, texts: Iterable[str]) -> Ints:
+        """Pairs of a target and a text, ascending."""
+        return np.unique(np.concatenate([np.empty((0, 2), np.int64), *self._hits(texts)]), axis=0)
+
+    def _hits(self, texts: Iterable[str]) -> Iterator[Ints]:
         done = 0
         for batch in batches(texts):
             words = split_words(batch)

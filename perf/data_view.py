@@ -113,7 +113,5 @@ if __name__ == "__main__":
     print(f"a pass that counts tokens: {counting:.1f} s")
     print(f"a pass as training batches: {batches:.1f} s, from every twentieth step")
     for name, seconds in views.items():
-        print(
-            f"{name}: {seconds:.2f} s, {seconds / counting:.3f} and {seconds / batches:.3f} of those"
-        )
+        print(f"{name}: {seconds:.2f} s, or {seconds / counting:.3f} and {seconds / batches:.3f}")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.draw import Draw, permutation
 from data_interventions.corpus.interleave import interleave, weighted_quotas
 
 
@@ -17,7 +17,7 @@ class Base:
         pool = context.library.main
         clean = context.decontaminate(draw, pool)
         # The order is drawn over the whole pool, so that dropping a document moves no other.
-        order = context.rng.permutation(len(draw))
+        order = permutation(len(draw), context.rng)
         if len(clean) < len(draw):
             is_clean = np.zeros(len(draw), bool)
             is_clean[clean.documents] = True

@@ -16,6 +16,17 @@ class ShortageError(InputError):
     """There is less text than was asked for."""
 
 
+def permutation(size: int, rng: np.random.Generator) -> Ints:
+    """A random order. Sorting random keys is faster than swapping, which misses the cache."""
+    low_bits = np.uint64(2 ** size.bit_length() - 1)
+    keys = rng.bit_generator.random_raw(size)
+    keys &= ~low_bits
+    keys |= np.arange(size, dtype=np.min_scalar_type(size))
+    keys.sort()
+    keys &= low_bits
+    return keys.view(np.int64)
+
+
 @dataclass(frozen=True)
 class Draw:
     """A window takes tokens from the front until it is full. The rest is its reserve."""
@@ -34,7 +45,8 @@ class Draw:
 
     @cached_property
     def ends(self) -> Ints:
-        return np.cumsum(self.lengths, dtype=np.int64)
+        ends = self.lengths.astype(np.int64)
+        return np.cumsum(ends, out=ends)
 
     @property
     def tokens(self) -> int:
@@ -63,6 +75,9 @@ class Draw:
             np.concatenate([draw.documents for draw in draws]),
             np.concatenate([draw.lengths for draw in draws]),
         )
+
+    def shuffled(self, rng: np.random.Generator) -> "Draw":
+        return self[permutation(len(self), rng)]
 
     def blend(self, other: "Draw") -> "Draw":
         """Both draws, each spread evenly over the whole."""

@@ -30,6 +30,7 @@ class Library:
         #: Gives documents their clusters, once an operation has used some.
         self.clusters: Callable[[Ints], NDArray[Any]] | None = None
         self._domains = {main: main.column("domains")}
+        self._copy_flags: dict[Pool, NDArray[np.bool_]] = {}
         self._originals: dict[Pool, Ints] = {}
 
     @property
@@ -51,7 +52,9 @@ class Library:
             self.firsts.append(self.size)
             self.size += pool.documents
         first = self.firsts[known.index(pool.folder)]
-        return Draw(first + np.arange(pool.documents), np.diff(pool.offsets).astype(np.int32))
+        lengths = np.empty(pool.documents, np.int32)
+        np.subtract(pool.offsets[1:], pool.offsets[:-1], out=lengths, casting="unsafe")
+        return Draw(np.arange(first, first + pool.documents), lengths)
 
     def domains(self, documents: Ints) -> NDArray[np.int32]:
         """Positions in `domain_names`."""
@@ -64,7 +67,10 @@ class Library:
         """The first document of the same pool with the same text."""
         if all(p.manifest["different_documents"] == p.documents for p in self.pools):
             return documents
-        return self._gather(documents, self._first_copies)
+        # Few documents are copies, and a table of flags is far quicker to look them up in.
+        places, firsts = np.flatnonzero(self._gather(documents, self._is_copy)), documents.copy()
+        firsts[places] = self._gather(documents[places], self._first_copies)
+        return firsts
 
     def originals(self, documents: Ints) -> Ints:
         """Like `copies`, but for rewritten text the document that it came from."""
@@ -95,6 +101,11 @@ class Library:
                 if pool in self._originals:
                     documents[places] = self._originals[pool][local]
         return documents
+
+    def _is_copy(self, pool: Pool) -> NDArray[np.bool_]:
+        if pool not in self._copy_flags:
+            self._copy_flags[pool] = pool.column("first_copies") != np.arange(pool.documents)
+        return self._copy_flags[pool]
 
     def _first_copies(self, pool: Pool) -> Ints:
         first = self.firsts[self.pools.index(pool)]

@@ -54,7 +54,7 @@ def mix_in(
             "allow repetition with max_passes."
         )
     passes = max(math.ceil(wanted / other.tokens), 1)
-    mixed = Draw.join(*(other[context.rng.permutation(len(other))] for _ in range(passes)))
+    mixed = Draw.join(*(other.shuffled(context.rng) for _ in range(passes)))
     mixed = mixed.cut(wanted)
     context.note("added", f"passes over the text: {wanted / other.tokens:.3g}", mixed)
     return own.blend(mixed)

@@ -140,20 +140,20 @@ def _fill_inside(
 ) -> tuple[_Window, Draw, list[tuple[Step, Event]]]:
     library = setting.library
     inside = control.between(window.start, window.end)
-    outside = Stream.join(
-        control.between(0, window.start), control.between(window.end, control.tokens)
-    ).documents
-    own = Draw(inside.documents, inside.lengths.astype(np.int32))[inside.skips == 0]
+    before = control.documents[: np.searchsorted(control.ends, window.start) + (window.start > 0)]
+    after = control.documents[np.searchsorted(control.ends, window.end, side="right") :]
+    outside, originals = np.concatenate([before, after]), library.originals(inside.documents)
+    taken = np.zeros(library.size, bool)
+    taken[library.originals(outside)] = True
+    is_free = ~taken[originals] & (inside.skips == 0)
+    free = Draw(inside.documents, inside.lengths.astype(np.int32))[is_free]
+    taken[originals] = True
     # The reserve is that of the nearest control whose operations span this window.
     donor, draw = next(
         (w, d) for w, d in done[::-1] if w.start <= window.start < window.end <= w.end
     )
     reserve = draw[draw.count(donor.end - donor.start) :]
     for growth in (2, 4, 8, None):
-        taken = np.zeros(library.size, bool)
-        taken[library.originals(outside)] = True
-        free = own[~taken[library.originals(own.documents)]]
-        taken[library.originals(inside.documents)] = True
         offer = Draw.join(free, reserve[~taken[library.originals(reserve.documents)]])
         window = replace(window, offer=offer, outside=outside)
         try:

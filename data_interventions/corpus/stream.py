@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ class Stream:
     def tokens(self) -> int:
         return int(self.ends[-1]) if len(self.ends) else 0
 
-    @property
+    @cached_property
     def lengths(self) -> Ints:
-        return np.diff(self.ends, prepend=0)
+        lengths = self.ends.copy()
+        lengths[1:] -= self.ends[:-1]
+        return lengths
 
     def between(self, start: int, end: int) -> "Stream":
         if start >= end:

@@ -80,12 +80,11 @@ class Dedup:
 
 def _later(numbers: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
     """Marks each number, of those below `size`, that came before."""
-    seen = np.zeros(size, bool)
-    seen[numbers] = True
-    if np.count_nonzero(seen) == len(numbers):
-        return np.zeros(len(numbers), bool)
-    places = np.arange(len(numbers), dtype=np.min_scalar_type(len(numbers)))
-    firsts = np.full(size, len(numbers), places.dtype)
-    np.minimum.at(firsts, numbers, places)
-    later: NDArray[np.bool_] = firsts[numbers] != places
+    ordered = numbers.astype(np.min_scalar_type(size))
+    ordered.sort()
+    is_repeated, later = np.zeros(size, bool), np.zeros(len(numbers), bool)
+    is_repeated[ordered[1:][ordered[1:] == ordered[:-1]]] = True
+    places = np.flatnonzero(is_repeated[numbers])
+    later[places] = True
+    later[places[np.unique(numbers[places], return_index=True)[1]]] = False
     return later

@@ -45,9 +45,7 @@ class Repeat:
         return passes.cut(tokens - once).blend(draw[len(subset) :].cut(once))
 
     def _even(self, subset: Draw, rng: np.random.Generator) -> Draw:
-        return Draw.join(
-            *(subset[rng.permutation(len(subset))] for _ in range(math.ceil(self.times)))
-        )
+        return Draw.join(*(subset.shuffled(rng) for _ in range(math.ceil(self.times))))
 
     def _skewed(self, subset: Draw, rng: np.random.Generator) -> Draw:
         weights = np.arange(1, len(subset) + 1) ** -self.skew
@@ -57,4 +55,4 @@ class Repeat:
         order = np.argsort(-(extra % 1), kind="stable")
         missing = math.ceil(self.times * subset.tokens) - int((counts * subset.lengths).sum())
         counts[order[: subset[order].count(missing)]] += 1
-        return subset[rng.permutation(np.repeat(np.arange(len(subset)), counts))]
+        return subset[np.repeat(np.arange(len(subset)), counts)].shuffled(rng)

@@ -28,6 +28,7 @@ def test_the_overlap_is_what_a_plain_search_finds(bench, write_jsonl, tmp_path):
     ]
     found = overlap.find(bench.pool, bench.shop)
     assert found["a"].tolist() == expected and len(expected) >= 10
+    assert overlap.in_texts(texts)["a"].tolist() == expected
     assert found["b"].tolist() == [17 * 14]
     assert overlap.targets["a"]["items_too_short"] == 2
 
