@@ -16,7 +16,7 @@ from data_interventions.pool.encoding import encode
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.sources.documents import DocumentReader
 from data_interventions.text import statistics
-from data_interventions.text.words import Hashes, batches, split_words
+from data_interventions.text.words import Hashes, batches, normalised, split_words
 from shadows_core.progress import progress
 
 _NGRAM_WORDS = 2**22  # n-grams are counted in this many words from the start
@@ -55,6 +55,8 @@ def describe(
     reader, domains = DocumentReader(source, key=""), Counter[str]()
     hashes, characters, sizes, units = array("Q"), array("q"), array("q"), [np.empty(0, np.int64)]
 
+    spellings: dict[str, str] = {}
+
     def texts() -> Iterator[str]:
         with progress("Reading", None) as advance:
             for path in paths:
@@ -63,7 +65,9 @@ def describe(
                     hashes.append(xxh3_64_intdigest(encoded))
                     characters.append(len(document.text))
                     sizes.append(len(encoded))
-                    domains[document.domain] += len(document.text)
+                    domains[spellings.setdefault(normalised(document.domain), document.domain)] += (
+                        len(document.text)
+                    )
                     advance(1)
                     yield document.text
 

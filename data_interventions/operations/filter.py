@@ -12,6 +12,7 @@ from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import field_values, missing_field
 from data_interventions.pool.store import Pool
+from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
 
 _PASSES, _FAILS, _EMPTY = range(3)
@@ -80,9 +81,9 @@ class Filter:
 
 
 def _plain(value: Any) -> str | float:
-    """One form for 3, 3.0 and "3", and for true and "TRUE", since CSV has only text."""
-    text = str(value).strip()
+    """One form for 3, 3.0 and "3", since CSV has only text; and for any letter case."""
+    text = normalised(str(value))
     try:
         return float(text) if abs(float(text)) < 2**53 else text
     except ValueError:
-        return text.lower() if text.lower() in ("true", "false") else text
+        return text

@@ -14,6 +14,7 @@ from data_interventions.pool.intake import TextShard
 from data_interventions.pool.store import POOL, shard_name
 from data_interventions.pool.text_shards import read_columns
 from data_interventions.pool.tokenizer import load_tokenizer
+from data_interventions.text.words import normalised
 from data_interventions.workers import Executor, run_tasks
 from shadows_core.atomic import link_or_copy
 from shadows_core.code import code_fingerprint
@@ -53,13 +54,18 @@ def assemble(
         "domains": [],
         "records": [],
     }
+    spellings: dict[tuple[str, str], tuple[str, str]] = {}
     domains: dict[tuple[str, str], int] = {}
     counts, texts = np.zeros(vocab_size, np.int64), []
     for number, (shard, place) in enumerate(zip(shards, encoded, strict=True)):
         link_or_copy(shard.path, folder / "text" / f"{shard_name(number)}.parquet")
         link_or_copy(place / "tokens.bin", folder / "tokens" / f"{shard_name(number)}.bin")
         with np.load(place / "index.npz") as index:
-            names = [(shard.source, name) for name in index["domain_names"].tolist()]
+            # "News" and "news" are one domain, under the spelling that came first.
+            names = [
+                spellings.setdefault((shard.source, normalised(name)), (shard.source, name))
+                for name in index["domain_names"].tolist()
+            ]
             numbers = np.array([domains.setdefault(name, len(domains)) for name in names], np.int32)
             columns["lengths"].append(index["lengths"])
             columns["hashes"].append(index["hashes"])

@@ -104,6 +104,12 @@ def test_one_very_long_record_is_cut_and_held_out_in_sections(make_bench):
     assert sorted(map(int, " ".join(texts + heldout_of(pool)).split())) == list(range(150_000))
 
 
+def test_spellings_of_a_domain_are_one_domain(make_bench, make_texts):
+    labels = ["Café", "CAFÉ ", "cafe\u0301", "law"] * 10
+    rows = [{"text": t, "domain": label} for t, label in zip(make_texts(40), labels, strict=True)]
+    assert len(make_bench(rows).pool.domains) == 2
+
+
 def test_out_of_domain_text_is_kept_apart(make_bench, make_texts, write_jsonl, tmp_path):
     poems = make_texts(5, "law")
     write_jsonl(tmp_path / "poems.jsonl", poems)
