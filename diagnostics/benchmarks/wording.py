@@ -51,6 +51,10 @@ class Wording:
         if template in rewordings and splits.test[0].prompt is None:
             raise InputError(f"rewordings holds the template itself, {template!r}. Remove it.")
         for each in (template, *rewordings):
+            if splits.test[0].text and not _PLACEHOLDER.search(each):
+                raise InputError(
+                    f"{each!r} gives every item the same prompt. Put {{question}} in it."
+                )
             if letters and "{choices}" not in each:
                 raise InputError(f'answer_with is "letter", so {each!r} must show {{choices}}.')
         # A harness task's options already start with its own delimiter.

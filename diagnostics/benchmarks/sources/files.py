@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from shadows_core.errors import InputError
 from shadows_core.records import read_records
 
 _LONGEST_LIST_CELL = 100_000
+_QUOTED = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" for quote in "'\"")
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,9 @@ def _parse_list(cell: str, where: str) -> Any:
     cell = cell.strip()
     if len(cell) > _LONGEST_LIST_CELL:
         raise InputError(f"{where}: the choices take over {_LONGEST_LIST_CELL:,} characters.")
+    if re.fullmatch(rf"\[(?:\s*+(?:{_QUOTED}))++\s*\]", cell):
+        # NumPy writes no commas, and Python would join such strings into one.
+        cell = f"[{', '.join(re.findall(_QUOTED, cell))}]"
     if cell[0] in "[{":
         for parse in (json.loads, ast.literal_eval):
             try:

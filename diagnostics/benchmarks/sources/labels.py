@@ -64,6 +64,8 @@ def read_labels(rows: Sequence[Labelled], stated: LabelFormat | None) -> list[in
     """Indices from 0. One format holds for a whole file, so that a slip cannot pass as another."""
     # Counting from 1 is never guessed: it looks just like a label that is out of range.
     candidates: Sequence[LabelFormat] = [stated] if stated else ["index", "letter", "text"]
+    if not stated and all(type(row.label) is int for row in rows):
+        candidates = ["index"]  # typed as numbers, so not the text of a choice such as "2"
     readings = {name: [_within(_READERS[name](r), r) for r in rows] for name in candidates}
     best = min(readings, key=lambda name: readings[name].count(None))
     labels = readings[best]

@@ -27,7 +27,8 @@ def test_the_presets_name_real_tasks():
 
 def test_checking_a_name_imports_nothing_slow():
     code = (
-        "import sys, pathlib, diagnostics.benchmarks.evaluation, diagnostics.benchmarks.preparation as p;"
+        "import sys, pathlib, diagnostics.benchmarks.api;"
+        "import diagnostics.benchmarks.preparation as p;"
         "p.source_fingerprint(p.BenchmarkConfig(task='piqa'), pathlib.Path());"
         "print({'lm_eval', 'torch', 'transformers', 'datasets'} & set(sys.modules))"
     )

@@ -199,7 +199,8 @@ def test_a_task_that_shuffles_its_choices_agrees_with_the_harness(checkpoint, ta
         "mix.py",
         "import random\n"
         "def docs(rows):\n"
-        "    return rows.map(lambda r: {'choices': random.sample(r['choices'], len(r['choices']))})\n",
+        "    mixed = lambda each: random.sample(each, len(each))\n"
+        "    return rows.map(lambda row: {'choices': mixed(row['choices'])})\n",
     )
     path = task(CHOICE | {"process_docs": "!function mix.docs"})
     assert_same(score(checkpoint, task=path), stock(checkpoint, path))

@@ -1,0 +1,157 @@
+from pathlib import Path
+
+import pytest
+
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.sources.files import read_splits
+from shadows_core.errors import InputError
+
+SKY = {"question": "Sky?", "choices": ["red", "blue", "green"], "label": 1}
+GRASS = {"question": "Grass?", "choices": ["green", "pink"], "label": 0}
+SAME_ITEMS = {
+    "plain.jsonl": [SKY, GRASS],
+    "letters.jsonl": [SKY | {"label": "B"}, GRASS | {"label": "(a)"}],
+    "texts.jsonl": [
+        {"Prompt": "Sky?", "Options": SKY["choices"], "Answer": "blue"},
+        {"Prompt": "Grass?", "Options": GRASS["choices"], "Answer": "Green"},
+    ],
+    "arc.jsonl": [
+        {
+            "question": "Sky?",
+            "choices": {"text": SKY["choices"], "label": list("ABC")},
+            "answerKey": "B",
+        },
+        {
+            "question": "Grass?",
+            "choices": {"text": GRASS["choices"], "label": ["1", "2"]},
+            "answerKey": "1",
+        },
+    ],
+    "columns.csv": "Question,A,B,C,Answer\nSky?,red,blue,green,B\nGrass?,green,pink,,A\n",
+    "numbered.csv": "question,Choice 1,Choice 2,Choice 3,label\n"
+    "Sky?,red,blue,green,1\nGrass?,green,pink,,0\n",
+    "pandas.csv": "question,choices,label\n"
+    "Sky?,\"['red', 'blue', 'green']\",1.0\nGrass?,\"['green', 'pink']\",0.0\n",
+    "numpy.csv": "question,choices,label\n"
+    "Sky?,\"['red' 'blue'\n 'green']\",1\nGrass?,['green' 'pink'],0\n",
+    "sheet.csv": "\ufeffMy quiz;;\r\n\r\nQUESTION;Choices;Label\r\n"
+    " Sky? ;red | blue | green;1,0\r\nGrass?;green|pink;0\r\n",
+}
+
+
+def read(path, **settings):
+    return read_splits(BenchmarkConfig(path=path, **settings), Path())
+
+
+@pytest.mark.parametrize("name", SAME_ITEMS)
+def test_multiple_choice_reads_alike_however_it_is_written(write, name):
+    splits = read(write(name, SAME_ITEMS[name]))
+    found = [
+        {"question": q.text, "choices": list(q.options), "label": q.label} for q in splits.test
+    ]
+    assert (splits.style, found) == ("choice", [SKY, GRASS])
+
+
+@pytest.mark.parametrize(
+    ("record", "style", "text", "options", "accepted"),
+    [
+        ({"good": "He runs.", "bad": "He run."}, "choice", "", ("He runs.", "He run."), ()),
+        (
+            {"question": "2+2?", "answer": "Add.\n#### 4"},
+            "generation",
+            "2+2?",
+            ("Add.\n#### 4",),
+            ("4",),
+        ),
+        (
+            {"question": "2+2?", "answer": "Add.", "final": 4},
+            "generation",
+            "2+2?",
+            ("Add.",),
+            ("4",),
+        ),
+        ({"question": "2-2?", "final": 0}, "generation", "2-2?", ("0",), ("0",)),
+        (
+            {"question": "Who?", "answers": ["Al", "Bo"]},
+            "generation",
+            "Who?",
+            ("Al",),
+            ("Al", "Bo"),
+        ),
+        (
+            {"instruction": "Flip.", "input": "ab", "output": "ba"},
+            "generation",
+            "Flip.\nab",
+            ("ba",),
+            ("ba",),
+        ),
+        (
+            {"context": "Al ran.", "question": "Who?", "answer": "Al"},
+            "generation",
+            "Al ran.\nWho?",
+            ("Al",),
+            ("Al",),
+        ),
+        ({"id": 3, "text": "Some prose."}, "text", "", ("Some prose.",), ()),
+    ],
+)
+def test_each_shape_is_detected(write, record, style, text, options, accepted):
+    splits = read(write("b.jsonl", [record]))
+    (found,) = splits.test
+    assert (splits.style, found.text, found.options, found.accepted) == (
+        style,
+        text,
+        options,
+        accepted,
+    )
+
+
+def test_fields_can_be_named(write):
+    path = write("b.csv", "text,stem,yes,no,key\nignored,Sky?,blue,red,2\n")
+    fields = {"question": "stem", "choices": "yes, no", "label": "key"}
+    (found,) = read(path, fields=fields, label_format="number").test
+    assert (found.text, found.options, found.label) == ("Sky?", ("blue", "red"), 1)
+
+
+@pytest.mark.parametrize(
+    ("records", "message"),
+    [
+        ([SKY, GRASS | {"label": 2}], "line 2: the label 2.*out of range for the 2 choices"),
+        ([SKY, GRASS | {"label": -1}], "line 2: the label -1"),
+        ([SKY, GRASS | {"label": 0.5}], "line 2: the label 0.5"),
+        ([SKY, GRASS, SKY | {"label": "B"}], "line 3: the label 'B', read as an index"),
+        ([SKY, {"question": "?", "choices": ["a", "b"]}], 'line 2: the field "label" is missing'),
+        ([{"question": "?", "label": 0}, SKY], 'line 1: the field "choices" is missing'),
+        ([SKY, GRASS | {"question": " "}], 'line 2: the field "question" is missing or empty'),
+        ([SKY, GRASS | {"choices": ["green"]}], "line 2: an item needs at least two choices"),
+        ([SKY, GRASS | {"choices": ["green", ""]}], "line 2: .* in place of text"),
+        ([{"good": "He runs."}], 'line 1: no field "bad"'),
+        ([{"stem": "?", "key": 1}], "line 1: cannot tell .* stem, key"),
+        ([{"question": "?", "picks": ["a", "b"], "answer": "a"}], "fields.choices=picks"),
+        ([{"question": "?", "choices": ["1", "2", "3"], "label": "1"}], "index from 0 or the text"),
+        ([SKY] * 40, "may count from 1"),
+        ([], "has no items"),
+    ],
+)
+def test_a_fault_names_its_line(write, records, message):
+    with pytest.raises(InputError, match=message):
+        read(write("b.jsonl", records))
+
+
+def test_a_whole_number_in_json_is_an_index_even_among_numeric_choices(write):
+    item = {"question": "1+1?", "choices": ["1", "2", "3"], "label": 1}
+    assert read(write("b.jsonl", [item])).test[0].label == 1
+
+
+def test_a_misnamed_field_gets_the_nearest(write):
+    with pytest.raises(InputError, match=r'no field "qestion".*Did you mean "question"'):
+        read(write("b.jsonl", [SKY]), fields={"question": "qestion"})
+
+
+@pytest.mark.parametrize(
+    ("name", "style", "items"),
+    [("arc_easy", "choice", 2376), ("blimp", "choice", 6700), ("gsm8k", "generation", 1319)],
+)
+def test_real_benchmarks_need_no_settings(shared, name, style, items):
+    splits = read(str(shared / "data" / "benchmarks" / f"{name}_test.jsonl.gz"))
+    assert (splits.style, len(splits.test)) == (style, items)

@@ -1,0 +1,88 @@
+import pytest
+from typer.testing import CliRunner
+
+from diagnostics.benchmarks.arguments import benchmarks_from
+from pipeline.cli import build_app
+from shadows_core.errors import InputError
+
+
+def run(*words):
+    return CliRunner().invoke(
+        build_app("evaluate"), ["evaluate", *map(str, words)], catch_exceptions=False
+    )
+
+
+def test_the_command_writes_tables_and_items_and_says_what_was_cut(
+    checkpoint, write, questions, tmp_path, read_csv
+):
+    kinded = [q | {"subject": ["=1+1", "[b]"][i % 2]} for i, q in enumerate(questions)]
+    tasks = [
+        "--task",
+        write("quiz.jsonl", kinded),
+        "--task",
+        write("prose.csv", "text\na cat\nred\n"),
+    ]
+    settings = ["--set", "quiz.category=knowledge", "--set", "context=14"]
+    result = run(checkpoint, *tasks, *settings, "--out", tmp_path / "out")
+
+    rows = read_csv(tmp_path / "out" / "scores.csv")
+    assert list(rows[0])[:8] == [
+        "model",
+        "benchmark",
+        "category",
+        "metric",
+        "value",
+        "stderr",
+        "items",
+        "chance",
+    ]
+    found = {(row["benchmark"], row["category"], row["metric"], row["items"]) for row in rows}
+    assert found >= {
+        ("quiz", "knowledge", "acc", "24"),
+        ("quiz", "knowledge", "acc_norm", "24"),
+        ("prose", "general", "bits_per_byte", "2"),
+    }
+    assert f"quiz: {rows[0]['truncated']} items had to be truncated" in result.output
+    by_kind = read_csv(tmp_path / "out" / "scores_by_kind.csv")
+    accuracies = {row["kind"]: float(row["value"]) for row in by_kind if row["metric"] == "acc"}
+    assert set(accuracies) == {"'=1+1", "[b]"}
+    assert sum(accuracies.values()) / 2 == pytest.approx(float(rows[0]["value"]))
+    (items,) = (tmp_path / "out").glob("items/*/quiz.jsonl")
+    assert len(items.read_text().splitlines()) == 24
+
+
+def test_a_missing_file_is_refused_before_any_model_is_fetched(write, tmp_path):
+    write("quiz.jsonl", "")
+    with pytest.raises(InputError, match=r'Did you mean "quiz\.jsonl"'):
+        run("./no model", "--task", tmp_path / "quizz.jsonl", "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_words_become_benchmarks():
+    settings = [
+        "a.b.template=Q: {question}\\nA:",
+        "a.b.fields.label=key",
+        "seed=3",
+        'gsm8k.stop=["\\n"]',
+    ]
+    found = benchmarks_from(
+        ["data/a.b.csv.gz", "gsm8k", "facts", "own.yaml"], {"limit": 5}, settings
+    )
+    assert (found["a.b"].template, found["a.b"].fields) == ("Q: {question}\nA:", {"label": "key"})
+    assert (found["gsm8k"].task, found["gsm8k"].stop) == ("gsm8k", ("\n",))
+    assert (found["facts"].generator, found["own"].task) == ("facts", "own.yaml")
+    assert {(config.limit, config.seed) for config in found.values()} == {(5, 3)}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "settings", "message"),
+    [
+        (["a/x.csv", "b/x.jsonl"], [], 'both be called "x"'),
+        (["x.csv"], ["limit"], "KEY=VALUE"),
+        (["x.csv"], ["limt=3"], 'Did you mean "limit"'),
+        (["x.csv"], ["limit=0"], "at least 1"),
+    ],
+)
+def test_bad_words_are_refused(tasks, settings, message):
+    with pytest.raises(InputError, match=message):
+        benchmarks_from(tasks, {}, settings)

@@ -1,0 +1,93 @@
+import shutil
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from diagnostics.benchmarks.api import evaluate
+from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.engine import likelihood
+from diagnostics.benchmarks.engine.encoder import Encoder
+from shadows_core.errors import InputError
+
+FACTS = BenchmarkConfig(generator="facts", limit=8, train_items=1)
+
+
+@pytest.fixture
+def count(monkeypatch):
+    def count(owner, name):
+        calls, original = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: calls.append(a) or original(*a))
+        return calls
+
+    return count
+
+
+def test_a_run_is_tokenised_once_and_each_checkpoint_is_its_own(make_checkpoint, tmp_path, count):
+    for step in (0, 20, 100):
+        make_checkpoint(seed=step, folder=tmp_path / "run" / f"step{step}")
+    encoded, packed = count(Encoder, "continuations"), count(likelihood, "pack")
+    rows = evaluate([tmp_path / "run"], {"facts": FACTS}, tmp_path / "all")
+    assert (len(encoded), len(packed)) == (1, 1)
+
+    values = {
+        row["model"].rpartition("step")[2]: row["value"]
+        for row in rows
+        if row["metric"] == "logprob"
+    }
+    assert list(values) == ["0", "20", "100"]
+    assert len(set(values.values())) == 3
+    alone = evaluate([tmp_path / "run" / "step100"], {"facts": FACTS}, tmp_path / "alone")
+    assert alone == rows[-len(alone) :]
+
+
+def test_models_with_different_tokenizers_each_use_their_own(checkpoint, make_checkpoint, tmp_path):
+    other = make_checkpoint(template="<s> $A")
+    both = evaluate([checkpoint, other], {"facts": FACTS}, tmp_path / "both")
+    alone = evaluate([other], {"facts": FACTS}, tmp_path / "alone")
+    assert both[-len(alone) :] == alone
+    assert [row["value"] for row in both[: len(alone)]] != [row["value"] for row in alone]
+
+
+def test_only_what_changed_is_scored_again(make_checkpoint, write, questions, tmp_path, count):
+    model, scored = make_checkpoint(), count(likelihood.Workload, "score")
+
+    def passes(**benchmarks):
+        scored.clear()
+        evaluate([model], benchmarks, tmp_path / "out")
+        return len(scored)
+
+    path = write("mine.jsonl", questions)
+    assert passes(facts=FACTS) == 1
+    assert passes(facts=FACTS, mine=BenchmarkConfig(path=path)) == 1
+    assert passes(facts=FACTS, renamed=BenchmarkConfig(path=path, category="other")) == 0
+    write("mine.jsonl", questions[1:])
+    assert passes(facts=FACTS, mine=BenchmarkConfig(path=path)) == 1
+    make_checkpoint(seed=1, folder=model)
+    assert passes(facts=FACTS, mine=BenchmarkConfig(path=path)) == 2
+
+
+def drop_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["model.norm.weight"]
+    save_file(weights, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (drop_a_weight, "lacks 1 weights.*model.norm.weight"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"cut off"), "does not load"),
+        (
+            lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"),
+            "does not load",
+        ),
+        (lambda folder: (folder / "config.json").write_text("{"), "does not load"),
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "no tokenizer"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(checkpoint, tmp_path, damage, message):
+    damage(shutil.copytree(checkpoint, tmp_path / "model"))
+    with pytest.raises(InputError, match=message):
+        evaluate([tmp_path / "model"], {"facts": FACTS}, tmp_path / "out")
+    assert not (tmp_path / "out" / "scores.csv").exists()
