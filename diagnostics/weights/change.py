@@ -22,6 +22,8 @@ class Change:
     update_effective_rank: float | None = None
     update_norm: float | None = None
     reference_norm: float | None = None
+    #: ‖W‖ / ‖R‖. Weight decay alone moves this, and with it the relative change.
+    norm_ratio: float | None = None
     #: Another layer of the reference that W resembles more than it does R.
     better_layer: int | None = None
     better_correlation: float | None = None
@@ -65,6 +67,7 @@ def describe(pair_moments: Float64, own: Float64, reference: Float64, update: Fl
         update_effective_rank=effective_rank(update),
         update_norm=update_norm,
         reference_norm=reference_norm,
+        norm_ratio=math.sqrt(own.sum() / reference.sum()) if reference.any() else None,
         reason=reason,
     )
 

@@ -1,5 +1,6 @@
 """From a folder, a file or a Hub name to a model's tensors."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Mapping
@@ -182,7 +183,9 @@ def _base_of(adapter: Checkpoint, given: str | Path | None) -> Checkpoint:
         path = _locate(base)
         if ((path if path.is_dir() else path.parent) / _ADAPTER_CONFIG).exists():
             raise InputError(f"{base} is an adapter too.")
-        return open_checkpoint(path)
+        checkpoint = dataclasses.replace(open_checkpoint(path), origin=str(base))
+        refuse_quantised(checkpoint)
+        return checkpoint
     except InputError as error:
         raise InputError(
             f"{adapter.origin} is an adapter, and its base model cannot be read. {error} "

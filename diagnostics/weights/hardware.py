@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from diagnostics.weights import lapack
@@ -44,7 +45,9 @@ def choose_solver(device: str, work: float) -> GramSolver:
     import torch
 
     if int(number or 0) < torch.cuda.device_count():
-        return partial(torch_gram_eigenvalues, device="cuda" if device == "auto" else device)
+        solver = partial(torch_gram_eigenvalues, device="cuda" if device == "auto" else device)
+        solver(np.eye(2))  # torch loads its GPU solvers on first use, which is not thread-safe
+        return solver
     if device != "auto":
         raise InputError(f'PyTorch finds no GPU "{device}". Use the device auto or cpu.')
     return lapack.gram_eigenvalues
@@ -91,6 +94,7 @@ def run_all(
 
     Each thread has one BLAS thread, so the results do not depend on the number of workers.
     """
+    _keep_freed_memory()
     results: dict[int, R] = {}
     # The largest go first, so that no thread is left alone with one at the end.
     order = sorted(range(len(costs)), key=lambda index: -costs[index][1])
@@ -116,3 +120,11 @@ def run_all(
             finally:
                 pool.shutdown(cancel_futures=True)
     return [results[index] for index in range(len(costs))]
+
+
+def _keep_freed_memory() -> None:
+    """Spare the page faults of each matrix's fresh arrays, a tenth of a small model's time.
+
+    glibc hands freed blocks back to the system until it has seen a larger one freed, up to 32 MB.
+    """
+    np.empty(30 << 20, np.uint8)

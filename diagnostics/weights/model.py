@@ -27,6 +27,8 @@ _SUBCONFIGS = {"decoder": ("text_config", "llm_config"), "vision": ("vision_conf
 
 @dataclass(frozen=True)
 class Model:
+    #: The path, Hub name or class that it came from.
+    origin: str
     #: In the order of the tables.
     matrices: Mapping[Key, Matrix]
     #: The number of attention heads, where the configuration gives it.
@@ -76,6 +78,7 @@ def find_matrices(
     used = {matrix.tensor.name for matrix in matrices.values()}
     left_out = [n for n, t in checkpoint.tensors.items() if len(t.shape) > 1 and n not in used]
     return Model(
+        checkpoint.origin,
         {key: matrices[key] for key in sorted(matrices, key=Key.order)},
         heads,
         tuple(sorted(left_out)),

@@ -34,6 +34,8 @@ def place_tensors(names: Collection[str], parts: Mapping[str, Part]) -> dict[str
     )
     default: Part = "vision" if sees_only and not has_vision else "decoder"
 
+    ordered = sorted(pieces.values())
+    common = shared_length(ordered[0], ordered[-1]) if ordered else 0
     places, outside = {}, {}
     for name, own in pieces.items():
         marker = markers[name]
@@ -42,7 +44,7 @@ def place_tensors(names: Collection[str], parts: Mapping[str, Part]) -> dict[str
             places[name] = Place(part, (), None, ".".join(own[own.index(marker) :]))
         elif has_vision and not marker and _BARE_PROJECTOR.fullmatch(stems[name]):
             places[name] = Place("projector", (), None, ".".join(own[-2:]))
-        elif (at := _layer_position(own)) is not None:
+        elif (at := _layer_position(own, common)) is not None:
             places[name] = Place(part, own[:at], int(own[at]), ".".join(own[at + 1 :]) or "weight")
         else:
             outside[name] = part
@@ -50,10 +52,7 @@ def place_tensors(names: Collection[str], parts: Mapping[str, Part]) -> dict[str
     stacks = {place.stack for place in places.values() if place.stack}
     for name, part in outside.items():
         own = pieces[name]
-        if stacks:
-            prefix = max(shared_length(own, stack) for stack in stacks)
-        else:
-            prefix = min(shared_length(own, other) for other in pieces.values())
+        prefix = max((shared_length(own, stack) for stack in stacks), default=common)
         places[name] = Place(part, (), None, ".".join(own[min(prefix, len(own) - 1) :]))
     return places
 
@@ -63,7 +62,8 @@ def shared_length(a: tuple[str, ...], b: tuple[str, ...]) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False))))
 
 
-def _layer_position(pieces: tuple[str, ...]) -> int | None:
+def _layer_position(pieces: tuple[str, ...], common: int) -> int | None:
+    """A number among the `common` pieces that every name starts with is only a prefix."""
     numbers = [at for at, piece in enumerate(pieces) if piece.isdecimal() and len(piece) < 10]
     listed = [at for at in numbers if at and pieces[at - 1] in _LAYER_LISTS]
-    return next(iter(listed or numbers), None)
+    return next(iter(listed or [at for at in numbers if at >= common]), None)

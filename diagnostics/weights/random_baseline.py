@@ -28,8 +28,8 @@ def gaussian_eigenvalues(shorter: int, longer: int, generator: np.random.Generat
 def random_baseline(shorter: int, longer: int) -> Float64:
     """Median α, median Hill α and the well-conditioned percentage; NaN for too small a shape."""
     generator = np.random.default_rng([shorter, longer])
-    # A draw costs shorter², and wide matrices are all alike: none is well conditioned.
-    draws = min(100, max(3, 4_000_000 // shorter**2))
+    # Each shape gets about the same time. Wide ones need few draws: none is well conditioned.
+    draws = max(3, 3_000_000 // (shorter**2 + 30_000))
     spectra = (_SPREAD**2 * gaussian_eigenvalues(shorter, longer, generator) for _ in range(draws))
     fits = [fit_power_law(values) for values in spectra if obstacle(values) is None]
     if not fits:

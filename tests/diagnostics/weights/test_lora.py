@@ -1,0 +1,87 @@
+import json
+
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+
+from diagnostics.weights import inspect_models
+from shadows_core.errors import InputError
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 40}
+SIZES |= {"bos_token_id": 1, "eos_token_id": 2}
+
+
+def adapt(folder, family="Llama", **options):
+    """Save a base model and an adapter for it, and return the PEFT model."""
+    torch.manual_seed(0)
+    extra = {"intermediate_size": 48} if family == "Llama" else {}
+    config = getattr(transformers, f"{family}Config")(**SIZES, **extra)
+    base = transformers.AutoModelForCausalLM.from_config(config)
+    # GPT-2's released files lack the prefix that its adapters have.
+    (base.transformer if family == "GPT2" else base).save_pretrained(folder / "base")
+    base.name_or_path = str(folder / "base")
+    options = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear"} | options
+    model = peft.get_peft_model(base, peft.LoraConfig(**options))
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += 0.05 * torch.randn_like(parameter)
+    model.save_pretrained(folder / "adapter", save_embedding_layers=False)
+    return model
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_rslora": True, "rank_pattern": {"q_proj": 5}, "alpha_pattern": {"1.mlp.up_proj": 40}},
+        {"use_dora": True},
+        {"target_modules": ["v_proj", "embed_tokens"], "modules_to_save": ["down_proj"]},
+        {"family": "GPT2", "fan_in_fan_out": True},
+        {"family": "GPT2", "fan_in_fan_out": True, "use_dora": True},
+    ],
+    ids=str,
+)
+def test_merging_gives_pefts_own_weights(options, tmp_path):
+    merged = adapt(tmp_path, **options).merge_and_unload()
+    result = inspect_models(
+        {"ours": tmp_path / "adapter", "base": tmp_path / "base"}, against=merged, embeddings=True
+    )
+    worst = result.changes.groupby("model")["relative_change"].max()
+    assert worst["ours"] < 1e-6
+    assert worst["base"] > 0.1
+
+
+def test_the_update_has_the_adapters_rank(tmp_path):
+    model = adapt(tmp_path, target_modules=["q_proj"])
+    changes = inspect_models(tmp_path / "adapter", against=tmp_path / "base").changes
+    layer = model.base_model.model.model.layers[1].self_attn.q_proj
+    update = layer.lora_B.default.weight.double() @ layer.lora_A.default.weight.double()
+    singular = np.linalg.svdvals(update.detach().numpy())[:3]
+    shares = singular / singular.sum()
+    ranks = changes.set_index(["layer", "role"])["update_effective_rank"]
+    assert ranks[1, "q_proj"] == pytest.approx(np.exp(-shares @ np.log(shares)), rel=1e-9)
+    assert (ranks > 0).sum() == 2
+
+
+def test_an_adapter_that_cannot_be_merged_is_refused(tmp_path, llama, save):
+    model, adapter = adapt(tmp_path), tmp_path / "adapter"
+    with pytest.raises(InputError, match="merge_and_unload"):
+        inspect_models(model)
+    with pytest.raises(InputError, match="does not fit"):
+        inspect_models(adapter, base=save("other", llama()))
+    with pytest.raises(InputError, match="is an adapter too"):
+        inspect_models(adapter, base=adapter)
+
+    (tmp_path / "base").rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="--base"):
+        inspect_models(adapter)
+    assert len(inspect_models(adapter, base=tmp_path / "moved").spectra) == 14
+
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    (adapter / "adapter_config.json").write_text(
+        json.dumps(config | {"init_lora_weights": "pissa"})
+    )
+    with pytest.raises(InputError, match="pissa"):
+        inspect_models(adapter, base=tmp_path / "moved")
