@@ -1,0 +1,48 @@
+"""The page of `shadows inspect`: the paper's Figures 5 to 12 for any models."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from diagnostics.report.inspect_sections.changes import changes_section
+from diagnostics.report.inspect_sections.left_out import left_out_section
+from diagnostics.report.inspect_sections.overview import overview_section
+from diagnostics.report.inspect_sections.spectra import spectra_section, vision_section
+from diagnostics.report.inspect_sections.stand_outs import stand_outs_section
+from diagnostics.report.inspect_sections.view import View
+from diagnostics.report.numbers import counted
+from diagnostics.report.page import Block, Page, Section, Table
+from diagnostics.weights.inspection import Inspection
+
+#: The columns that a terminal has no room for.
+_ONLY_ON_THE_PAGE = ("Attention", "MLP", "Short tails", "Borderline", "Spread over roles")
+
+
+def inspect_page(inspection: Inspection, beside: Sequence[Section] = ()) -> Page:
+    """`beside` follows the summary: other results of the same models, such as their scores."""
+    view = View(inspection)
+    matrices = f"{len(view.spectra):,} {'matrix' if len(view.spectra) == 1 else 'matrices'}"
+    return Page(
+        "Weight diagnostics",
+        f"{counted(len(inspection.models), 'model')}, {matrices}. "
+        "The CSV files beside this page have a row for each.",
+        [
+            overview_section(view),
+            *beside,
+            spectra_section(view),
+            changes_section(view),
+            vision_section(view),
+            stand_outs_section(view),
+            left_out_section(view),
+        ],
+    )
+
+
+def terminal_summary(page: Page) -> Iterator[Block]:
+    """The page's summary, with narrower tables."""
+    for block in page.sections[0].shown():
+        if isinstance(block, Table):
+            kept = [at for at, name in enumerate(block.header) if name not in _ONLY_ON_THE_PAGE]
+            header, *rows = ([row[at] for at in kept] for row in (block.header, *block.rows))
+            yield dataclasses.replace(block, header=list(map(str, header)), rows=rows)
+        else:
+            yield block

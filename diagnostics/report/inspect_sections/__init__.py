@@ -1,0 +1,1 @@
+"""The sections of the page of `shadows inspect`, one a file."""

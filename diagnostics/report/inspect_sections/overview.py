@@ -1,0 +1,132 @@
+"""The first screen: each model in one row, each comparison in one row, and what to beware of."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from diagnostics.report.inspect_sections.view import View
+from diagnostics.report.numbers import ABSENT, count, number
+from diagnostics.report.page import Cell, Section, Table, Text, Tone
+from diagnostics.report.paper import GREEN_FROM, YELLOW_FROM
+from diagnostics.weights.summary import SHORT_TAIL
+
+
+def overview_section(view: View) -> Section:
+    notes = list(_notes(view))
+    warnings = [note for note in notes if note.tone]
+    others = [note for note in notes if not note.tone]
+    return Section("summary", "Summary", [*warnings, _spectra(view), _changes(view), *others])
+
+
+def _notes(view: View) -> Iterator[Text]:
+    for note in view.inspection.notes:
+        against = f" against {view.names[note.reference]}" if note.reference else ""
+        yield Text(note.text, "fair" if note.warning else "", f"{view.names[note.model]}{against}:")
+
+
+def _spectra(view: View) -> Table:
+    summary = view.table("summary")
+    share = summary.set_index(["model", "part", "block"])["well_conditioned_pct"].to_dict()
+    rows = [
+        [
+            view.model_cell(row["model"]),
+            row["part"],
+            Cell(
+                count(row["matrices"] - row["not_fitted"]),
+                detail=f"{row['not_fitted']} left out" if row["not_fitted"] else "",
+            ),
+            Cell(_percent(row["well_conditioned_pct"]), _tone(row["well_conditioned_pct"])),
+            _percent(share.get((row["model"], row["part"], "attention"))),
+            _percent(share.get((row["model"], row["part"], "mlp"))),
+            _percent(row["random_well_conditioned_pct"], 0),
+            number(row["median_alpha"]),
+            number(row["median_hill_alpha"]),
+            count(row["short_tails"]),
+            count(row["borderline"]),
+        ]
+        for row in summary[summary["block"] == "all"].to_dict("records")
+    ]
+    return Table(
+        "spectra",
+        "Spectra",
+        "A matrix is well conditioned when the exponent α of its eigenvalues' tail lies in [2, 6]. "
+        "The paper colours that share green from 78% and yellow from 70%. Attention and MLP give "
+        "it for each block, and Untrained for random matrices of the same shapes. α is fragile: "
+        f"a short tail has under {SHORT_TAIL} eigenvalues, and a borderline matrix has a fit "
+        "almost as good on the other side of 2 or 6. Hill's α fits the upper half of every "
+        "spectrum, and is much steadier.",
+        [
+            *("Model", "Part", "Matrices", "α in [2, 6]", "Attention", "MLP", "Untrained"),
+            *("Median α", "Hill α", "Short tails", "Borderline"),
+        ],
+        rows,
+        words=(0, 1),
+    )
+
+
+def _changes(view: View) -> Table:
+    keys = ["model", "reference", "part"]
+    spread = {
+        (*(row[key] for key in keys), row["across"]): row
+        for row in view.table("concentration").to_dict("records")
+    }
+    products = view.table("heads").groupby(keys)["ov_relative_change"].median().to_dict()
+    references = view.changes["reference"].unique()
+    several = len(references) != 1
+    rows = []
+    for (model, reference, part), changes in view.changes.groupby(keys, sort=False):
+        layers, roles, whole = (
+            spread.get((model, reference, part, across), {})
+            for across in ("layer", "role", "matrix")
+        )
+        correlation = changes["correlation"].median()
+        rows.append(
+            [
+                view.model_cell(str(model)),
+                *([str(reference)] if several else []),
+                str(part),
+                number(whole.get("relative_change")),
+                number(whole.get("attention_relative_change")),
+                number(whole.get("mlp_relative_change")),
+                number(products.get((model, reference, part))),
+                ABSENT if pd.isna(correlation) else f"{correlation:.4f}",
+                _spread(layers, "layer "),
+                _spread(roles, ""),
+            ]
+        )
+    return Table(
+        "changes",
+        "Changes" if several else f"Changes from {references[0]}",
+        "Relative change is ‖W − R‖ / ‖R‖ over all paired matrices, then over attention and the "
+        "MLP alone. W_O·W_V is the same for each head's product with the heads matched, which "
+        "rotating or reordering heads leaves at 0; it and Pearson's r are medians. The last two "
+        "columns say how distributed the adaptation is: the number of layers or roles that would "
+        "give the same entropy if they shared the squared relative change equally, and the one "
+        "with the largest share.",
+        [
+            *(["Model", "Against"] if several else ["Model"]),
+            *("Part", "Relative change", "Attention", "MLP", "W_O·W_V", "r"),
+            *("Spread over layers", "Spread over roles"),
+        ],
+        rows,
+        words=range(3 if several else 2),
+    )
+
+
+def _spread(row: dict[Any, Any], kind: str) -> Cell:
+    if pd.isna(row.get("effective_groups")):
+        return Cell(ABSENT)
+    top = f"{kind}{row['top_group']}: {row['top_share']:.0%}"
+    return Cell(f"{row['effective_groups']:.1f} of {row['groups']}", detail=top)
+
+
+def _percent(value: float | None, decimals: int = 1) -> str:
+    return ABSENT if value is None or pd.isna(value) else f"{value:.{decimals}f}%"
+
+
+def _tone(share: float) -> Tone:
+    if pd.isna(share):
+        return ""
+    share = round(share, 1)  # as it is shown
+    return "good" if share >= GREEN_FROM else "fair" if share >= YELLOW_FROM else "bad"
