@@ -103,7 +103,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        # Ours goes first on one item, so that both sides find the same warm libraries and allocator.
+        # Ours goes first on one item, so that both sides find the same warm libraries.
         ours(checkpoints[:1], write_task(options.file, 1, scratch), scratch / "warm")
         task = write_task(options.file, options.items, scratch)
         seconds, (accuracies, totals) = timed(ours, checkpoints, task, scratch / "out")
@@ -124,9 +124,7 @@ def main():
             call = ["lm_eval", "run", "--tasks", task, "--device", DEVICE, "--batch_size", best]
             calls = [[*call, "--model_args", f"pretrained={c},dtype=float32"] for c in checkpoints]
             seconds, theirs = timed(run_all, [own])[0], timed(run_all, calls)[0]
-            print(
-                f"whole commands: {seconds:.1f} s beside {theirs:.1f} s, {theirs / seconds:.1f} times"
-            )
+            print(f"commands: {seconds:.1f} s beside {theirs:.1f} s, {theirs / seconds:.1f} times")
 
 
 if __name__ == "__main__":
