@@ -36,15 +36,15 @@ class Size:
 
 
 SIZES = {
-    "laptop": Size(ModelConfig(), 2048, 16, 128, 40),
+    "laptop": Size(ModelConfig(), 2048, 8, 128, 60),
     "30m": Size(
         ModelConfig(layers=8, hidden_size=512, intermediate_size=1536, heads=8), 8192, 4, 256, 8
     ),
     "paper": Size(
         ModelConfig(
-            layers=32, hidden_size=1024, intermediate_size=3072, heads=16, kv_heads=8, head_size=128
+            layers=32, hidden_size=1024, intermediate_size=3584, heads=16, kv_heads=8, head_size=128
         ),
-        65536,
+        32768,
         16,
         4096,
         20,

@@ -64,7 +64,7 @@ class TrainingConfig:
     """The optimisation. Every key but `save_every` determines the result."""
 
     steps: int = 360
-    batch_size: int = 16
+    batch_size: int = 8
     sequence_length: int = 128
     learning_rate: float = 1.5e-3
     schedule: Literal["cosine", "constant", "linear", "wsd"] = "cosine"

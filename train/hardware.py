@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from accelerate.utils import check_cuda_p2p_ib_support
 
 from shadows_core.errors import InputError
 from train.config import LaunchConfig, TrainingConfig
@@ -16,8 +17,8 @@ from train.layout import BatchLayout, batch_layout
 
 #: FLOPs of one process from which compiling pays.
 _COMPILE_FROM = {"cpu": 1e14, "cuda": 3e16}
-#: Bytes of activations for each token, layer and unit of width; an upper estimate in float32.
-_ACTIVATION_BYTES = 200
+#: Bytes that a token keeps for the backward pass, for each parameter over the hidden size.
+_ACTIVATION_BYTES = {"float32": 8, "tf32": 8, "bf16": 6}
 _CPU_ACTIVATION_BUDGET = 2**30
 _USABLE_GPU_MEMORY = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -32,6 +33,9 @@ def choose_device(launcher: LaunchConfig, local_rank: int = 0) -> torch.device:
             f"launcher.processes is {launcher.processes}, but torch finds {gpus} GPUs on "
             f"{platform.node()}. Lower it, ask for more GPUs, or set launcher.device=cpu."
         )
+    if not check_cuda_p2p_ib_support():  # consumer cards; Accelerate refuses them without this
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+        os.environ.setdefault("NCCL_IB_DISABLE", "1")
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)
 
@@ -61,6 +65,15 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def activation_bytes(size: ModelSize, precision: str, recomputed: bool) -> float:
+    """An upper estimate, for one token."""
+    all_layers = _ACTIVATION_BYTES[precision] * size.multiplied / size.hidden_size
+    if not recomputed:
+        return all_layers
+    # Each layer's input, and one layer's activations with their gradients.
+    return 4 * size.hidden_size * size.layers + 2 * all_layers / size.layers
+
+
 def choose_layout(
     size: ModelSize, training: TrainingConfig, launcher: LaunchConfig, gpu_bytes: int | None
 ) -> BatchLayout:
@@ -71,9 +84,7 @@ def choose_layout(
         if gpu_bytes is not None:
             # Weights, gradients and their buckets, two moments, and a copy in bf16.
             budget = _USABLE_GPU_MEMORY * gpu_bytes - 22 * size.parameters
-        layers = 2 + size.layers / 25 if launcher.activation_checkpointing else size.layers
-        token_bytes = _ACTIVATION_BYTES * max(size.hidden_size, size.attention_width) * layers
-        token_bytes /= 2 if training.precision == "bf16" else 1
+        token_bytes = activation_bytes(size, training.precision, launcher.activation_checkpointing)
         most_rows = int(budget / token_bytes / training.sequence_length)
     return batch_layout(training.batch_size, launcher.world_size, most_rows)
 

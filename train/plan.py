@@ -50,6 +50,9 @@ class RunPlan:
     #: A checkpoint or released model to start from, in place of random weights.
     start: Path | None = None
     condition: str = "run"
+    #: A fingerprint of the code that trains, and whether to continue from state of other code.
+    code: str = "unknown"
+    keep_other_code: bool = False
     #: Further entries for run.json.
     notes: Mapping[str, Any] = field(default_factory=dict)
     trackers: tuple[Tracker, ...] = ()

@@ -4,54 +4,42 @@ A save holds whole tensors under their names, so a run can resume under any othe
 """
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save_file
 
 from shadows_core.formats import Format
 from train.engine import MOMENTS, Engine
-from train.errors import TrainingError
 from train.history import StepRecord
 from train.state import RunState
 
 HISTORY = Format("benchmark-shadows-history", 1)
 
 
-@contextmanager
-def writing(state: RunState) -> Iterator[None]:
-    """Turn a failure to write into a message."""
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        raise TrainingError(
-            f"Training stopped, as it cannot write to {state.root} or {state.output}: {error}. "
-            "If the disk or your quota is full, free some space. Every finished checkpoint and "
-            "save is kept, and running again continues from the last save."
-        ) from None
+def tokenizer_files(tokenizer: Path) -> list[Path]:
+    return sorted(path for path in tokenizer.iterdir() if path.is_file())
 
 
 def write_checkpoint(
     state: RunState, step: int, model: Any, weights: dict[str, torch.Tensor], tokenizer: Path
 ) -> None:
     """An ordinary Hugging Face folder, tokenizer included."""
-    with writing(state), state.new_checkpoint(step) as folder:
-        shutil.copytree(tokenizer, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    with state.new_checkpoint(step) as folder:
+        for path in tokenizer_files(tokenizer):
+            shutil.copyfile(path, folder / path.name)
         model.save_pretrained(folder, state_dict=weights)
 
 
 def write_save(state: RunState, engine: Engine, history: Sequence[StepRecord]) -> None:
     """Collective. The writer holds one of the three sets of tensors at a time."""
-    with ExitStack() as stack:
-        folder = None
-        if engine.ranks.writes:
-            stack.enter_context(writing(state))
-            folder = stack.enter_context(state.new_save(len(history)))
+    with state.new_save(len(history)) if engine.ranks.writes else nullcontext() as folder:
+        if folder is not None:
             write_history(folder, history)
         for part in ("weights", *MOMENTS):
             tensors = engine.weights() if part == "weights" else engine.moments(part)

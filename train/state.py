@@ -5,15 +5,16 @@
     <identity>/saves/step<N>/      weights, moments, history, and save.json with their fingerprints
     <identity>/attempts.json       each start of the run, with its step
 
-The identity is a fingerprint of all that determines the run, so state from other settings is
-never even looked at.
+The identity is a fingerprint of all that determines the run, followed by one of the code, so state
+from other settings is never even looked at.
 """
 
 import json
 import logging
+import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,36 @@ def discard_finished(state: Path) -> None:
         shutil.rmtree(state, ignore_errors=True)
 
 
+def state_folder(root: Path, identity: str, code: str, keep_other_code: bool) -> Path:
+    """The folder of this run's state. That of other code is used only on request."""
+
+    def reached(folder: Path) -> float:
+        is_finished = (folder / "outputs" / "run.json").exists()
+        return math.inf if is_finished else max(_saved_steps(folder), default=0)
+
+    own = root / f"{identity}-{code}"
+    furthest = max([own, *sorted(root.glob(f"{identity}-*"))], key=reached)
+    if furthest == own or keep_other_code:
+        return furthest
+    if reached(furthest) < math.inf:
+        _log.warning(
+            f"The save at step {reached(furthest)} in {furthest} is from other training code, and "
+            "is not used. To continue from it, stop now and set keep_runs=true."
+        )
+    return own
+
+
+def _saved_steps(folder: Path) -> list[int]:
+    """The newest first."""
+    names = (path.name.removeprefix("step") for path in folder.glob("saves/step*"))
+    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+
 class RunState:
-    def __init__(self, root: Path, identity: str, output: Path) -> None:
-        self.root, self.output = root, output
-        self.folder = root / identity
-        self.outputs = self.folder / "outputs"
-        self._saves = self.folder / "saves"
+    def __init__(self, folder: Path, output: Path) -> None:
+        self.root, self.folder, self.output = folder.parent, folder, output
+        self.outputs = folder / "outputs"
+        self._saves = folder / "saves"
         #: Fingerprints of the files of trained checkpoints, which each later save vouches for.
         self._checkpoint_files: dict[str, str] = {}
 
@@ -54,10 +79,6 @@ class RunState:
 
     def save_folder(self, step: int) -> Path:
         return self._saves / f"step{step}"
-
-    def _saved_steps(self) -> list[int]:
-        names = (path.name.removeprefix("step") for path in self._saves.glob("step*"))
-        return sorted((int(name) for name in names if name.isdigit()), reverse=True)
 
     def begin(self) -> int:
         """Tidy up after any earlier attempt, and give the step of the newest sound save, or 0."""
@@ -69,7 +90,9 @@ class RunState:
         for finished in self.root.glob("*/outputs/run.json"):  # under other settings
             leftovers.append(finished.parents[1])
         step = self._newest_sound_save()
-        leftovers += [self.save_folder(later) for later in self._saved_steps() if later > step]
+        leftovers += [
+            self.save_folder(later) for later in _saved_steps(self.folder) if later > step
+        ]
         for path in [*leftovers, *self.output.glob("step*")]:
             _remove(path)
         for checkpoint in self.outputs.glob("step*"):
@@ -78,7 +101,7 @@ class RunState:
 
     def _newest_sound_save(self) -> int:
         lost_checkpoint = None
-        for step in self._saved_steps():
+        for step in _saved_steps(self.folder):
             folder = self.save_folder(step)
             manifest = _read_unless_damaged(SAVE, folder / "save.json", "files", "checkpoints")
             if manifest is None:
@@ -102,9 +125,9 @@ class RunState:
         content = _read_unless_damaged(ATTEMPTS, self.folder / "attempts.json", "attempts")
         return list(content["attempts"]) if content else []
 
-    def note_attempt(self, step: int, notes: Mapping[str, Any]) -> None:
+    def note_attempt(self, step: int, code: str) -> None:
         """Record a start. One from step 0 owes nothing to those before it."""
-        attempts = [*(self.attempts() if step else []), {"step": step, **notes}]
+        attempts = [*(self.attempts() if step else []), {"step": step, "code": code}]
         ATTEMPTS.write(self.folder / "attempts.json", {"attempts": attempts})
 
     def note_progress(self, step: int, steps: int) -> None:
@@ -129,7 +152,7 @@ class RunState:
             manifest = {"files": _seal(scratch), "checkpoints": self._checkpoint_files}
             SAVE.write(scratch / "save.json", manifest)
             _flush(scratch / "save.json")
-        for older in self._saved_steps()[_SAVES_KEPT:]:
+        for older in _saved_steps(self.folder)[_SAVES_KEPT:]:
             _remove(self.save_folder(older))
 
     def finish(self) -> None:

@@ -1,5 +1,5 @@
 steps: 360
-batch_size: 16 # sequences a step, over all processes
+batch_size: 8 # sequences a step, over all processes
 sequence_length: 128
 learning_rate: 0.0015 # the peak
 schedule: cosine # cosine, constant, linear or wsd (warmup-stable-decay); all warm up first

@@ -83,7 +83,6 @@ def execute(spec: Spec, job: "Job") -> None:
     # The pool's manifest and counts stand for its shards, which can be terabytes.
     pool = _files_fingerprint(layout.pool, "*.json", "token_counts.npy")
     view = view_fingerprint(layout.view(run))
-    notes = {"spec_fingerprint": job.fingerprint, "code": job.code, "view_fingerprint": view}
     plan = RunPlan(
         model=spec.model,
         training=training,
@@ -95,7 +94,8 @@ def execute(spec: Spec, job: "Job") -> None:
         state=layout.resume(run),
         start=_start_folder(spec, layout),
         condition=run.condition,
-        notes={**notes, "start": spec.start},
+        code=job.code,
+        notes={"spec_fingerprint": job.fingerprint, "view_fingerprint": view, "start": spec.start},
         trackers=(partial(live_tracker, layout.live(run)),),
         tracker_folder=layout.work / "trackers" / run.path,
     )

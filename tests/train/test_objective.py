@@ -11,9 +11,12 @@ from transformers.models.qwen3.modeling_qwen3 import Qwen3RMSNorm
 
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
+from train.cost import size_of
+from train.hardware import activation_bytes
 from train.loss import LossHead
 from train.matmul import use_onednn
 from train.norm import use_fast_norms
+from train.objective import Objective
 from train.ranks import Ranks
 from train.setup import set_up
 
@@ -95,6 +98,23 @@ def test_a_step_holds_only_some_logits_and_reads_no_value_on_the_host():
     assert watch.largest <= tokens.numel() * 4096 / 4
     assert "_fused_adamw_" in watch.operators
     assert not watch.operators & {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "equal"}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+@pytest.mark.parametrize("head_size", [16, 32])
+def test_the_estimate_of_activations_is_an_upper_one_and_close(precision, head_size):
+    shape = ModelConfig(hidden_size=64, intermediate_size=208, kv_heads=2, head_size=head_size)
+    model = AutoModelForCausalLM.from_config(transformers_config(shape, 100, 64))
+    estimate, kept = activation_bytes(size_of(model), precision, recomputed=False), {}
+
+    def note(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    objective, tokens = Objective(model, precision, torch.device("cpu"), False), torch.ones(32, 64)
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        objective(tokens.long(), input_ids=tokens.long())
+    assert 0.6 < sum(kept.values()) / tokens.numel() / estimate < 1
 
 
 def test_a_vision_language_model_trains_with_its_encoder_frozen(make_plan, train, toy, tmp_path):

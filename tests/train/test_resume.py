@@ -114,6 +114,17 @@ def test_state_from_other_settings_is_never_used(crashed, train, change):
     assert on_disk == {f"step{step}" for step in run.record["checkpoints"]}
 
 
+def test_state_from_other_code_is_used_only_on_request(uninterrupted, crashed, train, toy, caplog):
+    edited = dataclasses.replace(crashed, code="edited")
+    with pytest.raises(ZeroDivisionError):
+        train(dataclasses.replace(edited, open_batches=toy.Mishap(step=4)))
+    assert "step 9" in caplog.text and "other training code" in caplog.text
+    run = train(dataclasses.replace(edited, keep_other_code=True))
+    assert run.record["attempts"] == [{"step": 0, "code": "unknown"}, {"step": 9, "code": "edited"}]
+    assert run.files() == uninterrupted.files()
+    assert train(dataclasses.replace(crashed, code="newer")).record["resumed_from"] == []
+
+
 def test_a_full_disk_stops_the_run_and_loses_nothing(uninterrupted, make_plan, train, toy):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 

@@ -1,0 +1,80 @@
+"""The training loop: steps, with checkpoints and saves between them."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
+
+from train import saving
+from train.config import LaunchConfig
+from train.engine import Engine
+from train.errors import Stopped
+from train.feed import Share, feed
+from train.history import StepRecord
+from train.plan import RunPlan
+from train.setup import Setup
+from train.state import RunState
+from train.stepper import Stepper
+from train.tracking import tracking
+
+_log = logging.getLogger(__name__)
+
+
+def loop(
+    plan: RunPlan,
+    launcher: LaunchConfig,
+    setup: Setup,
+    state: RunState,
+    start: int,
+    stop: threading.Event,
+) -> list[StepRecord]:
+    """Train from step `start`, whose weights the engine has, and give the whole history."""
+    training, engine, ranks = plan.training, setup.engine, setup.engine.ranks
+    # After a resume the first batch comes twice, the first time for _restore.
+    steps = [*([start] if start else []), *range(start, training.steps)]
+    rows, pin = engine.layout.rows(ranks.rank), ranks.device.type == "cuda"
+    reports = tracking(plan, launcher, state, setup.throughput, start)
+    with (
+        closing(feed(plan.open_batches(), steps, rows, training.sequence_length, pin)) as shares,
+        reports if ranks.writes else nullcontext(lambda history: None) as report,
+    ):
+        history = _restore(engine, state, start, shares) if start else []
+        stepper, saved = Stepper(engine, training, plan.seed, shares, history), start
+        while stepper.step < training.steps and stepper.advance(stop):
+            # The checkpoint comes first, since a save vouches for all checkpoints up to its step.
+            if stepper.step in training.checkpoint_steps:
+                stepper.settle()
+                _checkpoint(plan, engine, state, stepper.step)
+            if stepper.step % training.save_every == 0 and stepper.step < training.steps:
+                stepper.settle()
+                saving.write_save(state, engine, history)
+                saved = stepper.step
+            report(history)
+        if stepper.step == training.steps:
+            return history
+
+        stepper.settle()
+        if stepper.step > saved:
+            saving.write_save(state, engine, history)
+    if ranks.writes:
+        state.note_progress(stepper.step, training.steps)
+        _log.warning(f"Stopped {plan.name} at step {stepper.step}. Run again to continue.")
+    ranks.wait_for_all()
+    raise Stopped
+
+
+def _restore(
+    engine: Engine, state: RunState, step: int, shares: Iterator[Share]
+) -> list[StepRecord]:
+    # A step at rate 0 moves no weight. It makes the optimiser's state, and lets the engine settle
+    # the order of its gradient buckets, and so of its sums, as it had before the interruption.
+    share = next(shares)
+    engine.step(share.tensors, sum(engine.ranks.gather(share.counted)), rate=0.0, seed=(step,))
+    saving.load_moments(state.save_folder(step), engine, step)
+    return saving.read_history(state.save_folder(step))
+
+
+def _checkpoint(plan: RunPlan, engine: Engine, state: RunState, step: int) -> None:
+    weights = engine.weights()
+    if engine.ranks.writes:
+        saving.write_checkpoint(state, step, engine.model, weights, plan.tokenizer)
