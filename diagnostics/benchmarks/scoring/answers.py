@@ -41,7 +41,6 @@ class AnswerScorer:
     def __init__(self, items: Sequence[Item], encoder: Encoder, config: BenchmarkConfig) -> None:
         self._items, self._config, self._tokenizer = items, config, encoder.tokenizer
         self._references = ChoiceScorer(items, encoder, config.chat_template, accuracy=False)
-        self._extract = Extractor.suiting([a for i in items for a in i.accepted], config.extract)
         self._chances: dict[tuple[str, str], tuple[float, float]] = {}
         for form in {item.form for item in items}:
             members = [item for item in items if item.form == form]
@@ -52,8 +51,9 @@ class AnswerScorer:
                 self._chances[form, item.id] = chance, guessing_f1(accepted, at)
         stop = config.stop
         if stop is None:
-            # A stop string that a reference answer holds would cut right answers short.
-            usable = (s for s in _BASE_MODEL_STOP if not any(s in i.options[0] for i in items))
+            # A stop string inside a right answer would make that answer impossible.
+            right = [answer for item in items for answer in item.accepted]
+            usable = (s for s in _BASE_MODEL_STOP if not any(s in answer for answer in right))
             stop = () if config.chat_template else tuple(usable)
         decoding = Decoding(config.max_new_tokens or MAX_NEW_TOKENS, tuple(filter(None, stop)))
         asked = [(prompt_of(item, encoder, config.chat_template), decoding) for item in items]
@@ -69,7 +69,8 @@ class AnswerScorer:
         return [a.merged(b) for a, b in zip(answered, self._references(model), strict=True)]
 
     def _outcome(self, item: Item, truncated: bool, generated: Sequence[Generated]) -> Outcome:
-        answers = [self._extract(each.text) for each in generated]
+        extract = Extractor.suiting(item.accepted, self._config.extract)
+        answers = [extract(each.text) for each in generated]
         accepted = {normalise(answer) for answer in item.accepted}
         greedy, *samples = (float(normalise(answer) in accepted) for answer in answers)
         chance, f1_chance = self._chances[item.form, item.id]

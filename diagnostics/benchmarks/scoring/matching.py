@@ -22,7 +22,7 @@ def normalise(text: str) -> str:
 
     Other punctuation stays: "3.5" is not "35", and "C++" is not "C".
     """
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("−", "-").split())
     text = text.rstrip(".").strip("\"' ").rstrip(".") or text
     if _NUMBER.fullmatch(text):
         number = f"{Decimal(re.sub('[$,]', '', text)):f}"
@@ -73,7 +73,7 @@ def sample_measures(
 
 @dataclass(frozen=True)
 class Extractor:
-    """Finds the answer in generated text, in the way that suits a benchmark's right answers."""
+    """Finds the answer in generated text, in the way that suits an item's right answers."""
 
     pattern: str | None
     numeric: bool
@@ -81,7 +81,7 @@ class Extractor:
 
     @classmethod
     def suiting(cls, accepted: Sequence[str], pattern: str | None) -> "Extractor":
-        numeric = all(_NUMBER.fullmatch(answer) for answer in accepted)
+        numeric = all(_NUMBER.fullmatch(normalise(answer)) for answer in accepted)
         return cls(pattern, numeric, one_line=not any("\n" in answer for answer in accepted))
 
     def __call__(self, text: str) -> str:
@@ -91,6 +91,6 @@ class Extractor:
         _, marked, after = text.partition(FINAL_MARK)
         text = (after if marked else text).strip()
         if self.numeric:
-            numbers = _NUMBER.findall(text) or [""]
+            numbers = _NUMBER.findall(text.replace("−", "-")) or [""]
             return str(numbers[0 if marked else -1])
         return text.partition("\n")[0] if self.one_line else text

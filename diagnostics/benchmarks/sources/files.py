@@ -12,6 +12,7 @@ from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.questions import FINAL_MARK, Question, Splits, Style
 from diagnostics.benchmarks.sources.columns import NAMES, Columns, column_key, detect_columns
 from diagnostics.benchmarks.sources.labels import Labelled, read_labels
+from diagnostics.benchmarks.sources.numbers import plain_numbers
 from shadows_core.errors import InputError
 from shadows_core.records import read_records
 
@@ -26,6 +27,8 @@ class _Row:
     cells: Mapping[str, Any]
     #: Its plain values under the file's own names, for templates.
     columns: Mapping[str, str]
+    #: Of a CSV or TSV file.
+    delimiter: str | None
 
     def value(self, column: str) -> Any:
         value = self.cells.get(column)
@@ -46,8 +49,8 @@ class _Row:
     def as_text(self, value: Any, column: str) -> str:
         if isinstance(value, list | dict) or _is_blank(value):
             raise InputError(f'{self.where}: "{column}" has {value!r:.60} in place of text.')
-        # Spaces around a cell are a slip of typing, yet they would change the tokens.
-        return str(value).replace("\r\n", "\n").strip()
+        # Spaces around a cell are a slip of typing. In JSON they are meant, as in the harness.
+        return str(value).replace("\r\n", "\n").strip() if self.delimiter else str(value)
 
 
 def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
@@ -71,6 +74,7 @@ def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Que
             f"{path} line {record.line}",
             {column_key(name): value for name, value in record.fields.items()},
             {k: str(v) for k, v in record.fields.items() if isinstance(v, str | int | float)},
+            record.delimiter,
         )
         for record in read_records(path, expect=expected)
     ]
@@ -79,6 +83,8 @@ def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Que
     # A field that the first item lacks is still the file's, so that item is the one at fault.
     every_field = {name: cell for row in reversed(rows) for name, cell in row.cells.items()}
     columns = detect_columns(every_field, config.fields, rows[0].where)
+    if columns.shape == "generation" and rows[0].delimiter:
+        rows = _with_plain_numbers(rows, columns.roles.get("final") or columns.roles["answer"])
     questions = [_question(row, columns) for row in rows]
     if columns.shape == "choice":
         labelled = [_labelled(row, columns) for row in rows]
@@ -88,6 +94,15 @@ def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Que
             for question, each, label in zip(questions, labelled, labels, strict=True)
         ]
     return "choice" if columns.shape == "pair" else columns.shape, questions
+
+
+def _with_plain_numbers(rows: list[_Row], column: str) -> list[_Row]:
+    cells, places = [row.text(column) for row in rows], [row.where for row in rows]
+    numbers = plain_numbers(cells, places, rows[0].delimiter or "")
+    return [
+        replace(row, cells={**row.cells, column: number})
+        for row, number in zip(rows, numbers, strict=True)
+    ]
 
 
 def _question(row: _Row, columns: Columns) -> Question:
@@ -152,7 +167,7 @@ def _parse_list(cell: str, where: str) -> Any:
                 return parse(cell)
             except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 continue
-    return cell.split("|" if "|" in cell else "\n")
+    return [part.strip() for part in cell.split("|" if "|" in cell else "\n")]
 
 
 def _is_blank(value: Any) -> bool:

@@ -20,7 +20,7 @@ class Labelled:
 
 
 def _index(row: Labelled) -> int | None:
-    whole = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", str(row.label).strip())
+    whole = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?(?:[eE]\+0+)?", str(row.label).strip())
     return int(whole[1]) if whole else None
 
 

@@ -106,6 +106,24 @@ def test_each_shape_is_detected(write, record, style, text, options, accepted):
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'question,answer\na,2.5\nb,"1,250"\nc,-4\n',
+        "question,answer\na,2.50E+00\nb,1250.0\nc,−4\n",
+        "question;answer\na;2,5\nb;1.250\nc;-4\n",
+        "question;answer\na;2,5\nb;1\xa0250\nc;-4\n",
+    ],
+)
+def test_numbers_read_alike_however_a_spreadsheet_saves_them(write, text):
+    assert [q.accepted for q in read(write("b.csv", text)).test] == [("2.5",), ("1250",), ("-4",)]
+
+
+def test_a_number_with_two_readings_is_refused(write):
+    with pytest.raises(InputError, match=r'line 3: the answer "1,250" can be 1250 or 1\.25'):
+        read(write("b.csv", "question;answer\na;2\nb;1,250\n"))
+
+
 def test_fields_can_be_named(write):
     path = write("b.csv", "text,stem,yes,no,key\nignored,Sky?,blue,red,2\n")
     fields = {"question": "stem", "choices": "yes, no", "label": "key"}
