@@ -91,11 +91,13 @@ class SyntheticStudy:
         loss = 7 - np.log(steps) / 2 + random.normal(0, 0.05, len(steps))
         log = {"step": steps, "loss": loss, "learning_rate": rate, "grad_norm": loss / 5}
         corpus = {"tokens": [512 * len(batches)], "unique_tokens": 9000, "max_exposures": 1}
+        exposures = {"part": "window", "exposures": [1, 10], "unique_tokens": [900, 10]}
         spectra, changes = self._weights(arm, checkpoints, random)
         for path, table in {
             layout.run(run) / "batches.csv": {"step": steps - 1, "hash": batches},
             layout.run(run) / "log.csv": log,
             layout.proof(run) / "corpora.csv": corpus | {"unigram_entropy": 6.5},
+            layout.proof(run) / "exposures.csv": exposures,
             layout.spectra(run) / "spectra.csv": spectra,
             layout.spectra(run) / "changes.csv": changes,
             layout.scores(run) / "scores.csv": _scores(arm, run.seed, checkpoints, random),

@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     from pipeline.config.conditions import Condition
     from pipeline.config.study import Study
 
+_PAPERS = ("coverage", "lr_control", "repetition", "frequency")
+
 
 def arms_of(study: "Study") -> tuple[Arm, ...]:
-    return tuple(_arm(condition) for condition in study.conditions.values())
+    """The paper's conditions in the paper's order, and then the others."""
+    names = [*(name for name in _PAPERS if name in study.conditions), *study.conditions]
+    return tuple(_arm(study.conditions[name]) for name in dict.fromkeys(names))
 
 
 def _arm(condition: "Condition") -> Arm:

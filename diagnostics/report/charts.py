@@ -48,17 +48,23 @@ def lines(
 ) -> Any:
     """A line for each colour. A band takes the columns `low` and `high`.
 
-    Hovering shows the values, and the columns named in `details`.
+    Hovering shows the values, and the columns named in `details`. A click on the legend
+    picks out a line.
     """
     base = alt.Chart().encode(x=_position(alt.X, x), color=_colour(colours))
     hover = _hover(colours, x.column, y.column, *(("low", "high") if band else ()), *details)
     marks = base.encode(y=_position(alt.Y, y), tooltip=hover)
-    layers = [marks.mark_line(strokeWidth=1.8)]
+    picked = alt.selection_point("picked", fields=[colours.column], bind="legend")
+
+    def faded(opacity: float) -> Any:
+        return alt.condition(picked, alt.value(opacity), alt.value(opacity / 12))
+
+    layers = [marks.mark_line(strokeWidth=1.8).encode(opacity=faded(1)).add_params(picked)]
     if band:
-        area = base.encode(y=_position(alt.Y, y, "low"), y2="high:Q")
-        layers.insert(0, area.mark_area(opacity=0.15))
+        area = _reaching(base, y).encode(y=_position(alt.Y, y, "low"), y2="high:Q")
+        layers.insert(0, area.mark_area().encode(opacity=faded(0.14)))
     # Points that cannot be seen still give a dense curve its values on hovering.
-    dots = marks.mark_point(filled=True, size=40, opacity=1 if points else 0)
+    dots = marks.mark_point(filled=True, size=40).encode(opacity=faded(1 if points else 0))
     layers.append(dots.encode(shape=_shape(colours)) if points else dots)
     return arranged([*_guides(x, y), *layers], panels)
 
@@ -81,10 +87,11 @@ def intervals(
     x: Axis, colours: Colours, *, panels: Panels | None = None, details: Sequence[str] = ()
 ) -> Any:
     """A row for each colour: a point, and a line from the column `low` to `high`."""
-    base = _row_each(colours).encode(tooltip=_hover(colours, x.column, "low", "high", *details))
-    reach = base.mark_rule(strokeWidth=2).encode(x=_position(alt.X, x, "low"), x2="high:Q")
+    base, hover = _row_each(colours), _hover(colours, x.column, "low", "high", *details)
+    reach = _reaching(base, x).mark_rule(strokeWidth=2)
+    reach = reach.encode(x=_position(alt.X, x, "low"), x2="high:Q")
     point = base.mark_point(filled=True, size=80, opacity=1)
-    point = point.encode(x=_position(alt.X, x), shape=_shape(colours, legend=False))
+    point = point.encode(x=_position(alt.X, x), shape=_shape(colours, legend=False), tooltip=hover)
     return arranged([*_guides(x), reach, point], panels, height=_rows_height(colours))
 
 
@@ -93,10 +100,11 @@ def doses(x: Axis, y: Axis, colours: Colours, panels: Panels) -> Any:
     base = alt.Chart().encode(x=_position(alt.X, x))
     line = base.mark_line(color="#999999", strokeWidth=1.5).encode(y=_position(alt.Y, y))
     hover = _hover(colours, x.column, y.column, "low", "high")
-    marks = base.encode(color=_colour(colours), tooltip=hover)
-    reach = marks.mark_rule(strokeWidth=2).encode(y=_position(alt.Y, y, "low"), y2="high:Q")
+    marks = base.encode(color=_colour(colours))
+    reach = _reaching(marks, y).mark_rule(strokeWidth=2)
+    reach = reach.encode(y=_position(alt.Y, y, "low"), y2="high:Q")
     points = marks.mark_point(filled=True, size=70, opacity=1)
-    points = points.encode(y=_position(alt.Y, y), shape=_shape(colours))
+    points = points.encode(y=_position(alt.Y, y), shape=_shape(colours), tooltip=hover)
     return arranged([*_guides(x, y), line, reach, points], panels)
 
 
@@ -147,6 +155,14 @@ def arranged(layers: Sequence[Any], panels: Panels | None, height: int | None = 
     chart = chart.properties(width=width, height=height or 190)
     chart = _numbered(chart.facet(facet, columns=panels.across)).resolve_axis(x="independent")
     return chart if panels.shared_scale else chart.resolve_scale(x="independent", y="independent")
+
+
+def _reaching(chart: Any, axis: Axis) -> Any:
+    """Where there is no interval, as with one seed, both ends are the value itself."""
+    ends = ("low", "high")
+    return chart.transform_calculate(
+        **{end: f"isValid(datum.{end}) ? datum.{end} : datum.{axis.column}" for end in ends}
+    )
 
 
 def _numbered(chart: Any) -> Any:

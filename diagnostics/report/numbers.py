@@ -33,7 +33,7 @@ def estimate(difference: float, low: float, high: float) -> tuple[str, str]:
         texts = [number(value, 2, signed=True) for value in (difference, low, high)]
     else:
         decimals = max(0, 1 - math.floor(math.log10(unit)))
-        texts = [f"{value:+,.{decimals}f}".replace("-", "−") for value in (difference, low, high)]
+        texts = [f"{value:+z,.{decimals}f}".replace("-", "−") for value in (difference, low, high)]
     return texts[0], f"[{texts[1]}, {texts[2]}]"
 
 

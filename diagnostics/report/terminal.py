@@ -20,7 +20,7 @@ def show(*blocks: Block) -> None:
         if isinstance(block, Table) and block.rows:
             console.print(Styled(f"\n{block.title}", "bold"), _grid(block))
         elif isinstance(block, Text):
-            words = f"{block.lead} {block.text}".strip()
+            words = " ".join(filter(None, [block.lead, block.text]))
             console.print(Styled(words, _STYLES.get(block.tone, "")), soft_wrap=True)
         elif isinstance(block, Bullets):
             console.print("\n".join(f"  - {item}" for item in block.items), soft_wrap=True)

@@ -74,7 +74,7 @@ def trend_tone(verdict: Verdict, metric: Metric) -> Tone:
 
 def caveat(verdict: Verdict) -> str:
     if verdict.descriptive:
-        return "one seed: descriptive"
+        return "descriptive"
     if verdict.saturated:
         return "equal in all runs"
     if verdict.trend != "Inconclusive":

@@ -2,6 +2,11 @@
 
 from pipeline.layout import Layout
 
+_LEGEND = (
+    "\nUnder a value: its difference from the control [95% interval]. "
+    "*: an exploratory metric. Descriptive: from one seed."
+)
+
 
 def command() -> None:
     """Print the study's Table 1, the held-out scores beside it, and the path of the report."""
@@ -27,5 +32,4 @@ def command() -> None:
         show(table_one.table_one(view), *table_one.companions(view))
     report = layout.results / "report.html"
     where = str(report) if report.is_file() else "not made yet. Run `dvc repro`."
-    legend = "Under a value: its difference from the control [95% interval]. *: exploratory."
-    show(Text(legend), audit_banner(audit), Text(where, lead="Report:"))
+    show(Text(_LEGEND), audit_banner(audit), Text(where, lead="Report:"))

@@ -71,5 +71,10 @@ for (const figure of figures) {
     element.querySelector(".selectors").append(label);
     return menu;
   });
+  if (JSON.stringify(figure.spec).includes('"bind":"legend"')) {
+    const hint = document.createElement("small");
+    hint.textContent = "Click the legend to pick out a line; shift-click for several.";
+    element.querySelector(".selectors").append(hint);
+  }
   enqueue(figure, element, menus);
 }

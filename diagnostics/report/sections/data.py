@@ -1,13 +1,12 @@
 """What the data of each condition looked like."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
-from diagnostics.report import charts
-from diagnostics.report.charts import Axis
 from diagnostics.report.numbers import count, number
-from diagnostics.report.page import Block, Cell, Figure, Row, Table
+from diagnostics.report.page import Block, Cell, Row, Table
 from diagnostics.report.sections.training import windows
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
@@ -20,6 +19,16 @@ _MEASURES = {
     "zipf_slope": "Zipf slope",
 }
 _MOST_DOMAINS = 9
+#: Each bin by its upper end.
+_EXPOSURES = {
+    1: "Once",
+    2: "Twice",
+    4: "3–4 times",
+    8: "5–8",
+    16: "9–16",
+    64: "17–64",
+    math.inf: "65+",
+}
 
 
 def data(view: View, study: StudyResults) -> Iterator[Block]:
@@ -63,42 +72,31 @@ def _corpora(view: View, corpora: pd.DataFrame) -> Table:
     return Table(view.name("corpora"), view.title("What each run read"), caption, header, rows)
 
 
-def _shares(rows: pd.DataFrame, by: str, amount: str) -> "pd.Series[float]":
-    """The percentage of a condition's window, over all seeds."""
-    sums = rows[rows["part"] == "window"].groupby(["condition", by], sort=False)[amount].sum()
-    return 100 * sums / sums.groupby(level="condition").transform("sum")
-
-
-def _exposures(view: View, rows: pd.DataFrame) -> Figure:
-    rows = rows.assign(tokens=rows["exposures"] * rows["unique_tokens"])
-    shares = _shares(rows, "exposures", "tokens").rename("percent").reset_index()
-    return Figure(
-        view.name("exposures"),
-        view.title("How often the text of the window was seen"),
-        "Of the tokens read in the window, the share whose text was read this many times there. "
-        "Conditions that repeat nothing lie on top of each other, at 1.",
-        charts.scatter(
-            Axis("exposures", "Exposures", whole=True),
-            Axis("percent", "Tokens in the window (%)", guides=(0,)),
-            view.colours,
-        ),
-        view.labelled(shares),
-    )
+def _exposures(view: View, rows: pd.DataFrame) -> Table:
+    times = pd.cut(rows["exposures"], [0, *_EXPOSURES], labels=list(_EXPOSURES.values()))
+    rows = rows.assign(kind=times, tokens=rows["exposures"] * rows["unique_tokens"])
+    caption = "Of the tokens in each window, the percentage whose text was read this often there."
+    return _shares(view, rows, "exposures", "How often text was seen (%)", caption)
 
 
 def _domains(view: View, rows: pd.DataFrame) -> Table:
     names = rows["domain"].where(rows["domain"] != "", rows["source"]).astype(str)
     largest = rows.groupby(names)["tokens"].sum().nlargest(_MOST_DOMAINS).index
-    rows = rows.assign(domain=names.where(names.isin(largest), "all others"))
-    shares = _shares(rows, "domain", "tokens").unstack(fill_value=0)
-    body: list[Row] = [
-        [view.name_cell(name), *(f"{share:.1f}" for share in shares.loc[name])]
-        for name in view.conditions
-        if name in shares.index
-    ]
+    rows = rows.assign(kind=names.where(names.isin(largest), "all others"))
     caption = "Percentages of the tokens in each window. Text with no domain goes by its source."
-    header = ["Condition", *shares.columns]
-    return Table(view.name("domains"), view.title("The mix of domains (%)"), caption, header, body)
+    return _shares(view, rows, "domains", "The mix of domains (%)", caption)
+
+
+def _shares(view: View, rows: pd.DataFrame, name: str, title: str, caption: str) -> Table:
+    """How the `tokens` of each condition's window divide among the values of `kind`."""
+    sums = rows[rows["part"] == "window"].groupby(["condition", "kind"])["tokens"].sum()
+    shares = (100 * sums / sums.groupby(level="condition").transform("sum")).unstack(fill_value=0)
+    body: list[Row] = [
+        [view.name_cell(condition), *(f"{share:.1f}" for share in shares.loc[condition])]
+        for condition in view.conditions
+        if condition in shares.index
+    ]
+    return Table(view.name(name), view.title(title), caption, ["Condition", *shares.columns], body)
 
 
 def _operations(view: View, rows: pd.DataFrame) -> Table:

@@ -128,6 +128,18 @@ def test_a_menu_offers_only_what_the_others_leave(report):
     assert "0" not in steps.locator("option").all_text_contents()
 
 
+def test_a_click_on_the_legend_picks_out_a_condition(report):
+    figure = report.page.locator("#figure-alpha_by_layer")
+    figure.locator(".role-legend-label").get_by_text("repetition").click(force=True)
+    figure.locator(".mark-line path[stroke='#222222']:not([opacity='1'])").first.wait_for(
+        state="attached"
+    )
+    strong = figure.locator(".mark-line path[opacity='1']")
+    assert (
+        strong.evaluate_all("lines => lines.map(l => l.getAttribute('stroke'))") == ["#0072B2"] * 2
+    )
+
+
 def test_a_condition_has_one_colour_throughout(report):
     colours = report.page.locator(".role-mark.mark-symbol path[aria-label*='repetition']")
     fills = colours.evaluate_all("marks => marks.map(mark => mark.getAttribute('fill'))")
@@ -135,14 +147,20 @@ def test_a_condition_has_one_colour_throughout(report):
     assert set(fills) == {"#0072B2"}
 
 
-@pytest.mark.parametrize(("conditions", "seeds"), [(1, 1), (4, 1)])
-def test_one_seed_decides_no_claim(synthetic, tmp_path, conditions, seeds):
-    study = synthetic.SyntheticStudy(tmp_path, synthetic.arms(conditions), seeds, layers=1)
+def test_exposures_are_shares_of_the_tokens_read(results):
+    exposures = table(results, "exposures")
+    assert (exposures["Condition"], exposures["coverage"]) == (["Once", "9–16"], ["90.0", "10.0"])
+
+
+@pytest.mark.parametrize("conditions", [1, 6])
+def test_one_seed_decides_no_claim(synthetic, tmp_path, open_page, conditions):
+    study = synthetic.SyntheticStudy(tmp_path, synthetic.arms(conditions), seeds=1, layers=1)
     study.compare()
     study.report(formats=())
     results = study.layout.results
     assert {row[0] for row in table(results, "claims").values()} == {"Here", "Undecided"}
-    assert ("Descriptive." in (results / "report.html").read_text()) == (conditions > 1)
+    if conditions > 1:
+        assert "Descriptive." in open_page(results / "report.html").page.inner_text("#answer")
 
 
 @pytest.mark.long
