@@ -9,11 +9,10 @@ more with its original, and a decoy at most 0.7.
 
 import re
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-from data_pool import read_texts
+from data_pool import clocks, ratio, read_texts, shown
 from datasketch import MinHash, MinHashLSH
 
 from data_interventions.text.minhash import near_duplicates, sketch
@@ -65,13 +64,13 @@ if __name__ == "__main__":
     print(f"{len(texts):,} texts, {sum(map(len, texts)) / 1e6:.1f} MB, {truth.sum():,} duplicates")
     seconds = {}
     for way in (ours, datasketch) * 2:
-        start = time.perf_counter()
+        start = clocks()
         found = way(texts)
-        taken = time.perf_counter() - start
-        seconds[way] = min(taken, seconds.get(way, taken))
+        taken = clocks() - start
+        seconds[way] = np.minimum(taken, seconds.get(way, taken))
         hits = (found & truth).sum()
         print(
-            f"{way.__name__:12}{taken:6.2f} s, recall {hits / truth.sum():.4f}, "
+            f"{way.__name__:12}{shown(taken)}, recall {hits / truth.sum():.4f}, "
             f"precision {hits / found.sum():.4f}"
         )
-    print(f"ours is {seconds[datasketch] / seconds[ours]:.1f} times as fast")
+    print(f"ours is {ratio(seconds[datasketch], seconds[ours])} times as fast")

@@ -48,6 +48,19 @@ SEQUENCE_LENGTH = 1024
 SOURCE = SourceConfig(paths=("texts.jsonl",), out_of_domain=())
 
 
+def clocks():
+    """Seconds on the wall, and of CPU in this process and its finished children."""
+    return np.array([time.perf_counter(), time.process_time() + sum(os.times()[2:4])])
+
+
+def shown(seconds):
+    return f"{seconds[0]:.2f} s ({seconds[1]:.2f} s of CPU)"
+
+
+def ratio(seconds, other):
+    return "{:.3g} ({:.3g} by CPU)".format(*(seconds / other))
+
+
 def read_texts(paths):
     records = (record for path in paths or sotu_files() for record in read_records(path, ["text"]))
     return [piece.decode() for r in records for piece in cut(r.fields["text"].encode(), 4096)]
@@ -91,15 +104,13 @@ def compare(texts, name, rounds, root):
     seconds, tokens = dict.fromkeys(ways, np.inf), {}
     for _ in range(rounds):
         for way, run in ways.items():
-            start = time.perf_counter()
+            start = clocks()
             tokens[way] = run()
-            seconds[way] = min(seconds[way], time.perf_counter() - start)
+            seconds[way] = np.minimum(seconds[way], clocks() - start)
     threads = os.environ.get("RAYON_NUM_THREADS", "all")
     print(f"{sum(len(text.encode()) for text in texts) / 1e6:.1f} MB, threads: {threads}")
     for way, taken in seconds.items():
-        print(
-            f"{way:14}{taken:7.2f} s{tokens[way]:12,} tokens{taken / seconds['ours']:7.2f} x ours"
-        )
+        print(f"{way:14}{tokens[way]:,} tokens, {shown(taken)}, {ratio(taken, seconds['ours'])}")
 
 
 def shuffled_lines(texts, size):
@@ -114,23 +125,23 @@ def shuffled_lines(texts, size):
 
 def all_stages(root, workers):
     """The seconds of each stage, the peak memory of any one process, and the pool."""
-    shop, times = Workshop(root / "cache", root, Processes(workers)), [time.perf_counter()]
+    shop, times = Workshop(root / "cache", root, Processes(workers)), [clocks()]
     config = PoolConfig(TokenizerConfig(32768), document_bytes=65536, heldout_fraction=1e-9)
     pool = build_pool(SOURCE, config, root / "pool", shop)
-    times.append(time.perf_counter())
+    times.append(clocks())
     # Text in reverse stands for test items: real ones would be found in the shuffled sentences.
     items = (" ".join(text.split()[::-1]) for text in read_texts(sotu_files()[-20:]))
     write_json_lines(root / "items.jsonl", (dump_fields({"text": item}) for item in items))
     targets = {"items": root / "items.jsonl"}
     write_overlap(targets, DecontaminationConfig(), pool, root / "overlap", shop)
-    times.append(time.perf_counter())
+    times.append(clocks())
     setting = Setting(Library(pool, shop), Overlap(root / "overlap"))
     coverage = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
     shape = Shape(int(0.9 * pool.tokens) // 2**16, 64, 1024)
     build_corpus([coverage], shape, 0, setting, root / "view", root / "proof")
-    times.append(time.perf_counter())
+    times.append(clocks())
     who = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    return np.diff(times), max(resource.getrusage(one).ru_maxrss for one in who) / 1e3, pool
+    return np.diff(times, axis=0), max(resource.getrusage(one).ru_maxrss for one in who) / 1e3, pool
 
 
 def scale(texts, megabytes, workers, root):
@@ -145,7 +156,7 @@ def scale(texts, megabytes, workers, root):
         }
         print(
             f"{size} MB, {pool.tokens:,} tokens, {pool.documents:,} documents, {workers} workers: "
-            f"pool {seconds[0]:.1f} s, overlap {seconds[1]:.1f} s, corpus {seconds[2]:.1f} s; "
+            f"pool {shown(seconds[0])}, overlap {shown(seconds[1])}, corpus {shown(seconds[2])}; "
             f"peak memory {memory:.0f} MB; MB on disk {disk}"
         )
         shutil.rmtree(folder)

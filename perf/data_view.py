@@ -9,10 +9,10 @@ for the disk. Each view takes 90% of the tokens, and is planned and written; its
 import argparse
 import resource
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from data_pool import clocks, ratio, shown
 
 from data_interventions.corpus import Corpus, open_corpus
 from data_interventions.corpus.context import Setting
@@ -62,9 +62,9 @@ def synthetic_pool(folder, documents, mean_length):
 
 
 def timed(function, *arguments):
-    start = time.perf_counter()
+    start = clocks()
     function(*arguments)
-    return time.perf_counter() - start
+    return clocks() - start
 
 
 def make_view(lineage, pool, shape, root):
@@ -100,7 +100,9 @@ if __name__ == "__main__":
         pool = synthetic_pool(root / "pool", options.documents, options.tokens_a_document)
         shape = Shape(int(0.9 * pool.tokens) // 2**20, 256, 4096)
         views = {
-            lineage[-1].condition: min(timed(make_view, lineage, pool, shape, root) for _ in "ab")
+            lineage[-1].condition: np.minimum(
+                *(timed(make_view, lineage, pool, shape, root) for _ in "ab")
+            )
             for lineage in ([COVERAGE], [COVERAGE, REPETITION])
         }
         counting = timed(count_tokens, pool)
@@ -110,8 +112,9 @@ if __name__ == "__main__":
         )
         batches = timed(read_batches, corpus, steps) * pool.tokens / (len(steps) * 2**20)
     print(f"{pool.documents:,} documents, {pool.tokens:,} tokens")
-    print(f"a pass that counts tokens: {counting:.1f} s")
-    print(f"a pass as training batches: {batches:.1f} s, from every twentieth step")
+    print(f"a pass that counts tokens: {shown(counting)}")
+    print(f"a pass as training batches: {shown(batches)}, from every twentieth step")
     for name, seconds in views.items():
-        print(f"{name}: {seconds:.2f} s, or {seconds / counting:.3f} and {seconds / batches:.3f}")
+        print(f"{name}: {shown(seconds)}; of a pass, {ratio(seconds, counting)}")
+        print(f"    and of the batches, {ratio(seconds, batches)}")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
