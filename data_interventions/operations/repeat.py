@@ -1,13 +1,14 @@
 """Repetition: a subset of the text, many times over."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
-from shadows_core.errors import InputError
+from data_interventions.text.words import normalised
+from shadows_core.errors import InputError, nearest
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Repeat:
     skew: float = 0.0
     #: The part of the tokens that are repeats. The others are seen once.
     share: float = 1.0
+    #: If given, only these domains are repeated, within the tokens that they had.
+    domains: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.times <= 100_000:
@@ -28,12 +31,16 @@ class Repeat:
             raise InputError(f"share is {self.share:g}, but should be above 0 and up to 1.")
 
     def needs(self, tokens: int) -> int:
+        if self.domains:
+            return tokens
         once = round(tokens * (1 - self.share))
         return once + math.ceil((tokens - once) / self.times)
 
     def apply(self, draw: Draw, context: Context) -> Draw:
         if self.times == 1:
             return draw
+        if self.domains:
+            return self._within_domains(draw.cut(context.tokens), context)
         # Given too little, it gives less in the same proportions, and is then offered more.
         tokens = min(context.tokens, context.tokens * draw.tokens // self.needs(context.tokens))
         once = round(tokens * (1 - self.share))
@@ -43,6 +50,20 @@ class Repeat:
         context.note("repeated", f"{self.times:g} times" + " on average" * (self.skew > 0), subset)
         passes = self._skewed(subset, context.rng) if self.skew else self._even(subset, context.rng)
         return passes.cut(tokens - once).blend(draw[len(subset) :].cut(once))
+
+    def _within_domains(self, window: Draw, context: Context) -> Draw:
+        names = [normalised(name) for _, name in context.library.domain_names]
+        wanted = [normalised(name) for name in self.domains]
+        if unknown := [name for name in wanted if name not in names]:
+            raise InputError(
+                f'{context.key}.domains: there is no domain "{unknown[0]}".'
+                f"{nearest(unknown[0], names)} Some that exist: {', '.join(names[:20])}."
+            )
+        chosen = np.isin(names, wanted)[context.library.domains(window.documents)]
+        if not chosen.any():
+            return window
+        own = replace(context, tokens=window[chosen].tokens)
+        return window[~chosen].blend(replace(self, domains=()).apply(window[chosen], own))
 
     def _even(self, subset: Draw, rng: np.random.Generator) -> Draw:
         return Draw.join(*(subset.shuffled(rng) for _ in range(math.ceil(self.times))))

@@ -73,6 +73,16 @@ def test_a_share_of_repeats_stands_among_text_seen_once(bench):
     assert {row["exposures"]: row["unique_tokens"] for row in rows} == {"1": "3840", "8": "160"}
 
 
+def test_one_domain_is_repeated_within_its_share(bench, control):
+    arm = bench.build({"op": "repeat", "times": 4, "domains": ["Law"]})
+    assert shares(arm.documents()) == shares(control.documents())
+    counts = Counter((row["domain"] == "law", row["text"]) for row in arm.documents())
+    assert {count for (is_law, _), count in counts.items() if not is_law} == {1}
+    assert arm.summary["max_exposures"] == 4
+    with pytest.raises(InputError, match='Did you mean "law"'):
+        bench.build({"op": "repeat", "times": 4, "domains": ["laws"]})
+
+
 def test_a_filter_works_before_or_after_repetition(bench):
     scores = {row["text"]: row["score"] for row in bench.rows}
     keep, repeat = (
