@@ -77,6 +77,9 @@ def pair_breaches(run: RunRecord, control: RunRecord, arm: Arm) -> Iterator[tupl
     ):
         message = f"it has the data and the settings of {arm.control}."
         yield "intervention", f"{message} Give it `data`, or other values in `training`."
+    elif not arm.operations and run.losses == control.losses:
+        message = f"its loss is that of {arm.control} at every step, so its settings did nothing."
+        yield "intervention", f"{message} Override a setting that this run uses."
 
 
 def budget_breach(steps: int, tokens: int, control_steps: int, control_tokens: int) -> str | None:

@@ -1,8 +1,11 @@
 """A user's long table: `condition, seed, step, metric, value`, perhaps with benchmarks."""
 
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,8 @@ from shadows_core.records import read_records
 MOST_ROWS, MOST_CONDITIONS, MOST_METRICS = 1_000_000, 100, 2_000
 _LARGEST_VALUE, _LARGEST_COUNT = Decimal("1e100"), 2**53
 _OPTIONAL = ["benchmark", "category"]
+# Terminal colour codes, and control characters other than white space.
+_UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
 
 
@@ -37,7 +42,7 @@ class _Row:
 
     def text(self, column: str) -> str:
         value = self.cells.get(column)
-        return "" if value is None else unguarded(" ".join(str(value).split()))
+        return "" if value is None else _cleaned(str(value))
 
     def name(self, column: str) -> str:
         if not (text := self.text(column)):
@@ -128,6 +133,12 @@ def _measurement(row: _Row) -> tuple[Any, ...]:
     key = (row.name("condition"), row.whole("seed"), row.whole("step"), metric)
     value = value / 100 if percent else value
     return (*key, float(value), benchmark, row.text("category"), row.place, percent)
+
+
+@lru_cache(maxsize=4096)
+def _cleaned(text: str) -> str:
+    """Names that look the same are the same."""
+    return unguarded(" ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", text)).split()))
 
 
 def _too_large(place: str, limit: str) -> InputError:

@@ -60,7 +60,7 @@ _DEFAULTS = (
     _Default("bits_per_byte|bpb|loss|nll|cross_entropy", "lower", 0.01),
     _Default("perplexity|ppl", "lower", 0.01, "relative"),
     _Default("logprob", "higher", 0.05),
-    _Default("error_rate|wer|cer|brier", "lower", 0.01, "fraction"),
+    _Default("error|wer|cer|brier", "lower", 0.01, "fraction"),
     _Default(
         r"acc|accuracy|exact_match|em|f1|(pass|avg)(@|_at_)\d+|psr|^avg$|prob|probability",
         "higher",

@@ -35,6 +35,8 @@ class RunRecord:
     checkpoints: tuple[int, ...]
     #: The hash of the batch consumed at each step.
     batches: tuple[str, ...]
+    #: The loss at each step, as it was written.
+    losses: tuple[str, ...]
     #: By benchmark, the consumed documents that overlap its test items.
     test_overlap: dict[str, int]
     declared_overlap: tuple[str, ...]
@@ -47,8 +49,6 @@ def read_run(run_folder: Path, proof_folder: Path, view_fingerprint: str) -> Run
     """`view_fingerprint` is that of the corpus as it is now."""
     run, proof = RUN.read(run_folder / "run.json"), PROOF.read(proof_folder / "proof.json")
     try:
-        with (run_folder / "batches.csv").open(newline="", encoding="utf-8") as file:
-            batches = tuple(row["hash"] for row in csv.DictReader(file))
         return RunRecord(
             condition=run["condition"],
             seed=run["seed"],
@@ -63,7 +63,8 @@ def read_run(run_folder: Path, proof_folder: Path, view_fingerprint: str) -> Run
             tokens=run["tokens"],
             parameters=run["parameters"],
             checkpoints=tuple(run["checkpoints"]),
-            batches=batches,
+            batches=_column(run_folder / "batches.csv", "hash"),
+            losses=_column(run_folder / "log.csv", "loss"),
             test_overlap=proof["test_overlap"],
             declared_overlap=tuple(proof["declared_overlap"]),
             resumed_from=tuple(run["resumed_from"]),
@@ -74,6 +75,11 @@ def read_run(run_folder: Path, proof_folder: Path, view_fingerprint: str) -> Run
         raise InputError(
             f"The records of {run_folder} are incomplete ({error}). Run `dvc repro` to make them."
         ) from None
+
+
+def _column(path: Path, name: str) -> tuple[str, ...]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return tuple(row[name] for row in csv.DictReader(file))
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

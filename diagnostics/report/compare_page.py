@@ -17,8 +17,8 @@ def compare_page(
 ) -> Page:
     """`sources` has the name and the fingerprint of each table that was read."""
     unaudited = Text(
-        "A table cannot show that runs with one seed share their initial weights, data order and "
-        "budget. The comparison takes that on trust.",
+        "A table cannot show that runs of the same seed share their initial weights, data order "
+        "and budget. The comparison takes that on trust.",
         "muted",
         "No audit.",
     )

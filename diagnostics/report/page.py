@@ -36,7 +36,11 @@ class Cell:
     badge: str = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [self.badge, self.text, self.detail.replace("\n", "; ")]))
+        """On one line, for a table that has no small print."""
+        detail = self.detail.strip().replace("\n[", " [").replace("\n", "; ")
+        if detail and (self.text or self.badge) and not detail.startswith("["):
+            detail = f"({detail})"
+        return " ".join(filter(None, [self.badge, self.text, detail]))
 
 
 Row = Sequence[Cell | str]

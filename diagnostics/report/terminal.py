@@ -1,5 +1,8 @@
 """Tables and text in a terminal."""
 
+import sys
+from io import TextIOWrapper
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
@@ -13,6 +16,8 @@ _WIDTH_OF_A_LOG = 130
 
 def show(*blocks: Block) -> None:
     """Print blocks. Users' text is never read as markup, and figures are left out."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has α
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_LOG
@@ -38,6 +43,8 @@ def _grid(table: Table) -> Grid:
 
 def _styled(cell: Cell | str) -> Styled:
     if isinstance(cell, str):
-        return Styled(cell)
+        cell = Cell(cell)
     first = (f"{cell.badge} {cell.text}".strip(), _STYLES.get(cell.tone, ""))
-    return Styled.assemble(first, (f"\n{cell.detail}" if cell.detail else "", "dim"))
+    styled = Styled.assemble(first, (f"\n{cell.detail}" if cell.detail else "", "dim"))
+    styled.plain = styled.plain.replace("−", "-")  # a sign must survive any encoding
+    return styled

@@ -9,7 +9,7 @@ import pandas as pd
 
 from diagnostics.report.page import Figure, chosen
 
-_DIGITS = 5
+_DIGITS = 6
 _STYLE = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},

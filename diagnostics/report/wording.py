@@ -125,7 +125,7 @@ def _clause(metric: Metric, verdict: Verdict) -> str:
 
 
 def _tally(verdicts: Sequence[Verdict]) -> str:
-    words = {"below": "worse", "above": "better", "level": "level"}
+    words = {"below": "behind", "above": "ahead", "level": "level"}
     words |= {"no worse": "no worse", "open": "undecided"}
     endings = [str(verdict.ending) for verdict in verdicts]
     parts = [f"{word} on {n}" for key, word in words.items() if (n := endings.count(key))]

@@ -182,6 +182,7 @@ def _histograms(layers: Layers, study: StudyResults) -> Figure:
     rows = rows[(rows["part"] == "decoder") & rows["step"].isin(layers.panel_steps)]
     rows = rows.assign(checkpoint=_checkpoints(rows)).sort_values("step", kind="stable")
     groups = pd.concat([rows.assign(matrices=name) for name in ("all", rows["block"])])
+    bins = alpha_bins(groups, ["matrices", "condition", "checkpoint"]).astype({"note": "str"})
     return Figure(
         view.name("alpha_histograms"),
         view.title("The distribution of α, by condition and checkpoint"),
@@ -191,7 +192,7 @@ def _histograms(layers: Layers, study: StudyResults) -> Figure:
         charts.histograms(
             Axis("alpha", "α", guides=WELL_CONDITIONED), view.colours, across="checkpoint"
         ),
-        alpha_bins(groups, ["matrices", "condition", "checkpoint"]),
+        bins.assign(note=bins["note"] + " in [2, 6]"),
         [Selector("matrices", "Matrices", "all")],
     )
 

@@ -15,13 +15,20 @@ from diagnostics.report.view import View, records
 from diagnostics.report.wording import metric_heading
 
 _HOW_TO_READ = (
-    "Means over seeds at the last checkpoint. Below each: its difference from its control, paired "
+    "Means over seeds at the last checkpoint, then the difference from the control, paired "
     "by seed, with the 95% interval. A coloured cell is decidedly better (green) or worse (red)."
 )
 
 
 def curves(view: View) -> Iterator[Block]:
     """Every metric over training, as it is and against the control."""
+    for figure in _figures(view):
+        over_training = all(selector.column != "step" for selector in figure.selectors)
+        if not over_training or figure.data["step"].nunique() > 1:
+            yield figure
+
+
+def _figures(view: View) -> Iterator[Figure]:
     levels = view.levels[view.levels["step"] > 0] if view.levels["step"].max() else view.levels
     levels = with_headings(view, view.labelled(levels))
     names = [metric.name for metric in view.primary if not metric.spectral] or list(view.metrics)

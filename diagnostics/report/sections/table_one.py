@@ -80,7 +80,7 @@ def _final_table(view: View, name: str, title: str, metrics: Sequence[str], note
                 cells.append(Cell(value))
         rows.append(cells)
     caption = (
-        "The mean over seeds at the last checkpoint; below it, the difference from the control "
+        "The mean over seeds at the last checkpoint, then the difference from the control "
         f"with its 95% interval. {note} Metrics marked * are exploratory."
     )
     headings = [wording.metric_heading(m.name) + "*" * (not m.primary) for m in shown]

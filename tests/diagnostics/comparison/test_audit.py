@@ -75,6 +75,12 @@ def test_an_intervention_that_did_nothing(study):
     assert breaches(study) == {("repetition", "intervention")}
 
 
+def test_a_setting_that_training_never_used(study):
+    log = (study.layout.run(CONTROL) / "log.csv").read_text()
+    (study.layout.run(RATE) / "log.csv").write_text(log.replace("coverage", "lr_control"))
+    assert breaches(study) == {("lr_control", "intervention")}
+
+
 @pytest.mark.parametrize("window", [(0, 35), (1, 36)])
 def test_one_batch_changed_outside_the_window(study, window):
     study.arms = (*study.arms[:2], replace(study.arms[2], window_steps=window))

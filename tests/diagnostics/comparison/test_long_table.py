@@ -44,6 +44,11 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text, encoding):
     assert read(text, encoding).measurements.iloc[:, :5].to_numpy().tolist() == ROWS
 
 
+def test_names_that_look_the_same_are_one_condition(read):
+    table = read(HEADER + "café,0,1,m,1\ncafe\u0301,1,1,m,1\n\x1b[32mcafé\x1b[0m,2,1,m,1\n")
+    assert set(table.measurements["condition"]) == {"café"}
+
+
 def test_json_lines_read_like_csv(read):
     names = HEADER.title().strip().split(",")
     text = "\n".join(json.dumps(dict(zip(names, row, strict=True))) for row in ROWS)

@@ -116,7 +116,7 @@ def test_the_selectors_show_the_numbers_of_the_tables(report, results):
     )
     assert "lr_control" in shown
     for value in rows["hill_alpha"].agg(["mean", "min", "max"]):
-        assert f"{value:.5g}" in shown
+        assert f"{value:.6g}" in shown
 
 
 def test_a_menu_offers_only_what_the_others_leave(report):
