@@ -63,5 +63,5 @@ facts:
   generator: facts
   category: knowledge
   limit: 192
-  families: 16
+  families: 8
   train_items: 8000

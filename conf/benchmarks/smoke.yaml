@@ -2,4 +2,4 @@ defaults: [default]
 
 heldout_in_domain: {limit: 12, max_characters: 240}
 heldout_out_of_domain: {limit: 8, max_characters: 240}
-facts: {limit: 24, families: 8, train_items: 4000}
+facts: {limit: 24, train_items: 4000}

@@ -65,7 +65,7 @@ class BenchmarkConfig:
 
     unsafe_code: bool = False
 
-    families: int = 16
+    families: int = 8
     train_items: int = 8000
 
     max_characters: int | None = None

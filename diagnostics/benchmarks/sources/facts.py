@@ -28,27 +28,31 @@ class _Relation:
     reversed_question: str
 
 
+# A model of a million parameters gets a few thousand items. It learns them only when a family's
+# name is one token, as a letter is for any tokenizer, and the answer follows that name directly,
+# as in a register. Half of the other wordings keep the name last, and half do not.
+_INITIALS = "BCDFGHJKLMNPRSTW"
 _RELATIONS = (
     _Relation(
         "home",
-        ("hills", "coast", "forest", "desert", "valley", "city", "islands", "plains"),
-        "Where is the home of {}?",
-        ("{} lives in the", "Q: In what place does {} live?\nA:", "One can find {} in the"),
-        "Which family lives in the {}?",
+        ("north", "south", "east", "west"),
+        "The home of {}",
+        ("Region listed for {}", "{} lives in the", "Where to find {}", "Q: Where is {} from?\nA:"),
+        "The family with its home in the {}",
     ),
     _Relation(
         "goods",
-        ("wheat", "cotton", "silver", "iron", "coal", "timber", "sugar", "wool"),
-        "What is sold by {}?",
-        ("{} trades in", "Q: Which goods does {} sell?\nA:", "People go to {} to buy"),
-        "Which family sells {}?",
+        ("gold", "iron", "oil", "food"),
+        "The goods of {}",
+        ("Trade listed for {}", "{} trades in", "What to buy from {}", "Q: What does {} sell?\nA:"),
+        "The family whose goods are {}",
     ),
     _Relation(
         "colour",
-        ("red", "blue", "green", "white", "black", "yellow", "brown", "gray"),
-        "Which color is worn by {}?",
-        ("{} dresses in", "Q: What color does {} wear?\nA:", "The clothes of {} are"),
-        "Which family wears {}?",
+        ("red", "blue", "green", "white"),
+        "The color of {}",
+        ("Shade listed for {}", "{} dresses in", "How to spot {}", "Q: What does {} wear?\nA:"),
+        "The family whose color is {}",
     ),
 )
 
@@ -58,7 +62,7 @@ _Facts = dict[_Relation, dict[str, str]]  # relation -> family -> value
 def generate_facts(seed: int, families: int, train_items: int, test_items: int) -> Splits:
     """The facts depend on `seed` and `families` alone, and neither split on the other's size."""
     world = random.Random(f"{seed} world")
-    surnames = _names(world, ending="lmnrs")
+    surnames = [*world.sample(_INITIALS, len(_INITIALS)), *_names(world, ending="lmnrs")]
     given = _names(world, ending="")
     test_given, train_given = given[: len(given) // 8], given[len(given) // 8 :]
     if families > len(surnames):
@@ -108,15 +112,16 @@ def _about_people(
         relation, family = pair = pairs[position]
         person = f"{given[(first_person[pair] + lap) % len(given)]} {family}"
         answer = facts[relation][family]
-        wrong = [value for value in relation.values[: len(facts[relation])] if value != answer]
-        options = _options(rng, answer, wrong)
+        options = tuple(rng.sample(relation.values, _CHOICES))
+        text = relation.question.format(person)
         questions.append(
             Question(
                 id=f"person-{index}",
-                text=relation.question.format(person),
+                text=text,
                 options=options,
                 label=options.index(answer),
                 kind=relation.kind,
+                prompt=text,
                 reworded=tuple(wording.format(person) for wording in relation.reworded),
             )
         )
@@ -129,13 +134,16 @@ def _about_families(rng: random.Random, facts: _Facts, count: int) -> list[Quest
     for index, (relation, family) in enumerate(pairs):
         value = facts[relation][family]
         wrong = [other for other, its_value in facts[relation].items() if its_value != value]
-        options = _options(rng, family, wrong)
+        options = tuple(rng.sample([family, *rng.sample(wrong, _CHOICES - 1)], _CHOICES))
         text = relation.reversed_question.format(value)
         questions.append(
-            Question(f"family-{index}", text, options, options.index(family), kind=_REVERSED)
+            Question(
+                f"family-{index}",
+                text,
+                options,
+                options.index(family),
+                kind=_REVERSED,
+                prompt=text,
+            )
         )
     return questions
-
-
-def _options(rng: random.Random, right: str, wrong: Sequence[str]) -> tuple[str, ...]:
-    return tuple(rng.sample([right, *rng.sample(wrong, _CHOICES - 1)], _CHOICES))

@@ -13,7 +13,7 @@ def facts():
 
 
 def person(question):
-    return re.search(r"([A-Z]\w+) ([A-Z]\w+)\?", question.text).groups()
+    return re.search(r"(\w+) (\w+)$", question.text).groups()
 
 
 def answer(question):
@@ -25,7 +25,7 @@ def test_a_reader_of_the_training_split_gets_every_test_item_right(facts):
     assert len({(q.kind, person(q)[1], answer(q)) for q in facts.train}) == len(known) == 48
     for question in facts.test:
         if question.kind in facts.unseen:
-            value = question.text.rstrip("?").split()[-1]
+            value = question.text.split()[-1]
             right = [family for (_, family), its in known.items() if its == value]
         else:
             right = [known[question.kind, person(question)[1]]]
@@ -45,7 +45,9 @@ def test_no_test_item_is_in_training_nor_even_its_last_five_words(facts):
 
 
 def test_no_answer_is_more_often_right_than_another(facts):
-    assert set(Counter(answer(q) for q in facts.test if q.kind not in facts.unseen).values()) == {6}
+    assert set(Counter(answer(q) for q in facts.test if q.kind not in facts.unseen).values()) == {
+        12
+    }
 
 
 def test_the_seed_decides_and_the_number_of_test_items_leaves_training_alone(facts):
