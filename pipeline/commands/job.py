@@ -25,7 +25,7 @@ def command(name: Annotated[str, typer.Argument(help="A stage, as DVC names it."
     status = run_stage(layout, name)
     if status == 0:
         ticket.unlink(missing_ok=True)
-    elif status == STOPPED and on_slurm:
+    elif status in (STOPPED, -signal.SIGTERM) and on_slurm:
         slurm.requeue_if_running(os.environ["SLURM_JOB_ID"])
     elif status < 0:
         typer.echo(f"{name} was ended by {signal.Signals(-status).name}.", err=True)

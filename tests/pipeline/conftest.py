@@ -53,7 +53,8 @@ class StudyFolder:
         return set(json.loads(self.run("dvc", "status", "--json"))) - {"resolve"}
 
     def states(self):
-        return {s["name"]: s for s in json.loads(self.run("shadows", "status", "--json"))}
+        printed = self.start("shadows", "status", "--json", stderr=None).communicate()[0]
+        return {state["name"]: state for state in json.loads(printed)}
 
     def params(self):
         return yaml.safe_load((self.root / "params.yaml").read_text())

@@ -11,8 +11,6 @@ import pytest
 
 import pipeline
 
-pytestmark = pytest.mark.xdist_group("study")
-
 COLUMNS = {
     "corpora": "condition seed tokens unique_tokens max_exposures unigram_entropy",
     "spectra": "condition seed step tensor part layer role alpha xmin ks_distance tail_size "
@@ -151,6 +149,7 @@ def test_a_source_too_small_is_refused_before_training(finished):
     assert not any(name.startswith("train") for name in finished.stages_run(output))
 
 
+@pytest.mark.long
 def test_repro_continues_a_killed_run_to_the_same_weights(finished, tmp_path, wait_for):
     finished.configure("+conditions.long={training:{steps:300}}", "training.save_every=20")
     whole = finished.copy_to(tmp_path / "whole")

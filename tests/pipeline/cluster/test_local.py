@@ -6,9 +6,8 @@ from pipeline.cluster.graph import Node
 from pipeline.cluster.local import gpus_wanted
 from pipeline.config.launcher import LauncherConfig
 
-pytestmark = pytest.mark.xdist_group("study")
 
-
+@pytest.mark.long
 def test_stages_side_by_side_all_reach_the_lock_file_and_a_failure_stops_no_other(finished):
     finished.configure(
         "+conditions.bad={training:{learning_rate:1e30}}", "+conditions.good={training:{beta1:0.8}}"
@@ -23,15 +22,15 @@ def test_stages_side_by_side_all_reach_the_lock_file_and_a_failure_stops_no_othe
     assert finished.repro() == ["resolve"]
 
 
+@pytest.mark.long
 def test_cancel_ends_a_local_study_after_a_save(finished, wait_for):
-    finished.configure("+conditions.long={training:{steps:3000,save_every:3000}}")
-    finished.configure("training.save_every=3000")
+    finished.configure("+conditions.long={training:{steps:3000}}", "training.save_every=3000")
     scheduler = finished.start("shadows", "submit", "--local")
     wait_for(lambda: finished.step_of("long") > 0 or scheduler.poll() is not None)
     assert "shadows cancel" in finished.run("shadows", "submit", "--local", status=2)
     finished.run("shadows", "cancel")
     scheduler.communicate(timeout=60)
-    assert "saved" in (finished.root / "work/jobs/train@long-0.log").read_text().lower()
+    assert list(finished.root.glob("work/resume/long/seed0/*/saves/step*/save.json"))
     assert finished.states()["train@long-0"]["state"] == "waiting"
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from safetensors.numpy import load_file
 
 import pipeline
@@ -75,6 +76,7 @@ def weights(study, condition):
     return record, load_file(run / f"step{record['steps']}/model.safetensors")
 
 
+@pytest.mark.long
 def test_slurm_gives_the_tables_of_dvc_repro(make_study, smoke, wait_for):
     study = make_study("""it's a "study" %j $(false)""")
     study.configure(
@@ -93,17 +95,19 @@ def test_slurm_gives_the_tables_of_dvc_repro(make_study, smoke, wait_for):
     assert {state["state"] for state in study.states().values()} == {"waiting"}
     assert "shadows cancel" in study.configure("training.steps=77", status=2)
     assert "shadows cancel" in study.run("dvc", "repro", status=255)
-    study.configure("launcher.processes=64")  # queued jobs keep the launcher they were given
+    study.configure("launcher.processes=2")  # queued jobs keep the launcher they were given
 
     slurm("scancel", blocker)
     wait_for(lambda: not queue(), seconds=1800, pause=0.5)
     assert {name: s for name, s in study.states().items() if s["state"] != "done"} == {}
     assert study.outdated() == set()
     assert study.tables() == smoke.tables()
+    assert weights(study, "coverage")[0]["hardware"]["processes"] == 1
     assert "set up" in (study.root / "work/jobs/pool.log").read_text()
     assert "up to date" in study.run("shadows", "submit")
 
 
+@pytest.mark.long
 def test_slurm_requeues_a_run_that_is_warned_or_preempted(finished, tmp_path, wait_for):
     finished.configure("+conditions.long={training:{steps:600},compare_to:null}")
     whole = finished.copy_to(tmp_path / "whole")
@@ -118,7 +122,7 @@ def test_slurm_requeues_a_run_that_is_warned_or_preempted(finished, tmp_path, wa
         slurm("scontrol", "update", f"JobId={train}", "StartTime=now")  # Slurm waits two minutes
 
     wait_for(lambda: finished.step_of("long") >= 10)
-    slurm("scancel", "--batch", "--signal=USR2", train)  # as before the time limit
+    slurm("scancel", "--batch", "--signal=USR2", train)  # what `--signal` sends before the limit
     restart_at_once(1)
     saved = finished.step_of("long")
     wait_for(lambda: finished.step_of("long") > saved)
@@ -133,6 +137,23 @@ def test_slurm_requeues_a_run_that_is_warned_or_preempted(finished, tmp_path, wa
     assert all(np.array_equal(ended[name], expected[name]) for name in expected)
 
 
+@pytest.mark.long
+def test_slurm_warns_a_run_before_its_time_limit(finished, wait_for):
+    """Slurm looks at time limits every 30 seconds, and the run is too long to end before that."""
+    finished.configure(
+        "+conditions.long={data:[{op:repeat,times:50}],training:{steps:50000},compare_to:null}",
+        "launcher.slurm.train.time=2",
+        "launcher.slurm.warning_seconds=80",
+    )
+    finished.run("shadows", "submit")
+    train = job_of("train@long-0")
+    wait_for(lambda: field(train, "Restarts") == "1" or train not in queue(), pause=0.5)
+    wait_for(lambda: field(train, "JobState") != "COMPLETING")
+    assert field(train, "JobState") == "PENDING"
+    assert "Stopped long-0" in (finished.root / "work/jobs/train@long-0.log").read_text()
+
+
+@pytest.mark.long
 def test_slurm_runs_on_past_a_failure_and_resubmits_only_what_is_missing(finished, wait_for):
     finished.configure(
         "+conditions.bad={training:{learning_rate:1e30}}", "+conditions.good={training:{beta1:0.8}}"
@@ -168,6 +189,21 @@ def test_slurm_starts_one_rank_on_each_of_two_nodes(finished, wait_for):
     assert max(np.abs(two[name] - one[name]).max() for name in one) < 1e-4
 
 
+@pytest.mark.long
+def test_slurm_builds_the_same_pool_as_an_array(make_study, wait_for):
+    alone, array = make_study("alone"), make_study("an array")
+    alone.configure("preset=smoke", "pool.shard_mb=4")
+    alone.repro("pool")
+    array.configure("preset=smoke", "pool.shard_mb=4", "launcher.slurm.array_tasks=2")
+    array.run("shadows", "submit")
+    slurm("scancel", job_of("tasks"))
+    wait_for(lambda: "shards" in queue().values() or "pool" not in queue().values())
+    assert "shards" in queue().values(), (array.root / "work/jobs/pool.log").read_text()
+    wait_for(lambda: not queue(), pause=0.5)
+    locks = [yaml.safe_load((study.root / "dvc.lock").read_text()) for study in (alone, array)]
+    assert locks[0]["stages"]["pool"] == locks[1]["stages"]["pool"]
+
+
 def test_slurm_refusing_a_late_job_leaves_nothing_queued(finished):
     finished.configure("+conditions.x={training:{beta1:0.8}}", "launcher.slurm.report.partition=no")
     refusal = finished.run("shadows", "submit", status=2)
@@ -177,6 +213,7 @@ def test_slurm_refusing_a_late_job_leaves_nothing_queued(finished):
     assert "not submitted" in finished.states()["corpus@x-0"]["detail"]
 
 
+@pytest.mark.long
 def test_slurm_cancel_ends_this_study_alone(finished, tmp_path, wait_for):
     finished.configure("+conditions.long={training:{steps:3000}}")
     other = finished.copy_to(tmp_path / "back\\slash")
