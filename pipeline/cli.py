@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 
 import typer
@@ -35,6 +36,8 @@ def build_app(only: str | None = None) -> typer.Typer:
 def main() -> None:
     # Importing torch and transformers makes so many objects that collecting takes seconds.
     gc.set_threshold(200_000)
+    # Idle OpenMP threads spin, which slows torch tenfold once another program takes a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     first = sys.argv[1] if len(sys.argv) > 1 else None
     known = any(first in names for names in _COMMANDS.values())
     try:

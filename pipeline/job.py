@@ -19,6 +19,8 @@ class Runtime:
 
     launcher: LauncherConfig
     save_every: int
+    #: Whether a run may continue from a save that other training code wrote.
+    keep_runs: bool = False
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,13 @@ def test_every_corpus_is_built_before_any_run_trains(smoke):
     assert "corpus" not in kinds[kinds.index("train") :]
 
 
+def test_dvc_keeps_no_second_copy_of_tokens_or_weights(smoke):
+    cached = {path.stat().st_ino for path in (smoke.root / ".dvc/cache").rglob("*")}
+    large = [*smoke.root.glob("work/pool/tokens/*"), *smoke.root.glob("runs/**/*.safetensors")]
+    assert large
+    assert [path for path in large if path.stat().st_ino not in cached] == []
+
+
 def test_a_second_repro_runs_only_resolve(finished):
     finished.configure("launcher.slurm.train.memory=1G", "training.save_every=7")
     assert "Every stage is up to date" in finished.run("shadows", "plan")
