@@ -1,0 +1,101 @@
+"""What a follow-up's examples are, in numbers: its prompts before and after, and its refill."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from data_interventions.instructions.budget import Ints, Rows
+from data_interventions.instructions.removal import Removal
+from data_interventions.instructions.selection import Selection
+from data_interventions.instructions.store import Examples
+from data_interventions.text.statistics import entropy
+
+Row = dict[str, Any]
+
+_PROMPTS_SHOWN = 12
+#: Below this distance between the prompts' shares, a removal has left them as they were.
+_SAME_SHARES = 0.05
+
+
+def token_rows(store: Examples, consumed: Ints, rows: Rows) -> tuple[Row, Row]:
+    """The run's row of `corpora.csv`, and the token counts of its row of `refills.csv`."""
+    distinct, exposures = np.unique(consumed, return_counts=True)
+    each = [store.tokens(example)[1:] for example in distinct]
+    tokens, weights = np.concatenate(each), np.repeat(exposures, list(map(len, each)))
+    corpus = {
+        "tokens": rows.positions,
+        "unique_tokens": len(tokens),
+        "max_exposures": int(exposures.max()),
+        "unigram_entropy": entropy(np.bincount(tokens["id"], weights)),
+        "window_tokens": rows.positions,
+    }
+    return corpus, {
+        "steps": rows.steps,
+        "tokens": rows.positions,
+        "example_tokens": int(weights.sum()),
+        "padding_tokens": rows.positions - int(weights.sum()),
+        "response_tokens": int(weights[tokens["counts"]].sum()),
+    }
+
+
+def refill_row(selection: Selection, prompts: Ints, removal: Removal | None) -> Row:
+    """`examples` is the sum of `kept`, `from_reserve` and `from_extra_passes`."""
+    consumed = selection.consumed
+    distinct, exposures = np.unique(consumed, return_counts=True)
+    before = np.unique(selection.before)
+    kept = int(np.isin(distinct, before).sum())
+    row: Row = {
+        "examples": len(consumed),
+        "removed": len(selection.removed),
+        "kept": kept,
+        "from_reserve": len(distinct) - kept,
+        "from_extra_passes": len(consumed) - len(distinct),
+        "reserve": len(selection.reserve),
+        "passes": len(consumed) / len(distinct),
+        "max_exposures": int(exposures.max()),
+        "distinct_prompts": len(np.unique(prompts[distinct])),
+        "shares_moved": _distance(prompts[before], prompts[distinct]),
+    }
+    return row | {"notice": " ".join(_notices(row, removal))}
+
+
+def _distance(ours: Ints, theirs: Ints) -> float:
+    """The total variation between two sets of prompts: the share that would have to move."""
+    size = max(ours.max(), theirs.max()) + 1
+    a, b = (np.bincount(prompts, minlength=size) / len(prompts) for prompts in (ours, theirs))
+    return float(np.abs(a - b).sum() / 2)
+
+
+def _notices(row: Row, removal: Removal | None) -> Iterator[str]:
+    aimed = removal is not None and removal.op == "remove_repeated_prompts"
+    if aimed and row["shares_moved"] < _SAME_SHARES:
+        yield (
+            f"Removal leaves the prompts' shares as they were (they move by "
+            f"{row['shares_moved']:.1%}), as when all are equally frequent or few repeat, so this "
+            "run does not test duplication. Add examples with other prompts."
+        )
+    if row["from_extra_passes"]:
+        cause = "The reserve is too small" if row["reserve"] else "There is no reserve"
+        yield (
+            f"{cause if removal else 'The data is smaller than the budget'}, so the run makes "
+            f"{row['passes']:.2f} passes: {row['from_extra_passes']:,} of its "
+            f"{row['examples']:,} examples have been seen before."
+        )
+
+
+def prompt_rows(selection: Selection, prompts: Ints, texts: Sequence[str]) -> Iterator[Row]:
+    """The most repeated prompts before removal, and then all others together, with no rank."""
+    before, after = (
+        np.bincount(prompts[examples], minlength=len(texts))
+        for examples in (selection.before, selection.consumed)
+    )
+    order = np.argsort(-before, kind="stable")
+    shown = min(_PROMPTS_SHOWN, int(np.count_nonzero(before)))
+    groups = [(rank + 1, texts[order[rank]], order[rank : rank + 1]) for rank in range(shown)]
+    for rank, text, numbers in [*groups, (None, "", order[shown:])]:
+        row: Row = {"rank": rank, "prompt": text}
+        for when, counts in (("before", before), ("after", after)):
+            total = int(counts[numbers].sum())
+            row |= {f"examples_{when}": total, f"share_{when}": total / counts.sum()}
+        yield row

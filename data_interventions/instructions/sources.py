@@ -1,0 +1,133 @@
+"""Examples from a user's files, or from the Hub."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from data_interventions.config import Source
+from data_interventions.instructions.config import InstructionsConfig
+from data_interventions.instructions.example import Example, Splits
+from data_interventions.instructions.formats import NAMES, parse_record
+from data_interventions.instructions.hub_copy import kept_records
+from data_interventions.sources import hub
+from data_interventions.sources.files import Files
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
+from shadows_core.images import image_path, read_image
+from shadows_core.records import Record, read_records
+
+SPLITS = ("train", "test", "unseen")
+_HUB = "instructions.hub"
+_PEEK = 20
+
+
+@dataclass(frozen=True)
+class Reader:
+    config: InstructionsConfig
+    files: Files
+    #: The side that images are scaled to; None for a model that sees none.
+    image_size: int | None = None
+    #: By split and reason, the records that gave no example.
+    dropped: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def splits(self) -> Splits:
+        has_test = self.config.test or self.config.hub.test_split
+        test = list(self.examples("test")) if has_test else None
+        unseen = list(self.examples("unseen"))
+        return Splits(self.examples("train"), test, unseen, self.config.rewordings)
+
+    def examples(self, split: str) -> Iterator[Example]:
+        for path in self._paths(split):
+            yield from self._of_file(path, split)
+        if source := self._hub(split):
+            records = self._hub_records(source)
+            name = f"{source.name} ({source.split})"
+            task = Path(str(source.name)).name
+            yield from self._parsed(records, split, f"{name} row", task, self.files.root)
+
+    def fingerprint(self) -> str:
+        """Of every file that is read, images included. Also refuses a file of another kind."""
+        paths = []
+        for split in SPLITS:
+            for path in self._paths(split):
+                list(islice(self._of_file(path, split), _PEEK))
+                paths += [path, *(self._images_of(path) if self.image_size else ())]
+            if source := self._hub(split):
+                paths += hub.local_files(source, self.files, _HUB)
+        return fingerprint(self.files.fingerprints(paths))
+
+    def fetch(self) -> None:
+        """Download what is on the Hub, so that reading it needs no network."""
+        for source in filter(None, map(self._hub, SPLITS)):
+            next(self._hub_records(source), None)
+
+    def _hub_records(self, source: Source) -> Iterator[Record]:
+        return kept_records(source, self.files, _HUB, self.config.max_records)
+
+    def _paths(self, split: str) -> list[Path]:
+        return self.files.find(getattr(self.config, split), f"instructions.{split}")
+
+    def _hub(self, split: str) -> Source | None:
+        data = self.config.hub
+        theirs = {"train": data.split, "test": data.test_split}.get(split)
+        if not (data.name and theirs):
+            return None
+        return Source(name=data.name, subset=data.subset, split=theirs, revision=data.revision)
+
+    def _records(self, path: Path, split: str) -> Iterator[Record]:
+        def skip(_: object) -> None:
+            self.dropped[split, "bad row"] += 1
+
+        expect = [*self.config.fields.values(), *(n for names in NAMES.values() for n in names)]
+        return read_records(path, expect, skip if self.config.skip_bad_rows else None)
+
+    def _of_file(self, path: Path, split: str) -> Iterator[Example]:
+        task = path.name.partition(".")[0]
+        return self._parsed(self._records(path, split), split, f"{path} line", task, path.parent)
+
+    def _image_folder(self, beside: Path) -> Path:
+        given = self.config.image_folder
+        return self.files.root / Path(given).expanduser() if given else beside
+
+    def _images_of(self, path: Path) -> list[Path]:
+        found = set()
+        for record in islice(self._records(path, "train"), self.config.max_records):
+            with suppress(InputError):  # reading the examples reports it
+                image = parse_record(record.fields, self.config.fields, "").image
+                found.add(image_path(image, self._image_folder(path.parent)))
+        return sorted(image for image in found if image and image.is_file())
+
+    def _parsed(
+        self, records: Iterable[Record], split: str, where: str, task: str, beside: Path
+    ) -> Iterator[Example]:
+        for record in islice(records, self.config.max_records):
+            try:
+                parsed = parse_record(record.fields, self.config.fields, f"{task}:{record.line}")
+                pixels = self._pixels(parsed.image, beside)
+            except InputError as error:
+                if not self.config.skip_bad_rows:
+                    raise InputError(f"{where} {record.line}: {error}") from None
+                self.dropped[split, "bad row"] += 1
+                continue
+            example = parsed.example
+            if parsed.image is not None and pixels is None:
+                raise InputError(
+                    f"{where} {record.line} has an image, which the model would not see. "
+                    "Set tuning.vision.enabled=true."
+                )
+            if not (example.response and (example.prompt or pixels)):
+                self.dropped[split, "empty prompt or response"] += 1
+                continue
+            yield replace(example, image=pixels, task=example.task or task)
+
+    def _pixels(self, image: Any, beside: Path) -> bytes | None:
+        if image is None or self.image_size is None:
+            return None
+        from PIL.Image import Resampling
+
+        whole = read_image(image, self._image_folder(beside))
+        return whole.resize((self.image_size,) * 2, Resampling.BICUBIC).tobytes()
