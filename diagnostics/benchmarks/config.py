@@ -12,7 +12,7 @@ LabelFormat = Literal["index", "number", "letter", "text"]
 #: What a column of a user's file can mean.
 ROLES = (
     *("question", "context", "input", "choices", "label"),
-    *("answer", "final", "good", "bad", "text", "kind"),
+    *("answer", "final", "good", "bad", "text", "kind", "image"),
 )
 
 _EVERY_SOURCE = {"category", "limit", "seed", "precision", "context"}

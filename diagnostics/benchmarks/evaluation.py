@@ -67,6 +67,11 @@ class _Benchmark:
             from diagnostics.benchmarks.harness.scoring import HarnessScorer
 
             return HarnessScorer(self._tasks, frozen, encoder)
+        if any(item.image for item in frozen.items):
+            from diagnostics.benchmarks.scoring.images import ImageScorer
+
+            seeing = ImageScorer(frozen, self._folder, encoder)
+            return lambda model: Result.of(seeing(model))
         outcomes: ChoiceScorer | AnswerScorer | TextScorer
         if frozen.style == "choice":
             outcomes = ChoiceScorer(frozen.items, encoder, config.chat_template, accuracy=True)

@@ -30,6 +30,8 @@ class Item:
     form: Form = "trained"
     #: Solved examples before the prompt, as (prompt, answer).
     shots: tuple[tuple[str, str], ...] = ()
+    #: A file in the benchmark's folder, named after its content.
+    image: str = ""
 
     @property
     def solved(self) -> str:

@@ -12,6 +12,7 @@ from diagnostics.benchmarks.harness.names import definition_fingerprint
 from diagnostics.benchmarks.questions import Question, Splits, sample
 from diagnostics.benchmarks.sources.facts import generate_facts
 from diagnostics.benchmarks.sources.files import read_splits
+from diagnostics.benchmarks.sources.images import image_files, with_images
 from diagnostics.benchmarks.wording import Wording, scored_items
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import file_fingerprint, fingerprint
@@ -48,6 +49,7 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
         if not path.is_file():
             siblings = [p.name for p in path.parent.glob("*")]
             raise InputError(f"There is no file {path}.{nearest(path.name, siblings)}")
+    paths += image_files(config, root) if config.path else []
     return fingerprint([file_fingerprint(path) for path in paths])
 
 
@@ -78,7 +80,7 @@ def prepare(
         test_items = config.limit or _GENERATED_TEST_ITEMS
         splits = generate_facts(config.seed, config.families, config.train_items, test_items)
     else:
-        splits = read_splits(config, root)
+        splits = with_images(read_splits(config, root), config, root, folder)
 
     prepared, wording, train = _assemble(config, splits, outside)
     prepared.frozen.write(folder)

@@ -29,6 +29,8 @@ class Question:
     #: Wordings that come with the question, and take the place of templates.
     prompt: str | None = None
     reworded: tuple[str, ...] = ()
+    #: A file in the benchmark's folder.
+    image: str = ""
 
     @property
     def content(self) -> str:

@@ -85,6 +85,7 @@ class Wording:
             accepted=question.accepted,
             kind=question.kind,
             form=form,
+            image=question.image,
         )
 
 

@@ -72,8 +72,9 @@ def load_model(
     folder: Path, precision: Precision, device: str | None = None, batch_size: int | None = None
 ) -> Model:
     """On a GPU when there is one. Reads safetensors only, and runs no code from the folder."""
+    sees = hasattr(_load(transformers.AutoConfig, folder), "vision_config")
     module, loaded = _load(
-        transformers.AutoModelForCausalLM,
+        transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM,
         folder,
         dtype=getattr(torch, precision),
         use_safetensors=True,
