@@ -16,6 +16,7 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]+(?:[eE][+-]?[0-9]+)?$)")
 _NAMES = (
     *("condition", "control", "rate_control", "lacking", "metric", "diagnostic", "outcome"),
     *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain", "source"),
+    *("prompt", "notice", "split"),
 )
 
 

@@ -27,6 +27,8 @@ SINCE_THE_START = {
 }
 OF_CONCENTRATION = {"change_evenness": ("evenness", "mean")}
 BLOCKS = ("attention", "mlp")
+#: How the benchmarks of instruction data end. Their names are known only once it is read.
+_OF_INSTRUCTIONS = ("_trained", "_reworded", "_unseen", "_shuffled")
 
 #: The metrics of the decoder. Those of another part are named as in `vision/median_alpha`.
 WEIGHT_METRICS = (
@@ -48,7 +50,7 @@ def check_study_rules(settings: ComparisonConfig, benchmarks: Sequence[str]) -> 
             where = f"comparison.{key}.{index}.metric"
             if name in (*WEIGHT_METRICS, CATEGORY_MEAN):
                 continue
-            if owner and owner not in benchmarks:
+            if owner and owner not in benchmarks and not owner.endswith(_OF_INSTRUCTIONS):
                 raise InputError(
                     f'{where}: there is no benchmark "{owner}".{nearest(owner, benchmarks)} '
                     f"The benchmarks are {', '.join(benchmarks)}."

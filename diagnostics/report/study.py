@@ -20,5 +20,9 @@ class StudyResults:
     #: The parameters that determine the results.
     settings: Mapping[str, Any]
 
+    def is_follow_up(self, name: str) -> bool:
+        """Whether the condition trains on instruction data."""
+        return "refills" in self.tables and name in set(self.tables["refills"]["condition"])
+
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from diagnostics.comparison.categories import score_name
 from diagnostics.comparison.design import controls_of
 from diagnostics.comparison.result import Comparison
+from diagnostics.report.case_study.section import case_findings, case_study
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.page import Block, Page, Section
 from diagnostics.report.sections import table_one
@@ -33,25 +34,34 @@ def study_page(study: StudyResults) -> Page:
     names = map(score_name, known["benchmark"], known["metric"])
     chances = dict(zip(names, known["chance"], strict=True))
 
-    def each(blocks: Callable[[View], Iterable[Block]]) -> list[Block]:
-        return [block for view in views for block in blocks(view)]
+    # Follow-ups have their data, scores and figures together, in a section of their own.
+    cases = [view for view in views if study.is_follow_up(view.baseline)]
+    pretraining = [view for view in views if view not in cases]
+
+    def each(
+        blocks: Callable[[View], Iterable[Block]], among: Iterable[View] = pretraining
+    ) -> list[Block]:
+        return [block for view in among for block in blocks(view)]
 
     def answers(view: View) -> Iterator[Block]:
-        return answer(view, shadow_remarks(view, study))
+        yield from answer(view, shadow_remarks(view, study))
+        if view in cases:
+            yield from case_findings(view, views, study)
 
     sections = [
-        Section("answer", "Findings", [audit_banner(study.audit), *each(answers)]),
+        Section("answer", "Findings", [audit_banner(study.audit), *each(answers, views)]),
         Section("claims", "The paper's claims", [claims_table(views, study.arms)]),
         Section("limits", "What this cannot show", [limits(views[0], study)]),
         Section("data", "Data", each(lambda view: data(view, study))),
-        Section("training", "Training", each(lambda view: training(view, study))),
-        Section("table1", "Table 1", each(lambda view: _table_one(view, study))),
+        Section("training", "Training", each(lambda view: training(view, study), views)),
+        Section("table1", "Table 1", each(lambda view: _table_one(view, study), views)),
         Section("spectra", "Spectra", each(lambda view: spectra_figures(layers[view], study))),
         Section("changes", "Changes", each(lambda view: change_figures(layers[view]))),
         Section("scores", "Scores", each(lambda v: [*curves(v), *score_tables(v, chances)])),
         Section("shadow", "Shadow", each(lambda view: shadow(view, study))),
+        Section("case", "Case study", each(lambda v: case_study(layers[v], views, study), cases)),
         Section("meaning", "Diagnostics", each(meaning)),
-        Section("certainty", "Noise and power", each(certainty)),
+        Section("certainty", "Noise and power", each(certainty, views)),
         Section("reproduction", "Reproducing", list(reproduction(study))),
     ]
     return Page("What did the data do to the model?", _subtitle(study), sections)

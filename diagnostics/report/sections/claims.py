@@ -98,7 +98,8 @@ def _of_alignment(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Ev
 
 
 def _of_duplicates(study: Witness) -> Evidence:
-    means = [name for name in study.metrics_of("deduplicated") if name.endswith(CATEGORY_MEAN)]
+    ends = tuple(f"_{form}/{CATEGORY_MEAN}" for form in ("trained", "reworded", "unseen"))
+    means = [name for name in study.metrics_of("deduplicated") if name.endswith(ends)]
     regime = study.stays("deduplicated", "median_hill_alpha")
     if not means:
         return regime if not study.has("deduplicated") else untested("No category was scored.")

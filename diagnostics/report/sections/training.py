@@ -23,10 +23,11 @@ _CURVES = {
 
 def windows(view: View, study: StudyResults) -> Figure:
     steps = {run.condition: run.steps for run in study.audit.runs}
+    source = "the instruction data" if study.is_follow_up(view.baseline) else "the pool"
     rows = []
     for arm in map(study.arm, view.conditions):
         first, end = arm.window_steps if arm.operations else (0, 0)
-        rest = f"the data of {view.labels[arm.control]}" if arm.control else "the pool as it is"
+        rest = f"the data of {view.labels[arm.control]}" if arm.control else f"{source} as it is"
         if arm.is_rate_control:
             rest += f", with another {listed(arm.declared)}"
         own = " + ".join(arm.operations)

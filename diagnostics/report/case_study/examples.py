@@ -1,0 +1,84 @@
+"""What each follow-up read: its prompts, and how its budget was refilled."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from diagnostics.report.numbers import count, number
+from diagnostics.report.page import Block, Cell, Row, Table, Text
+from diagnostics.report.study import StudyResults
+from diagnostics.report.view import View
+
+_BUDGET = {
+    "steps": "Steps",
+    "tokens": "Positions",
+    "example_tokens": "Tokens of examples",
+    "response_tokens": "of which in responses",
+    "examples": "Examples",
+    "removed": "Removed",
+    "kept": "Kept from the control's",
+    "from_reserve": "Refilled from the reserve",
+    "from_extra_passes": "Refilled by extra passes",
+    "max_exposures": "Most exposures",
+    "reserve": "Size of the reserve",
+    "distinct_prompts": "Different prompts",
+    "too_long": "Too long, and left out",
+}
+
+
+def notices(view: View, study: StudyResults) -> Iterator[Text]:
+    refills = view.own(study.tables["refills"])
+    for name, rows in refills[refills["notice"] != ""].groupby("condition", sort=False):
+        first = rows.iloc[0]
+        yield Text(first["notice"], "fair", f"{view.labels[str(name)]}, seed {first['seed']}.")
+
+
+def example_tables(view: View, study: StudyResults) -> Iterator[Block]:
+    yield _prompts(view, view.own(study.tables["prompts"]))
+    yield _refills(view, view.own(study.tables["refills"]))
+    counts = view.own(study.tables["instructions"]).drop_duplicates(["split", "reason"])
+    yield Table(
+        view.name("instructions"),
+        "The instruction data",
+        "What became of its records, before any run chose among them.",
+        ["Split", "Fate", "Examples"],
+        [[s, why, count(n)] for s, why, n in counts[["split", "reason", "examples"]].to_numpy()],
+        words=(0, 1),
+        folded=True,
+    )
+
+
+def _prompts(view: View, prompts: pd.DataFrame) -> Table:
+    seed = prompts["seed"].min()
+    of_seed = prompts[prompts["seed"] == seed]
+    own = [of_seed[of_seed["condition"] == name].to_dict("records") for name in view.conditions]
+    rows: list[Row] = [
+        [
+            "All other prompts" if pd.isna(line[0]["rank"]) else line[0]["prompt"] or "(no text)",
+            *(
+                Cell(f"{100 * r['share_after']:.1f}", detail=count(r["examples_after"]))
+                for r in line
+            ),
+        ]
+        for line in zip(*own, strict=True)
+    ]
+    caption = (
+        f"Each prompt's share of the examples that seed {seed} read, with their number: before "
+        "removal in the first column, and after it and the refill in the others."
+    )
+    header = ["Prompt", *(view.labels[name] for name in view.conditions)]
+    return Table(view.name("prompts"), "The most repeated prompts (%)", caption, header, rows)
+
+
+def _refills(view: View, refills: pd.DataFrame) -> Table:
+    means = refills.groupby("condition")[[*_BUDGET, "passes"]].mean().loc[view.conditions]
+    rows: list[Row] = [[title, *map(count, means[key])] for key, title in _BUDGET.items()]
+    rows.append(["Passes", *map(number, means["passes"])])
+    caption = (
+        "Means over seeds. Steps, positions and tokens of examples are equal in every run; the "
+        "other positions are padding. Only responses carry a loss, and their share follows the "
+        "examples. The reserve holds unused examples whose prompts do not repeat in the control. "
+        "The refill replaces tokens, so it need not have as many examples as were removed."
+    )
+    header = ["", *(view.labels[name] for name in view.conditions)]
+    return Table(view.name("refills"), "The budget, and how it was refilled", caption, header, rows)
