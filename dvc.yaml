@@ -22,8 +22,13 @@ stages:
     deps: [work/specs/overlap.json, work/pool, work/tasks]
     outs: [work/overlap]
 
+  instructions:
+    cmd: shadows stage instructions
+    deps: [work/specs/instructions.json, work/pool, work/tasks, work/overlap]
+    outs: [work/instructions]
+
   corpus:
-    matrix: &runs
+    matrix: &conditions
       condition: ${matrix.conditions}
       seed: ${seeds}
     cmd: shadows stage corpus --condition ${item.condition} --seed ${item.seed}
@@ -36,8 +41,20 @@ stages:
       - work/corpora/${item.condition}/seed${item.seed}/view
       - work/corpora/${item.condition}/seed${item.seed}/proof
 
+  examples:
+    matrix: &follow_ups
+      condition: ${matrix.follow_ups}
+      seed: ${seeds}
+    cmd: shadows stage examples --condition ${item.condition} --seed ${item.seed}
+    deps:
+      - work/specs/examples/${key}.json
+      - work/instructions
+    outs:
+      - work/corpora/${item.condition}/seed${item.seed}/view
+      - work/corpora/${item.condition}/seed${item.seed}/proof
+
   train:
-    matrix: *runs
+    matrix: *conditions
     cmd: shadows stage train --condition ${item.condition} --seed ${item.seed}
     deps:
       - work/specs/train/${key}.json
@@ -47,8 +64,22 @@ stages:
       - runs/${item.condition}/seed${item.seed}
       - work/live/${item.condition}/seed${item.seed}
 
+  follow_up:
+    matrix: *follow_ups
+    cmd: shadows stage follow_up --condition ${item.condition} --seed ${item.seed}
+    deps:
+      - work/specs/follow_up/${key}.json
+      - work/instructions/examples
+      - work/corpora/${item.condition}/seed${item.seed}/view
+      - ${matrix.start}/seed${item.seed}
+    outs:
+      - runs/${item.condition}/seed${item.seed}
+      - work/live/${item.condition}/seed${item.seed}
+
   spectra:
-    matrix: *runs
+    matrix: &runs
+      condition: ${matrix.runs}
+      seed: ${seeds}
     cmd: shadows stage spectra --condition ${item.condition} --seed ${item.seed}
     deps:
       - work/specs/spectra/${key}.json

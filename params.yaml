@@ -10,13 +10,21 @@ matrix:
   - frequency
   - lr_control
   - repetition
+  follow_ups:
+  - deduplicated
+  - duplicated
+  - random_removal
   runs:
   - aligned
   - coverage
   - frequency
   - lr_control
   - repetition
-conf_fingerprint: a3732a93fd393e3db6cba568dab4b1b8
+  - deduplicated
+  - duplicated
+  - random_removal
+  start: runs/coverage
+conf_fingerprint: dd1f6877ff03718827024dbff20c2348
 source:
   kind: sotu
   paths: []
@@ -57,7 +65,7 @@ model:
   revision: null
 training:
   steps: 360
-  batch_size: 16
+  batch_size: 8
   sequence_length: 128
   learning_rate: 0.0015
   schedule: cosine
@@ -77,6 +85,57 @@ training:
   - 0.555555556
   - 0.833333333
   save_every: 100
+tuning:
+  enabled: true
+  start: null
+  pretrained: null
+  revision: null
+  removed_fraction: 0.75
+  packing: true
+  fill: null
+  training:
+    steps: 120
+    batch_size: 8
+    sequence_length: 128
+    learning_rate: 0.0015
+    checkpoints:
+    - 0.5
+    freeze: []
+  vision:
+    enabled: false
+    image_size: 64
+    patch_size: 16
+    layers: 2
+    hidden_size: 64
+    intermediate_size: 128
+    heads: 4
+    frozen: []
+instructions:
+  generator: words
+  examples: 40000
+  dominant_share: 0.7
+  seed: 0
+  train: []
+  test: []
+  unseen: []
+  hub:
+    name: null
+    subset: null
+    split: train
+    test_split: null
+    revision: null
+  fields: {}
+  image_folder: null
+  skip_bad_rows: false
+  max_records: null
+  test_fraction: 0.05
+  rewordings: {}
+  template: 'Q: {prompt}
+
+    A:'
+  near: null
+  test_items: 48
+  max_new_tokens: 256
 benchmarks:
   heldout_in_domain:
     heldout: in_domain
@@ -98,7 +157,7 @@ benchmarks:
     generator: facts
     category: knowledge
     limit: 192
-    families: 16
+    families: 8
     train_items: 8000
 comparison:
   primary:
@@ -236,4 +295,20 @@ conditions:
     - 0.0
     - 0.5
     compare_to: coverage
+follow_ups:
+  deduplicated:
+    label: De-duplicated
+    data:
+    - op: remove_repeated_prompts
+      fraction: 0.75
+    compare_to: duplicated
+  duplicated:
+    label: Duplicated
+    compare_to: null
+  random_removal:
+    label: Random removal
+    data:
+    - op: remove_at_random
+      fraction: 0.75
+    compare_to: duplicated
 preset: laptop

@@ -6,11 +6,13 @@ defaults:
   - decontamination: default
   - model: default
   - training: default
+  - tuning: default
+  - instructions: default
   - benchmarks: default
   - comparison: default
   - launcher: default
   - launcher/slurm: default
-  - benchmark_shadows/files  # every file in conditions/
+  - benchmark_shadows/files  # every file in conditions/ and follow_ups/
   - preset: laptop
   - benchmark_shadows/overrides  # those stored by `shadows configure`
 

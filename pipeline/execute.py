@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline import specs
 from pipeline.cluster.tickets import TICKET_VARIABLE, read_ticket
+from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.job import Job, Runtime, usable_cores
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError, nearest
@@ -46,7 +47,7 @@ def _within_allocation(job: Job, stage: str) -> Job:
     from pipeline.cluster.arrays import ArrayExecutor
 
     launcher = job.runtime.launcher
-    if stage == "train":
+    if stage in TRAINING_STAGES:
         return replace(job, placement=placement(launcher))
     if launcher.slurm.array_tasks:
         return replace(job, executor=ArrayExecutor(job.layout, launcher))

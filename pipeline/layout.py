@@ -88,6 +88,15 @@ class Layout:
         return self.work / "overlap"
 
     @property
+    def instructions(self) -> Path:
+        return self.work / "instructions"
+
+    @property
+    def examples(self) -> Path:
+        """The part of `instructions` that training reads."""
+        return self.instructions / "examples"
+
+    @property
     def results(self) -> Path:
         return self.root / "results"
 

@@ -4,6 +4,8 @@ import dataclasses
 import json
 from dataclasses import dataclass
 
+from pipeline.config.follow_ups import RELEASED
+from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.specs import RUNTIME, StoredSpec, all_expected, write_spec
@@ -21,7 +23,7 @@ def resolve(study: Study) -> Resolved:
     """Every spec of the study. Nothing is written."""
     specs, on_older_code = {}, []
     for stage, run, spec in all_expected(study):
-        if stage == "train" and run:
+        if stage in TRAINING_STAGES and run:
             code = _code_of_finished(study.layout, run, spec)
             if code and code != spec.code:
                 on_older_code.append(run)
@@ -35,6 +37,10 @@ def write_specs(study: Study, resolved: Resolved) -> None:
     for (stage, run), spec in resolved.specs.items():
         write_spec(layout, stage, run, spec)
     RUNTIME.write(layout.runtime, {"runtime": plain(study.runtime)})
+    if study.start is None:  # DVC wants the same dependencies whatever the follow-ups start from
+        (study.root / RELEASED).mkdir(exist_ok=True)
+        for seed in study.seeds:
+            (study.root / RELEASED / f"seed{seed}").write_text("tuning.pretrained\n")
     current = {layout.runtime, *(layout.spec(stage, run) for stage, run in resolved.specs)}
     for path in set(layout.specs.rglob("*.json")) - current:
         path.unlink()

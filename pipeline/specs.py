@@ -24,7 +24,12 @@ SPEC = Format("benchmark-shadows-spec", 1)
 RUNTIME = Format("benchmark-shadows-runtime", 1)
 
 #: Every stage but `resolve`, in the order of the work.
-STAGES = ("pool", "tasks", "overlap", "corpus", "train", "spectra", "evaluate", "compare", "report")
+STAGES = (
+    *("pool", "tasks", "overlap", "instructions", "corpus", "examples", "train", "follow_up"),
+    *("spectra", "evaluate", "compare", "report"),
+)
+#: What a follow-up has in place of each stage of a condition's.
+_OF_A_FOLLOW_UP = {"corpus": "examples", "train": "follow_up"}
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,26 @@ def stage_code(stage: str) -> str:
 
 
 def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
-    """The spec of a stage under today's settings and code."""
+    """The spec of a stage, or of what a follow-up has for it, under today's settings and code."""
+    if run and run.condition in study.follow_ups:
+        stage = _OF_A_FOLLOW_UP.get(stage, stage)
     specify = stage_module(stage).specify
     return StoredSpec(plain(specify(study, run) if run else specify(study)), stage_code(stage))
 
 
 def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]:
     for stage in STAGES:
-        for run in study.runs if belongs_to_a_run(stage) else [None]:
+        for run in _runs_of(study, stage) if belongs_to_a_run(stage) else [None]:
             yield stage, run, expected(study, stage, run)
+
+
+def _runs_of(study: "Study", stage: str) -> list[Run]:
+    return [
+        run
+        for run in study.runs
+        if stage
+        not in (_OF_A_FOLLOW_UP if run.condition in study.follow_ups else _OF_A_FOLLOW_UP.values())
+    ]
 
 
 def read_spec(layout: Layout, stage: str, run: Run | None = None) -> StoredSpec:

@@ -8,3 +8,6 @@ defaults:
 
 preset: smoke
 seeds: [0]
+instructions: {examples: 3000, test_items: 4}
+tuning:
+  training: {steps: 12, checkpoints: []}

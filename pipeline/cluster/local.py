@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pipeline.cluster.graph import Node
 from pipeline.cluster.script import job_command
 from pipeline.cluster.tickets import Ticket, log_path, write_ticket
-from pipeline.config.launcher import LauncherConfig
+from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
 from pipeline.job import usable_cores
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -37,7 +37,7 @@ def gpus_wanted(node: Node, launcher: LauncherConfig, gpus: int) -> int:
     """Training takes one a process, scoring takes one, and other stages what Slurm would give."""
     if not gpus or launcher.device == "cpu":
         return 0
-    if node.stage == "train":
+    if node.stage in TRAINING_STAGES:
         return launcher.processes
     return int(node.stage == "evaluate" or bool(launcher.slurm.resources(node.stage).gpus))
 

@@ -7,7 +7,7 @@ import sys
 from pipeline.cluster.graph import Node
 from pipeline.cluster.slurm import job_name
 from pipeline.cluster.tickets import log_path
-from pipeline.config.launcher import LauncherConfig, Resources
+from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig, Resources
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
@@ -41,7 +41,7 @@ def setup_lines(launcher: LauncherConfig, stage: str) -> list[str]:
 
 
 def job_script(layout: Layout, node: Node, launcher: LauncherConfig) -> str:
-    trains = node.stage == "train"
+    trains = node.stage in TRAINING_STAGES
     flags = [
         ("--nodes", str(launcher.nodes if trains else 1)),
         ("--ntasks-per-node", "1"),

@@ -11,6 +11,7 @@ from typing import Literal
 from pipeline.cluster.activity import Activity
 from pipeline.cluster.graph import Node
 from pipeline.cluster.tickets import log_path
+from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.layout import Layout
 
 _TAIL_BYTES = 16_384
@@ -65,7 +66,7 @@ def cause_in(log: Path) -> str:
 
 
 def _progress(layout: Layout, node: Node) -> str:
-    if node.stage != "train" or not node.run:
+    if node.stage not in TRAINING_STAGES or not node.run:
         return ""
     try:
         progress = json.loads((layout.resume(node.run) / "progress.json").read_bytes())

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.layout import Layout
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def command(
     typer.echo(f"\n{len(outdated)} of {len(nodes)} stages would run.")
     if any(str(node.reason).startswith("follows") for node in outdated):
         typer.echo("One that only follows others is skipped if their outputs come out the same.")
-    if to_train := [node.run for node in outdated if node.stage == "train" and node.run]:
+    if to_train := [node.run for node in outdated if node.stage in TRAINING_STAGES and node.run]:
         typer.echo()
         for label, text in _costs(study, estimate(study, to_train), tokens_per_second).items():
             typer.echo(f"{label:9}{text}")

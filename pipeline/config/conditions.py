@@ -1,7 +1,7 @@
 """Conditions: as the user writes them, and resolved against their controls."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +45,10 @@ class Condition:
 
 
 def resolve_conditions(
-    written: Mapping[str, Any], training: TrainingConfig, group: str = "conditions"
+    written: Mapping[str, Any],
+    training: TrainingConfig,
+    group: str = "conditions",
+    check_operation: Callable[[Mapping[str, Any], str], object] = parse_operation,
 ) -> dict[str, Condition]:
     """Validate the conditions of a group, and give them with each control before its arms."""
     configs = {
@@ -54,6 +57,9 @@ def resolve_conditions(
     }
     if len({name.lower() for name in configs}) < len(configs):
         raise InputError(f"{group}: two names differ only in letter case. Rename one.")
+    for name, config in configs.items():
+        for index, operation in enumerate(config.data):
+            check_operation(operation, f"{group}.{name}.data.{index}")
     resolved: dict[str, Condition] = {}
 
     def resolve(name: str, arms: tuple[str, ...]) -> Condition:
@@ -94,8 +100,6 @@ def _condition(
             f"{key}: a name starts with a letter and has up to 64 letters, digits, _ and -. "
             "Rename it, and put other text in its label."
         )
-    for index, operation in enumerate(config.data):
-        parse_operation(operation, f"{key}.data.{index}")
     training = parse(TrainingConfig, plain(base) | config.training, f"{key}.training")
     window = _window(config.window, training.steps, f"{key}.window")
     if window != (0.0, 1.0) and not config.data:

@@ -1,7 +1,8 @@
 """The parts of the configuration that no file of `conf/` spells out.
 
 `conf/config.yaml` names two configs that exist only in memory: one lists the files of
-`conf/conditions/`, and one replays the stored overrides beneath those of the command line.
+`conf/conditions/` and `conf/follow_ups/`, and one replays the stored overrides beneath those of
+the command line.
 """
 
 from collections.abc import Sequence
@@ -15,13 +16,15 @@ from hydra.core.config_store import ConfigStore
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from pipeline.config.conditions import DEFAULT_CONTROL
 from pipeline.config.doses import expand_doses
+from pipeline.config.follow_ups import RELEASED, start_of
 from pipeline.config.overrides import parse_override, read_overrides
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 
 _GROUP = "benchmark_shadows"
-_ONE_A_FILE = ("conditions",)
+_ONE_A_FILE = ("conditions", "follow_ups")
 
 # Merging configs cannot take a key away, so a stored `~key` marks it, and the mark goes last.
 _REMOVED = "<removed>"
@@ -123,9 +126,25 @@ def _times(value: Any, factor: float) -> Any:
 def _matrix(*, _root_: DictConfig) -> DictConfig:
     """The names that `dvc.yaml` loops over."""
     _drop_removed(_root_)
-    conditions: Any = OmegaConf.to_container(_root_.conditions, resolve=True)
-    names = list(expand_doses(conditions))
-    return OmegaConf.create({"conditions": names, "runs": names})
+    conditions, tuning = expand_doses(_at(_root_, "conditions")), _at(_root_, "tuning")
+    follow_ups = _at(_root_, "follow_ups") if tuning.get("enabled", True) else {}
+    controls = {
+        name: config.get("compare_to", DEFAULT_CONTROL) if isinstance(config, dict) else ""
+        for name, config in conditions.items()
+    }
+    start = f"runs/{start_of(tuning.get('start'), controls)}"
+    names = {"conditions": list(conditions), "follow_ups": list(expand_doses(follow_ups))}
+    runs = [*names["conditions"], *names["follow_ups"]]
+    return OmegaConf.create(
+        {**names, "runs": runs, "start": RELEASED if tuning.get("pretrained") else start}
+    )
+
+
+def _at(root: DictConfig, key: str) -> dict[str, Any]:
+    """Anything but a mapping passes as an empty one, to be refused by validation with its key."""
+    node = root.get(key)
+    content: Any = OmegaConf.to_container(node, resolve=True) if OmegaConf.is_dict(node) else {}
+    return dict(content)
 
 
 def _drop_removed(node: DictConfig) -> None:

@@ -7,8 +7,10 @@ from shadows_core.errors import InputError
 from shadows_core.schema import plain
 from train.config import LaunchConfig
 
+#: The stages that train a model, on the launcher's processes and nodes.
+TRAINING_STAGES = ("train", "follow_up")
 _KINDS = {
-    "train": "train",
+    **dict.fromkeys(TRAINING_STAGES, "train"),
     "spectra": "spectra",
     "evaluate": "evaluate",
     "compare": "report",

@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from data_interventions.config import DecontaminationConfig, PoolConfig, SourceConfig
+from data_interventions.instructions.config import InstructionsConfig
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.comparison.config import ComparisonConfig
 from pipeline.config.conditions import Condition, resolve_conditions
+from pipeline.config.follow_ups import RELEASED, TuningConfig, resolve_follow_ups, start_of
 from pipeline.config.launcher import LauncherConfig
 from pipeline.job import Runtime
 from pipeline.layout import Layout, Run
@@ -31,6 +33,8 @@ class _Settings:
     decontamination: DecontaminationConfig
     model: ModelConfig
     training: TrainingConfig
+    instructions: InstructionsConfig
+    tuning: TuningConfig
     benchmarks: dict[str, BenchmarkConfig]
     comparison: ComparisonConfig
     launcher: LauncherConfig
@@ -38,18 +42,34 @@ class _Settings:
 
 
 @dataclass(frozen=True)
+class _Matrix:
+    conditions: tuple[str, ...]
+    follow_ups: tuple[str, ...]
+    runs: tuple[str, ...]
+    #: The folder whose `seed<S>` the follow-ups depend on.
+    start: str
+
+
+@dataclass(frozen=True)
 class _Params(_Settings):
     conditions: dict[str, Any]
-    matrix: dict[str, tuple[str, ...]]
+    matrix: _Matrix
     conf_fingerprint: str
+    follow_ups: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Study(_Settings):
-    #: Each control comes before the conditions that are compared with it.
+    #: Each control comes before the conditions that are compared with it. Follow-ups come last.
     conditions: dict[str, Condition]
+    #: The conditions that go on from a finished checkpoint, on instruction data.
+    follow_ups: tuple[str, ...]
+    #: The condition whose last checkpoint that is; None for a released model.
+    start: str | None
     #: Relative paths in the settings start here.
     root: Path
+    #: Fingerprints of files that several specs need.
+    memo: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def layout(self) -> Layout:
@@ -76,13 +96,26 @@ def parse_study(params: Mapping[str, Any], root: Path) -> Study:
     conditions = resolve_conditions(parsed.conditions, parsed.training)
     if not conditions:
         raise InputError("conditions is empty. Add a file to conf/conditions/.")
-    if set(parsed.matrix.get("conditions", ())) != set(conditions):
+    tuning, matrix = parsed.tuning, parsed.matrix
+    follow_ups = resolve_follow_ups(parsed.follow_ups, tuning, parsed.training, conditions)
+    controls = {n: conditions[n].compare_to for n in matrix.conditions if n in conditions}
+    start = None if tuning.pretrained else start_of(tuning.start, controls)
+    listed = (set(matrix.conditions), set(matrix.follow_ups), set(matrix.runs), matrix.start)
+    folder = f"runs/{start}" if start else RELEASED
+    if listed != (set(conditions), set(follow_ups), {*conditions, *follow_ups}, folder):
         raise InputError(
-            "params.yaml: matrix.conditions does not list the conditions. The file is generated: "
+            "params.yaml: matrix does not list the conditions. The file is generated: "
             "make the change with `shadows configure` or in conf/."
         )
-    settings = {field.name: getattr(parsed, field.name) for field in dataclasses.fields(_Settings)}
-    return Study(**settings | {"pool": _pool_for(parsed)}, conditions=conditions, root=root)
+    settings = {key.name: getattr(parsed, key.name) for key in dataclasses.fields(_Settings)}
+    settings["pool"] = _pool_for(parsed)
+    return Study(
+        **settings,
+        conditions=conditions | follow_ups,
+        follow_ups=tuple(follow_ups),
+        start=start,
+        root=root,
+    )
 
 
 def _check_seeds(seeds: tuple[int, ...]) -> None:

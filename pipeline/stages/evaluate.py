@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pipeline.instruction_tests import own_tests, tests_fingerprint
 from shadows_core.atomic import atomic_folder
 
 if TYPE_CHECKING:
@@ -15,10 +16,20 @@ if TYPE_CHECKING:
 class Spec:
     #: Benchmark -> category. All else that determines a score is in the tasks stage's output.
     categories: dict[str, str]
+    #: For a follow-up, stands for the tests of its instruction data.
+    instructions: str | None = None
 
 
 def specify(study: "Study", run: "Run") -> Spec:
-    return Spec({name: config.category for name, config in study.benchmarks.items()})
+    instructions = tests_fingerprint(study, run)
+    # Rare tokens are listed by their ids in the pool's tokenizer.
+    own_tokenizer = instructions and study.tuning.pretrained not in (None, study.model.pretrained)
+    categories = {
+        name: config.category
+        for name, config in study.benchmarks.items()
+        if not (own_tokenizer and config.heldout == "rare_tokens")
+    }
+    return Spec(categories, instructions)
 
 
 def execute(spec: Spec, job: "Job") -> None:
@@ -28,7 +39,8 @@ def execute(spec: Spec, job: "Job") -> None:
     layout, run = job.layout, job.run
     # Held-out text that the pool does not have has no folder.
     folders = {n: layout.tasks / n for n in spec.categories if (layout.tasks / n).exists()}
-    evaluator = Evaluator(folders, layout.cache / "scores", layout.root)
+    own_folders, own_categories = own_tests(layout) if spec.instructions else ({}, {})
+    evaluator = Evaluator(folders | own_folders, layout.cache / "scores", layout.root)
     evaluated = [
         Evaluated(
             {"condition": run.condition, "seed": run.seed, "step": step},
@@ -38,4 +50,4 @@ def execute(spec: Spec, job: "Job") -> None:
         for step, checkpoint in run_checkpoints(layout.run(run)).items()
     ]
     with atomic_folder(layout.scores(run)) as out:
-        write_tables(out, evaluated, spec.categories)
+        write_tables(out, evaluated, spec.categories | own_categories)

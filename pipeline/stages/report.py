@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pipeline.job import Job
 
 _SHOWN = ("seeds", "source", "pool", "decontamination", "model", "training", "benchmarks")
+_OF_FOLLOW_UPS = ("instructions", "tuning")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Spec:
 
 def specify(study: "Study") -> Spec:
     settings = {key: plain(getattr(study, key)) for key in (*_SHOWN, "comparison")}
+    settings |= {key: plain(getattr(study, key)) for key in _OF_FOLLOW_UPS if study.follow_ups}
     del settings["training"]["save_every"]
     settings["conditions"] = {
         name: {

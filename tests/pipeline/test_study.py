@@ -89,7 +89,7 @@ def test_a_new_seed_runs_only_its_own_stages(finished):
     others = set(finished.params()["matrix"]["runs"]) - {"coverage", "lr_control"}
     dropped = [f"~conditions.{name}" for name in others & CONDITIONS]
     finished.configure("seeds=[0,7]", *dropped, *(f"~follow_ups.{n}" for n in others - CONDITIONS))
-    assert set(finished.repro()) == stages_of("coverage-7", "lr_control-7")
+    assert set(finished.repro()) == stages_of("coverage-7", "lr_control-7") | {"instructions"}
     assert set(table(finished, "spectra").condition) == {"coverage", "lr_control"}
     assert table(finished, "contrasts").seeds.max() == 2
 

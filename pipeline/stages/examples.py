@@ -1,0 +1,95 @@
+"""A follow-up's view of the instruction data, and the proof of what it holds."""
+
+import json
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from data_interventions.instructions.budget import Rows
+from data_interventions.instructions.removal import Removal
+from data_interventions.sources.files import Files
+from pipeline.instruction_tests import SUMMARY
+from shadows_core.atomic import atomic_folder
+from shadows_core.errors import InputError
+from shadows_core.formats import Format
+from shadows_core.hub import model_folder
+from shadows_core.schema import parse
+from train.packing import PACKABLE, PACKING_ATTENTION
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+    from pipeline.layout import Run
+
+PROOF = Format("benchmark-shadows-proof", 1)
+
+
+@dataclass(frozen=True)
+class Spec:
+    removal: Removal | None
+    rows: Rows
+    fill: float | None
+    seed: int
+
+
+def specify(study: "Study", run: "Run") -> Spec:
+    training, tuning = study.conditions[run.condition].training, study.tuning
+    removals = [parse(Removal, op) for each in study.lineage(run.condition) for op in each.data]
+    packed = tuning.packing and not tuning.vision.enabled and _family(study) in PACKABLE
+    if packed and study.launcher.attention not in PACKING_ATTENTION:
+        raise InputError(
+            f"launcher.attention is {study.launcher.attention}, under which packed examples may "
+            "attend to each other. Set it to sdpa, or set tuning.packing=false."
+        )
+    rows = Rows(training.steps, training.batch_size, training.sequence_length, packed)
+    return Spec(next(iter(removals), None), rows, tuning.fill, run.seed)
+
+
+def _family(study: "Study") -> str | None:
+    named = study.tuning if study.tuning.pretrained else study.model
+    if not named.pretrained:
+        return study.model.architecture
+    folder = model_folder(
+        Files(study.root).model(named.pretrained), named.revision, ["config.json"]
+    )
+    try:
+        return str(json.loads((folder / "config.json").read_bytes())["model_type"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None  # training refuses it, and says why
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    import numpy as np
+
+    from data_interventions.instructions.arm import build_arm, write_table
+    from data_interventions.instructions.store import Examples
+
+    layout, run = job.layout, job.run
+    store, summary = Examples(layout.examples), SUMMARY.read(layout.instructions / "summary.json")
+    try:
+        arm = build_arm(store, spec.rows, spec.fill, spec.removal, spec.seed, layout.view(run))
+    except InputError as error:
+        raise InputError(f"follow_ups.{run.condition}: {error}") from None
+    overlapping = summary["overlapping"]
+    proof = {
+        "spec_fingerprint": job.fingerprint,
+        "window_steps": [0, spec.rows.steps],
+        "operations": [spec.removal] if spec.removal else [],
+        "test_overlap": {
+            n: int(np.isin(own, arm.consumed).sum()) for n, own in overlapping.items()
+        },
+        "declared_overlap": sorted(overlapping),
+    }
+    with atomic_folder(layout.proof(run)) as out:
+        for name, rows in (arm.tables | {"instructions": summary["counts"]}).items():
+            write_table(out / f"{name}.csv", {"condition": run.condition, "seed": run.seed}, rows)
+        PROOF.write(out / "proof.json", proof)
+
+    (refill,) = arm.tables["refills"]
+    print(
+        f"{run}: {refill['example_tokens']:,} tokens in {refill['examples']:,} examples; "
+        f"{refill['removed']:,} removed, {refill['from_reserve']:,} from the reserve, "
+        f"{refill['too_long']:,} too long."
+    )
+    if refill["notice"]:
+        print(f"Warning: {run}: {refill['notice']}", file=sys.stderr)

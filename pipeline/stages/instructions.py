@@ -1,0 +1,132 @@
+"""Instruction data to tokens and to frozen tests, once a study."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from data_interventions.config import TOKENIZER_FILES
+from data_interventions.instructions.config import InstructionsConfig
+from data_interventions.instructions.sources import Reader
+from data_interventions.sources.files import Files
+from pipeline.instruction_tests import SUMMARY
+from shadows_core.atomic import atomic_folder
+from shadows_core.errors import InputError
+from shadows_core.hub import model_folder
+
+if TYPE_CHECKING:
+    from pipeline.config.study import Study
+    from pipeline.job import Job
+    from pipeline.layout import Layout
+
+_SAMPLE_TOKENS = 100_000
+
+
+@dataclass(frozen=True)
+class Released:
+    """The model whose tokenizer takes the place of the pool's."""
+
+    name: str
+    revision: str | None
+    #: Of its files, if it is a folder.
+    files: str
+
+
+@dataclass(frozen=True)
+class Spec:
+    #: None in a study with no follow-ups.
+    config: InstructionsConfig | None = None
+    #: Of the files that it names.
+    files: str = ""
+    released: Released | None = None
+    #: An image's side and its number of tokens.
+    image_shape: tuple[int, int] | None = None
+    kept_overlap: tuple[str, ...] = ()
+
+
+def specify(study: "Study") -> Spec:
+    if not study.follow_ups:
+        return Spec()
+    config, tuning, files = study.instructions, study.tuning, _files(study.layout)
+    vision, released = tuning.vision, None
+    if config.generator == "digits" and not vision.enabled:
+        raise InputError("instructions: the digits are images. Set tuning.vision.enabled=true.")
+    shape = (vision.image_size, vision.tokens_an_image) if vision.enabled else None
+    if name := tuning.pretrained:
+        released = Released(name, tuning.revision, files.model_fingerprint(name, TOKENIZER_FILES))
+    content = _content(study, Reader(config, files, shape[0] if shape else None))
+    return Spec(config, content, released, shape, tuple(sorted(study.decontamination.keep)))
+
+
+def _content(study: "Study", reader: Reader) -> str:
+    """Each follow-up asks, and there may be a million images to look at."""
+    if "instructions" not in study.memo:
+        study.memo["instructions"] = reader.fingerprint()
+    return study.memo["instructions"]
+
+
+def _files(layout: "Layout") -> Files:
+    return Files(layout.root, layout.cache / "instructions")
+
+
+def fetch(spec: Spec, layout: "Layout") -> None:
+    if spec.released:
+        model_folder(_files(layout).model(spec.released.name), spec.released.revision)
+    if spec.config:
+        Reader(spec.config, _files(layout)).fetch()
+
+
+def execute(spec: Spec, job: "Job") -> None:
+    from data_interventions.instructions.build import build_instructions
+    from data_interventions.instructions.encoding import Encoder
+    from data_interventions.overlap import Overlap
+    from pipeline.frozen_exams import freeze_exam
+
+    layout, config, shape = job.layout, spec.config, spec.image_shape
+    with atomic_folder(layout.instructions) as out:
+        if config is None:
+            SUMMARY.write(out / "summary.json", {"categories": {}, "counts": [], "overlapping": {}})
+            return
+        examples = out / layout.examples.name
+        _write_tokenizer(spec, layout, examples / "tokenizer")
+        encoder = Encoder(examples / "tokenizer", config.template, shape[1] if shape else 0)
+        text = _pool_text(layout.pool) if config.generator == "words" else ""
+        built = build_instructions(
+            *(config, _files(layout), encoder, examples, text, shape),
+            find_overlap=Overlap(layout.overlap).in_texts,
+            kept_overlap=spec.kept_overlap,
+        )
+        for exam in built.exams:
+            if (layout.tasks / exam.name).exists():
+                raise InputError(f"benchmarks.{exam.name} has an instruction test's name. Rename.")
+            freeze_exam(exam, config, encoder, out / "tests" / exam.name)
+        counts = [
+            {"split": split, "reason": reason, "examples": count}
+            for (split, reason), count in built.counts.items()
+        ]
+        categories = {exam.name: exam.category for exam in built.exams}
+        summary = {"categories": categories, "counts": counts, "overlapping": built.overlapping}
+        SUMMARY.write(out / "summary.json", summary)
+    for (split, reason), count in built.counts.items():
+        fate = reason if reason == "kept" else f"left out ({reason})"
+        print(f"{split}: {count:,} examples {fate}")
+
+
+def _write_tokenizer(spec: Spec, layout: "Layout", folder: Path) -> None:
+    from data_interventions.instructions.encoding import write_tokenizer
+    from data_interventions.pool.tokenizer import copy_tokenizer
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source = layout.pool / "tokenizer"
+        if released := spec.released:
+            source = Path(scratch)
+            copy_tokenizer(_files(layout).model(released.name), released.revision, source)
+        write_tokenizer(source, folder, with_images=spec.image_shape is not None)
+
+
+def _pool_text(folder: Path) -> str:
+    from data_interventions.pool.store import Pool
+    from data_interventions.pool.tokenizer import load_tokenizer
+
+    tokens, _ = Pool(folder).shard(0)
+    return str(load_tokenizer(folder / "tokenizer")[0].decode(tokens[:_SAMPLE_TOKENS].tolist()))
