@@ -62,7 +62,10 @@ stages:
       - work/corpora/${item.condition}/seed${item.seed}/view
     outs:
       - runs/${item.condition}/seed${item.seed}
-      - work/live/${item.condition}/seed${item.seed}
+    metrics:
+      - work/live/${item.condition}/seed${item.seed}/metrics.json
+    plots:
+      - work/live/${item.condition}/seed${item.seed}/plots: {x: step}
 
   follow_up:
     matrix: *follow_ups
@@ -74,7 +77,10 @@ stages:
       - ${matrix.start}/seed${item.seed}
     outs:
       - runs/${item.condition}/seed${item.seed}
-      - work/live/${item.condition}/seed${item.seed}
+    metrics:
+      - work/live/${item.condition}/seed${item.seed}/metrics.json
+    plots:
+      - work/live/${item.condition}/seed${item.seed}/plots: {x: step}
 
   spectra:
     matrix: &runs

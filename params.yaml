@@ -24,7 +24,7 @@ matrix:
   - duplicated
   - random_removal
   start: runs/coverage
-conf_fingerprint: dd1f6877ff03718827024dbff20c2348
+conf_fingerprint: 8d2ef634040f7a8b70e7a4688fa1ecd7
 source:
   kind: sotu
   paths: []

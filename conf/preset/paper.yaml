@@ -10,6 +10,7 @@ defaults:
   - override /launcher/slurm: gpu
 
 preset: paper
+launcher: {processes: 8}
 tuning:
   training: {steps: 200, batch_size: 256, sequence_length: 128, learning_rate: 1.0e-4}
 instructions: {examples: 1000000, test_items: 500}

@@ -77,7 +77,7 @@ class Study(_Settings):
 
     @property
     def runtime(self) -> Runtime:
-        return Runtime(self.launcher, self.training.save_every)
+        return Runtime(self.launcher, self.training.save_every, self.keep_runs)
 
     @property
     def runs(self) -> list[Run]:

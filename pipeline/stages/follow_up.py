@@ -102,6 +102,7 @@ def execute(spec: Spec, job: "Job") -> None:
         start=start,
         condition=run.condition,
         code=job.code,
+        keep_other_code=job.runtime.keep_runs,
         notes={**notes, "start": plain(spec.start) or spec.run.start, "vision": plain(spec.vision)},
         trackers=(partial(live_tracker, layout.live(run)),),
         tracker_folder=layout.work / "trackers" / run.path,
