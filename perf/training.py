@@ -16,6 +16,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -79,22 +80,31 @@ def make_plan(size, precision, folder):
     return RunPlan(size.model, training, 0, RandomBatches(size), "random", *paths)
 
 
-def ours(size, precision, compiled):
+def median_step(ends):
+    return statistics.median(after - before for before, after in pairwise(ends[WARMUP_STEPS - 1 :]))
+
+
+def ours(size, precision, compiled, clock):
     from train.launch import launch
     from train.saving import read_history
     from train.state import RUN
 
+    ends = []
+
+    def tracker():
+        return nullcontext(lambda *_: ends.append(clock()))
+
     with tempfile.TemporaryDirectory() as folder:
-        plan = make_plan(size, precision, Path(folder))
-        launch(plan, LaunchConfig(compile=compiled))
+        plan = dataclasses.replace(make_plan(size, precision, Path(folder)), trackers=(tracker,))
+        launch(plan, LaunchConfig(compile=compiled, log_every=1))
         history = read_history(next(plan.state.glob("*/history.json")).parent)
         steady = history[WARMUP_STEPS:-1]
         waited = sum(step.waited for step in steady) / sum(step.seconds for step in steady)
         record = RUN.read(plan.output / "run.json")
-    return statistics.median(step.seconds for step in steady), waited, history[0].seconds, record
+    return median_step(ends[:-1]), waited, history[0].seconds, record  # the last step also saves
 
 
-def trainer(size, precision, compiled, hardware):
+def trainer(size, precision, compiled, clock, hardware):
     import torch
     from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
@@ -104,7 +114,7 @@ def trainer(size, precision, compiled, hardware):
 
     class Clock(TrainerCallback):
         def on_step_end(self, *_, **__):
-            ends.append(time.perf_counter())
+            ends.append(clock())
 
     with tempfile.TemporaryDirectory() as folder:
         plan = make_plan(size, precision, Path(folder))
@@ -132,7 +142,7 @@ def trainer(size, precision, compiled, hardware):
         peer = Trainer(initial_model(plan), arguments, train_dataset=examples, callbacks=[Clock()])
         peer.remove_callback(PrinterCallback)
         peer.train()
-    return statistics.median(after - before for before, after in pairwise(ends[WARMUP_STEPS - 1 :]))
+    return median_step(ends)
 
 
 def alone(function, *arguments):
@@ -145,9 +155,10 @@ def measure(name, size, options):
 
     our_runs, peer_seconds = [], []
     for _ in range(options.rounds):
-        our_runs.append(alone(ours, size, options.precision, options.compile))
+        our_runs.append(alone(ours, size, options.precision, options.compile, options.clock))
         hardware = our_runs[-1][-1]["hardware"]
-        peer_seconds.append(alone(trainer, size, options.precision, options.compile_peer, hardware))
+        peer = (size, options.precision, options.compile_peer, options.clock, hardware)
+        peer_seconds.append(alone(trainer, *peer))
     seconds, waited, first_step, record = min(our_runs, key=lambda run: run[0])
     tokens = size.batch_size * size.sequence_length
     print(
@@ -168,6 +179,14 @@ def main():
     parser.add_argument("--compile-peer", action="store_true", help="compile the Trainer's")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--steps", type=int)
+    parser.add_argument(
+        "--cpu-time",
+        dest="clock",
+        action="store_const",
+        const=time.process_time,
+        default=time.perf_counter,
+        help="count processor time; for one thread on a machine that is doing other work",
+    )
     options = parser.parse_args()
     for name in options.sizes:
         size = dataclasses.replace(SIZES[name], steps=options.steps or SIZES[name].steps)
