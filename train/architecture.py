@@ -1,5 +1,7 @@
 """From our model settings to a configuration of transformers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,11 +37,13 @@ def transformers_config(
             "in such a model's config.json."
         )
     family = CONFIG_MAPPING[model.architecture]
-    defaults = family()
-    if defaults.get_text_config() is not defaults:
+    with family_errors(model.architecture):
+        defaults = family()
+        decoder = defaults.get_text_config()
+    if decoder is not defaults:
         raise InputError(
             f'model.architecture "{model.architecture}" wraps several models. Name its decoder: '
-            f"model.architecture={defaults.get_text_config().model_type}."
+            f"model.architecture={decoder.model_type}."
         )
     settings = {
         **_sizes(model, defaults, context),
@@ -52,12 +56,21 @@ def transformers_config(
     if hasattr(defaults, "is_decoder"):  # BERT and its kin attend both ways unless told
         settings["is_decoder"] = True
     _check_options(model, defaults)
-    try:
+    with family_errors(model.architecture):
         return family(**settings | model.options)
-    except Exception as error:  # the families raise errors of many kinds
+
+
+@contextmanager
+def family_errors(family: str) -> Iterator[None]:
+    """Each family has rules of its own for its sizes, and raises errors of any kind for them."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
         raise InputError(
-            f"{model.architecture} refuses these model settings ({error}). Change the sizes or "
-            "model.options."
+            f"{family} refuses these model settings ({type(error).__name__}: {error}). Change the "
+            "sizes, or set the family's own keys to suit them in model.options."
         ) from None
 
 
@@ -72,6 +85,8 @@ def _sizes(model: ModelConfig, defaults: "PreTrainedConfig", context: int) -> di
         "context": context,
     }
     known = _keys(defaults)
+    if "qk_rope_head_dim" in known:  # latent attention, where head_dim is only the rotary part
+        known.discard("head_dim")
     sizes = {}
     for ours, value in values.items():
         if name := next((name for name in _NAMES[ours] if name in known), None):

@@ -66,7 +66,7 @@ class TrainingConfig:
     steps: int = 360
     batch_size: int = 8
     sequence_length: int = 128
-    learning_rate: float = 1.5e-3
+    learning_rate: float = 2e-3
     schedule: Literal["cosine", "constant", "linear", "wsd"] = "cosine"
     warmup_fraction: float = 0.1
     decay_fraction: float = 0.2

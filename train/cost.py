@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from train.architecture import model_class, stored_config, transformers_config
+from train.architecture import family_errors, model_class, stored_config, transformers_config
 from train.config import ModelConfig, TrainingConfig
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def model_size(
         config = transformers_config(model, vocabulary, sequence_length)
     else:
         config = stored_config(start, sequence_length)
-    with torch.device("meta"):
+    with family_errors(config.model_type), torch.device("meta"):
         return size_of(model_class(config).from_config(config))
 
 
@@ -131,7 +131,7 @@ def size_of(model: "PreTrainedModel") -> ModelSize:
         multiplied=multiplied,
         layers=getattr(config, "num_hidden_layers", 1),
         hidden_size=hidden,
-        attention_width=heads and heads * (getattr(config, "head_dim", None) or hidden // heads),
+        attention_width=heads and heads * (vars(config).get("head_dim") or hidden // heads),
     )
 
 

@@ -6,53 +6,62 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoTokenizer
 
 from shadows_core.errors import InputError, nearest
-from train.architecture import model_class, stored_config, transformers_config
+from train.architecture import family_errors, model_class, stored_config, transformers_config
 from train.plan import RunPlan
 
 
-def initial_model(plan: RunPlan, attention: str | None = None) -> Any:
+def initial_model(plan: RunPlan) -> Any:
     """In float32 and on the CPU, whose generator gives the same weights under any launcher."""
     tokenizer = AutoTokenizer.from_pretrained(plan.tokenizer, trust_remote_code=False)
     context = plan.training.sequence_length
     torch.default_generator.manual_seed(plan.seed)
-    try:
-        if plan.start is not None:
-            model = _load(plan.start, context, len(tokenizer), attention)
-        elif plan.model.pretrained:
-            raise InputError(f"Give the folder of {plan.model.pretrained} as the plan's start.")
-        else:
-            ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
-            config = transformers_config(plan.model, len(tokenizer), context, **ids)
-            model = model_class(config).from_config(
-                config, dtype=torch.float32, attn_implementation=attention
-            )
-    except InputError:
-        raise
-    except (ImportError, ValueError) as error:
-        raise InputError(
-            f"transformers cannot build the model: {error} Check model and launcher.attention."
-        ) from None
+    if plan.start is not None:
+        model = _load(plan.start, context, len(tokenizer))
+    elif plan.model.pretrained:
+        raise InputError(f"Give the folder of {plan.model.pretrained} as the plan's start.")
+    else:
+        ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+        config = transformers_config(plan.model, len(tokenizer), context, **ids)
+        with family_errors(config.model_type):
+            model = model_class(config).from_config(config, dtype=torch.float32)
+    _check_causal(model, min(context, 4))
     _freeze(model, plan.training.freeze)
     return model
 
 
-def _load(folder: Path, context: int, vocabulary: int, attention: str | None) -> Any:
+def _check_causal(model: Any, length: int) -> None:
+    """A model that sees the next token trains to a splendid loss that means nothing."""
+    family = model.config.model_type
+    tokens = torch.arange(2, 2 + length).repeat(2, 1)
+    tokens[1, -1] += 1
+    with family_errors(family), torch.no_grad():
+        one, other = model.eval()(input_ids=tokens, use_cache=False).logits[:, :-1]
+    if (one - other).norm() > 1e-4 * one.norm():
+        raise InputError(
+            f"This {family} model looks at later tokens, so it cannot learn to predict them. "
+            "Choose another model.architecture or model.pretrained."
+        )
+
+
+def _load(folder: Path, context: int, vocabulary: int) -> Any:
     config = stored_config(folder, context)
     if not any(folder.glob("*.safetensors")):
         raise InputError(
             f"{folder} holds no .safetensors file, and pickled weights can run code. Load the "
             "model once yourself, and give the folder that save_pretrained writes."
         )
-    model, report = model_class(config).from_pretrained(
-        folder,
-        dtype=torch.float32,
-        attn_implementation=attention,
-        use_safetensors=True,
-        output_loading_info=True,
-    )
+    try:
+        model, report = model_class(config).from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"The weights in {folder} do not load ({error}). Download or save the model again."
+        ) from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}, which "

@@ -35,7 +35,7 @@ def run(plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Eve
     transformers.logging.disable_progress_bar()
     imports = nullcontext() if launcher.engine == "deepspeed" else _deepspeed_hidden()
     with imports, _shortages_explained(plan):
-        model = initial_model(plan, launcher.attention)
+        model = initial_model(plan)
         tokenizer = {p.name: file_fingerprint(p) for p in saving.tokenizer_files(plan.tokenizer)}
         hashes = {"initial_weights": weights_hash(model), "tokenizer": fingerprint(tokenizer)}
         state = _open_state(plan, hashes, ranks)

@@ -42,6 +42,11 @@ def set_up(model: Any, training: TrainingConfig, launcher: LaunchConfig, ranks: 
             )
         model.activation_checkpointing_enable()
     objective = Objective(model, training.precision, device, compiled)
+    if launcher.attention:  # only now, since Objective tries the model on the CPU
+        try:
+            model.set_attn_implementation(launcher.attention)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"launcher.attention: {error} Or set it to null.") from None
     if launcher.engine == "deepspeed":
         from train.zero import ZeroEngine
 

@@ -1,7 +1,7 @@
 steps: 360
 batch_size: 8 # sequences a step, over all processes
 sequence_length: 128
-learning_rate: 0.0015 # the peak
+learning_rate: 0.002 # the peak
 schedule: cosine # cosine, constant, linear or wsd (warmup-stable-decay); all warm up first
 warmup_fraction: 0.1 # of the steps
 decay_fraction: 0.2 # of the steps; wsd only

@@ -95,6 +95,7 @@ def execute(spec: Spec, job: "Job") -> None:
         start=_start_folder(spec, layout),
         condition=run.condition,
         code=job.code,
+        keep_other_code=job.runtime.keep_runs,
         notes={"spec_fingerprint": job.fingerprint, "view_fingerprint": view, "start": spec.start},
         trackers=(partial(live_tracker, layout.live(run)),),
         tracker_folder=layout.work / "trackers" / run.path,

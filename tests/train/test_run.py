@@ -76,6 +76,16 @@ def test_other_families_learn_at_the_sizes_asked(make_plan, train, architecture)
     assert (config.hidden_size, config.vocab_size) == (32, 67)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "message"), [("xlnet", "looks at later tokens"), ("gptj", r"model\.options")]
+)
+def test_a_family_that_cannot_train_so_is_refused(make_plan, train, architecture, message):
+    plan = make_plan({"architecture": architecture, "kv_heads": None})
+    with pytest.raises(InputError, match=message):
+        train(plan)
+    assert not plan.output.exists()
+
+
 def test_checkpoints_are_ordinary_folders(baseline):
     names = {path.name for path in baseline.folder.iterdir()}
     assert names == {"step0", "step6", "step12", "run.json", "log.csv", "batches.csv"}
@@ -172,6 +182,9 @@ def test_bad_input_is_refused(baseline, make_plan, train, toy, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             train(dataclasses.replace(plan, **changes))
+    (tmp_path / "model.safetensors").write_bytes((start / "model.safetensors").read_bytes()[:-9])
+    with pytest.raises(InputError, match="do not load"):
+        train(dataclasses.replace(plan, start=tmp_path))
     with pytest.raises(InputError, match="3 processes cannot share"):
         train(plan, processes=3)
     with pytest.raises(InputError, match=r"launcher\.attention"):
