@@ -55,14 +55,21 @@ def write_model(folder: Path, layers: int, width: int, heads: int, groups: int, 
     return folder
 
 
-def fastest(repeats: int, *works: Callable[[], Any]) -> list[tuple[float, Any]]:
+def processor_time() -> float:
+    """Of this process and its finished children."""
+    return sum(os.times()[:4])
+
+
+def fastest(
+    repeats: int, clock: Callable[[], float], *works: Callable[[], Any]
+) -> list[tuple[float, Any]]:
     """Each one's best time and its result. They take turns, so that a busy spell hits them all."""
     best: list[tuple[float, Any]] = [(math.inf, None)] * len(works)
     for _ in range(repeats):
         for index, work in enumerate(works):
-            start = time.perf_counter()
+            start = clock()
             result = work()
-            best[index] = min(best[index][0], time.perf_counter() - start), result
+            best[index] = min(best[index][0], clock() - start), result
     return best
 
 
@@ -71,7 +78,7 @@ def command(model: Path, scratch: Path) -> list[str]:
     return [sys.executable, "-m", "pipeline", "inspect", str(model), "--no-cache", "--out", out]
 
 
-def race(model: Path, scratch: Path, repeats: int) -> None:
+def race(model: Path, scratch: Path, options: argparse.Namespace) -> None:
     import weightwatcher
 
     logging.disable(logging.WARNING)
@@ -82,7 +89,8 @@ def race(model: Path, scratch: Path, repeats: int) -> None:
         peer.append(layer)
 
     (ours, result), (theirs, expected), (whole, _) = fastest(
-        repeats,
+        options.repeats,
+        processor_time if options.cpu_time else time.perf_counter,
         lambda: inspect_models(model, progress=False).spectra,
         lambda: weightwatcher.WeightWatcher(peer).analyze(),
         lambda: subprocess.run(command(model, scratch), capture_output=True, check=True),
@@ -122,13 +130,14 @@ def main() -> None:
     parser.add_argument("what", choices=["smol", "4b", "memory"])
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     options = parser.parse_args()
     kernels = {pool.get("architecture") for pool in threadpool_info()} - {None}
     print("Threads:", os.environ.get("OMP_NUM_THREADS", "all"), "OpenBLAS kernel:", *kernels)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if options.what == "smol":
-            race(model_folder("HuggingFaceTB/SmolLM2-135M"), scratch, options.repeats)
+            race(model_folder("HuggingFaceTB/SmolLM2-135M"), scratch, options)
         elif options.what == "4b":
             race(
                 write_model(scratch / "model", options.layers, 2560, 32, 8, 9728),
