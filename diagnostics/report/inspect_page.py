@@ -14,7 +14,15 @@ from diagnostics.report.page import Block, Page, Section, Table
 from diagnostics.weights.inspection import Inspection
 
 #: The columns that a terminal has no room for.
-_ONLY_ON_THE_PAGE = ("Attention", "MLP", "Short tails", "Borderline", "Spread over roles")
+_ONLY_ON_THE_PAGE = (
+    "Matrices",
+    "Attention",
+    "MLP",
+    "Short tails",
+    "Borderline",
+    "Spread over roles",
+)
+_SHORTER = {"Relative change": "Change", "Spread over layers": "Spread"}
 
 
 def inspect_page(inspection: Inspection, beside: Sequence[Section] = ()) -> Page:
@@ -42,7 +50,8 @@ def terminal_summary(page: Page) -> Iterator[Block]:
     for block in page.sections[0].shown():
         if isinstance(block, Table):
             kept = [at for at, name in enumerate(block.header) if name not in _ONLY_ON_THE_PAGE]
-            header, *rows = ([row[at] for at in kept] for row in (block.header, *block.rows))
-            yield dataclasses.replace(block, header=list(map(str, header)), rows=rows)
+            header = [_SHORTER.get(block.header[at], block.header[at]) for at in kept]
+            rows = [[row[at] for at in kept] for row in block.rows]
+            yield dataclasses.replace(block, header=header, rows=rows)
         else:
             yield block
