@@ -71,7 +71,10 @@ class StudyFolder:
             return 0
 
     def copy_to(self, root):
-        shutil.copytree(self.root, root)
+        def link_if_read_only(source, target):
+            (shutil.copy2 if Path(source).stat().st_mode & 0o200 else os.link)(source, target)
+
+        shutil.copytree(self.root, root, copy_function=link_if_read_only)
         return StudyFolder(root)
 
 
