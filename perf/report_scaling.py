@@ -17,14 +17,14 @@ SIZES = ((5, 1, 2), (6, 3, 8), (12, 5, 8), (12, 5, 32))
 
 
 def measure(conditions: int, seeds: int, layers: int) -> tuple[float, float, float]:
-    """The seconds of each stage, and the megabytes of the page."""
+    """The processor seconds of each stage, and the megabytes of the page."""
     with tempfile.TemporaryDirectory() as folder:
         study = SyntheticStudy(Path(folder), arms(conditions), seeds, layers)
-        start = time.perf_counter()
+        start = time.process_time()
         study.compare()
-        compared = time.perf_counter()
+        compared = time.process_time()
         study.report()
-        reported = time.perf_counter()
+        reported = time.process_time()
         size = (study.layout.results / "report.html").stat().st_size
     return compared - start, reported - compared, size / 1e6
 
