@@ -22,7 +22,7 @@ class Base:
             is_clean = np.zeros(len(draw), bool)
             is_clean[clean.documents] = True
             order = order[is_clean[order]]
-        draw = Draw(order, draw.lengths[order])
+        draw = Draw(order, draw.lengths.take(order))
 
         weights = {name: notes["weight"] for name, notes in pool.manifest["sources"].items()}
         if len(weights) == 1:

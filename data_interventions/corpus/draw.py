@@ -41,6 +41,8 @@ class Draw:
 
     def __getitem__(self, which: Any) -> "Draw":
         """Index with a slice, a mask or positions, as in NumPy."""
+        if isinstance(which, np.ndarray) and which.dtype != bool:
+            return Draw(self.documents.take(which), self.lengths.take(which))  # quicker than []
         return Draw(self.documents[which], self.lengths[which])
 
     @cached_property

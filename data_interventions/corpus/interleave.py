@@ -19,12 +19,14 @@ def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) 
     narrow = groups.astype(np.min_scalar_type(len(quotas)))  # NumPy sorts these by radix
     grouped = draw[np.argsort(narrow, kind="stable")]
     # Placing each document by an arbitrary point inside it favours neither short nor long ones.
-    inside = (grouped.documents.astype(np.uint16) * np.uint16(40503)).astype(np.float32) / 2**16
-    times = np.subtract(grouped.ends, inside * grouped.lengths, dtype=np.float64)
-    first = 0
-    for group, count in enumerate(np.bincount(narrow).tolist()):
+    inside = (grouped.documents.astype(np.uint16) * np.uint16(40503)).astype(np.float32)
+    inside *= np.float32(2**-16)
+    np.multiply(inside, grouped.lengths, out=inside, dtype=np.float32)
+    times, first = grouped.lengths.astype(np.float64), 0
+    for group, count in enumerate(np.bincount(groups).tolist()):
         own = times[first : first + count]
-        own -= grouped.ends[first - 1] if first else 0
+        np.cumsum(own, out=own)
+        own -= inside[first : first + count]
         within = np.searchsorted(own, quotas[group])
         own[:within] /= quotas[group]
         own[within:] = 1 + (own[within:] - quotas[group]) / later[group]

@@ -112,7 +112,10 @@ class Library:
         return pool.column("first_copies") + first if first else pool.column("first_copies")
 
     def _gather(self, documents: Ints, column: Callable[[Pool], NDArray[Any]]) -> NDArray[Any]:
-        parts = [(at, column(pool)[local]) for pool, at, local in self.shelf.split(documents)]
+        parts = [
+            (at, column(pool).take(local, axis=0))
+            for pool, at, local in self.shelf.split(documents)
+        ]
         if len(parts) < 2:
             return parts[0][1] if parts else column(self.main)[:0]
         values = np.empty((len(documents), *parts[0][1].shape[1:]), parts[0][1].dtype)

@@ -69,7 +69,7 @@ def plan_corpus(layers: Sequence[Layer], shape: Shape, seed: int, setting: Setti
         events += more
         inside = draw.stream(window.end - window.start)
         # Operations that changed nothing leave the control as it is, so the audit can say so.
-        if not _same(inside, window.offer.stream(inside.tokens)):
+        if not _begins_with(window.offer, inside):
             before, after = (
                 stream.between(0, window.start),
                 stream.between(window.end, shape.tokens),
@@ -168,8 +168,9 @@ def _fill_inside(
     raise AssertionError("unreachable")
 
 
-def _same(one: Stream, other: Stream) -> bool:
-    return np.array_equal(one.documents, other.documents) and np.array_equal(one.ends, other.ends)
+def _begins_with(draw: Draw, stream: Stream) -> bool:
+    is_alike = np.array_equal(draw.documents[: len(stream.documents)], stream.documents)
+    return is_alike and np.array_equal(draw.stream(stream.tokens).ends, stream.ends)
 
 
 def _shortage(

@@ -41,11 +41,14 @@ class Stream:
 
     @staticmethod
     def join(*streams: "Stream") -> "Stream":
-        starts = np.cumsum([0, *(stream.tokens for stream in streams[:-1])])
+        ends, first = np.concatenate([stream.ends for stream in streams]), 0
+        for stream in streams[:-1]:
+            first += len(stream.ends)
+            ends[first:] += stream.tokens
         return Stream(
             np.concatenate([stream.documents for stream in streams]),
             np.concatenate([stream.skips for stream in streams]),
-            np.concatenate([s.ends + start for s, start in zip(streams, starts, strict=True)]),
+            ends,
         )
 
 

@@ -5,6 +5,7 @@ gives the same ids piece by piece, and a shard has some twenty times fewer diffe
 """
 
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any
@@ -20,6 +21,7 @@ Ids = NDArray[np.uint32]
 
 _BATCH_BYTES = 2**20
 _TOKENS_AT_ONCE = 2**18
+_PIECES_A_RUN = 128
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 #: Qwen's and Llama 3's. No branch matches a visible character and then a space.
@@ -87,20 +89,51 @@ def _encode_whole(tokenizer: Tokenizer, texts: Any) -> tuple[Ids, Ints]:
     return np.concatenate(ids), np.array(lengths, np.int64)
 
 
+def _may_cut(data: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Marks each space that follows a visible character."""
+    marks = np.zeros(len(data) + 1, bool)
+    marks[2:-1] = (data[2:] == ord(" ")) & (data[1:-1] > ord(" "))
+    beyond_ascii = np.flatnonzero(marks[2:-1] & (data[1:-1] >= 0x80))
+    marks[beyond_ascii + 2] = ~_MAY_BE_SPACE[data[beyond_ascii]]
+    return marks
+
+
+def _strings(data: NDArray[np.uint8], bounds: Ints) -> Any:
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
+
+
+def _encode_in_runs(tokenizer: Tokenizer, pieces: Any) -> tuple[Ids, Ints]:
+    """As `_encode_whole`, but a call costs more than a word does, so pieces go in joined.
+
+    Their ids are told apart again by counting bytes, wherever the tokens' bytes are the text's.
+    """
+    data, bounds = _buffers(pieces)
+    opens_run = ~_may_cut(data)[bounds]
+    opens_run[::_PIECES_A_RUN] = True
+    if tokenizer.normalizer is None or unicodedata.is_normalized("NFC", data.tobytes().decode()):
+        ids, _ = _encode_whole(tokenizer, _strings(data, bounds[opens_run]))
+        vocabulary = tokenizer.get_vocab()
+        sizes = np.zeros(max(vocabulary.values()) + 1, np.uint16)
+        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        ends = np.concatenate([[0], np.cumsum(sizes[ids], dtype=np.int64)])
+        firsts = np.searchsorted(ends, bounds)
+        if ends[-1] == len(data) and np.array_equal(ends[firsts], bounds):
+            return ids, np.diff(firsts)
+    return _encode_whole(tokenizer, pieces)
+
+
 def _encode_by_piece(tokenizer: Tokenizer, texts: Any) -> tuple[Ids, Ints]:
     data, bounds = _buffers(texts)
-    is_cut = np.zeros(len(data) + 1, bool)
-    spaces = np.flatnonzero(data[2:] == ord(" ")) + 2
-    before = data[spaces - 1]
-    is_cut[spaces] = (before > ord(" ")) & ((before < 0x80) | ~_MAY_BE_SPACE[data[spaces - 2]])
+    is_cut = _may_cut(data)
     is_cut[bounds] = True
     cuts = np.flatnonzero(is_cut)
-    buffers = [None, pa.py_buffer(cuts), pa.py_buffer(data)]
-    pieces = pa.Array.from_buffers(pa.large_string(), len(cuts) - 1, buffers).dictionary_encode()
+    pieces = _strings(data, cuts).dictionary_encode()
 
-    table, sizes = _encode_whole(tokenizer, pieces.dictionary)
+    table, sizes = _encode_in_runs(tokenizer, pieces.dictionary)
     places, kinds = np.cumsum(sizes) - sizes, pieces.indices.to_numpy()
-    ends = np.concatenate([[0], np.cumsum(sizes[kinds])])
+    ends = np.zeros(len(kinds) + 1, np.int64)
+    np.cumsum(sizes.take(kinds, out=ends[1:], mode="clip"), out=ends[1:])
     ids = np.empty(ends[-1], np.uint32)
     firsts = np.searchsorted(ends, np.arange(0, len(ids), _TOKENS_AT_ONCE))
     for first, end in pairwise([*firsts, len(kinds)]):
