@@ -142,7 +142,7 @@ def main() -> None:
             race(
                 write_model(scratch / "model", options.layers, 2560, 32, 8, 9728),
                 scratch,
-                options.repeats,
+                options,
             )
         else:
             memory(options.layers, scratch)

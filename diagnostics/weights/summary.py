@@ -15,6 +15,8 @@ from diagnostics.weights.spectrum import Spectrum
 SHORT_TAIL = 20
 #: A matrix that correlates less than this with its reference is as good as unrelated to it.
 _UNRELATED = 0.1
+#: Above this, most of the reference is still there.
+_RELATED = 0.5
 
 
 @dataclass(frozen=True)
@@ -127,22 +129,25 @@ def comparison_notes(difference: Difference) -> Iterator[str]:
 
 
 def _rescaling(changes: Iterable[Change]) -> Iterator[str]:
-    """‖W - R‖² is the squared difference of the norms, plus a part that comes from turning."""
-    ratios, from_norms, total = [], 0.0, 0.0
+    """Whether most of W - R is a multiple of R."""
+    ratios, along, total = [], 0.0, 0.0
     for change in changes:
-        if change.norm_ratio is not None and change.update_norm and change.reference_norm:
+        if not (change.norm_ratio and change.relative_change and change.reference_norm):
+            continue
+        total += (change.relative_change * change.reference_norm) ** 2
+        if (change.correlation or 0.0) > _RELATED:  # else R was replaced, not rescaled
+            multiple = (change.norm_ratio**2 - 1 - change.relative_change**2) / 2  # the cosine rule
+            along += (multiple * change.reference_norm) ** 2
             ratios.append(change.norm_ratio)
-            from_norms += ((change.norm_ratio - 1) * change.reference_norm) ** 2
-            total += change.update_norm**2
-    if from_norms > total / 2:
+    if along > total / 2:
         yield (
-            f"{from_norms / total:.0%} of the squared change is a change of scale, as from weight "
-            f"decay: the median norm is {median(ratios):.3g} times the reference's. "
-            "That raises the relative change and spreads it evenly. The correlation ignores scale."
+            f"{along / total:.0%} of the squared change is a change of scale, such as weight decay "
+            f"makes: the median norm is {median(ratios):.3g} times the reference's. That raises "
+            "the relative change and spreads it evenly. The correlation ignores scale."
         )
 
 
 def _only_heads_turned(key: Key, ov_correlation: Mapping[tuple[Part, int], float]) -> bool:
     if key.block != "attention" or key.layer is None:
         return False
-    return ov_correlation.get((key.part, key.layer), 0.0) > 0.5
+    return ov_correlation.get((key.part, key.layer), 0.0) > _RELATED

@@ -85,6 +85,12 @@ def test_mere_shrinking_is_not_passed_off_as_adaptation(llama, save):
     assert "0.8 times" in warnings_of(result)
 
 
+def test_a_norm_that_grows_by_learning_is_no_change_of_scale(llama, save):
+    old = llama(scale=2)
+    new = {name: old[name] + 4 * step for name, step in llama(seed=1, scale=2).items()}
+    assert "scale" not in warnings_of(inspect_models(save("new", new), against=save("old", old)))
+
+
 def test_rotated_and_reordered_heads_change_the_matrices_and_not_their_products(llama, save):
     old = llama(layers=1, scale=4)
     v, o = (f"model.layers.0.self_attn.{role}_proj.weight" for role in "vo")
