@@ -64,8 +64,10 @@ def task_scores(task: Any, judged: Sequence[Judged]) -> dict[Metric, Score]:
 
 
 def _stderr(aggregate: Callable[[list[Any]], float], values: list[Any]) -> float | None:
-    if aggregate is mean or len(values) < 2:
-        return weighted_mean(values, [1] * len(values))[1] if aggregate is mean else None
+    if len(values) < 2:
+        return None
+    if aggregate is mean:
+        return weighted_mean(values, [1] * len(values))[1]
     rng = random.Random(0)
     resampled = [float(aggregate(rng.choices(values, k=len(values)))) for _ in range(_RESAMPLES)]
     return statistics.stdev(resampled) if all(map(math.isfinite, resampled)) else None

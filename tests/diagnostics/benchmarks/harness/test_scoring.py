@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import pytest
 import yaml
@@ -91,10 +92,11 @@ def assert_same(ours, theirs, name="local"):
     assert metrics
     for key in metrics:
         metric, used = key.split(",")
-        row = scores[metric if used == "none" else f"{metric}_{used.replace('-', '_')}"]
+        row = scores.get(metric) or scores[f"{metric}_{used.replace('-', '_')}"]
         assert row["value"] == pytest.approx(results[key], rel=1e-4)
         if metric in ("acc", "acc_norm", "exact_match"):
-            assert row["stderr"] == pytest.approx(results[f"{metric}_stderr,{used}"])
+            stderr = results[f"{metric}_stderr,{used}"]
+            assert row["stderr"] == (None if stderr == "N/A" else pytest.approx(stderr))
     for item, sample in zip(items, theirs["samples"].get(name, []), strict=False):
         responses = [each[0] for each in sample["resps"]]
         if "generated" in item:
@@ -167,6 +169,78 @@ def test_a_group_is_aggregated_by_its_own_rule(checkpoint, task, score, write, t
     ours = score(checkpoint, task=write("both.yaml", yaml.safe_dump(group)))
     assert_same(ours, stock(checkpoint, "both", include=tmp_path), "both")
     assert ours[0]["acc"]["items"] == 16
+
+
+SUBJECTS = [
+    *("biology", "business", "chemistry", "computer science", "economics", "engineering", "health"),
+    *("history", "law", "math", "other", "philosophy", "physics", "psychology"),
+]
+#: Task -> its folder in the harness, and a row of its data set from a text and four choices.
+NAMED = {
+    "arc_easy": (
+        "arc",
+        lambda q, c: {
+            "question": q,
+            "choices": {"text": c, "label": list("ABCD")},
+            "answerKey": "C",
+        },
+    ),
+    "hellaswag": (
+        "hellaswag",
+        lambda q, c: {
+            "activity_label": "Pets",
+            "ctx_a": q,
+            "ctx_b": "a",
+            "endings": c,
+            "label": "2",
+        },
+    ),
+    "piqa": ("piqa", lambda q, c: {"goal": q, "sol1": c[0], "sol2": c[1], "label": 1}),
+    "blimp_transitive": ("blimp", lambda q, c: {"sentence_good": c[0], "sentence_bad": c[1]}),
+    "lambada_openai": ("lambada", lambda q, c: {"text": q}),
+    "gsm8k": ("gsm8k", lambda q, c: {"question": q, "answer": f"{c[0]}\n#### 7"}),
+    "gpqa_diamond_zeroshot": (
+        "gpqa",
+        lambda q, c: {
+            "Question": q,
+            "Correct Answer": c[0],
+            **{f"Incorrect Answer {n}": c[n] for n in (1, 2, 3)},
+        },
+    ),
+    "mmlu_pro": (
+        "mmlu_pro",
+        lambda q, c: {"question": q, "options": c, "answer": "B", "cot_content": c[0]},
+    ),
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", NAMED)
+def test_the_presets_tasks_by_name_on_stand_in_data(
+    checkpoint, score, sentences, write, tmp_path, monkeypatch, name
+):
+    import datasets
+    import lm_eval
+
+    folder, row = NAMED[name]
+    count = 6 * len(SUBJECTS) if name == "mmlu_pro" else 8
+    rows = [
+        row(sentences[n], sentences[n + 1 : n + 5]) | {"category": SUBJECTS[n % 14]}
+        for n in range(count)
+    ]
+    data = datasets.Dataset.from_json(write("rows.jsonl", rows), cache_dir=str(tmp_path / "cache"))
+    splits = datasets.DatasetDict(dict.fromkeys(("train", "validation", "test"), data))
+    monkeypatch.setattr(datasets, "load_dataset", lambda **_: splits)
+
+    limit = 1 if name == "mmlu_pro" else 4
+    ours = score(checkpoint, task=name, limit=limit, max_new_tokens=4)
+    include = Path(lm_eval.__file__).parent / "tasks" / folder
+    theirs = stock(checkpoint, name, include=include, limit=limit, gen_kwargs={"max_gen_toks": 4})
+    if name == "mmlu_pro":
+        samples = [sample for each in theirs["samples"].values() for sample in each]
+        assert [item["generated"] for item in ours[1]] == [s["resps"][0] for s in samples]
+    assert_same(ours, theirs, name)
+    assert ours[0]["bits_per_byte"]["items"] == len(ours[1])
 
 
 def test_the_continuous_score_and_chance_follow_the_choices(checkpoint, task, score, questions):
