@@ -120,7 +120,8 @@ def _clause(metric: Metric, verdict: Verdict) -> str:
     else:
         text = f"{name} ends {verdict.ending}"
     if verdict.trend == "Recover":
-        return f"{text}, after trailing at step {verdict.below_at:,}"
+        was = "being lower" if metric.direction == "higher" else "being higher"
+        return f"{text}, after {was} at step {verdict.below_at:,}"
     return f"{text} and has not improved in training" if verdict.trend == "Stuck" else text
 
 

@@ -47,7 +47,7 @@ def test_the_findings_state_the_planted_effects(results):
     sentence, _, heldout = findings[f"'{LABEL}"]
     assert re.search(r"held-out text ends 0\.0(49|50)\d* bits per byte higher \(worse\)", sentence)
     assert re.fullmatch(r"Gap \+0\.0\d+ \[\+0\.0\d+, \+0\.0\d+\]", heldout)
-    assert "ends level, after trailing at step 40" in findings["repetition"][0]
+    assert "ends level, after being higher at step 40" in findings["repetition"][0]
     assert re.search(r"a shadow of \+0\.(5[89]|6[012])", findings["aligned_10pct"][0])
     assert findings["lr_control"][1].startswith("Stuck")
     assert "Against duplicated" in table(results, "findings_duplicated")["deduplicated"][0]
