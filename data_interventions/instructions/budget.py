@@ -99,7 +99,7 @@ def lay_out(sizes: Ints, rows: Rows) -> Ints:
     if len(sizes) < rows.steps:
         raise InputError(
             f"{len(sizes)} examples fill the budget, fewer than the {rows.steps} steps. "
-            "Raise tuning.training.batch_size or tuning.fill."
+            "Raise tuning.training.batch_size."
         )
     for step in range(rows.steps):
         share = int(np.searchsorted(before, total * (step + 1) / rows.steps))
