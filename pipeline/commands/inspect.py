@@ -29,6 +29,10 @@ def command(
     mapping: Annotated[
         Path | None, typer.Option(help="A YAML file with the tensor names of another family.")
     ] = None,
+    scores: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[MODEL=]PATH", help="lmms-eval's results, to show beside them."),
+    ] = None,
     split: Annotated[bool, typer.Option(help="Split fused and expert matrices.")] = True,
     embeddings: Annotated[
         bool, typer.Option("--embeddings", help="Also analyse embeddings and output heads.")
@@ -49,6 +53,7 @@ def command(
     """Spectra of any checkpoints, and their changes from an ancestor: tables and a page."""
     from platformdirs import user_cache_path
 
+    from diagnostics.benchmarks.lmms_eval import import_scores
     from diagnostics.weights.inspection import inspect_models
     from diagnostics.weights.lineups import Lineup, load_lineup
 
@@ -56,9 +61,13 @@ def command(
         raise InputError("No model was given. Name a folder or a Hub model, or use --config paper.")
     lineup = load_lineup(config) if config else Lineup({})
     _check_writable(out)
+    named = lineup.models | {model: lineup.models.get(model, model) for model in models or ()}
+    ancestor = lineup.against if against is None else against
+    everyone = named | ({ancestor: named.get(ancestor, ancestor)} if ancestor else {})
+    imported = import_scores(scores or (), everyone)
     inspection = inspect_models(
-        lineup.models | {model: lineup.models.get(model, model) for model in models or ()},
-        lineup.against if against is None else against,
+        named,
+        ancestor,
         pairs=[(pair.model, pair.against) for pair in lineup.pairs],
         base=base,
         mapping=mapping,
@@ -72,9 +81,11 @@ def command(
 
     from diagnostics.report.html_page import write_page
     from diagnostics.report.inspect_page import inspect_page, terminal_summary
+    from diagnostics.report.inspect_sections.imported_scores import scores_section, write_scores
     from diagnostics.report.terminal import show
 
-    page = inspect_page(inspection)
+    write_scores(imported, out / "imported_scores.csv")
+    page = inspect_page(inspection, [scores_section(inspection, imported)] if imported else [])
     write_page(page, out / "report.html")
     if figures:
         from diagnostics.report.export import export_figures

@@ -1,0 +1,125 @@
+"""Scores from the result files of lmms-eval, which cannot be installed beside this package.
+
+The layout is that of its version 0.7.3: `results` maps each task to entries named
+"metric,filter", with "metric_stderr,filter" beside them.
+"""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shadows_core.errors import InputError, nearest
+
+LARGEST_BYTES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Imported:
+    """One score. Each task has its own scale: MMMU's ends at 1, MathVista's at 100."""
+
+    model: str
+    benchmark: str
+    metric: str
+    value: float
+    stderr: float | None
+    items: int | None
+    #: The size of the whole task; more than `items` after a run with --limit.
+    of_items: int | None
+    higher_is_better: bool | None
+    file: str
+
+
+def import_scores(arguments: Sequence[str], models: Mapping[str, str]) -> list[Imported]:
+    """Each argument is PATH or MODEL=PATH, and `models` maps names to folders or Hub names.
+
+    Of several files with the same model and task, the latest by its `date` counts.
+    """
+    dated = []
+    for argument in arguments:
+        named = max((m for m in models if argument.startswith(f"{m}=")), key=len, default=None)
+        for path in _files(argument.removeprefix(f"{named}=") if named else argument, models):
+            content = _read(path)
+            model = named or _model_of(content, path, models)
+            dated.append((str(content.get("date", "")), list(_scores(content, model, path))))
+    latest: dict[tuple[str, str], list[Imported]] = {}
+    for _, scores in sorted(dated, key=lambda pair: pair[0]):
+        for key in dict.fromkeys((score.model, score.benchmark) for score in scores):
+            latest[key] = [score for score in scores if score.benchmark == key[1]]
+    if arguments and not latest:
+        raise InputError("--scores: these files hold no number, as after a run that only predicts.")
+    return [score for scores in latest.values() for score in scores]
+
+
+def _files(name: str, models: Mapping[str, str]) -> list[Path]:
+    path = Path(name).expanduser()
+    files = sorted(path.rglob("*_results.json")) if path.is_dir() else [path] * path.is_file()
+    # Tasks write their answers for leaderboards there, under like names.
+    if files := [file for file in files if "submissions" not in file.relative_to(path).parts]:
+        return files
+    model, equals, _ = name.partition("=")
+    hint = f' No model is called "{model}".{nearest(model, models)}' if equals else ""
+    raise InputError(
+        f"--scores: {name} is no file, and no folder with a *_results.json.{hint} "
+        "Give lmms-eval's --output_path."
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > LARGEST_BYTES:
+        raise InputError(f"{path} has over {LARGEST_BYTES:,} bytes. Give the *_results.json.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is no JSON ({error}). Give lmms-eval's *_results.json.") from None
+    if not (isinstance(content, dict) and isinstance(content.get("results"), dict)):
+        raise InputError(f'{path} has no "results". Give lmms-eval\'s *_results.json.')
+    return content
+
+
+def _model_of(content: Mapping[str, Any], path: Path, models: Mapping[str, str]) -> str:
+    theirs = str(content.get("model_name") or "")
+    for name, origin in models.items():
+        if theirs and Path(theirs).resolve() in (Path(name).resolve(), Path(origin).resolve()):
+            return name
+    raise InputError(
+        f'{path} has the scores of "{theirs or "an unnamed model"}", which is not among '
+        f"{', '.join(models)}. Say whose they are: --scores MODEL={path}"
+    )
+
+
+def _scores(content: Mapping[str, Any], model: str, path: Path) -> Iterator[Imported]:
+    for task in content["results"]:
+        entries, sizes, better = (
+            _at(_at(content, key), task) for key in ("results", "n-samples", "higher_is_better")
+        )
+        items = _number(sizes.get("effective", entries.get("samples")))
+        whole = _number(sizes.get("original"))
+        for key, entry in entries.items():
+            metric, comma, extraction = key.partition(",")
+            if comma and "_stderr" not in metric and (value := _number(entry)) is not None:
+                errors = (f"{metric}_stderr{kind},{extraction}" for kind in ("", "_clt"))
+                known = (_number(entries.get(name)) for name in errors)
+                yield Imported(
+                    *(model, task, metric if extraction == "none" else key, value),
+                    stderr=next((error for error in known if error is not None), None),
+                    items=None if items is None else int(items),
+                    of_items=None if whole is None else int(whole),
+                    higher_is_better=way if isinstance(way := better.get(metric), bool) else None,
+                    file=path.name,
+                )
+
+
+def _at(mapping: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return value if isinstance(value := mapping.get(key), dict) else {}
+
+
+def _number(value: Any) -> float | None:
+    """What is missing is "N/A", null or an empty list; a NumPy float may have become text."""
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
