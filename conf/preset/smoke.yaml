@@ -10,4 +10,4 @@ preset: smoke
 seeds: [0]
 instructions: {examples: 3000, test_items: 4}
 tuning:
-  training: {steps: 12, checkpoints: []}
+  training: {steps: 12, batch_size: "${training.batch_size}", checkpoints: []}

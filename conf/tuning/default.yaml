@@ -8,10 +8,10 @@ packing: true # several examples to a row, kept apart, where the model allows it
 fill: null # the share of positions that hold examples; null: nearly as many as fit
 # Any key of `training`; those not named here are the study's.
 training:
-  steps: 120
-  batch_size: ${training.batch_size}
+  steps: 200
+  batch_size: 4
   sequence_length: ${training.sequence_length}
-  learning_rate: ${training.learning_rate}
+  learning_rate: ${times:${training.learning_rate},0.5}
   checkpoints: [0.5]
   freeze: []
 # A new vision encoder and projector before the decoder, as in LLaVA.

@@ -11,7 +11,8 @@ from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.example import Example, Splits, digest
 from data_interventions.instructions.wordings import Wordings
 
-_LEXICON = 48
+# How many words of which lengths. A tiny model must learn the tasks in a few hundred steps.
+_SHORT, _LONG = (16, range(2, 5)), (8, range(6, 11))
 _WORDS_AN_INPUT = (2, 3, 4)
 _ONE_IN_FOR_TESTS = 8
 _COUNTS = ("none", "one", "two", "three", "four")
@@ -25,39 +26,37 @@ class _Task:
     wordings: Wordings
 
 
+def _long(words: Sequence[str]) -> str:
+    return max(words, key=len)
+
+
+def _letter(which: str, place: str, at: int) -> _Task:
+    wordings = Wordings(
+        f"{which.title()} letter of the long word?",
+        (
+            f"Say its {which} letter.",
+            f"What letter is {which}?",
+            f"Copy the letter at its {place}.",
+        ),
+        (f"Which letter comes {which} in the long one?", f"Its {which} letter is what I want."),
+    )
+    return _Task(f"{which}_letter", "spelling", lambda words: _long(words)[at], wordings)
+
+
+def _word(which: str, other: str, answer: Callable[[Sequence[str]], str]) -> _Task:
+    wordings = Wordings(
+        f"Give the {which} word.",
+        (f"Say the {which} word.", f"What word is {which}?", f"Copy the word {other}."),
+        (f"Which of these words is the {which} one?", f"The {which} word is what I want."),
+    )
+    return _Task(f"{which}_word", "copying", answer, wordings)
+
+
 _TRAINED = (
-    _Task(
-        *("first_word", "copying", lambda words: words[0]),
-        Wordings(
-            "Give the first word.",
-            ("Say the first word.", "What word is first?", "Copy the word at the start."),
-            ("Which word comes first here?", "The first word is what I want."),
-        ),
-    ),
-    _Task(
-        *("last_word", "copying", lambda words: words[-1]),
-        Wordings(
-            "Give the last word.",
-            ("Say the last word.", "What word is last?", "Copy the word at the end."),
-            ("Which word comes last here?", "The last word is what I want."),
-        ),
-    ),
-    _Task(
-        *("first_letter", "spelling", lambda words: words[0][0]),
-        Wordings(
-            "Give the first letter.",
-            ("Say the first letter.", "What letter is first?", "Copy the letter at the start."),
-            ("Which letter comes first here?", "The first letter is what I want."),
-        ),
-    ),
-    _Task(
-        *("last_letter", "spelling", lambda words: words[-1][-1]),
-        Wordings(
-            "Give the last letter.",
-            ("Say the last letter.", "What letter is last?", "Copy the letter at the end."),
-            ("Which letter comes last here?", "The last letter is what I want."),
-        ),
-    ),
+    _word("long", "of most size", _long),
+    _word("last", "at the end", lambda words: words[-1]),
+    _letter("first", "start", 0),
+    _letter("last", "end", -1),
     _Task(
         *("word_count", "counting", lambda words: _COUNTS[len(words)]),
         Wordings(
@@ -67,26 +66,22 @@ _TRAINED = (
         ),
     ),
 )
-_UNSEEN = (
-    _Task("second_word", "copying", lambda words: words[1], Wordings("Give the second word.")),
-    _Task(
-        *("longest_word", "counting", lambda words: max(words, key=len)),
-        Wordings("Give the first of the longest words."),
-    ),
-)
+_UNSEEN = (_word("first", "at the start", lambda words: words[0]), _letter("second", "start", 1))
 
 
 def word_splits(config: InstructionsConfig, text: str) -> Splits:
     """The words come from `text`. No input of a test item is one of a training example."""
-    lexicon = _lexicon(text, random.Random(config.seed))
+    short, long = (_lexicon(text, random.Random(config.seed), *kind) for kind in (_SHORT, _LONG))
 
     def examples(split: str, tasks: Sequence[_Task], count: int) -> Iterator[Example]:
         rng, for_tests = random.Random(f"{config.seed} {split}"), split != "train"
         for number in range(count):
-            task, words = tasks[number % len(tasks)], _input(lexicon, rng, for_tests)
+            task, words = tasks[number % len(tasks)], _input(short, long, rng, for_tests)
             prompt = task.wordings.draw(rng, 1 if for_tests else config.dominant_share)
+            # With a space before it, the first word has the tokens that it has in an answer.
+            given = "".join(f" {word}" for word in words)
             yield Example(
-                *(f"{split}:{number}", prompt, task.answer(words), " ".join(words)),
+                *(f"{split}:{number}", prompt, task.answer(words), given),
                 task=task.name,
                 category=task.category,
             )
@@ -99,18 +94,21 @@ def word_splits(config: InstructionsConfig, text: str) -> Splits:
     )
 
 
-def _lexicon(text: str, rng: random.Random) -> list[str]:
-    counts = Counter(re.findall(r"\b[^\W\d_]{3,9}\b", text.lower()))
-    words = [word for word, _ in counts.most_common(_LEXICON)]
-    while len(words) < _LEXICON:  # text with few words, or with no spaces
-        if (word := "".join(rng.choices(string.ascii_lowercase, k=4))) not in words:
+def _lexicon(text: str, rng: random.Random, size: int, lengths: range) -> list[str]:
+    found = re.findall(r"\b[^\W\d_]+\b", text)
+    counts = Counter(word for word in found if len(word) in lengths and word == word.lower())
+    words = [word for word, _ in counts.most_common(size)]
+    while len(words) < size:  # text with few words, or with no spaces
+        if (word := "".join(rng.choices(string.ascii_lowercase, k=lengths[0]))) not in words:
             words.append(word)
     return words
 
 
-def _input(lexicon: Sequence[str], rng: random.Random, for_tests: bool) -> list[str]:
+def _input(short: list[str], long: list[str], rng: random.Random, for_tests: bool) -> list[str]:
+    """One long word among short ones."""
     size = rng.choice(_WORDS_AN_INPUT)
     while True:
-        words = rng.sample(lexicon, size)
+        words = rng.sample(short, size - 1)
+        words.insert(rng.randrange(size), rng.choice(long))
         if (digest(" ".join(words).encode())[0] % _ONE_IN_FOR_TESTS == 0) == for_tests:
             return words

@@ -36,7 +36,7 @@ def test_tests_have_new_inputs_and_reworded_ones_new_prompts():
     for name, items in found.items():
         assert not inputs & {item.input for item in items}
         assert {item.prompt in prompts for item in items} == {name.endswith("trained")}
-    assert all(item.response == item.input[-1] for item in found["last_letter_reworded"])
+    assert all(item.response == item.input.split()[-1] for item in found["last_word_reworded"])
 
 
 def test_digits_are_tested_on_other_images_and_shuffled_ones_keep_their_answers():
