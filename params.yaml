@@ -24,7 +24,7 @@ matrix:
   - duplicated
   - random_removal
   start: runs/coverage
-conf_fingerprint: 8d2ef634040f7a8b70e7a4688fa1ecd7
+conf_fingerprint: 4f5e103a04ce09bcf4b8df91cc463f0f
 source:
   kind: sotu
   paths: []
@@ -67,7 +67,7 @@ training:
   steps: 360
   batch_size: 8
   sequence_length: 128
-  learning_rate: 0.0015
+  learning_rate: 0.002
   schedule: cosine
   warmup_fraction: 0.1
   decay_fraction: 0.2
@@ -94,10 +94,10 @@ tuning:
   packing: true
   fill: null
   training:
-    steps: 120
-    batch_size: 8
+    steps: 200
+    batch_size: 4
     sequence_length: 128
-    learning_rate: 0.0015
+    learning_rate: 0.001
     checkpoints:
     - 0.5
     freeze: []
@@ -284,7 +284,7 @@ conditions:
   lr_control:
     label: Learning-rate control
     training:
-      learning_rate: 0.0045
+      learning_rate: 0.006
       schedule: constant
   repetition:
     label: Repetition (C)

@@ -2,15 +2,19 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from shadows_core.errors import InputError
+from train.architecture import stored_config
 from train.vision_config import VisionConfig
 
 _IMAGE_MARK = "<image>"
 _EVERY_PATCH = "full"
+_GAIN = 4
 
 
 def write_vision_model(
@@ -23,9 +27,7 @@ def write_vision_model(
     transformers.logging.disable_progress_bar()
     words = transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
     torch.default_generator.manual_seed(seed)
-    text = transformers.AutoModelForCausalLM.from_pretrained(
-        decoder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
-    )
+    text = _decoder(decoder)
     if text.get_input_embeddings().num_embeddings < len(words):
         text.resize_token_embeddings(len(words), mean_resizing=False)
     config = transformers.LlavaConfig(
@@ -46,10 +48,16 @@ def write_vision_model(
         tie_word_embeddings=text.config.tie_word_embeddings,
     )
     model = transformers.LlavaForConditionalGeneration(config)
+    _strengthen_images(model)
     model.model.language_model.load_state_dict(text.base_model.state_dict())
     model.lm_head.weight.data.copy_(text.get_output_embeddings().weight.data)
     _check_decoder(model, text)
-    model.save_pretrained(folder / "model")
+    # Not save_pretrained, which imports DeepSpeed wherever it is installed.
+    model.config.save_pretrained(folder / "model")
+    weights = model.state_dict()
+    if config.tie_word_embeddings:
+        del weights["lm_head.weight"]
+    save_file(weights, folder / "model" / "model.safetensors", {"format": "pt"})
 
     shutil.copytree(tokenizer, folder / "processor", copy_function=shutil.copyfile)
     side = {"height": vision.image_size, "width": vision.image_size}
@@ -61,9 +69,37 @@ def write_vision_model(
     ).save_pretrained(folder / "processor")
 
 
+def _decoder(folder: Path) -> Any:
+    if hasattr(stored_config(folder, 1), "vision_config"):
+        raise InputError(f"{folder} has a vision encoder already. Start from a decoder alone.")
+    try:
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} does not load ({error}). Give a whole checkpoint.") from None
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{folder} lacks weights, such as {missing[0]}. Give a whole checkpoint.")
+    return model
+
+
 def unused_parameters() -> tuple[str, ...]:
     """LLaVA reads the encoder before its last norm, and DDP would wait for that gradient."""
     return ("*vision_tower*.post_layernorm.*",)
+
+
+@torch.no_grad()
+def _strengthen_images(model: Any) -> None:
+    """Start the path from pixels to the decoder at a scale that early updates cannot swamp.
+
+    Those updates all teach the form of an answer. At transformers' own scale they turn the image
+    tokens into constants, and the decoder settles on answering from the question alone.
+    """
+    for name, weight in model.named_parameters():
+        if "multi_modal_projector" in name and weight.ndim == 2:
+            torch.nn.init.kaiming_normal_(weight).mul_(_GAIN)
+        elif "vision_tower" in name and ".embeddings." in name:
+            weight.mul_(_GAIN)
 
 
 @torch.no_grad()

@@ -5,7 +5,13 @@ defaults:
 
 instructions:
   generator: digits
+  examples: 30000
   test_items: 100
 tuning:
   vision: {enabled: true, image_size: 8, patch_size: 4}
-  training: {steps: 200, batch_size: 32, sequence_length: 40}
+  training:
+    steps: 450
+    batch_size: 16
+    sequence_length: 36
+    learning_rate: ${times:${training.learning_rate},0.75}
+    checkpoints: []
