@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.config.study import Study
 from pipeline.layout import Run
@@ -29,29 +29,35 @@ class Estimate:
 
 
 def estimate(study: Study, to_train: Collection[Run]) -> Estimate:
-    lengths = {name: c.training.sequence_length for name, c in study.conditions.items()}
-    sizes = {length: _size(study, length) for length in set(lengths.values())}
+    # A vision encoder is left out: by default it adds a tenth to the smallest decoder.
+    shapes = {
+        name: (condition.training.sequence_length, name in study.follow_ups and not study.start)
+        for name, condition in study.conditions.items()
+    }
+    sizes = {shape: _size(study, *shape) for shape in set(shapes.values())}
     costs: dict[str, RunCost] = {
-        name: run_cost(sizes[lengths[name]], condition.training)
+        name: run_cost(sizes[shapes[name]], condition.training)
         for name, condition in study.conditions.items()
     }
     spent = [costs[run.condition] for run in to_train]
     return Estimate(
         runs=len(spent),
         parameters=max(cost.parameters for cost in costs.values()),
-        tokens_a_run=max(cost.tokens for cost in costs.values()),
+        tokens_a_run=max(c.tokens for name, c in costs.items() if name not in study.follow_ups),
         tokens=sum(cost.tokens for cost in spent),
         flops=sum(cost.flops for cost in spent),
         checkpoint_bytes=sum(cost.checkpoint_bytes for cost in spent),
         resume_bytes=max((cost.resume_bytes for cost in spent), default=0),
         measured_tokens_per_second=_measured(
-            study, {size.flops_per_token(length) for length, size in sizes.items()}
+            study, {size.flops_per_token(length) for (length, _), size in sizes.items()}
         ),
     )
 
 
-def _size(study: Study, sequence_length: int) -> ModelSize:
+def _size(study: Study, sequence_length: int, released: bool) -> ModelSize:
     model, tokenizer = study.model, study.pool.tokenizer
+    if released:
+        model = replace(model, pretrained=study.tuning.pretrained, revision=study.tuning.revision)
     vocabulary, start = tokenizer.vocab_size, None
     if model.pretrained:
         start = model_folder(model.pretrained, model.revision, ["config.json"])
