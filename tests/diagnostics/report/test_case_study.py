@@ -1,0 +1,54 @@
+import pandas as pd
+import pytest
+
+from diagnostics.comparison.compare import Plan, compare
+from diagnostics.report.case_study.scores import score_tables
+from diagnostics.report.case_study.shifts import shift_table, shift_texts
+from diagnostics.report.study import StudyResults
+from diagnostics.report.view import views_of
+
+CONTROLS = {"coverage": None, "repetition": "coverage", "frequency": "coverage"}
+CONTROLS |= {"duplicated": None, "deduplicated": "duplicated", "random_removal": "duplicated"}
+SHIFTS = {"repetition": 0.5, "random_removal": 0.5}
+GAINS = {"a_reworded": 0.2, "b_reworded": 0.1}
+
+
+@pytest.fixture(scope="module")
+def study():
+    rows = []
+    for seed, noise in enumerate((-0.01, 0, 0.01)):
+        for name, control in CONTROLS.items():
+            own = noise * bool(control)
+            rows.append((name, seed, 9, "median_hill_alpha", 3 + SHIFTS.get(name, 0) + own, "", ""))
+            for benchmark in ("a_trained", *GAINS) if "duplicated" in (name, control) else ():
+                value = 0.5 + own + GAINS.get(benchmark, 0) * (name == "deduplicated")
+                category = f"copying{benchmark[1:]}"
+                rows.append((name, seed, 9, f"{benchmark}/exact_match", value, benchmark, category))
+    columns = ["condition", "seed", "step", "metric", "value", "benchmark", "category"]
+    measurements = pd.DataFrame(rows, columns=columns)
+    scores = measurements.query("benchmark != ''")
+    tables = {"scores": scores.assign(metric="exact_match", chance=0.25, stderr=0.05)}
+    views = views_of(compare(measurements, Plan(CONTROLS)), CONTROLS)
+    return views, StudyResults(tables, None, (), {}, {})
+
+
+def test_each_shift_is_read_against_the_conditions_that_moved(study):
+    views, _ = study
+    quiet, moved = (text.text for text in shift_texts(views[1], views))
+    assert "within noise; smaller than that of repetition" in quiet
+    assert "beyond noise; of the size of that of repetition; no yardstick in frequency" in moved
+    table = shift_table(views[1], views)
+    assert table.header[3:5] == ["repetition", "frequency"]
+    assert table.rows[0][3].text == "+0.500"
+
+
+def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
+    views, results = study
+    by_category, trained, reworded = score_tables(views[1], results)
+    assert by_category.header[1:] == ["duplicated", "deduplicated", "Δ", "random_removal", "Δ"]
+    head, control, ours, difference, *_ = by_category.rows[1]
+    assert (head.text, control.text, ours.text) == ("copying, reworded prompts", "0.500", "0.650")
+    # t(0.975, 2) * 0.01 / sqrt(3) = 0.025
+    assert (difference.text, difference.detail) == ("+0.150", "[+0.125, +0.175]")
+    assert [row[0].text for row in reworded.rows] == ["a_reworded", "b_reworded", "Mean"]
+    assert "chance 0.25" in trained.rows[0][0].detail
