@@ -61,7 +61,7 @@ def _reduce_in_one_stage(gram: Float64) -> tuple[Float64, Float64]:
 
 def _reduce_in_two_stages(gram: Float64) -> tuple[Float64, Float64]:
     n = len(gram)
-    width = 32 if n < 2000 else 64
+    width = 32 if n < 2000 else 48
     band, scales = np.zeros((n, width + 1)), np.empty(n)
     work = np.empty(n * (4 * width + 256))
     _lapack("dsytrd_sy2sb", b"L", n, width, gram, n, band, width + 1, scales, work, len(work))
