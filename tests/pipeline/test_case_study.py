@@ -87,3 +87,15 @@ def test_with_images_a_run_resumes_and_spreads_over_ranks_with_its_decoder_froze
     changes = pd.read_csv(finished.root / "work/spectra/duplicated/seed0/changes.csv")
     by_part = changes.groupby("part").relative_change.max()
     assert by_part["decoder"] == 0 < min(by_part["vision"], by_part["projector"])
+
+
+@pytest.mark.long
+def test_the_digits_are_read_from_held_out_images_and_not_from_shuffled_ones(make_study):
+    study = make_study()
+    study.configure("instructions=digits", "seeds=[0]")
+    study.repro("evaluate@duplicated-0")
+    scores = pd.read_csv(study.root / "work/scores/duplicated/seed0/scores.csv")
+    last = scores[(scores.step == scores.step.max()) & (scores.metric == "acc")]
+    lead = (last.value - last.chance).groupby(last.benchmark.str.rpartition("_")[2]).mean()
+    assert lead["trained"] > 0.25
+    assert abs(lead["shuffled"]) < 0.08

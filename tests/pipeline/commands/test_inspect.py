@@ -95,3 +95,14 @@ def test_bad_input_gives_status_2_and_writes_nothing(shadows, tmp_path, argument
     assert status == 2
     assert message in printed
     assert not (tmp_path / "cmp").exists()
+
+
+def test_scores_of_lmms_eval_stand_beside_the_weights(shadows, tmp_path):
+    results = {"model_name": "./chat", "results": {"=mmmu<b>": {"mmmu_acc,none": 0.4125}}}
+    (tmp_path / "1_results.json").write_text(json.dumps(results))
+    assert shadows("chat", "--against", "base", "--scores", ".", "--out", "out")[0] == 0
+    (row,) = pd.read_csv("out/imported_scores.csv").itertuples()
+    assert (row.model, row.benchmark, row.value) == ("chat", "'=mmmu<b>", 0.4125)
+    page = (tmp_path / "out/report.html").read_text()
+    assert "0.4125" in page
+    assert "mmmu&lt;b&gt;" in page
