@@ -7,7 +7,7 @@ import pandas as pd
 
 from diagnostics.report.inspect_sections.view import View
 from diagnostics.report.numbers import ABSENT, count, number
-from diagnostics.report.page import Cell, Section, Table, Text, Tone
+from diagnostics.report.page import Cell, Row, Section, Table, Text, Tone
 from diagnostics.report.paper import GREEN_FROM, YELLOW_FROM
 from diagnostics.weights.summary import SHORT_TAIL
 
@@ -74,7 +74,7 @@ def _changes(view: View) -> Table:
     products = view.table("heads").groupby(keys)["ov_relative_change"].median().to_dict()
     references = view.changes["reference"].unique()
     several = len(references) != 1
-    rows = []
+    rows: list[Row] = []
     for (model, reference, part), changes in view.changes.groupby(keys, sort=False):
         layers, roles, whole = (
             spread.get((model, reference, part, across), {})

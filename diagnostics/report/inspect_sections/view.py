@@ -68,7 +68,7 @@ def one_measure_a_row(layers: pd.DataFrame, titles: Mapping[str, str]) -> pd.Dat
 
 def telling_roles(rows: pd.DataFrame) -> list[str]:
     """The paper's pair of an attention and an MLP matrix; the first two roles of other families."""
-    chosen = []
+    chosen: list[str] = []
     for _, part in rows.groupby("part", sort=False):
         roles = list(part["role"].unique())
         known = [

@@ -44,7 +44,7 @@ def test_the_summary_shows_the_tables_numbers(inspection):
     shown = blocks(inspect_page(inspection))
     alphas = inspection.spectra.query("model != 'base' and part == 'decoder'")["alpha"].dropna()
     row = dict(zip(shown["spectra"].header, map(str, shown["spectra"].rows[1]), strict=True))
-    assert row["Matrices"] == "11 1 left out"
+    assert row["Matrices"] == "11 (1 left out)"
     assert row["α in [2, 6]"] == f"{alphas.between(2, 6).mean():.1%}"
     assert float(row["Median α"]) == pytest.approx(alphas.median(), abs=0.005)
     old, step = ([layers("l", seed)[f"l.2.{n}.weight"] for n in NAMES[:3]] for seed in (0, 1))
