@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from shadows_core.errors import InputError
 from shadows_core.schema import plain
 from train.config import ModelConfig, TrainingConfig
 
@@ -58,6 +59,13 @@ class RunPlan:
     trackers: tuple[Tracker, ...] = ()
     #: Where the launcher's trackers keep their files.
     tracker_folder: Path = Path("trackers")
+
+    def __post_init__(self) -> None:
+        if self.start and self.start.resolve().is_relative_to(self.output.resolve()):
+            raise InputError(
+                f"The run starts from {self.start}, which its own checkpoints would replace. "
+                "Give it another output folder."
+            )
 
     @property
     def name(self) -> str:

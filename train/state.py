@@ -15,7 +15,7 @@ import math
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,16 @@ _log = logging.getLogger(__name__)
 def discard_finished(state: Path) -> None:
     """Delete the state of a finished run, once its outputs are safe elsewhere."""
     if any(state.glob("*/outputs/run.json")):
-        shutil.rmtree(state, ignore_errors=True)
+        # The state's folder is the caller's choice, so only what a run put there goes.
+        for folder in _state_folders(state):
+            shutil.rmtree(folder, ignore_errors=True)
+        (state / "progress.json").unlink(missing_ok=True)
+        with suppress(OSError):
+            state.rmdir()
+
+
+def _state_folders(root: Path) -> list[Path]:
+    return [attempts.parent for attempts in root.glob("*/attempts.json")]
 
 
 def state_folder(root: Path, identity: str, code: str, keep_other_code: bool) -> Path:
@@ -93,7 +102,7 @@ class RunState:
         leftovers += [
             self.save_folder(later) for later in _saved_steps(self.folder) if later > step
         ]
-        for path in [*leftovers, *self.output.glob("step*")]:
+        for path in [*leftovers, *self.output.glob("step[0-9]*")]:
             _remove(path)
         for checkpoint in self.outputs.glob("step*"):
             self._publish(checkpoint)
@@ -161,9 +170,8 @@ class RunState:
             if not path.name.startswith(SCRATCH_PREFIX):
                 self._publish(path)
         _remove(self._saves)
-        for path in self.root.iterdir():
-            if path.is_dir() and path != self.folder:
-                _remove(path)
+        for other in set(_state_folders(self.root)) - {self.folder}:
+            _remove(other)
 
     def _publish(self, path: Path) -> None:
         if path.is_dir():

@@ -80,11 +80,25 @@ def test_two_ranks_give_the_run_of_one(one_process, two_ranks, engine, accumulat
     assert model.lm_head.weight is model.model.embed_tokens.weight
 
 
-@pytest.mark.parametrize("engine", ["zero3", pytest.param("zero2", marks=pytest.mark.long)])
-def test_deepspeed_killed_twice_ends_bit_for_bit(
-    two_ranks, make_plan, spawn, train, toy, engine, tmp_path_factory
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["zero2", "zero3"])
+def test_zero_takes_over_a_run_in_bf16_with_frozen_parts_and_no_clipping(
+    make_plan, train, toy, engine
 ):
-    plan, launcher, pids = make_plan(), launcher_of(engine, 4), tmp_path_factory.mktemp("pids")
+    training = {"precision": "bf16", "freeze": ("*.layers.0.mlp.*",), "max_grad_norm": None}
+    plan = make_plan(training=training)
+    with pytest.raises(ZeroDivisionError):
+        train(dataclasses.replace(plan, open_batches=toy.Mishap(step=4)), micro_batch_size=4)
+    run = train(plan, activation_checkpointing=True, **launcher_of(engine, 1))
+    assert run.record["resumed_from"] == [3]
+    # bf16 turns a difference in the last bit into one of 0.4%.
+    run.assert_same_experiment(train(make_plan(training=training), micro_batch_size=4), 2e-3)
+
+
+def test_deepspeed_killed_twice_ends_bit_for_bit(
+    two_ranks, make_plan, spawn, train, toy, tmp_path_factory
+):
+    plan, launcher, pids = make_plan(), launcher_of("zero3", 4), tmp_path_factory.mktemp("pids")
     for moment in ({"file": "-step6/weights.safetensors"}, {"step": 11}):
         mishap = toy.Mishap(kind="kill the launcher", pids=pids, **moment)
         process = spawn(dataclasses.replace(plan, open_batches=mishap), **launcher)
@@ -92,7 +106,7 @@ def test_deepspeed_killed_twice_ends_bit_for_bit(
         assert_all_end(pids)
     run = train(plan, **launcher)
     assert run.record["resumed_from"] == [3, 9]
-    assert run.files() == two_ranks(engine, 4).files()
+    assert run.files() == two_ranks("zero3", 4).files()
 
 
 def test_a_failing_rank_ends_the_run_with_its_error_and_one_process_can_finish_it(

@@ -158,3 +158,15 @@ def test_state_outlives_the_run_only_as_links_until_it_is_discarded(crashed, tra
     assert (run.files(), run.record) == (files, record)
     discard_finished(crashed.state)
     assert not crashed.state.exists() and run.files() == files
+
+
+def test_files_that_no_run_wrote_are_left_alone(make_plan, train):
+    plan = make_plan()
+    own = [plan.state / "notes" / "a.txt", plan.output / "steps.txt"]
+    for path in own:
+        path.parent.mkdir(parents=True)
+        path.touch()
+    train(plan)
+    discard_finished(plan.state)
+    assert all(path.exists() for path in own)
+    assert [path.name for path in plan.state.iterdir()] == ["notes"]

@@ -176,6 +176,7 @@ def test_bad_input_is_refused(baseline, make_plan, train, toy, tmp_path):
     longer = dataclasses.replace(plan.training, sequence_length=32)
     for changes, message in [
         ({"open_batches": toy.ToyBatches(length=8)}, "shape"),
+        ({"start": plan.output / "step6"}, "another output folder"),
         ({"start": tmp_path}, "no .safetensors"),
         ({"start": start, "training": longer}, "at most 16 tokens"),
         ({"training": dataclasses.replace(plan.training, freeze=("x",))}, "matches no parameter"),
