@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,10 @@ class Reader:
 
     def _of_file(self, path: Path, split: str) -> Iterator[Example]:
         task = path.name.partition(".")[0]
-        return self._parsed(self._records(path, split), split, f"{path} line", task, path.parent)
+        records = self._records(path, split)
+        if (first := next(records, None)) is None:  # among other files, nobody would miss it
+            raise InputError(f"{path} has no records. Mend it, or take it out of instructions.")
+        return self._parsed(chain([first], records), split, f"{path} line", task, path.parent)
 
     def _image_folder(self, beside: Path) -> Path:
         given = self.config.image_folder

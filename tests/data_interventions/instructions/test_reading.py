@@ -144,6 +144,11 @@ def test_a_bad_record_is_named_or_else_counted(build, write, tmp_path, record, w
     assert build((4, 1), skip_bad_rows=True, **files)[1].counts["train", "bad row"] == 1
 
 
+def test_an_empty_file_is_refused_even_among_others(build, write):
+    with pytest.raises(InputError, match=r"b\.jsonl has no records"):
+        build(train=(write("a.jsonl", TEST), write("b.jsonl", [])))
+
+
 def test_images_are_never_dropped_in_silence(build, write):
     with pytest.raises(InputError, match=r"tuning\.vision\.enabled"):
         build(train=(write("a.jsonl", [llava("a.png", "a", "b")]),), skip_bad_rows=True)
