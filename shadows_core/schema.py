@@ -42,7 +42,7 @@ def parse(cls: type[T], data: Any, key: str = "") -> T:
     data = plain(data)
     try:
         # Strict JSON mode turns lists into tuples and integers into floats, and nothing else.
-        (value,) = _adapter(cls).validate_json(json.dumps([data], default=str))
+        (value,) = _adapter(typing.cast(type, cls)).validate_json(json.dumps([data], default=str))
     except ValidationError as failure:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         error = min(failure.errors(), key=lambda e: (e["type"] not in _UNKNOWN_KEY, -len(e["loc"])))

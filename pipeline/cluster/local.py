@@ -54,7 +54,7 @@ def run_locally(
     layout: Layout, nodes: Sequence[Node], ticket: Ticket, at_once: int, say: Callable[[str], None]
 ) -> list[str]:
     """Run stages as those before them succeed; give the names of the ones that failed."""
-    waiting, succeeded, failed = list(nodes), set[str](), []
+    waiting, succeeded, failed = list(nodes), set[str](), list[str]()
     running: dict[str, _Running] = {}
     free = visible_gpus()
     gpu_count, threads = len(free), max(1, usable_cores() // at_once)

@@ -33,7 +33,7 @@ def run_stage(layout: Layout, name: str) -> int:
             stage.remove_outs()
             try:
                 repository.stage_cache.restore(stage)
-                commands = []
+                commands: list[str] = []
             except RunCacheNotFoundError:
                 commands = [stage.cmd] if isinstance(stage.cmd, str) else stage.cmd
 

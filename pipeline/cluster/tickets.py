@@ -40,7 +40,7 @@ class Scheduler:
             process = psutil.Process(self.pid)
             is_same = self.host == socket.gethostname()
             is_same &= abs(process.create_time() - self.started) < 2
-            return is_same and process.status() != psutil.STATUS_ZOMBIE
+            return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
         except psutil.Error:
             return False
 
