@@ -95,6 +95,7 @@ def test_zero_takes_over_a_run_in_bf16_with_frozen_parts_and_no_clipping(
     run.assert_same_experiment(train(make_plan(training=training), micro_batch_size=4), 2e-3)
 
 
+@pytest.mark.long
 def test_deepspeed_killed_twice_ends_bit_for_bit(
     two_ranks, make_plan, spawn, train, toy, tmp_path_factory
 ):
