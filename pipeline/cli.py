@@ -37,7 +37,7 @@ def main() -> None:
     # Importing torch and transformers makes so many objects that collecting takes seconds.
     gc.set_threshold(200_000)
     # Idle OpenMP threads spin, which slows torch tenfold once another program takes a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
     first = sys.argv[1] if len(sys.argv) > 1 else None
     known = any(first in names for names in _COMMANDS.values())
     try:

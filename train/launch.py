@@ -53,8 +53,8 @@ def launch(
     launcher, placement = launcher or LaunchConfig(), placement or Placement()
     check_launcher(launcher, plan.training)
     # Idle OpenMP threads spin for milliseconds, which slows a step tenfold once another program
-    # takes one of the cores. Read when torch loads.
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    # takes one of the cores; far fewer spins cost a third on an idle one. Read when torch loads.
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
     with stop_on_sigterm() as stop:
         if launcher.world_size == 1 and launcher.engine != "deepspeed" and not placement.prefix:
             _run_here(plan, launcher, cores, stop)
