@@ -32,6 +32,9 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
         discard_finished(layout.resume(run))
     module = specs.stage_module(stage)
     module.execute(parse(module.Spec, spec.settings), job)
+    if run and stage in TRAINING_STAGES:  # it may have put back a run that older code finished
+        spec = replace(spec, code=specs.recorded_code(layout, run, spec) or spec.code)
+        specs.write_spec(layout, stage, run, spec)
     specs.remember_executed(layout, stage, run, spec)
 
 

@@ -1,14 +1,20 @@
 """The `resolve` stage: from `params.yaml` to the spec of every later stage."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 
 from pipeline.config.follow_ups import RELEASED
 from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
-from pipeline.specs import RUNTIME, StoredSpec, all_expected, write_spec
+from pipeline.specs import (
+    RUNTIME,
+    StoredSpec,
+    all_expected,
+    last_executed,
+    recorded_code,
+    write_spec,
+)
 from shadows_core.schema import plain
 
 
@@ -24,7 +30,7 @@ def resolve(study: Study) -> Resolved:
     specs, on_older_code = {}, []
     for stage, run, spec in all_expected(study):
         if stage in TRAINING_STAGES and run:
-            code = _code_of_finished(study.layout, run, spec)
+            code = _code_of_finished(study.layout, stage, run, spec)
             if code and code != spec.code:
                 on_older_code.append(run)
                 spec = dataclasses.replace(spec, code=code) if study.keep_runs else spec
@@ -46,9 +52,8 @@ def write_specs(study: Study, resolved: Resolved) -> None:
         path.unlink()
 
 
-def _code_of_finished(layout: Layout, run: Run, spec: StoredSpec) -> str | None:
-    try:
-        record = json.loads((layout.run(run) / "run.json").read_bytes())
-        return str(record["code"]) if record["spec_fingerprint"] == spec.fingerprint else None
-    except (OSError, ValueError, KeyError):
-        return None
+def _code_of_finished(layout: Layout, stage: str, run: Run, spec: StoredSpec) -> str | None:
+    # Once DVC has begun to train a run again, only its cache holds the finished one.
+    executed = last_executed(layout, stage, run)
+    in_cache = executed.code if executed and executed.fingerprint == spec.fingerprint else None
+    return recorded_code(layout, run, spec) or in_cache

@@ -101,16 +101,30 @@ def remember_executed(layout: Layout, stage: str, run: Run | None, spec: StoredS
     SPEC.write(_executed_path(layout, stage, run), plain(spec))
 
 
+def last_executed(layout: Layout, stage: str, run: Run | None) -> StoredSpec | None:
+    try:
+        content = SPEC.read(_executed_path(layout, stage, run))
+    except InputError:
+        return None
+    return StoredSpec(content["settings"], content["code"])
+
+
+def recorded_code(layout: Layout, run: Run, spec: StoredSpec) -> str | None:
+    """The code that trained a run, if it has finished under these settings."""
+    try:
+        record = json.loads((layout.run(run) / "run.json").read_bytes())
+        return str(record["code"]) if record["spec_fingerprint"] == spec.fingerprint else None
+    except (OSError, ValueError, KeyError):
+        return None
+
+
 def why_changed(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> str:
     """How `spec` differs from the one that the stage last ran with."""
-    try:
-        executed = SPEC.read(_executed_path(layout, stage, run))
-    except InputError:
-        executed = plain(spec)
-    changes = list(_differences(executed["settings"], spec.settings, ""))
+    executed = last_executed(layout, stage, run) or spec
+    changes = list(_differences(executed.settings, spec.settings, ""))
     if changes:
         return changes[0] + f", and {len(changes) - 1} more" * (len(changes) > 1)
-    return "its code changed" if executed["code"] != spec.code else "its spec changed"
+    return "its code changed" if executed.code != spec.code else "its spec changed"
 
 
 def _executed_path(layout: Layout, stage: str, run: Run | None) -> Path:

@@ -23,6 +23,8 @@ _INERT = frozenset(
     f"shadows_core.{name}"
     for name in ("atomic", "code", "errors", "formats", "hub", "progress", "schema")
 )
+#: Other files in a package, such as an editor's backups, are not code.
+_DATA_SUFFIXES = (".yaml", ".html", ".css", ".js")
 
 
 def code_fingerprint(*modules: str) -> str:
@@ -86,12 +88,12 @@ def _data_files(package: Path) -> dict[str, str]:
     """Templates and tables that ship in a package, those of its subpackages left out."""
     files = {}
     for entry in package.iterdir():
-        if entry.name.startswith((".", "__")) or entry.name == "template" or entry.suffix == ".py":
+        if entry.name.startswith((".", "__")) or entry.name == "template":
             continue
-        if entry.is_file():
+        if entry.suffix in _DATA_SUFFIXES:
             files[entry.name] = file_fingerprint(entry)
-        elif not (entry / "__init__.py").exists():
-            files[entry.name] = fingerprint(_data_files(entry))
+        elif entry.is_dir() and not (entry / "__init__.py").exists():
+            files |= {f"{entry.name}/{name}": value for name, value in _data_files(entry).items()}
     return files
 
 

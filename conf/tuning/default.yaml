@@ -6,7 +6,7 @@ revision: null # the Hub commit of `pretrained`
 removed_fraction: 0.75 # of each prompt's examples after the first
 packing: true # several examples to a row, kept apart, where the model allows it
 fill: null # the share of positions that hold examples; null: nearly as many as fit
-# Any key of `training`; those not named here are the study's.
+# Any key of `training` but save_every; those not named here are the study's.
 training:
   steps: 200
   batch_size: 4

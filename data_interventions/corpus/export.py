@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tokenizers import Tokenizer
 
+from data_interventions.corpus.decoding import span_texts
 from data_interventions.corpus.view import Corpus
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
@@ -24,7 +24,8 @@ _BLOCK_TOKENS = 2**20
 def step_texts(corpus: Corpus, step: int) -> list[str]:
     """Each sequence of a step's batch, with the separators between documents spelt out."""
     rows = corpus.batch(step)["input_ids"].tolist()
-    return _tokenizer(corpus)[0].decode_batch(rows, skip_special_tokens=False)
+    tokenizer, _ = load_tokenizer(corpus.shelf.pools[0].folder / "tokenizer")
+    return tokenizer.decode_batch(rows, skip_special_tokens=False)
 
 
 def export_corpus(corpus: Corpus, path: Path, token_ids: bool = False) -> None:
@@ -37,30 +38,20 @@ def export_corpus(corpus: Corpus, path: Path, token_ids: bool = False) -> None:
     write_json_lines(path, (orjson.dumps(row) for rows in blocks for row in rows))
 
 
-def _tokenizer(corpus: Corpus) -> tuple[Tokenizer, list[int]]:
-    return load_tokenizer(corpus.shelf.pools[0].folder / "tokenizer")
-
-
 def _documents(corpus: Corpus) -> Iterator[Rows]:
     stream, start = corpus.stream, 0
-    tokenizer, prefix = _tokenizer(corpus)
     with progress("Exporting", stream.tokens) as advance:
         while start < stream.tokens:
             last = min(
                 int(np.searchsorted(stream.ends, start + _BLOCK_TOKENS)), len(stream.ends) - 1
             )
             spans = stream.between(start, int(stream.ends[last]))
-            pieces = np.split(corpus.shelf.read(spans), spans.ends[:-1])
-            bare = [
-                p[max(len(prefix) - s, 0) :].tolist()
-                for p, s in zip(pieces, spans.skips, strict=True)
-            ]
-            domains = np.empty(len(pieces), object)
+            texts = span_texts(spans, corpus.shelf)
+            domains = np.empty(len(texts), object)
             for pool, places, documents in corpus.shelf.split(spans.documents):
                 names = np.array([name for _, name in pool.domains], object)
                 domains[places] = names[pool.column("domains")[documents]]
             steps = (start + spans.ends - spans.lengths) // corpus.shape.step_tokens
-            texts = tokenizer.decode_batch(bare, skip_special_tokens=False)
             columns = zip(texts, domains, steps.tolist(), spans.lengths.tolist(), strict=True)
             yield [
                 dict(zip(("text", "domain", "step", "tokens"), row, strict=True)) for row in columns

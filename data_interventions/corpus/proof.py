@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from data_interventions.corpus.context import Setting
+from data_interventions.corpus.decoding import span_texts
 from data_interventions.corpus.library import Library
 from data_interventions.corpus.plan import Plan
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
 from data_interventions.pool.store import Ints
-from data_interventions.pool.text_shards import read_documents
 from data_interventions.text import statistics
 from data_interventions.text.words import batches, split_words
 from shadows_core.atomic import atomic_folder
@@ -123,13 +123,8 @@ def _describe(spans: Stream, seen: Ints, library: Library) -> Row:
 
 def _words(spans: Stream, library: Library) -> Row:
     """A small vocabulary spells rare words with frequent tokens, so words are counted as well."""
-    numbers, times = np.unique(spans.documents, return_counts=True)
-    parts = list(library.shelf.split(numbers))
-    texts = (found.text for pool, _, local in parts for found in read_documents(pool, local))
-    split = [split_words(batch) for batch in batches(texts)]
-    weights = np.repeat(times, np.concatenate([np.diff(words.bounds) for words in split]))
-    _, kinds = np.unique(np.concatenate([words.hashes for words in split]), return_inverse=True)
-    counts = np.bincount(kinds, weights)
+    split = [split_words(batch) for batch in batches(span_texts(spans, library.shelf))]
+    _, counts = np.unique(np.concatenate([words.hashes for words in split]), return_counts=True)
     return {"distinct_words": len(counts), "word_entropy": statistics.entropy(counts)}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from data_interventions.instructions.budget import Ints, Rows
 from data_interventions.instructions.removal import Removal
@@ -20,7 +21,9 @@ _SAME_SHARES = 0.05
 
 def token_rows(store: Examples, consumed: Ints, rows: Rows) -> tuple[Row, Row]:
     """The run's row of `corpora.csv`, and the token counts of its row of `refills.csv`."""
-    distinct, exposures = np.unique(consumed, return_counts=True)
+    first_with: dict[str, int] = {}  # equal examples count as one, whichever record they came from
+    originals = [first_with.setdefault(_content(store, n), n) for n in consumed.tolist()]
+    distinct, exposures = np.unique(originals, return_counts=True)
     each = [store.tokens(example)[1:] for example in distinct]
     tokens, weights = np.concatenate(each), np.repeat(exposures, list(map(len, each)))
     corpus = {
@@ -37,6 +40,12 @@ def token_rows(store: Examples, consumed: Ints, rows: Rows) -> tuple[Row, Row]:
         "padding_tokens": rows.positions - int(weights.sum()),
         "response_tokens": int(weights[tokens["counts"]].sum()),
     }
+
+
+def _content(store: Examples, example: int) -> str:
+    image = store.image(example)
+    pixels = b"" if image is None else image.tobytes()
+    return xxh3_128_hexdigest(store.tokens(example).tobytes() + pixels)
 
 
 def refill_row(selection: Selection, prompts: Ints, removal: Removal | None) -> Row:

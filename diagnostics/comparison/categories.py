@@ -12,6 +12,7 @@ from diagnostics.comparison.pairing import Controls, families
 
 # A benchmark with several metrics counts once, with the first of these that it has.
 _HEADLINES = ("acc", "exact_match", "f1", "acc_norm", "bits_per_byte")
+_OTHER = ("_reworded", "_unseen")
 
 
 @dataclass(frozen=True)
@@ -88,4 +89,6 @@ def category_metrics(found: list[Member], metrics: Mapping[str, Metric]) -> list
 
 def _preference(name: str) -> tuple[int, str]:
     kind = name.rpartition("/")[2]
+    # The harness adds the name of a task's filter: exact_match_strict_match.
+    kind = "exact_match" if kind.startswith("exact_match_") and not kind.endswith(_OTHER) else kind
     return _HEADLINES.index(kind) if kind in _HEADLINES else len(_HEADLINES), name

@@ -68,7 +68,9 @@ def compare(measurements: pd.DataFrame, plan: Plan) -> Comparison:
     measurements = measurements[~measurements["metric"].str.endswith(f"/{CATEGORY_MEAN}")]
     rules = (*plan.primary, *plan.rules)
     curves = curves_of(measurements)
-    metrics = {name: apply_rules(_default(name, curves[name], plan), rules) for name in curves}
+    metrics = {
+        name: apply_rules(_default(name, curves[name], plan.controls), rules) for name in curves
+    }
     measured = set(metrics)
 
     members = categories.members(measurements, plan.controls, metrics)
@@ -87,11 +89,15 @@ def compare(measurements: pd.DataFrame, plan: Plan) -> Comparison:
     cases = [(m, c, control) for m in metrics for c, control in plan.controls.items() if control]
     pairs = [paired for case in cases if (paired := pair(curves, *case)).steps]
     resolutions = {name: resolution(curves[name]) for name in metrics}
-    contrasts, verdicts = judge(pairs, metrics, resolutions, plan.power)
+    scaled = _for_each_baseline(metrics, measured, curves, plan)
+    contrasts, verdicts = judge(pairs, metrics, resolutions, plan.power, scaled)
     baselines = [(m, b) for m in metrics for b in families(plan.controls) if b in curves[m]]
-    own = [Verdict(baseline, m, "Stable", metrics[m].primary) for m, baseline in baselines]
+    own = [
+        Verdict(b, m, "Stable", metrics[m].primary, tolerance=scaled[m, b].tolerance)
+        for m, b in baselines
+    ]
     rank = {name: index for index, name in enumerate(metrics)}
-    powers = [power_of(one, metrics[one.metric], plan.power) for one in contrasts if one.last]
+    powers = [power_of(c, scaled[c.metric, c.condition], plan.power) for c in contrasts if c.last]
     noises = [noise_of(m, curves[m], b, families(plan.controls)[b]) for m, b in baselines]
     related, separated = _meaning(measurements, curves, metrics, resolutions, verdicts, plan)
     missing = [m for case in cases if case[0] in measured for m in unpaired(curves, *case)]
@@ -114,18 +120,38 @@ def judge(
     metrics: Mapping[str, Metric],
     resolutions: Mapping[str, float],
     power: float,
+    scaled: Mapping[tuple[str, str], Metric] | None = None,
 ) -> tuple[list[Contrast], list[Verdict]]:
-    """The corrected contrasts of the pairs, and a verdict on each pair."""
+    """The corrected contrasts of the pairs, and a verdict on each pair.
+
+    `scaled` has a metric as it applies to one condition, by the names of both.
+    """
+    scaled = scaled or {(p.metric, p.condition): metrics[p.metric] for p in pairs}
     contrasts = corrected_contrasts(pairs, metrics, resolutions)
     by_pair = groupby(contrasts, key=lambda one: (one.condition, one.metric))
     return contrasts, [
-        verdict(paired, list(own), metrics[paired.metric], power)
+        verdict(paired, list(own), scaled[paired.metric, paired.condition], power)
         for paired, (_, own) in zip(pairs, by_pair, strict=True)
     ]
 
 
-def _default(name: str, by_condition: Mapping[str, Curve], plan: Plan) -> Metric:
-    first = next(by_condition[c] for c in plan.controls if c in by_condition)
+def _for_each_baseline(
+    metrics: Mapping[str, Metric], measured: Collection[str], curves: Curves, plan: Plan
+) -> dict[tuple[str, str], Metric]:
+    """By metric and condition. A relative τ is a share of the value of that one's own baseline."""
+    scaled = {}
+    for baseline, conditions in families(plan.controls).items():
+        for name, metric in metrics.items():
+            if name in measured and baseline in curves[name]:
+                own = _default(name, curves[name], [baseline])
+                tolerance = apply_rules(own, (*plan.primary, *plan.rules)).tolerance
+                metric = replace(metric, tolerance=tolerance)
+            scaled |= {(name, condition): metric for condition in (baseline, *conditions)}
+    return scaled
+
+
+def _default(name: str, by_condition: Mapping[str, Curve], conditions: Iterable[str]) -> Metric:
+    first = next(by_condition[c] for c in conditions if c in by_condition)
     cells = (cell for curve in by_condition.values() for cell in curve.values())
     largest = max(max(cell.values()) for cell in cells)
     return default_metric(name, fmean(first[max(first)].values()), largest)

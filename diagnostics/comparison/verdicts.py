@@ -40,6 +40,8 @@ class Verdict:
     below_at: int | None = None
     #: Both sides end on one and the same value in every seed, as a share does at 100%.
     saturated: bool = False
+    #: The τ that it was judged by. A relative one follows the condition's own baseline.
+    tolerance: float = math.nan
 
 
 def standing(contrast: Contrast, metric: Metric) -> Standing:
@@ -89,6 +91,7 @@ def verdict(paired: Paired, contrasts: Sequence[Contrast], metric: Metric, power
         descriptive=last.seeds == 1,
         seeds_to_settle=_seeds_to_settle(last, metric, power) if trend == "Inconclusive" else None,
         below_at=below_at,
+        tolerance=metric.tolerance,
         saturated=last.seeds > 1 and len(final) == 1,
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from diagnostics.comparison.contrasts import LEVEL
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import Verdict
 from diagnostics.report.numbers import estimate
@@ -69,8 +70,14 @@ class Witness:
 
         return self._ask(condition, metric, test)
 
-    def differs(self, condition: str, metric: str) -> Evidence:
-        return self._ask(condition, metric, lambda v, _: (_is_apart(v), v.ending == "level"))
+    def differs(self, condition: str, *metrics: str) -> Evidence:
+        """In any of these metrics. Each is one more chance, so Bonferroni's correction applies."""
+
+        def test(verdict: Verdict, _: float) -> tuple[bool, bool]:
+            is_beyond_chance = verdict.p_adjusted * len(metrics) < LEVEL
+            return _is_apart(verdict) and is_beyond_chance, verdict.ending == "level"
+
+        return any_of(self._ask(condition, metric, test) for metric in metrics)
 
     def stays(self, condition: str, metric: str) -> Evidence:
         return self._ask(condition, metric, lambda v, _: (v.ending == "level", _is_apart(v)))

@@ -50,7 +50,7 @@ def study_page(study: StudyResults) -> Page:
 
     sections = [
         Section("answer", "Findings", [audit_banner(study.audit), *each(answers, views)]),
-        Section("claims", "The paper's claims", [claims_table(views, study.arms)]),
+        Section("claims", "The paper's claims", [claims_table(views, study)]),
         Section("limits", "What this cannot show", [limits(views[0], study)]),
         Section("data", "Data", each(lambda view: data(view, study))),
         Section("training", "Training", each(lambda view: training(view, study), views)),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -53,7 +53,11 @@ class View:
         """Those that these conditions have, the primary ones first."""
         rows = self.whole.metrics.rename(columns={"metric": "name"})
         rows = rows[rows["name"].isin(self.measurements["metric"].unique())]
-        return {metric.name: metric for metric in records(rows, Metric)}
+        metrics = {metric.name: metric for metric in records(rows, Metric)}
+        for (condition, name), verdict in self.verdicts.items():
+            if condition == self.baseline and name in metrics:
+                metrics[name] = replace(metrics[name], tolerance=verdict.tolerance)
+        return metrics
 
     @property
     def primary(self) -> list[Metric]:

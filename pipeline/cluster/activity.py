@@ -27,7 +27,7 @@ def read_activity(layout: Layout) -> Activity:
     tickets = read_tickets(layout)
     on_slurm = any(ticket.on_slurm for ticket in tickets.values())
     schedulers = {name: t.scheduler for name, t in tickets.items() if t.scheduler}
-    alive = {scheduler for scheduler in set(schedulers.values()) if scheduler.is_alive()}
+    alive = {scheduler for scheduler in set(schedulers.values()) if scheduler.is_alive(layout)}
     local = {name: scheduler for name, scheduler in schedulers.items() if scheduler in alive}
     return Activity(tickets, slurm.queue(layout) if on_slurm else [], local)
 

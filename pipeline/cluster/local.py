@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 
 from pipeline.cluster.graph import Node
 from pipeline.cluster.script import job_command
-from pipeline.cluster.tickets import Ticket, log_path, write_ticket
+from pipeline.cluster.tickets import Scheduler, Ticket, log_path, write_ticket
 from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
 from pipeline.job import usable_cores
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
+
+_SECONDS_A_BEAT = 10
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,12 @@ def run_locally(
     free = visible_gpus()
     gpu_count, threads = len(free), max(1, usable_cores() // at_once)
     earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    heartbeat, next_beat = Scheduler.this().heartbeat(layout), 0.0
     try:
         while True:
+            if time.monotonic() > next_beat:
+                heartbeat.touch()
+                next_beat = time.monotonic() + _SECONDS_A_BEAT
             for node in [node for node in waiting if succeeded.issuperset(node.upstream)]:
                 count = gpus_wanted(node, ticket.runtime.launcher, gpu_count)
                 if len(running) < at_once and count <= len(free):
@@ -86,6 +92,7 @@ def run_locally(
             left.process.terminate()  # a run saves first
         for left in running.values():
             left.process.wait()
+        heartbeat.unlink(missing_ok=True)
 
 
 def _start(layout: Layout, name: str, gpus: list[str], threads: int) -> _Running:

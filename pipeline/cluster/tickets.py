@@ -1,6 +1,7 @@
 """Tickets: one file for each stage that was submitted and has not succeeded yet."""
 
 import socket
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from shadows_core.schema import parse, plain
 
 _FORMAT = Format("benchmark-shadows-ticket", 1)
 _SUFFIX = ".ticket.json"
+_SILENT_SECONDS = 180
 
 #: Names the ticket to the stage that a job starts.
 TICKET_VARIABLE = "SHADOWS_TICKET"
@@ -33,15 +35,24 @@ class Scheduler:
         process = psutil.Process()
         return cls(socket.gethostname(), process.pid, process.create_time())
 
-    def is_alive(self) -> bool:
+    @property
+    def is_here(self) -> bool:
+        return self.host == socket.gethostname()
+
+    def heartbeat(self, layout: Layout) -> Path:
+        """A file that it keeps touching, for other machines to go by."""
+        return layout.jobs / f"{self.host}-{self.pid}.alive"
+
+    def is_alive(self, layout: Layout) -> bool:
         import psutil
 
         try:
+            if not self.is_here:
+                return time.time() - self.heartbeat(layout).stat().st_mtime < _SILENT_SECONDS
             process = psutil.Process(self.pid)
-            is_same = self.host == socket.gethostname()
-            is_same &= abs(process.create_time() - self.started) < 2
+            is_same = abs(process.create_time() - self.started) < 2
             return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
-        except psutil.Error:
+        except (psutil.Error, FileNotFoundError):
             return False
 
 
@@ -73,6 +84,8 @@ def issue_ticket(layout: Layout, name: str, ticket: Ticket) -> None:
     log = log_path(layout, name)
     if log.exists():
         log.replace(log.with_suffix(".previous.log"))
+    if ticket.scheduler:
+        ticket.scheduler.heartbeat(layout).touch()
     write_ticket(layout, name, ticket)
 
 

@@ -7,6 +7,7 @@ import time
 import typer
 
 from pipeline.layout import Layout
+from shadows_core.errors import InputError
 
 
 def command() -> None:
@@ -24,8 +25,10 @@ def command() -> None:
             slurm.cancel(job.id for job in jobs)
             jobs = slurm.settled_queue(layout)
         for scheduler in set(activity.local.values()):
+            if not scheduler.is_here:
+                raise InputError(f"The study runs on {scheduler.host}. Cancel it there.")
             os.kill(scheduler.pid, signal.SIGTERM)
-            while scheduler.is_alive():
+            while scheduler.is_alive(layout):
                 time.sleep(0.1)
         ended = {job.name for job in activity.jobs} | activity.local.keys()
         for name in ended:

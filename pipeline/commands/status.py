@@ -21,8 +21,9 @@ def command(
     from shadows_core.schema import plain
 
     layout = Layout.enter()
-    specs = resolve(load_study(layout)).specs
     activity = read_activity(layout)
+    # Running jobs go by params.yaml, whatever is being drafted in conf/.
+    specs = resolve(load_study(layout, check_conf=not activity)).specs
     states = stage_states(layout, read_graph(layout, specs), activity)
     if as_json:
         typer.echo(json.dumps(plain(states), indent=1))

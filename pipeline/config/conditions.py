@@ -100,7 +100,7 @@ def _condition(
             f"{key}: a name starts with a letter and has up to 64 letters, digits, _ and -. "
             "Rename it, and put other text in its label."
         )
-    training = parse(TrainingConfig, plain(base) | config.training, f"{key}.training")
+    training = overridden(base, config.training, f"{key}.training")
     window = _window(config.window, training.steps, f"{key}.window")
     if window != (0.0, 1.0) and not config.data:
         raise InputError(
@@ -114,8 +114,14 @@ def _condition(
         window=window,
         compare_to=control,
         training=training,
-        declared=tuple(sorted(config.training.keys() - {"save_every"})),
+        declared=tuple(sorted(config.training)),
     )
+
+
+def overridden(base: TrainingConfig, changes: Mapping[str, Any], key: str) -> TrainingConfig:
+    if "save_every" in changes:
+        raise InputError(f"{key}.save_every: all runs share one. Set training.save_every.")
+    return parse(TrainingConfig, plain(base) | dict(changes), key)
 
 
 def _window(window: tuple[float, ...], steps: int, key: str) -> tuple[float, float]:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data_interventions.instructions.removal import parse_removal
-from pipeline.config.conditions import DEFAULT_CONTROL, Condition, resolve_conditions
+from pipeline.config.conditions import DEFAULT_CONTROL, Condition, overridden, resolve_conditions
 from shadows_core.errors import InputError, nearest
-from shadows_core.schema import parse, plain
 from train.config import TrainingConfig
 from train.vision_config import VisionConfig
 
@@ -61,7 +60,7 @@ def resolve_follow_ups(
             f'tuning.start: there is no condition "{tuning.start}".'
             f"{nearest(tuning.start, conditions)} The conditions are {', '.join(conditions)}."
         )
-    base = parse(TrainingConfig, plain(training) | tuning.training, "tuning.training")
+    base = overridden(training, tuning.training, "tuning.training")
     with_control = {
         name: {"compare_to": _CONTROL, **config} if isinstance(config, Mapping) else config
         for name, config in written.items()

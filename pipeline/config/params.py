@@ -38,8 +38,8 @@ def write_params(layout: Layout, params: dict[str, Any]) -> None:
         scratch.write_text(OmegaConf.to_yaml(OmegaConf.create(params)), encoding="utf-8")
 
 
-def load_study(layout: Layout) -> Study:
-    """The study of `params.yaml`, refused if `conf/` has changed since it was composed."""
+def load_study(layout: Layout, check_conf: bool = True) -> Study:
+    """The study of `params.yaml`; by default refused if `conf/` has changed since."""
     try:
         # OmegaConf reads 1e-5 as a number, as DVC does; PyYAML alone reads it as text.
         params: Any = OmegaConf.to_container(OmegaConf.load(layout.params))
@@ -47,7 +47,7 @@ def load_study(layout: Layout) -> Study:
         cause = " ".join(str(error).split())
         raise InputError(f"Cannot read params.yaml ({cause}). Run `shadows configure`.") from None
     composed_from = params.get("conf_fingerprint") if isinstance(params, dict) else None
-    if composed_from != conf_fingerprint(layout.conf):
+    if check_conf and composed_from != conf_fingerprint(layout.conf):
         raise InputError(
             "conf/ has changed since params.yaml was composed from it. "
             "Run `shadows configure`, then run this again."

@@ -122,8 +122,7 @@ def edit_code(finished, tmp_path):
     finished.env["PYTHONPATH"] = str(tmp_path / "code")
 
     def edit(name, line):
-        with (tmp_path / "code" / name).open("r+") as file:
-            file.seek(0, os.SEEK_END)
+        with (tmp_path / "code" / name).open("a") as file:
             file.write(f"\n{line}\n")
 
     return edit
@@ -132,6 +131,7 @@ def edit_code(finished, tmp_path):
 def test_editing_the_report_or_a_comment_retrains_nothing(finished, edit_code):
     edit_code("diagnostics/report/charts.py", "EDITED = True")
     edit_code("train/schedule.py", "# A comment.")
+    edit_code("train/schedule.py~", "An editor's backup.")
     assert set(finished.repro()) - {"compare"} == {"resolve", "report"}
 
 
@@ -139,6 +139,7 @@ def test_runs_can_be_kept_when_only_the_training_code_changed(finished, edit_cod
     edit_code("train/schedule.py", "EDITED = True")
     assert "its code changed" in finished.states()["train@coverage-0"]["detail"]
     audit = (finished.root / "results/audit.json").read_text()
+    shutil.rmtree(finished.root / "runs/repetition")  # as when DVC has begun to train it again
     finished.configure("keep_runs=true")
     assert set(finished.repro()) == {"resolve", "compare", "report"}
     kept = (finished.root / "results/audit.json").read_text()

@@ -26,6 +26,9 @@ class TextScorer:
         for request, sizes in documents:
             tokens = request.tokens[request.first :]
             counts = np.ones(len(tokens), bool) if only is None else np.isin(tokens, only)
+            # A character's bytes belong to its first token, so its tokens count all or none.
+            characters = np.cumsum(sizes > 0)
+            counts = np.isin(characters, characters[counts])
             self._counted.append((counts, int(sizes[counts].sum())))
 
     def __call__(self, model: Model) -> list[Outcome]:

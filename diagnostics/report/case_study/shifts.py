@@ -12,7 +12,11 @@ from diagnostics.report.wording import listed, metric_heading, metric_title
 _YARDSTICKS = ("repetition", "frequency")
 _STEADIEST = "median_hill_alpha"
 _METRICS = ("well_conditioned_pct", "median_alpha", _STEADIEST, "mean_effective_rank")
-_SIZES = {"smaller": "smaller than that of", "larger": "larger than that of"}
+_SIZES = {
+    "smaller": "smaller than that of",
+    "larger": "larger than that of",
+    "similar": "of a size that these seeds cannot tell from that of",
+}
 
 
 def shift_texts(view: View, views: Sequence[View]) -> Iterator[Text]:
@@ -82,7 +86,6 @@ def _reading(verdict: Verdict, yardsticks: Mapping[str, Verdict]) -> str:
 
 
 def _sizes(shift: Shift) -> Iterator[str]:
-    similar = "of the size of that of" if shift.beyond_noise else "too noisy to tell from that of"
-    for size, words in (_SIZES | {"similar": similar}).items():
+    for size, words in _SIZES.items():
         if names := [name for name, own in shift.sizes.items() if own == size]:
             yield f"{words} {listed(names)}"

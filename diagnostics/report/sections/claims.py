@@ -5,20 +5,22 @@ from collections.abc import Iterator, Sequence
 from diagnostics.comparison.design import Arm
 from diagnostics.comparison.metric_names import CATEGORY_MEAN
 from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
-from diagnostics.report.evidence import Evidence, Witness, agreed, all_of, any_of, untested
+from diagnostics.report.evidence import Evidence, Witness, agreed, all_of, untested
 from diagnostics.report.page import Cell, Row, Table, Tone
+from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
 _TONES: dict[str, Tone] = {"Supported": "good", "Contradicted": "bad", "Undecided": "muted"}
 _SHARE = "well_conditioned_pct"
 _ATTENTION, _MLP = "attention_median_hill_alpha", "mlp_median_hill_alpha"
 _CONCENTRATED = ("repetition", "frequency")
+_SAME_SHARES = 0.05  # as in the notice that such a follow-up gives before it trains
 
 
-def claims_table(views: Sequence[View], arms: Sequence[Arm]) -> Table:
+def claims_table(views: Sequence[View], results: StudyResults) -> Table:
     rows: list[Row] = [
         [claim, Cell("", _TONES[found.outcome], badge=found.outcome), Cell("", detail=found.text)]
-        for claim, found in claims(Witness(views), arms)
+        for claim, found in claims(Witness(views), results)
     ]
     caption = (
         "Supported: the difference goes the claimed way, beyond τ, and is significant. "
@@ -31,8 +33,8 @@ def claims_table(views: Sequence[View], arms: Sequence[Arm]) -> Table:
     return Table("claims", "Each claim against this study", caption, header, rows, words=(0, 1, 2))
 
 
-def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]]:
-    yield from _of_alignment(study, arms)
+def claims(study: Witness, results: StudyResults) -> Iterator[tuple[str, Evidence]]:
+    yield from _of_alignment(study, results.arms)
     concentrated = [name for name in _CONCENTRATED if study.has(name)] or _CONCENTRATED
     broad = HELD_OUT_ELSEWHERE if study.measures(HELD_OUT_ELSEWHERE) else HELD_OUT
     yield (
@@ -45,10 +47,7 @@ def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]
     )
     yield (
         "The two regimes leave different marks in the spectra.",
-        agreed(
-            any_of(study.differs(name, metric) for metric in ("median_alpha", "median_hill_alpha"))
-            for name in concentrated
-        ),
+        agreed(study.differs(name, "median_alpha", "median_hill_alpha") for name in concentrated),
     )
     yield (
         "A large learning rate without decay leaves fewer matrices well conditioned (Stuck).",
@@ -74,7 +73,10 @@ def claims(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]
         "Change variance follows the learning rate, and not the data.",
         all_of([moved, *(study.stays(name, "mean_change_variance") for name in concentrated)]),
     )
-    yield "Duplicated prompts change scores without changing the regime.", _of_duplicates(study)
+    yield (
+        "Duplicated prompts change scores without changing the regime.",
+        _of_duplicates(study, results),
+    )
     yield (
         "Released models carry the same marks.",
         untested("A study trains its own models. shadows inspect examines released ones."),
@@ -88,19 +90,30 @@ def _of_alignment(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Ev
         key=lambda pair: pair[0].share,
     )
     largest = {dose.benchmark: name for dose, name in doses if not dose.contaminated}
-    for claim, metric in (
-        ("Benchmark-aligned data raises that benchmark's score.", "{}/logprob"),
-        ("The gain is narrow: it shrinks when the same items are reworded.", "{}/shadow"),
-        ("Benchmark-aligned data limits broader development.", HELD_OUT),
+    gains = [study.moves(name, f"{b}/logprob", +1) for b, name in largest.items()]
+    shadows = [
+        study.moves(name, f"{b}/shadow", +1)
+        if gain.outcome == "Supported"
+        else untested(f"No gain on {b} is shown, so none can be narrow.")
+        for (b, name), gain in zip(largest.items(), gains, strict=True)
+    ]
+    costs = [study.moves(name, HELD_OUT, +1) for name in largest.values()]
+    for claim, found in (
+        ("Benchmark-aligned data raises that benchmark's score.", gains),
+        ("The gain is narrow: it shrinks when the same items are reworded.", shadows),
+        ("Benchmark-aligned data limits broader development.", costs),
     ):
-        found = [study.moves(name, metric.format(b), +1) for b, name in largest.items()]
         yield claim, agreed(found) if found else untested("No condition aligns with a benchmark.")
 
 
-def _of_duplicates(study: Witness) -> Evidence:
+def _of_duplicates(study: Witness, results: StudyResults) -> Evidence:
+    if (refills := results.tables.get("refills")) is not None and "shares_moved" in refills:
+        moved = refills.loc[refills["condition"] == "deduplicated", "shares_moved"]
+        if (moved < _SAME_SHARES).any():
+            return untested("Removal left the prompts' shares as they were.")
     ends = tuple(f"_{form}/{CATEGORY_MEAN}" for form in ("trained", "reworded", "unseen"))
     means = [name for name in study.metrics_of("deduplicated") if name.endswith(ends)]
     regime = study.stays("deduplicated", "median_hill_alpha")
     if not means:
         return regime if not study.has("deduplicated") else untested("No category was scored.")
-    return all_of([any_of(study.differs("deduplicated", name) for name in means), regime])
+    return all_of([study.differs("deduplicated", *means), regime])

@@ -101,7 +101,8 @@ def _shares(view: View, rows: pd.DataFrame, name: str, title: str, caption: str)
 
 def _operations(view: View, rows: pd.DataFrame) -> Table:
     keys = ["condition", "operation", "action", "reason"]
-    sums = rows.groupby(keys, sort=False)[["documents", "tokens"]].sum() / rows["seed"].nunique()
+    groups = rows.groupby(keys, sort=False)[["documents", "tokens"]]
+    sums = groups.sum(min_count=1) / rows["seed"].nunique()
     body = [
         [view.name_cell(name), operation, action, reason, count(documents), count(tokens)]
         for name, operation, action, reason, documents, tokens in sums.reset_index().to_numpy()

@@ -36,7 +36,8 @@ def test_each_shift_is_read_against_the_conditions_that_moved(study):
     views, _ = study
     quiet, moved = (text.text for text in shift_texts(views[1], views))
     assert "within noise; smaller than that of repetition" in quiet
-    assert "beyond noise; of the size of that of repetition; no yardstick in frequency" in moved
+    assert "beyond noise; of a size that these seeds cannot tell from that of repetition" in moved
+    assert "no yardstick in frequency" in moved
     table = shift_table(views[1], views)
     assert table.header[3:5] == ["repetition", "frequency"]
     assert table.rows[0][3].text == "+0.500"

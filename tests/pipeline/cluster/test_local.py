@@ -1,10 +1,13 @@
+import os
 import sysconfig
 
 import pytest
 
 from pipeline.cluster.graph import Node
 from pipeline.cluster.local import gpus_wanted
+from pipeline.cluster.tickets import Scheduler
 from pipeline.config.launcher import LauncherConfig
+from pipeline.layout import Layout
 
 
 @pytest.mark.long
@@ -28,10 +31,24 @@ def test_cancel_ends_a_local_study_after_a_save(finished, wait_for):
     scheduler = finished.start("shadows", "submit", "--local")
     wait_for(lambda: finished.step_of("long") > 0 or scheduler.poll() is not None)
     assert "shadows cancel" in finished.run("shadows", "submit", "--local", status=2)
+    draft = finished.root / "conf/conditions/draft.yaml"
+    draft.write_text("label: Not composed yet\n")
+    assert "train@long-0" in finished.states()
+    draft.unlink()
     finished.run("shadows", "cancel")
     scheduler.communicate(timeout=60)
     assert list(finished.root.glob("work/resume/long/seed0/*/saves/step*/save.json"))
     assert finished.states()["train@long-0"]["state"] == "waiting"
+
+
+def test_a_scheduler_on_another_machine_lives_while_its_heartbeat_does(tmp_path):
+    layout, scheduler = Layout(tmp_path), Scheduler("another-node", os.getpid(), 0.0)
+    layout.jobs.mkdir(parents=True)
+    assert not scheduler.is_alive(layout)
+    scheduler.heartbeat(layout).touch()
+    assert scheduler.is_alive(layout)
+    os.utime(scheduler.heartbeat(layout), (0, 0))
+    assert not scheduler.is_alive(layout)
 
 
 def test_gpus_go_to_training_and_scoring():

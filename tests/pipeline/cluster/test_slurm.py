@@ -21,16 +21,19 @@ SCRIPT = Path(pipeline.__file__).parent.parent / "scripts/slurm-cluster"
 
 @pytest.fixture(scope="module")
 def running_cluster():
+    refuse = pytest.fail if os.environ.get("SHADOWS_REQUIRE_SLURM") else pytest.skip
     path = os.environ["PATH"] + ":/usr/sbin"
     if missing := [p for p in ("sbatch", "slurmctld", "munged") if not shutil.which(p, path=path)]:
-        refuse = pytest.fail if os.environ.get("SHADOWS_REQUIRE_SLURM") else pytest.skip
         refuse(f"Slurm is not installed (no {missing[0]}); install slurm-wlm and munge")
     with (
         tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp") as folder,
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        subprocess.run([SCRIPT, "start", folder], check=True)
+        started = subprocess.run([SCRIPT, "start", folder])
+        if started.returncode == 3:
+            refuse("Slurm cannot be kept on loopback, as the host's name resolves elsewhere")
+        started.check_returncode()
         yield
         subprocess.run([SCRIPT, "stop", folder], check=True)
 

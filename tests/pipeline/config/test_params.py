@@ -65,6 +65,7 @@ def test_every_preset_composes_and_validates_offline(study, preset):
         ("+conditions.x={compare_to:covrage}", ["conditions.x.compare_to", '"coverage"']),
         ("+conditions.x={training:{step:3}}", ["conditions.x.training.step", '"steps"']),
         ("+conditions.x={training:{steps:3},window:[0,0.5]}", ["conditions.x.window", "data"]),
+        ("+conditions.x={training:{save_every:3}}", ["conditions.x.training.save_every", "share"]),
         ("+conditions.x=7", ["conditions.x"]),
         ("+conditions.x$y={}", ["conditions.x$y", "letters"]),
         ("+conditions.Coverage={}", ["letter case"]),
