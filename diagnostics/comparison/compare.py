@@ -139,7 +139,7 @@ def _for_each_baseline(
     metrics: Mapping[str, Metric], measured: Collection[str], curves: Curves, plan: Plan
 ) -> dict[tuple[str, str], Metric]:
     """By metric and condition. A relative τ is a share of the value of that one's own baseline."""
-    scaled = {}
+    scaled: dict[tuple[str, str], Metric] = {}
     for baseline, conditions in families(plan.controls).items():
         for name, metric in metrics.items():
             if name in measured and baseline in curves[name]:
