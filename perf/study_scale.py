@@ -1,6 +1,6 @@
 """How the commands scale from the default study to 20 conditions and 5 seeds.
 
-    python perf/study_scale.py
+    python perf/study_scale.py [FINISHED_SMOKE_STUDY]
 
 Both studies are timed before anything has run and when all is done. To be done in minutes, one
 real smoke run is linked into the place of every other, and `dvc commit` records them: DVC and
@@ -53,8 +53,8 @@ def params(root: Path) -> dict:
 def finish_like(root: Path, real: Path) -> None:
     layout, source, model = Layout(root), Layout(real), Run("coverage", 0)
     run(root, "shadows", "stage", "resolve")
-    for shared in ("pool", "tasks", "overlap", "results"):
-        link_or_copy(getattr(source, shared), getattr(layout, shared))
+    for shared in ("work/pool", "work/tasks", "work/overlap", "work/instructions", "results"):
+        link_or_copy(real / shared, root / shared)
     for name in params(root)["matrix"]["runs"]:
         for seed in params(root)["seeds"]:
             for place in ("view", "proof", "run", "live", "spectra", "scores"):
@@ -66,8 +66,11 @@ def main(scratch: Path) -> None:
     real, default, large = (scratch / name for name in ("real", "default", "large"))
     for root in (real, default, large):
         run(scratch, "shadows", "init", str(root))
-    run(real, "shadows", "configure", "preset=smoke")
-    run(real, "dvc", "repro", "--quiet")
+    if len(sys.argv) > 1:
+        real = Path(sys.argv[1])
+    else:
+        run(real, "shadows", "configure", "preset=smoke")
+        run(real, "dvc", "repro", "--quiet")
     run(default, "shadows", "configure", "preset=smoke", "seeds=[0,1,2]")
     missing = 20 - len(params(default)["matrix"]["runs"])
     more = [f"+conditions.r{n}={{data:[{{op:repeat,times:{n + 2}}}]}}" for n in range(missing)]

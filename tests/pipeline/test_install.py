@@ -24,7 +24,7 @@ def test_help_imports_nothing_heavy():
         check=True,
     )
     imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
-    assert "pipeline.commands" in imported
+    assert {"pipeline.cli", "typer"} <= imported
     assert not imported & {"torch", "transformers", "pandas", "numpy", "scipy", "dvc", "hydra"}
 
 

@@ -60,7 +60,8 @@ def open_view(root):
 
 
 def open_run(root):
-    return read_run(root / "runs/coverage/seed0", root / "work/corpora/coverage/seed0/proof")
+    proof = root / "work/corpora/coverage/seed0/proof"
+    return read_run(root / "runs/coverage/seed0", proof, view_fingerprint="")
 
 
 @pytest.mark.parametrize(
