@@ -112,25 +112,26 @@ def test_slurm_gives_the_tables_of_dvc_repro(make_study, smoke, wait_for):
 
 @pytest.mark.long
 def test_slurm_requeues_a_run_that_is_warned_or_preempted(finished, tmp_path, wait_for):
-    finished.configure("+conditions.long={training:{steps:600},compare_to:null}")
+    finished.configure("+conditions.long={training:{steps:2000},compare_to:null}")
     whole = finished.copy_to(tmp_path / "whole")
     whole.repro("train@long-0")
     finished.run("shadows", "submit")
     train = job_of("train@long-0")
 
-    def restart_at_once(restarts):
+    def restart_soon(restarts):
         wait_for(lambda: field(train, "JobState") == "PENDING")
         assert field(train, "Restarts") == str(restarts)
         assert "evaluate@long-0" in queue().values()
-        slurm("scontrol", "update", f"JobId={train}", "StartTime=now")  # Slurm waits two minutes
+        # Slurm would wait two minutes. Within the same second, the node would refuse the job.
+        slurm("scontrol", "update", f"JobId={train}", "StartTime=now+4")
 
     wait_for(lambda: finished.step_of("long") >= 10)
     slurm("scancel", "--batch", "--signal=USR2", train)  # what `--signal` sends before the limit
-    restart_at_once(1)
+    restart_soon(1)
     saved = finished.step_of("long")
     wait_for(lambda: finished.step_of("long") > saved)
     urgent = block_the_nodes("--partition=urgent")
-    restart_at_once(2)
+    restart_soon(2)
     slurm("scancel", urgent)
 
     wait_for(lambda: not queue(), pause=0.5)
