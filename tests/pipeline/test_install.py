@@ -42,7 +42,7 @@ def test_init_overwrites_nothing(tmp_path):
 def test_the_wheel_makes_a_report_with_no_checkout_git_identity_or_deepspeed(tmp_path, make_study):
     subprocess.run([sys.executable, "-m", "build", "-w", "-o", tmp_path, PROJECT], check=True)
     environment = tmp_path / "an environment"
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
 
     # The dependencies are borrowed, not downloaded again; the checkout and DeepSpeed are left out.
     borrowed = tmp_path / "borrowed"
@@ -54,7 +54,7 @@ def test_the_wheel_makes_a_report_with_no_checkout_git_identity_or_deepspeed(tmp
     (packages / "borrowed.pth").write_text(f"{borrowed}\n")
     (wheel,) = tmp_path.glob("*.whl")
     python = environment / "bin/python"
-    subprocess.run([python, "-m", "pip", "install", "--no-index", wheel], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", "--no-index", wheel], check=True)
 
     tools = {str(Path(shutil.which(tool)).parent) for tool in ("git", "bash")}
     user = make_study("elsewhere")

@@ -105,8 +105,11 @@ def test_deepspeed_killed_twice_ends_bit_for_bit(
         process = spawn(dataclasses.replace(plan, open_batches=mishap), **launcher)
         assert process.wait(5 * MINUTES) == -signal.SIGKILL
         assert_all_end(pids)
+    # The last rank reads ahead, so the second kill falls before or after rank 0 has saved step 9.
+    last_save = max(int(path.name[4:]) for path in plan.state.glob("*/saves/step*"))
+    assert last_save in (6, 9)
     run = train(plan, **launcher)
-    assert run.record["resumed_from"] == [3, 9]
+    assert run.record["resumed_from"] == [3, last_save]
     assert run.files() == two_ranks("zero3", 4).files()
 
 
