@@ -70,7 +70,8 @@ def test_with_images_a_run_resumes_and_spreads_over_ranks_with_its_decoder_froze
     ranks = finished.copy_to(tmp_path / "ranks")
     command = ("shadows", "stage", "follow_up", "--condition", "duplicated")
     process = finished.start(*command, start_new_session=True)
-    wait_for(lambda: finished.step_of("duplicated") >= 10 or process.poll() is not None)
+    any_save = "work/resume/duplicated/seed0/*/saves/step*"
+    wait_for(lambda: any(finished.root.glob(any_save)) or process.poll() is not None, pause=0.005)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     stage(finished, "follow_up", "spectra")

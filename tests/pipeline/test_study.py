@@ -159,10 +159,11 @@ def test_a_source_too_small_is_refused_before_training(finished):
 
 @pytest.mark.long
 def test_repro_continues_a_killed_run_to_the_same_weights(finished, tmp_path, wait_for):
-    finished.configure("+conditions.long={training:{steps:300}}", "training.save_every=20")
+    finished.configure("+conditions.long={training:{steps:1500}}", "training.save_every=20")
     whole = finished.copy_to(tmp_path / "whole")
     whole.repro("train@long-0")
-    for step in (45, 125):
+    for _ in range(2):
+        step = finished.step_of("long") + 45
         process = finished.start("dvc", "repro", "train@long-0", start_new_session=True)
         wait_for(lambda: finished.step_of("long") >= step or process.poll())  # noqa: B023
         os.killpg(process.pid, signal.SIGKILL)
@@ -170,7 +171,7 @@ def test_repro_continues_a_killed_run_to_the_same_weights(finished, tmp_path, wa
     finished.repro("train@long-0")
     run = Path("runs/long/seed0")
     assert len(json.loads((finished.root / run / "run.json").read_text())["resumed_from"]) == 2
-    for name in ("step300/model.safetensors", "log.csv"):
+    for name in ("step1500/model.safetensors", "log.csv"):
         assert (finished.root / run / name).read_bytes() == (whole.root / run / name).read_bytes()
 
 
