@@ -16,11 +16,11 @@ import pandas as pd
 from diagnostics.comparison.checks import Expected
 from diagnostics.comparison.config import ComparisonConfig
 from diagnostics.comparison.design import Arm, Dose
-from diagnostics.comparison.run_record import PROOF, RUN
 from pipeline.layout import Layout, Run
 from pipeline.stages import compare, report
 from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.fingerprint import fingerprint
+from shadows_core.formats import PROOF, RUN
 
 STEPS = 72
 CHECKPOINTS = (0, 2, 20, 40, 60, 72)

@@ -85,9 +85,9 @@ def median_step(ends):
 
 
 def ours(size, precision, compiled, clock):
+    from shadows_core.formats import RUN
     from train.launch import launch
     from train.saving import read_history
-    from train.state import RUN
 
     ends = []
 

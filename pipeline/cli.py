@@ -2,12 +2,12 @@
 
 import gc
 import importlib
-import os
 import sys
 
 import typer
 
 from shadows_core.errors import InputError
+from shadows_core.process import collect_rarely, spin_briefly
 
 #: Each is a module of `pipeline.commands`, with a function `command` or a Typer `app`.
 _COMMANDS = {
@@ -34,10 +34,8 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
-    # Importing torch and transformers makes so many objects that collecting takes seconds.
-    gc.set_threshold(200_000)
-    # Idle OpenMP threads spin, which slows torch tenfold once another program takes a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    collect_rarely()
+    spin_briefly()
     first = sys.argv[1] if len(sys.argv) > 1 else None
     known = any(first in names for names in _COMMANDS.values())
     try:
@@ -50,7 +48,7 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         _refuse(f"{place}{error.strerror}. Check the path, its permissions and the free space.")
     finally:
-        gc.freeze()  # nor is there a point in collecting them at exit
+        gc.freeze()  # collecting at exit would take seconds more
 
 
 def _refuse(message: str) -> None:

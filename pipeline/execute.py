@@ -7,9 +7,10 @@ from pathlib import Path
 from pipeline import specs
 from pipeline.cluster.tickets import TICKET_VARIABLE, read_ticket
 from pipeline.config.launcher import TRAINING_STAGES
-from pipeline.job import Job, Runtime, usable_cores
+from pipeline.job import Job, Runtime
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError, nearest
+from shadows_core.process import usable_cores
 from shadows_core.schema import parse
 
 

@@ -1,7 +1,5 @@
 """What a stage is given besides its spec."""
 
-import os
-import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -46,10 +44,3 @@ class Job:
         if self._run is None:
             raise TypeError("This stage belongs to the whole study, and has no run.")
         return self._run
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if OMP_NUM_THREADS says so."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(share)) if share.isdecimal() and int(share) else cores

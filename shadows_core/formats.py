@@ -45,3 +45,8 @@ class Format:
                 f"release reads up to version {self.version}. Upgrade benchmark-shadows."
             )
         return dict(document)
+
+
+# Any other format is declared beside its writer. These two are read across packages.
+RUN = Format("benchmark-shadows-run", 1)
+PROOF = Format("benchmark-shadows-proof", 1)

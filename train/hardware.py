@@ -1,6 +1,5 @@
 """Choices that follow from the machine. They use no timing, so a resumed run repeats them."""
 
-import ctypes
 import os
 import platform
 import shutil
@@ -11,6 +10,7 @@ import torch
 from accelerate.utils import check_cuda_p2p_ib_support
 
 from shadows_core.errors import InputError
+from shadows_core.process import keep_freed_memory
 from train.config import LaunchConfig, TrainingConfig
 from train.cost import ModelSize
 from train.layout import BatchLayout, batch_layout
@@ -21,7 +21,6 @@ _COMPILE_FROM = {"cpu": 1e14, "cuda": 3e16}
 _ACTIVATION_BYTES = {"float32": 8, "tf32": 8, "bf16": 6}
 _CPU_ACTIVATION_BUDGET = 2**30
 _USABLE_GPU_MEMORY = 0.8
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(launcher: LaunchConfig, local_rank: int = 0) -> torch.device:
@@ -43,7 +42,7 @@ def choose_device(launcher: LaunchConfig, local_rank: int = 0) -> torch.device:
 def configure(device: torch.device, precision: str, launcher: LaunchConfig) -> None:
     """Set this process's numerics, and its allocator."""
     if device.type == "cpu":
-        _keep_freed_memory()
+        keep_freed_memory()
         return
     if precision != "float32" and torch.cuda.get_device_capability(device) < (8, 0):
         raise InputError(
@@ -55,14 +54,6 @@ def configure(device: torch.device, precision: str, launcher: LaunchConfig) -> N
     if launcher.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and each step then faults them in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def activation_bytes(size: ModelSize, precision: str, recomputed: bool) -> float:

@@ -6,6 +6,7 @@ import threading
 from dataclasses import dataclass
 
 from shadows_core.errors import InputError
+from shadows_core.process import spin_briefly, usable_cores
 from train.config import LaunchConfig, TrainingConfig
 from train.errors import Stopped
 from train.layout import rows_per_process
@@ -52,9 +53,7 @@ def launch(
     """
     launcher, placement = launcher or LaunchConfig(), placement or Placement()
     check_launcher(launcher, plan.training)
-    # Idle OpenMP threads spin for milliseconds, which slows a step tenfold once another program
-    # takes one of the cores; far fewer spins cost a third on an idle one. Read when torch loads.
-    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    spin_briefly()
     with stop_on_sigterm() as stop:
         if launcher.world_size == 1 and launcher.engine != "deepspeed" and not placement.prefix:
             _run_here(plan, launcher, cores, stop)
@@ -68,7 +67,7 @@ def launch(
                 f"launcher.nodes is {launcher.nodes}, but the nodes have no place to meet. Submit "
                 "the run to a cluster, or set launcher.main_address and launcher.main_port."
             )
-        threads = max(1, (cores or os.cpu_count() or 1) // launcher.processes)
+        threads = max(1, (cores or usable_cores()) // launcher.processes)
         assignment = Assignment(
             plan, launcher, address, port, placement.node_rank_variable, threads
         )

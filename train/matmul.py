@@ -1,36 +1,22 @@
-"""Float32 matrix products through oneDNN, on processors where MKL holds back.
+"""Linear layers whose products, backward as well as forward, go through oneDNN."""
 
-torch sends them to MKL, which leaves the wide vector units of AMD's processors unused. oneDNN
-ships with torch too, and computes in the same precision.
-"""
-
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-
-@cache
-def prefers_onednn() -> bool:
-    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return bool(has_both and "AMD" in torch.cpu.get_capabilities().get("cpu_name", ""))
-
-
-def _onednn(left_mk: Tensor, right_nk: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left_mk, right_nk, None, "none", [], "")  # type: ignore[no-any-return]
-
+from shadows_core.onednn import onednn_linear, prefers_onednn
 
 # The compiler takes the weight of oneDNN's own operator for a constant; this one is opaque to it.
-_opaque = torch.library.custom_op("shadows::product", _onednn, mutates_args=())
-_opaque.register_fake(lambda left, right: left.new_empty(left.shape[0], right.shape[0]))
+_opaque = torch.library.custom_op("shadows::product", onednn_linear, mutates_args=())
+_opaque.register_fake(lambda left, right, bias=None: left.new_empty(left.shape[0], right.shape[0]))
 
 
 def _fast_product(left_mk: Tensor, right_nk: Tensor) -> Tensor:
     # oneDNN has fast kernels for a dense right side in either order, and a crawling one otherwise.
     if not right_nk.T.is_contiguous():
         right_nk = right_nk.contiguous()
-    return (_opaque if torch.compiler.is_compiling() else _onednn)(left_mk, right_nk)
+    return (_opaque if torch.compiler.is_compiling() else onednn_linear)(left_mk, right_nk)
 
 
 def product(left_mk: Tensor, right_nk: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from shadows_core.onednn import prefers_onednn
 from train.loss import loss_and_gradient, with_loss_head
-from train.matmul import prefers_onednn, use_onednn
+from train.matmul import use_onednn
 from train.norm import use_fast_norms
 from train.plan import IGNORED
 

@@ -13,6 +13,7 @@ import transformers
 from safetensors import SafetensorError
 
 from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.formats import RUN
 from train import hardware, saving
 from train.config import LaunchConfig
 from train.errors import TrainingError
@@ -22,7 +23,7 @@ from train.model import initial_model, weights_hash
 from train.plan import RunPlan
 from train.ranks import Ranks
 from train.setup import Setup, set_up
-from train.state import RUN, RunState, state_folder
+from train.state import RunState, state_folder
 from train.tracking import Throughput, tracking
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)

@@ -24,7 +24,6 @@ from shadows_core.fingerprint import file_fingerprint
 from shadows_core.formats import Format
 from train.errors import TrainingError
 
-RUN = Format("benchmark-shadows-run", 1)
 PROGRESS = Format("benchmark-shadows-progress", 1)
 SAVE = Format("benchmark-shadows-save", 1)
 ATTEMPTS = Format("benchmark-shadows-attempts", 1)

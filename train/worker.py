@@ -1,6 +1,5 @@
 """A child of the supervisor: `node` runs the ranks of one node, and `rank` is one of them."""
 
-import gc
 import json
 import os
 import signal
@@ -12,6 +11,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, NoReturn
 
 from shadows_core.errors import InputError
+from shadows_core.process import collect_rarely
 from train.errors import STOPPED, Stopped
 from train.signals import stop_on_sigterm
 from train.supervisor import Assignment, run_node
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def main(role: str, files: list[int]) -> None:
-    gc.set_threshold(200_000)  # at the default, collecting takes a third of the imports' time
+    collect_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
     with stop_on_sigterm() as stop:
         # Not sys.stdin, whose lock the watching thread would still hold when Python exits.

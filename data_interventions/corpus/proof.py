@@ -18,9 +18,7 @@ from data_interventions.pool.store import Ints
 from data_interventions.text import statistics
 from data_interventions.text.words import batches, split_words
 from shadows_core.atomic import atomic_folder
-from shadows_core.formats import Format
-
-PROOF = Format("benchmark-shadows-proof", 1)
+from shadows_core.formats import PROOF
 
 Row = dict[str, Any]
 

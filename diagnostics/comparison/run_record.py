@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from shadows_core.errors import InputError
-from shadows_core.formats import Format
+from shadows_core.formats import PROOF, RUN
 
 # The newest versions that the audit understands.
-RUN = Format("benchmark-shadows-run", 1)
-PROOF = Format("benchmark-shadows-proof", 1)
 
 
 @dataclass(frozen=True)

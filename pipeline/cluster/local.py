@@ -13,9 +13,9 @@ from pipeline.cluster.graph import Node
 from pipeline.cluster.script import job_command
 from pipeline.cluster.tickets import Scheduler, Ticket, log_path, write_ticket
 from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
-from pipeline.job import usable_cores
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
+from shadows_core.process import usable_cores
 
 _SECONDS_A_BEAT = 10
 

@@ -81,7 +81,7 @@ def dedup(
     from data_interventions.deduplicate import deduplicate
     from data_interventions.operations.dedup import Dedup
     from data_interventions.workers import Processes
-    from pipeline.job import usable_cores
+    from shadows_core.process import usable_cores
 
     settings = Dedup(method or ("field" if field else "near"), field, fraction, threshold, ngram)
     paths, source = _find(files), Source(text_field=text_field, skip_bad_rows=skip_bad_rows)

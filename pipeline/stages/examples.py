@@ -11,7 +11,7 @@ from data_interventions.sources.files import Files
 from pipeline.instruction_tests import SUMMARY
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
-from shadows_core.formats import Format
+from shadows_core.formats import PROOF
 from shadows_core.hub import model_folder
 from shadows_core.schema import parse
 from train.packing import PACKABLE, PACKING_ATTENTION
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from pipeline.config.study import Study
     from pipeline.job import Job
     from pipeline.layout import Run
-
-PROOF = Format("benchmark-shadows-proof", 1)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The `train` stage: one run's checkpoints and log, from its corpus."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -77,9 +76,7 @@ def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.corpus import open_corpus
 
     layout, run = job.layout, job.run
-    training = parse(TrainingConfig, spec.training)
-    if job.runtime.save_every:
-        training = dataclasses.replace(training, save_every=job.runtime.save_every)
+    training = parse(TrainingConfig, spec.training | {"save_every": job.runtime.save_every})
     # The pool's manifest and counts stand for its shards, which can be terabytes.
     pool = _files_fingerprint(layout.pool, "*.json", "token_counts.npy")
     view = view_fingerprint(layout.view(run))

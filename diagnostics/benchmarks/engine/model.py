@@ -1,7 +1,5 @@
 """A checkpoint, loaded for scoring."""
 
-import ctypes
-import platform
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,8 @@ from safetensors import SafetensorError
 
 from diagnostics.benchmarks.config import Precision
 from shadows_core.errors import InputError
+from shadows_core.onednn import onednn_linear, prefers_onednn
+from shadows_core.process import keep_freed_memory
 
 #: Families whose layers see other tokens only through the mask and the positions that they are
 #: given. The tests hold each against its own plain forward pass. Any other takes the plain route.
@@ -24,7 +24,6 @@ MASKABLE = frozenset(
 )
 _CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "n_ctx")
 _USUAL_CONTEXT = 2048
-_MALLOC_OPTIONS = {-1: 2**30, -4: 0}  # M_TRIM_THRESHOLD and M_MMAP_MAX
 _NO_LIMIT = 10**9  # tokenizers mark "no limit" with a huge number
 
 
@@ -91,8 +90,8 @@ def load_model(
     except (RuntimeError, AssertionError) as error:
         raise InputError(f'Cannot put {folder} on the device "{device}": {error}') from None
     if module.device.type == "cpu":
-        _keep_freed_memory()
-        if precision == "float32":
+        keep_freed_memory()
+        if precision == "float32" and prefers_onednn():
             _multiply_with_onednn(module)
     return Model(module, batch_size)
 
@@ -109,20 +108,7 @@ def _load(auto_class: Any, folder: Path, **options: Any) -> Any:
         ) from None
 
 
-def _keep_freed_memory() -> None:
-    """Or else each batch's logits are mapped anew, and the kernel clears them page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
-
-
 def _multiply_with_onednn(module: torch.nn.Module) -> None:
-    """PyTorch gives float32 products to MKL, which has half oneDNN's speed on AMD processors."""
-    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
-        for layer in module.modules():
-            if type(layer) is torch.nn.Linear:
-                layer.forward = partial(_onednn_linear, layer.weight, layer.bias)  # type: ignore[method-assign]
-
-
-def _onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> Any:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    for layer in module.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.forward = partial(onednn_linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]

@@ -1,0 +1,38 @@
+"""How a process uses its machine. Nothing here changes a result."""
+
+import ctypes
+import gc
+import os
+import platform
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if OMP_NUM_THREADS says so."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(share)) if share.isdecimal() and int(share) else cores
+
+
+def collect_rarely() -> None:
+    """Importing torch and transformers makes so many objects that collecting takes seconds."""
+    gc.set_threshold(200_000)
+
+
+def spin_briefly() -> None:
+    """Limit how long idle OpenMP threads spin. It takes effect only before torch is imported.
+
+    Their usual milliseconds slow a step tenfold once another program takes one of the cores;
+    far fewer spins than these cost a third on an idle machine.
+    """
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and each batch then faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
