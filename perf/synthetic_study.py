@@ -16,9 +16,9 @@ import pandas as pd
 from diagnostics.comparison.checks import Expected
 from diagnostics.comparison.config import ComparisonConfig
 from diagnostics.comparison.design import Arm, Dose
+from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
 from pipeline.stages import compare, report
-from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import PROOF, RUN
 

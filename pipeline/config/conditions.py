@@ -50,7 +50,7 @@ def resolve_conditions(
     group: str = "conditions",
     check_operation: Callable[[Mapping[str, Any], str], object] = parse_operation,
 ) -> dict[str, Condition]:
-    """Validate the conditions of a group, and give them with each control before its arms."""
+    """Validate the conditions of a group, and give them with each control first."""
     configs = {
         name: parse(ConditionConfig, config, f"{group}.{name}")
         for name, config in expand_doses(written).items()
@@ -62,16 +62,16 @@ def resolve_conditions(
             check_operation(operation, f"{group}.{name}.data.{index}")
     resolved: dict[str, Condition] = {}
 
-    def resolve(name: str, arms: tuple[str, ...]) -> Condition:
-        if name in arms:
-            circle = " -> ".join((*arms, name))
+    def resolve(name: str, waiting: tuple[str, ...]) -> Condition:
+        if name in waiting:
+            circle = " -> ".join((*waiting, name))
             raise InputError(
                 f"{group}.{name}.compare_to goes in a circle ({circle}). "
                 "Set it to null for the baseline."
             )
         if name not in resolved:
             control = _control(name, configs, group)
-            base = resolve(control, (*arms, name)).training if control else training
+            base = resolve(control, (*waiting, name)).training if control else training
             resolved[name] = _condition(name, configs[name], control, base, f"{group}.{name}")
         return resolved[name]
 

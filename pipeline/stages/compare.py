@@ -14,9 +14,9 @@ from diagnostics.comparison.failed_audit import require_passed, withdraw_report
 from diagnostics.comparison.metric_names import check_study_rules
 from diagnostics.comparison.run_record import RunRecord, read_run
 from pipeline import specs
-from pipeline.arms import arms_of
+from pipeline.adapters.design import design_of
+from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
-from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.atomic import atomic_folder
 from shadows_core.formats import Format
 
@@ -43,7 +43,7 @@ def specify(study: "Study") -> Spec:
     check_study_rules(settings, list(study.benchmarks))
     _warn_of_budgets(study)
     runs = tuple(_expected(study, run) for run in study.runs)
-    return Spec(arms_of(study), runs, settings.primary, settings.exploratory, settings.power)
+    return Spec(design_of(study), runs, settings.primary, settings.exploratory, settings.power)
 
 
 def execute(spec: Spec, job: "Job") -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pipeline.instruction_tests import own_tests, tests_fingerprint
+from pipeline.adapters.instruction_summary import instructions_fingerprint, own_benchmarks
 from shadows_core.atomic import atomic_folder
 
 if TYPE_CHECKING:
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 class Spec:
     #: Benchmark -> category. All else that determines a score is in the tasks stage's output.
     categories: dict[str, str]
-    #: For a follow-up, stands for the tests of its instruction data.
+    #: For a follow-up, stands for the benchmarks of its instruction data.
     instructions: str | None = None
 
 
 def specify(study: "Study", run: "Run") -> Spec:
-    instructions = tests_fingerprint(study, run)
+    instructions = instructions_fingerprint(study, run)
     # Rare tokens are listed by their ids in the pool's tokenizer.
     own_tokenizer = instructions and study.tuning.pretrained not in (None, study.model.pretrained)
     categories = {
@@ -39,7 +39,7 @@ def execute(spec: Spec, job: "Job") -> None:
     layout, run = job.layout, job.run
     # Held-out text that the pool does not have has no folder.
     folders = {n: layout.tasks / n for n in spec.categories if (layout.tasks / n).exists()}
-    own_folders, own_categories = own_tests(layout) if spec.instructions else ({}, {})
+    own_folders, own_categories = own_benchmarks(layout) if spec.instructions else ({}, {})
     evaluator = Evaluator(folders | own_folders, layout.cache / "scores", layout.root)
     evaluated = [
         Evaluated(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.sources.files import Files
-from pipeline.instruction_tests import SUMMARY
+from pipeline.adapters.instruction_summary import SUMMARY
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.formats import PROOF

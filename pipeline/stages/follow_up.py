@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_interventions.sources.files import Files
+from pipeline.adapters.live import live_tracker
+from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
-from pipeline.live import live_tracker
 from pipeline.stages import train
-from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import MODEL_FILES, model_folder

@@ -1,4 +1,4 @@
-"""Instruction data to tokens and to frozen tests, once a study."""
+"""Instruction data to tokens and to frozen benchmarks, once a study."""
 
 import tempfile
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from data_interventions.config import TOKENIZER_FILES
 from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.sources import Reader
 from data_interventions.sources.files import Files
-from pipeline.instruction_tests import SUMMARY
+from pipeline.adapters.instruction_summary import SUMMARY
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
@@ -80,7 +80,7 @@ def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.instructions.build import build_instructions
     from data_interventions.instructions.encoding import Encoder
     from data_interventions.overlap import Overlap
-    from pipeline.frozen_exams import freeze_exam
+    from pipeline.adapters.instruction_benchmarks import freeze_benchmark
 
     layout, config, shape = job.layout, spec.config, spec.image_shape
     with atomic_folder(layout.instructions) as out:
@@ -99,7 +99,7 @@ def execute(spec: Spec, job: "Job") -> None:
         for exam in built.exams:
             if (layout.tasks / exam.name).exists():
                 raise InputError(f"benchmarks.{exam.name} has an instruction test's name. Rename.")
-            freeze_exam(exam, config, encoder, out / "tests" / exam.name)
+            freeze_benchmark(exam, config, encoder, out / "tests" / exam.name)
         counts = [
             {"split": split, "reason": reason, "examples": count}
             for (split, reason), count in built.counts.items()

@@ -7,7 +7,7 @@ from diagnostics.comparison.audit import Audit
 from diagnostics.comparison.config import FigureFormat
 from diagnostics.comparison.design import Arm
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
-from pipeline.arms import arms_of
+from pipeline.adapters.design import design_of
 from shadows_core.atomic import atomic_folder
 from shadows_core.schema import plain
 
@@ -43,7 +43,7 @@ def specify(study: "Study") -> Spec:
         for name, condition in study.conditions.items()
     }
     labels = {name: condition.label for name, condition in study.conditions.items()}
-    return Spec(arms_of(study), labels, settings, study.comparison.figure_formats)
+    return Spec(design_of(study), labels, settings, study.comparison.figure_formats)
 
 
 def execute(spec: Spec, job: "Job") -> None:

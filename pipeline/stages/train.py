@@ -5,9 +5,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pipeline.adapters.live import live_tracker
+from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
-from pipeline.live import live_tracker
-from pipeline.view_fingerprint import view_fingerprint
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import MODEL_FILES, model_folder
 from shadows_core.schema import parse

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _PAPERS = ("coverage", "lr_control", "repetition", "frequency")
 
 
-def arms_of(study: "Study") -> tuple[Arm, ...]:
+def design_of(study: "Study") -> tuple[Arm, ...]:
     """The paper's conditions in the paper's order, and then the others."""
     names = [*(name for name in _PAPERS if name in study.conditions), *study.conditions]
     return tuple(_arm(study.conditions[name]) for name in dict.fromkeys(names))

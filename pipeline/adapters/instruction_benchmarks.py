@@ -1,4 +1,4 @@
-"""From the tests of instruction data to benchmarks that can be scored."""
+"""From the test items of instruction data to benchmarks that can be scored."""
 
 import math
 from pathlib import Path
@@ -12,7 +12,9 @@ from diagnostics.benchmarks.frozen import Frozen, Item
 from diagnostics.benchmarks.questions import FINAL_MARK, Style
 
 
-def freeze_exam(exam: Exam, config: InstructionsConfig, encoder: Encoder, folder: Path) -> None:
+def freeze_benchmark(
+    exam: Exam, config: InstructionsConfig, encoder: Encoder, folder: Path
+) -> None:
     """A conversation is tested on its first turn."""
     folder.mkdir(parents=True)
     # An answer much longer than any right one is wrong, so generating it would be wasted.

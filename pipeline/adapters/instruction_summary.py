@@ -1,4 +1,4 @@
-"""The benchmarks that only follow-ups are scored on, which the `instructions` stage freezes."""
+"""What the `instructions` stage tells later ones: its counts, and the benchmarks that it froze."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 SUMMARY = Format("benchmark-shadows-instructions", 1)
 
 
-def tests_fingerprint(study: "Study", run: "Run") -> str | None:
-    """Stands for a follow-up's own tests, which with the pool it determines. Else None."""
+def instructions_fingerprint(study: "Study", run: "Run") -> str | None:
+    """Stands for a follow-up's own benchmarks, which with the pool it determines. Else None."""
     is_follow_up = run.condition in study.follow_ups
     return fingerprint(specs.expected(study, "instructions")) if is_follow_up else None
 
 
-def own_tests(layout: "Layout") -> tuple[dict[str, Path], dict[str, str]]:
-    """Their folders and their categories, by name."""
+def own_benchmarks(layout: "Layout") -> tuple[dict[str, Path], dict[str, str]]:
+    """The folders and the categories of the benchmarks that only follow-ups have, by name."""
     categories = SUMMARY.read(layout.instructions / "summary.json")["categories"]
     return {name: layout.instructions / "tests" / name for name in categories}, categories

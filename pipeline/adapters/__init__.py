@@ -1,0 +1,1 @@
+"""What several stages share: each module hands one library's data to another, or to DVC."""
