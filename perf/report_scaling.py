@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from synthetic_study import CHECKPOINTS, ROLES, SyntheticStudy, arms
+from synthetic_study import CHECKPOINTS, ROLES, SyntheticStudy, design
 
 #: Conditions, seeds and layers.
 SIZES = ((5, 1, 2), (6, 3, 8), (12, 5, 8), (12, 5, 32))
@@ -19,7 +19,7 @@ SIZES = ((5, 1, 2), (6, 3, 8), (12, 5, 8), (12, 5, 32))
 def measure(conditions: int, seeds: int, layers: int) -> tuple[float, float, float]:
     """The processor seconds of each stage, and the megabytes of the page."""
     with tempfile.TemporaryDirectory() as folder:
-        study = SyntheticStudy(Path(folder), arms(conditions), seeds, layers)
+        study = SyntheticStudy(Path(folder), design(conditions), seeds, layers)
         start = time.process_time()
         study.compare()
         compared = time.process_time()

@@ -15,7 +15,7 @@ import pandas as pd
 
 from diagnostics.comparison.checks import Expected
 from diagnostics.comparison.config import ComparisonConfig
-from diagnostics.comparison.design import Arm, Dose
+from diagnostics.comparison.design import Declaration, Dose
 from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
 from pipeline.stages import compare, report
@@ -27,26 +27,28 @@ CHECKPOINTS = (0, 2, 20, 40, 60, 72)
 ROLES = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
-def arms(conditions: int = 6) -> tuple[Arm, ...]:
+def design(conditions: int = 6) -> tuple[Declaration, ...]:
     """The paper's four conditions, and then aligned ones at growing shares."""
     papers = (
-        Arm("coverage", None, ("balance",), (0, STEPS)),
-        Arm("lr_control", "coverage", declared=("learning_rate",)),
-        Arm("repetition", "coverage", ("repeat",), (0, STEPS // 2)),
-        Arm("frequency", "coverage", ("replace_rare_words",), (0, STEPS // 2)),
+        Declaration("coverage", None, ("balance",), (0, STEPS)),
+        Declaration("lr_control", "coverage", declared=("learning_rate",)),
+        Declaration("repetition", "coverage", ("repeat",), (0, STEPS // 2)),
+        Declaration("frequency", "coverage", ("replace_rare_words",), (0, STEPS // 2)),
     )
     aligned = (
-        Arm(f"aligned_{n}pct", "coverage", ("align",), (0, STEPS), doses=(Dose("facts", n / 100),))
+        Declaration(
+            f"aligned_{n}pct", "coverage", ("align",), (0, STEPS), doses=(Dose("facts", n / 100),)
+        )
         for n in range(5, 5 * (conditions - 3), 5)
     )
     return (*papers, *aligned)[:conditions]
 
 
 class SyntheticStudy:
-    def __init__(self, root: Path, design: Sequence[Arm], seeds: int = 3, layers: int = 2):
-        self.layout, self.arms, self.layers = Layout(root), tuple(design), layers
-        self.runs = [Run(arm.name, seed) for arm in design for seed in range(seeds)]
-        self.labels = {arm.name: arm.name for arm in design}
+    def __init__(self, root: Path, design: Sequence[Declaration], seeds: int = 3, layers: int = 2):
+        self.layout, self.design, self.layers = Layout(root), tuple(design), layers
+        self.runs = [Run(declaration.name, seed) for declaration in design for seed in range(seeds)]
+        self.labels = {declaration.name: declaration.name for declaration in design}
         for index, run in enumerate(self.runs):
             self._write(run, np.random.default_rng(index))
 
@@ -54,25 +56,34 @@ class SyntheticStudy:
         expected = tuple(
             Expected(r.condition, r.seed, f"spec-{r}", "code", "data") for r in self.runs
         )
-        spec = compare.Spec(self.arms, expected, ComparisonConfig().primary, (), 0.8)
+        spec = compare.Spec(self.design, expected, ComparisonConfig().primary, (), 0.8)
         compare.execute(spec, SimpleNamespace(layout=self.layout))
 
     def report(self, formats: tuple[str, ...] = ("svg",)) -> None:
-        spec = report.Spec(self.arms, self.labels, {"training": {"steps": STEPS}}, formats)
+        spec = report.Spec(self.design, self.labels, {"training": {"steps": STEPS}}, formats)
         report.execute(spec, SimpleNamespace(layout=self.layout))
 
-    def _arm(self, name: str) -> Arm:
-        return next(arm for arm in self.arms if arm.name == name)
+    def _declaration(self, name: str) -> Declaration:
+        return next(declaration for declaration in self.design if declaration.name == name)
 
-    def _batches(self, arm: Arm, seed: int) -> list[str]:
-        steps = arm.window_steps[1] if not arm.control else 0
-        theirs = self._batches(self._arm(arm.control), seed) if arm.control else [""] * steps
-        window = range(*arm.window_steps) if arm.operations else ()
-        return [f"{arm.name}-{seed}-{i}" if i in window else h for i, h in enumerate(theirs)]
+    def _batches(self, declaration: Declaration, seed: int) -> list[str]:
+        steps = declaration.window_steps[1] if not declaration.control else 0
+        theirs = (
+            self._batches(self._declaration(declaration.control), seed)
+            if declaration.control
+            else [""] * steps
+        )
+        window = range(*declaration.window_steps) if declaration.operations else ()
+        return [
+            f"{declaration.name}-{seed}-{i}" if i in window else h for i, h in enumerate(theirs)
+        ]
 
     def _write(self, run: Run, random: np.random.Generator) -> None:
-        arm, layout = self._arm(run.condition), self.layout
-        batches, rate = self._batches(arm, run.seed), 0.003 if arm.declared else 0.001
+        declaration, layout = self._declaration(run.condition), self.layout
+        batches, rate = (
+            self._batches(declaration, run.seed),
+            0.003 if declaration.declared else 0.001,
+        )
         checkpoints = [step * len(batches) // STEPS for step in CHECKPOINTS]
         hashes = {"initial_weights": fingerprint(run.seed), "tokenizer": fingerprint("bpe")}
         record = {
@@ -92,7 +103,7 @@ class SyntheticStudy:
         log = {"step": steps, "loss": loss, "learning_rate": rate, "grad_norm": loss / 5}
         corpus = {"tokens": [512 * len(batches)], "unique_tokens": 9000, "max_exposures": 1}
         exposures = {"part": "window", "exposures": [1, 10], "unique_tokens": [900, 10]}
-        spectra, changes = self._weights(arm, checkpoints, random)
+        spectra, changes = self._weights(declaration, checkpoints, random)
         for path, table in {
             layout.run(run) / "batches.csv": {"step": steps - 1, "hash": batches},
             layout.run(run) / "log.csv": log,
@@ -100,20 +111,20 @@ class SyntheticStudy:
             layout.proof(run) / "exposures.csv": exposures,
             layout.spectra(run) / "spectra.csv": spectra,
             layout.spectra(run) / "changes.csv": changes,
-            layout.scores(run) / "scores.csv": _scores(arm, run.seed, checkpoints, random),
+            layout.scores(run) / "scores.csv": _scores(declaration, run.seed, checkpoints, random),
         }.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             rows = pd.DataFrame(table).assign(condition=run.condition, seed=run.seed)
             rows.to_csv(path, index=False)
 
     def _weights(
-        self, arm: Arm, checkpoints: list[int], random: np.random.Generator
+        self, declaration: Declaration, checkpoints: list[int], random: np.random.Generator
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         index = [checkpoints, range(self.layers), ROLES]
         rows = pd.MultiIndex.from_product(index, names=["step", "layer", "role"]).to_frame(False)
         blocks = np.where(rows["role"].isin(ROLES[:4]), "attention", "mlp")
         rows = rows.assign(part="decoder", block=blocks, reason="")
-        done, fast = rows["step"] / checkpoints[-1], bool(arm.declared)
+        done, fast = rows["step"] / checkpoints[-1], bool(declaration.declared)
 
         def noisy(mean: "pd.Series[float]", share: float) -> "pd.Series[float]":
             return mean * random.lognormal(0, share, len(rows))
@@ -137,12 +148,16 @@ class SyntheticStudy:
         return spectra, pd.concat(changes.assign(reference=r) for r in ("previous", "initial"))
 
 
-def _scores(arm: Arm, seed: int, steps: list[int], random: np.random.Generator) -> pd.DataFrame:
-    share = sum(dose.share for dose in arm.doses)
+def _scores(
+    declaration: Declaration, seed: int, steps: list[int], random: np.random.Generator
+) -> pd.DataFrame:
+    share = sum(dose.share for dose in declaration.doses)
     rows = []
     for step in steps:
         done = step / steps[-1]
-        cost = {"repetition": 0.08 * (done < 0.6), "frequency": 0.05}.get(arm.name, share / 2)
+        cost = {"repetition": 0.08 * (done < 0.6), "frequency": 0.05}.get(
+            declaration.name, share / 2
+        )
         for index, name in enumerate(("in_domain", "out_of_domain", "rare_tokens")):
             bits = 3 + index - done**0.3 + seed / 50 + cost * (step > 0) + random.normal(0, 0.001)
             rows.append((step, f"heldout_{name}", "heldout", "bits_per_byte", bits, np.nan))

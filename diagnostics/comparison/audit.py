@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from diagnostics.comparison import checks
-from diagnostics.comparison.checks import Expected
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.checks import Expected, RunPair
+from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.run_record import RunRecord
 from shadows_core.formats import Format
 from shadows_core.schema import parse, plain
@@ -35,7 +35,7 @@ class AuditedRun:
     spec_fingerprint: str
     code: str
     hashes: dict[str, str]
-    #: The steps at which its batch is not the control's. None for a baseline.
+    #: At how many steps its batch is not the control's. None for a baseline.
     changed_batches: int | None
     resumed_from: tuple[int, ...]
     hardware: dict[str, Any]
@@ -64,33 +64,31 @@ class Audit:
 
 
 def audit(
-    arms: Sequence[Arm],
+    design: Sequence[Declaration],
     expected: Sequence[Expected],
     records: Mapping[tuple[str, int], RunRecord],
     measured: Mapping[str, Mapping[tuple[str, int], set[int]]],
 ) -> Audit:
     """Audit the expected runs. `measured` has, for each table, the steps it holds of each run."""
-    by_name = {arm.name: arm for arm in arms}
+    by_name = {declaration.name: declaration for declaration in design}
     breaches: list[Finding] = []
     notes: list[Finding] = []
     runs = []
     for wanted in expected:
         key = (wanted.condition, wanted.seed)
-        arm, run = by_name[wanted.condition], records[key]
-        control = records[arm.control, wanted.seed] if arm.control else None
+        declaration, run = by_name[wanted.condition], records[key]
         siblings = [r for (name, seed), r in records.items() if name == key[0] and seed < key[1]]
         steps = {table: by_run.get(key, set()) for table, by_run in measured.items()}
-        found = [*checks.own_breaches(run, wanted, siblings, steps)]
-        if control:
-            found += [
-                *checks.pair_breaches(run, control, arm),
-                *checks.data_breaches(run, control, arm),
-            ]
-        breaches += [Finding(check, *key, message) for check, message in found]
-        notes += [
-            Finding(check, *key, text) for check, text in checks.notes(run, wanted, control, arm)
-        ]
-        runs.append(_audited(run, wanted, control))
+        broken = [*checks.own_breaches(run, wanted, siblings, steps)]
+        noted, changed_batches = [*checks.own_notes(run, wanted)], None
+        if declaration.control:
+            pair = RunPair(run, records[declaration.control, wanted.seed], declaration)
+            broken += checks.pair_breaches(pair)
+            noted += checks.pair_notes(pair)
+            changed_batches = len(pair.changed_batches)
+        breaches += [Finding(check, *key, message) for check, message in broken]
+        notes += [Finding(check, *key, message) for check, message in noted]
+        runs.append(_audited(run, wanted, changed_batches))
     return Audit(tuple(breaches), tuple(notes), tuple(runs))
 
 
@@ -105,7 +103,7 @@ def grouped(findings: Sequence[Finding]) -> list[str]:
     ]
 
 
-def _audited(run: RunRecord, wanted: Expected, control: RunRecord | None) -> AuditedRun:
+def _audited(run: RunRecord, wanted: Expected, changed_batches: int | None) -> AuditedRun:
     return AuditedRun(
         condition=wanted.condition,
         seed=wanted.seed,
@@ -115,7 +113,7 @@ def _audited(run: RunRecord, wanted: Expected, control: RunRecord | None) -> Aud
         spec_fingerprint=run.spec_fingerprint,
         code=run.code,
         hashes=run.hashes,
-        changed_batches=len(checks.changed_batches(run, control)) if control else None,
+        changed_batches=changed_batches,
         resumed_from=run.resumed_from,
         hardware=run.hardware,
         versions=run.versions,

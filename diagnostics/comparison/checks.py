@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.run_record import RunRecord
 
 #: Every check, with what it holds to be true.
@@ -21,7 +21,7 @@ CHECKS = {
 }
 
 _RERUN = "Run `dvc repro`; if that trains nothing, delete the run's folder first."
-_BATCH_SHAPE = {"batch_size", "sequence_length"}
+_BATCH_SHAPE = ("training.batch_size", "training.sequence_length")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,33 @@ class Expected:
     spec_fingerprint: str
     code: str
     corpus_fingerprint: str
+
+
+@dataclass(frozen=True)
+class RunPair:
+    """A run, its control's run of the same seed, and how the two are declared to differ."""
+
+    run: RunRecord
+    control: RunRecord
+    declaration: Declaration
+
+    @property
+    def changed_settings(self) -> list[str]:
+        ours, theirs = self.run.settings, self.control.settings
+        return [key for key in sorted({*ours, *theirs}) if ours.get(key) != theirs.get(key)]
+
+    @property
+    def changed_batches(self) -> list[int]:
+        # Runs of different lengths are the budget's breach.
+        both = zip(self.run.batches, self.control.batches, strict=False)
+        return [step for step, (ours, theirs) in enumerate(both) if ours != theirs]
+
+    @property
+    def has_comparable_batches(self) -> bool:
+        return not any(key in _BATCH_SHAPE and self.declares(key) for key in self.changed_settings)
+
+    def declares(self, key: str) -> bool:
+        return any(f"{key}.".startswith(f"training.{name}.") for name in self.declaration.declared)
 
 
 def own_breaches(
@@ -59,27 +86,53 @@ def own_breaches(
             yield "test_items", f"{message}. Drop them or declare them, under `decontamination`."
 
 
-def pair_breaches(run: RunRecord, control: RunRecord, arm: Arm) -> Iterator[tuple[str, str]]:
+def pair_breaches(pair: RunPair) -> Iterator[tuple[str, str]]:
+    yield from _of_the_start(pair)
+    yield from _of_the_settings(pair)
+    if pair.has_comparable_batches:
+        yield from _of_the_batches(pair)
+
+
+def _of_the_start(pair: RunPair) -> Iterator[tuple[str, str]]:
+    run, control, name = pair.run, pair.control, pair.declaration.control
     if run.hashes["initial_weights"] != control.hashes["initial_weights"]:
-        yield "initial_weights", f"it starts from other weights than {arm.control}. {_RERUN}"
+        yield "initial_weights", f"it starts from other weights than {name}. {_RERUN}"
     if run.hashes["tokenizer"] != control.hashes["tokenizer"]:
-        yield "tokenizer", f"it has another tokenizer than {arm.control}. {_RERUN}"
+        yield "tokenizer", f"it has another tokenizer than {name}. {_RERUN}"
     if message := budget_breach(run.steps, run.tokens, control.steps, control.tokens):
         yield "budget", message
-    for key in _changed_settings(run, control):
-        if not _is_declared(key, arm):
+
+
+def _of_the_settings(pair: RunPair) -> Iterator[tuple[str, str]]:
+    run, control, name = pair.run, pair.control, pair.declaration.control
+    for key in pair.changed_settings:
+        if not pair.declares(key):
             ours, theirs = run.settings.get(key), control.settings.get(key)
-            message = f"{key} is {ours}, but {theirs} in {arm.control}, and this is undeclared."
+            message = f"{key} is {ours}, but {theirs} in {name}, and this is undeclared."
             yield "settings", f"{message} {_RERUN}"
-    # With operations as well, it is they that have to have done something.
-    if not arm.operations and not any(
-        _is_declared(k, arm) for k in _changed_settings(run, control)
-    ):
-        message = f"it has the data and the settings of {arm.control}."
+    if pair.declaration.operations:
+        return  # then it is they that have to have done something
+    if not any(map(pair.declares, pair.changed_settings)):
+        message = f"it has the data and the settings of {name}."
         yield "intervention", f"{message} Give it `data`, or other values in `training`."
-    elif not arm.operations and run.losses == control.losses:
-        message = f"its loss is that of {arm.control} at every step, so its settings did nothing."
+    elif run.losses == control.losses:
+        message = f"its loss is that of {name} at every step, so its settings did nothing."
         yield "intervention", f"{message} Override a setting that this run uses."
+
+
+def _of_the_batches(pair: RunPair) -> Iterator[tuple[str, str]]:
+    operations, name = pair.declaration.operations, pair.declaration.control
+    changed = pair.changed_batches
+    same_in_all = pair.run.hashes["batches"] == pair.control.hashes["batches"]
+    if outside := [step for step in changed if step not in pair.declaration.window]:
+        where = " outside its window" if operations else ""
+        message = f"{len(outside)} batches{where} are not those of {name}"
+        yield "batches", f"{message}, from step {outside[0]} on. {_RERUN}"
+    elif not operations and not same_in_all:
+        yield "batches", f"its batches are not those of {name}. {_RERUN}"
+    if operations and (same_in_all or len(changed) == len(outside)):
+        message = f"{', '.join(operations)} changed none of the batches of {name}."
+        yield "intervention", f"{message} Make the operation stronger, or drop the condition."
 
 
 def budget_breach(steps: int, tokens: int, control_steps: int, control_tokens: int) -> str | None:
@@ -92,26 +145,7 @@ def budget_breach(steps: int, tokens: int, control_steps: int, control_tokens: i
     )
 
 
-def data_breaches(run: RunRecord, control: RunRecord, arm: Arm) -> Iterator[tuple[str, str]]:
-    if not _batches_comparable(run, control, arm):
-        return
-    first, end = arm.window_steps if arm.operations else (0, 0)
-    changed = changed_batches(run, control)
-    same_in_all = run.hashes["batches"] == control.hashes["batches"]
-    if outside := [step for step in changed if not first <= step < end]:
-        where = " outside its window" if arm.operations else ""
-        message = f"{len(outside)} batches{where} are not those of {arm.control}"
-        yield "batches", f"{message}, from step {outside[0]} on. {_RERUN}"
-    elif not arm.operations and not same_in_all:
-        yield "batches", f"its batches are not those of {arm.control}. {_RERUN}"
-    if arm.operations and (same_in_all or len(changed) == len(outside)):
-        message = f"{', '.join(arm.operations)} changed none of the batches of {arm.control}."
-        yield "intervention", f"{message} Make the operation stronger, or drop the condition."
-
-
-def notes(
-    run: RunRecord, wanted: Expected, control: RunRecord | None, arm: Arm
-) -> Iterator[tuple[str, str]]:
+def own_notes(run: RunRecord, wanted: Expected) -> Iterator[tuple[str, str]]:
     if run.code != wanted.code and run.spec_fingerprint == wanted.spec_fingerprint:
         yield "kept_run", "it was trained by an earlier version of the code, and kept."
     if run.changed_code:
@@ -120,29 +154,11 @@ def notes(
         if documents := run.test_overlap.get(benchmark):
             message = f"by declaration, {documents} of its documents overlap the test items"
             yield "declared_overlap", f"{message} of {benchmark}."
-    if control:
-        for name in ("code", "hardware", "versions"):
-            if getattr(run, name) != getattr(control, name):
-                yield name, f"it differs from {arm.control} in its {name}."
-        if not _batches_comparable(run, control, arm):
-            yield "batch_shape", "its batches have another shape, so they could not be compared."
 
 
-def _changed_settings(run: RunRecord, control: RunRecord) -> list[str]:
-    keys = sorted(run.settings.keys() | control.settings.keys())
-    return [key for key in keys if run.settings.get(key) != control.settings.get(key)]
-
-
-def _is_declared(key: str, arm: Arm) -> bool:
-    return any(f"{key}.".startswith(f"training.{name}.") for name in arm.declared)
-
-
-def _batches_comparable(run: RunRecord, control: RunRecord, arm: Arm) -> bool:
-    reshaped = {f"training.{name}" for name in _BATCH_SHAPE & set(arm.declared)}
-    return not reshaped & set(_changed_settings(run, control))
-
-
-def changed_batches(run: RunRecord, control: RunRecord) -> list[int]:
-    # Runs of different lengths are the budget's breach.
-    pairs = zip(run.batches, control.batches, strict=False)
-    return [step for step, (ours, theirs) in enumerate(pairs) if ours != theirs]
+def pair_notes(pair: RunPair) -> Iterator[tuple[str, str]]:
+    for name in ("code", "hardware", "versions"):
+        if getattr(pair.run, name) != getattr(pair.control, name):
+            yield name, f"it differs from {pair.declaration.control} in its {name}."
+    if not pair.has_comparable_batches:
+        yield "batch_shape", "its batches have another shape, so they could not be compared."

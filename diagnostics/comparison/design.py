@@ -17,7 +17,7 @@ class Dose:
 
 
 @dataclass(frozen=True)
-class Arm:
+class Declaration:
     """A condition's declared difference from its control."""
 
     name: str
@@ -32,10 +32,15 @@ class Arm:
     doses: tuple[Dose, ...] = ()
 
     @property
+    def window(self) -> range:
+        """The steps at which its data may differ from its control's."""
+        return range(*self.window_steps) if self.operations else range(0)
+
+    @property
     def is_rate_control(self) -> bool:
         """It changes how its control's data is learnt, and not the data."""
         return bool(self.control and self.declared and not self.operations)
 
 
-def controls_of(arms: Sequence[Arm]) -> dict[str, str | None]:
-    return {arm.name: arm.control for arm in arms}
+def controls_of(design: Sequence[Declaration]) -> dict[str, str | None]:
+    return {declaration.name: declaration.control for declaration in design}

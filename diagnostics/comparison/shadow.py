@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from diagnostics.comparison.categories import score_name
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.pairing import Controls, baseline_of
 
 HELD_OUT = "heldout_in_domain/bits_per_byte"
@@ -41,12 +41,12 @@ def with_shadows(scores: pd.DataFrame, controls: Controls) -> pd.DataFrame:
     return pd.concat([scores, shadows], ignore_index=True)
 
 
-def shadow_table(contrasts: pd.DataFrame, arms: Sequence[Arm]) -> pd.DataFrame:
+def shadow_table(contrasts: pd.DataFrame, design: Sequence[Declaration]) -> pd.DataFrame:
     """For each benchmark that a condition is aligned with: the gains, the shadow and the cost."""
     parts = []
-    for arm in arms:
-        own = contrasts[contrasts["condition"] == arm.name]
-        for dose in arm.doses:
+    for declaration in design:
+        own = contrasts[contrasts["condition"] == declaration.name]
+        for dose in declaration.doses:
             names = {q: score_name(dose.benchmark, m) for q, m in _OF_THE_BENCHMARK.items()}
             for quantity, metric in (names | _COSTS).items():
                 rows = own[own["metric"] == metric]

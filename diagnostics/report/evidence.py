@@ -53,13 +53,13 @@ class Witness:
     views: Sequence[View]
 
     def has(self, condition: str) -> bool:
-        return any(condition in view.arms for view in self.views)
+        return any(condition in view.compared for view in self.views)
 
     def measures(self, metric: str) -> bool:
         return any(metric in view.metrics for view in self.views)
 
     def metrics_of(self, condition: str) -> list[str]:
-        return [name for view in self.views if condition in view.arms for name in view.metrics]
+        return [name for view in self.views if condition in view.compared for name in view.metrics]
 
     def moves(self, condition: str, metric: str, sign: int) -> Evidence:
         """It ends higher than its control (+1) or lower (-1), whichever of them is better."""
@@ -90,7 +90,7 @@ class Witness:
     def _ask(
         self, condition: str, name: str, test: Callable[[Verdict, float], tuple[bool, bool]]
     ) -> Evidence:
-        view = next((view for view in self.views if condition in view.arms), None)
+        view = next((view for view in self.views if condition in view.compared), None)
         if view is None:
             return untested(f"This study has no condition named {condition}.")
         verdict = view.verdicts.get((condition, name))

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +15,7 @@ class StudyResults:
     #: The content of results/tables, by name.
     tables: Mapping[str, pd.DataFrame]
     audit: Audit
-    arms: Sequence[Arm]
+    design: Sequence[Declaration]
     labels: Mapping[str, str]
     #: The parameters that determine the results.
     settings: Mapping[str, Any]
@@ -24,5 +24,5 @@ class StudyResults:
         """Whether the condition trains on instruction data."""
         return "refills" in self.tables and name in set(self.tables["refills"]["condition"])
 
-    def arm(self, name: str) -> Arm:
-        return next(arm for arm in self.arms if arm.name == name)
+    def declaration(self, name: str) -> Declaration:
+        return next(declaration for declaration in self.design if declaration.name == name)

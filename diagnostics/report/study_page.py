@@ -28,7 +28,7 @@ def study_page(study: StudyResults) -> Page:
     """The report of a study whose audit has passed."""
     if not study.audit.passed:
         raise ValueError("A study that failed its audit has no report.")
-    views = views_of(Comparison.from_tables(study.tables), controls_of(study.arms), study.labels)
+    views = views_of(Comparison.from_tables(study.tables), controls_of(study.design), study.labels)
     layers = {view: Layers.of(view, study) for view in views}
     known = study.tables["scores"].dropna(subset="chance").drop_duplicates(["benchmark", "metric"])
     names = map(score_name, known["benchmark"], known["metric"])
@@ -70,8 +70,9 @@ def study_page(study: StudyResults) -> Page:
 def _subtitle(study: StudyResults) -> str:
     first = study.audit.runs[0]
     seeds = counted(len({run.seed for run in study.audit.runs}), "seed")
+    conditions = counted(len(study.design), "condition")
     return (
-        f"{counted(len(study.arms), 'condition')} × {seeds} · {count(first.parameters)} parameters"
+        f"{conditions} × {seeds} · {count(first.parameters)} parameters"
         f" · {count(first.steps)} steps and {count(first.tokens)} tokens a run"
     )
 

@@ -40,7 +40,7 @@ class View:
         return self.conditions[0]
 
     @property
-    def arms(self) -> list[str]:
+    def compared(self) -> list[str]:
         """The conditions that have a control."""
         return self.conditions[1:]
 

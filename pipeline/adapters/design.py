@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from diagnostics.comparison.design import Arm, Dose
+from diagnostics.comparison.design import Declaration, Dose
 from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -13,18 +13,18 @@ if TYPE_CHECKING:
 _PAPERS = ("coverage", "lr_control", "repetition", "frequency")
 
 
-def design_of(study: "Study") -> tuple[Arm, ...]:
+def design_of(study: "Study") -> tuple[Declaration, ...]:
     """The paper's conditions in the paper's order, and then the others."""
     names = [*(name for name in _PAPERS if name in study.conditions), *study.conditions]
-    return tuple(_arm(study.conditions[name]) for name in dict.fromkeys(names))
+    return tuple(_declaration(study.conditions[name]) for name in dict.fromkeys(names))
 
 
-def _arm(condition: "Condition") -> Arm:
+def _declaration(condition: "Condition") -> Declaration:
     first, end = (round(fraction * condition.training.steps) for fraction in condition.window)
     aligning = [operation for operation in condition.data if operation["op"] == "align"]
     but_share = [{**one, "share": None} if one in aligning else one for one in condition.data]
     series = fingerprint([but_share, first, end, replace(condition.training, save_every=1)])
-    return Arm(
+    return Declaration(
         name=condition.name,
         control=condition.compare_to,
         operations=tuple(operation["op"] for operation in condition.data),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from diagnostics.comparison.audit import audit
 from diagnostics.comparison.checks import Expected, budget_breach
 from diagnostics.comparison.config import MetricRule
-from diagnostics.comparison.design import Arm, controls_of
+from diagnostics.comparison.design import Declaration, controls_of
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
 from diagnostics.comparison.metric_names import check_study_rules
 from diagnostics.comparison.run_record import RunRecord, read_run
@@ -31,7 +31,7 @@ METRICS = Format("benchmark-shadows-metrics", 1)
 
 @dataclass(frozen=True)
 class Spec:
-    arms: tuple[Arm, ...]
+    design: tuple[Declaration, ...]
     runs: tuple[Expected, ...]
     primary: tuple[MetricRule, ...]
     exploratory: tuple[MetricRule, ...]
@@ -58,17 +58,19 @@ def execute(spec: Spec, job: "Job") -> None:
     records = {(run.condition, run.seed): _record(layout, run) for run in runs}
     tables = _gather(layout, runs)
     measured = {name: _steps_by_run(tables.get(name)) for name in ("spectra", "scores")}
-    outcome = audit(spec.arms, spec.runs, records, measured)
+    outcome = audit(spec.design, spec.runs, records, measured)
     outcome.write(results / "audit.json")
 
     numbers = {}
     if outcome.passed:
-        controls = controls_of(spec.arms)
-        rate_controls = tuple(arm.name for arm in spec.arms if arm.is_rate_control)
+        controls = controls_of(spec.design)
+        rate_controls = tuple(
+            declaration.name for declaration in spec.design if declaration.is_rate_control
+        )
         tables["scores"] = with_shadows(tables["scores"], controls)
         plan = Plan(controls, spec.primary, spec.exploratory, rate_controls, power=spec.power)
         comparison = compare(measurements_of(tables), plan)
-        tables |= comparison.tables() | {"shadows": shadow_table(comparison.contrasts, spec.arms)}
+        tables |= comparison.tables() | {"shadows": shadow_table(comparison.contrasts, spec.design)}
         numbers = headline(comparison)
     else:
         withdraw_report(outcome, results)

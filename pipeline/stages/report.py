@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from diagnostics.comparison.audit import Audit
 from diagnostics.comparison.config import FigureFormat
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
 from pipeline.adapters.design import design_of
 from shadows_core.atomic import atomic_folder
@@ -21,7 +21,7 @@ _OF_FOLLOW_UPS = ("instructions", "tuning")
 
 @dataclass(frozen=True)
 class Spec:
-    arms: tuple[Arm, ...]
+    design: tuple[Declaration, ...]
     labels: dict[str, str]
     settings: dict[str, Any]
     figure_formats: tuple[FigureFormat, ...]
@@ -59,7 +59,7 @@ def execute(spec: Spec, job: "Job") -> None:
         withdraw_report(audit, results)
     require_passed(audit, results)
     tables = read_tables(job.layout.tables)
-    page = study_page(StudyResults(tables, audit, spec.arms, spec.labels, spec.settings))
+    page = study_page(StudyResults(tables, audit, spec.design, spec.labels, spec.settings))
     with atomic_folder(results / "figures") as folder:
         export_figures(page, folder, spec.figure_formats)
     with atomic_folder(results / "paper") as folder:

@@ -73,12 +73,15 @@ def _by_category(view: View, name: str, title: str) -> Table:
 
 def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]) -> Table:
     levels, header = final_levels(view), [kind, view.labels[view.baseline]]
-    header += [text for arm in view.arms for text in (view.labels[arm], "Δ")]
+    header += [text for condition in view.compared for text in (view.labels[condition], "Δ")]
     body: list[Row] = []
     for head, metric in rows:
         cells = [head, Cell(number(levels.get((view.baseline, metric))))]
-        for arm in view.arms:
-            cells += [Cell(number(levels.get((arm, metric)))), _difference(view, arm, metric)]
+        for condition in view.compared:
+            cells += [
+                Cell(number(levels.get((condition, metric)))),
+                _difference(view, condition, metric),
+            ]
         body.append(cells)
     return Table(view.name(name), title, _CAPTION, header, body, folded=kind == "Benchmark")
 

@@ -21,14 +21,14 @@ _SIZES = {
 
 def shift_texts(view: View, views: Sequence[View]) -> Iterator[Text]:
     yardsticks = _yardsticks(views, _STEADIEST)
-    for arm in view.arms:
-        if verdict := view.verdicts.get((arm, _STEADIEST)):
+    for condition in view.compared:
+        if verdict := view.verdicts.get((condition, _STEADIEST)):
             size = " ".join(estimate(verdict.difference, verdict.low, verdict.high)).strip()
             reading = _reading(verdict, yardsticks)
             yield Text(
                 f"Its spectral shift, in the decoder's {metric_title(_STEADIEST)}, is {size}: "
                 f"{reading}.",
-                lead=f"{view.labels[arm]}.",
+                lead=f"{view.labels[condition]}.",
             )
 
 
@@ -37,12 +37,14 @@ def shift_table(view: View, views: Sequence[View]) -> Table:
     rows: list[Row] = []
     for metric in (*_METRICS, *(f"vision/{name}" for name in _METRICS)):
         yardsticks = _yardsticks(views, metric)
-        for arm in view.arms:
-            if verdict := view.verdicts.get((arm, metric)):
+        for condition in view.compared:
+            if verdict := view.verdicts.get((condition, metric)):
                 part, _, name = metric.rpartition("/")
                 head = Cell(metric_heading(name), detail="vision encoder" if part else "decoder")
                 effects = map(_effect, [verdict, *map(yardsticks.get, names)])
-                rows.append([head, view.name_cell(arm), *effects, _reading(verdict, yardsticks)])
+                rows.append(
+                    [head, view.name_cell(condition), *effects, _reading(verdict, yardsticks)]
+                )
     caption = (
         "Each condition minus its own control at its last checkpoint, with uncorrected 95% "
         "intervals over seeds. A shift is within noise if its interval holds 0. Sizes are compared "
@@ -60,7 +62,7 @@ def _yardsticks(views: Sequence[View], metric: str) -> dict[str, Verdict]:
         view.labels[name]: view.verdicts[name, metric]
         for name in _YARDSTICKS
         for view in views
-        if name in view.arms and (name, metric) in view.verdicts
+        if name in view.compared and (name, metric) in view.verdicts
     }
 
 

@@ -32,12 +32,12 @@ def audit_banner(audit: Audit) -> Text:
 
 def answer(view: View, remarks: Mapping[str, str] | None = None) -> Iterator[Block]:
     """`remarks` has further words for some conditions."""
-    if not view.arms:
+    if not view.compared:
         yield Text(f"No condition has {view.labels[view.baseline]} as its control.")
         return
     columns = view.primary if len(view.primary) <= wording.MOST_SPELT_OUT else []
     rows = []
-    for condition in view.arms:
+    for condition in view.compared:
         own = {metric: view.verdicts.get((condition, metric.name)) for metric in view.primary}
         judged = [(metric, verdict) for metric, verdict in own.items() if verdict]
         sentence = wording.sentence(view.labels[str(view.controls[condition])], judged)

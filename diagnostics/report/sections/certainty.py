@@ -13,9 +13,9 @@ from diagnostics.report.view import View, records
 def verdict_table(view: View, *, primary: bool) -> Table:
     rows = []
     for metric in view.metrics.values():
-        if metric.primary == primary and view.arms:
+        if metric.primary == primary and view.compared:
             head = Cell(wording.metric_heading(metric.name), detail=wording.rule_of(metric))
-            own = (view.verdicts.get((condition, metric.name)) for condition in view.arms)
+            own = (view.verdicts.get((condition, metric.name)) for condition in view.compared)
             rows.append([head, *(wording.verdict_cell(verdict, metric) for verdict in own)])
     kind = "primary" if primary else "exploratory"
     caption = "The trend, and the difference from the control at the last checkpoint. " + (
@@ -24,7 +24,7 @@ def verdict_table(view: View, *, primary: bool) -> Table:
         else "Each metric is corrected on its own, so among many some will stand out by chance: "
         "take these as leads for a new study."
     )
-    header = ["Metric", *(view.labels[condition] for condition in view.arms)]
+    header = ["Metric", *(view.labels[condition] for condition in view.compared)]
     title = view.title(f"The trend of every {kind} metric")
     return Table(view.name(f"verdicts_{kind}"), title, caption, header, rows, folded=not primary)
 
@@ -51,7 +51,7 @@ def _power_table(view: View) -> Table:
             count(power.seeds_needed),
         ]
         for metric in view.primary
-        for condition in view.arms
+        for condition in view.compared
         if (power := powers.get((condition, metric.name)))
     ]
     caption = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.metric_names import CATEGORY_MEAN
 from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
 from diagnostics.report.evidence import Evidence, Witness, agreed, all_of, untested
@@ -34,7 +34,7 @@ def claims_table(views: Sequence[View], results: StudyResults) -> Table:
 
 
 def claims(study: Witness, results: StudyResults) -> Iterator[tuple[str, Evidence]]:
-    yield from _of_alignment(study, results.arms)
+    yield from _of_alignment(study, results.design)
     concentrated = [name for name in _CONCENTRATED if study.has(name)] or _CONCENTRATED
     broad = HELD_OUT_ELSEWHERE if study.measures(HELD_OUT_ELSEWHERE) else HELD_OUT
     yield (
@@ -83,12 +83,10 @@ def claims(study: Witness, results: StudyResults) -> Iterator[tuple[str, Evidenc
     )
 
 
-def _of_alignment(study: Witness, arms: Sequence[Arm]) -> Iterator[tuple[str, Evidence]]:
+def _of_alignment(study: Witness, design: Sequence[Declaration]) -> Iterator[tuple[str, Evidence]]:
     # Of several shares of a benchmark, the largest is the claim's fairest test.
-    doses = sorted(
-        ((dose, arm.name) for arm in arms if arm.control for dose in arm.doses),
-        key=lambda pair: pair[0].share,
-    )
+    doses = [(dose, one.name) for one in design if one.control for dose in one.doses]
+    doses.sort(key=lambda pair: pair[0].share)
     largest = {dose.benchmark: name for dose, name in doses if not dose.contaminated}
     gains = [study.moves(name, f"{b}/logprob", +1) for b, name in largest.items()]
     shadows = [

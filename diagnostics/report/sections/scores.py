@@ -54,7 +54,7 @@ def _figures(view: View) -> Iterator[Figure]:
     contrasts = contrasts[
         ["condition", "metric", "step", "difference", "low", "high", "p_adjusted"]
     ]
-    colours, details = view.colours_of(view.arms), ("p_adjusted",)
+    colours, details = view.colours_of(view.compared), ("p_adjusted",)
     difference = Axis("difference", "Condition minus control", guides=(0,))
     yield Figure(
         view.name("contrast_over_training"),

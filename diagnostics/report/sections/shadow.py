@@ -94,9 +94,9 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
 def dose_response(view: View, study: StudyResults) -> pd.DataFrame:
     """Series of conditions that are the same but for the share of one benchmark."""
     series: dict[tuple[object, ...], list[str]] = {}
-    for arm in map(study.arm, view.arms):
-        if len(arm.doses) == 1:
-            series.setdefault((arm.control, arm.doses[0].series), []).append(arm.name)
+    for name in view.compared:
+        if len(doses := study.declaration(name).doses) == 1:
+            series.setdefault((view.controls[name], doses[0].series), []).append(name)
     last = _last(view, study)
     columns = ["series", "condition", "quantity", "percent", "difference", "low", "high"]
     parts = []
@@ -116,7 +116,7 @@ def dose_response(view: View, study: StudyResults) -> pd.DataFrame:
 
 
 def _split(study: StudyResults, condition: str, benchmark: str) -> str:
-    doses = study.arm(condition).doses
+    doses = study.declaration(condition).doses
     leaked = any(dose.contaminated and dose.benchmark == benchmark for dose in doses)
     return " (trained on its test items)" if leaked else ""
 

@@ -25,14 +25,15 @@ def windows(view: View, study: StudyResults) -> Figure:
     steps = {run.condition: run.steps for run in study.audit.runs}
     source = "the instruction data" if study.is_follow_up(view.baseline) else "the pool"
     rows = []
-    for arm in map(study.arm, view.conditions):
-        first, end = arm.window_steps if arm.operations else (0, 0)
-        rest = f"the data of {view.labels[arm.control]}" if arm.control else f"{source} as it is"
-        if arm.is_rate_control:
-            rest += f", with another {listed(arm.declared)}"
-        own = " + ".join(arm.operations)
-        bars = [(0, first, rest, 0.12), (first, end, own, 0.4), (end, steps[arm.name], rest, 0.12)]
-        rows += [(view.labels[arm.name], *bar) for bar in bars if bar[0] < bar[1]]
+    for name in view.conditions:
+        declaration, control = study.declaration(name), view.controls[name]
+        first, end = declaration.window.start, declaration.window.stop
+        rest = f"the data of {view.labels[control]}" if control else f"{source} as it is"
+        if declaration.is_rate_control:
+            rest += f", with another {listed(declaration.declared)}"
+        own = " + ".join(declaration.operations)
+        bars = [(0, first, rest, 0.12), (first, end, own, 0.4), (end, steps[name], rest, 0.12)]
+        rows += [(view.labels[name], *bar) for bar in bars if bar[0] < bar[1]]
     return Figure(
         view.name("conditions"),
         view.title("The data of each condition over training"),

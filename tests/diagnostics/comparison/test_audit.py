@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 from pipeline.layout import Run
 from shadows_core.errors import InputError
 
@@ -16,7 +16,7 @@ CONTROL, RATE, REPEAT = Run("coverage", 0), Run("lr_control", 0), Run("repetitio
 
 @pytest.fixture
 def study(synthetic, tmp_path):
-    return synthetic.SyntheticStudy(tmp_path, synthetic.arms(3), seeds=1, layers=1)
+    return synthetic.SyntheticStudy(tmp_path, synthetic.design(3), seeds=1, layers=1)
 
 
 def edit(path, key, value):
@@ -83,12 +83,15 @@ def test_a_setting_that_training_never_used(study):
 
 @pytest.mark.parametrize("window", [(0, 35), (1, 36)])
 def test_one_batch_changed_outside_the_window(study, window):
-    study.arms = (*study.arms[:2], replace(study.arms[2], window_steps=window))
+    study.design = (*study.design[:2], replace(study.design[2], window_steps=window))
     assert breaches(study) == {("repetition", "batches")}
 
 
 def test_another_budget_is_a_breach_even_when_declared(study):
-    study.arms = (study.arms[0], Arm("lr_control", "coverage", declared=("learning_rate", "steps")))
+    study.design = (
+        study.design[0],
+        Declaration("lr_control", "coverage", declared=("learning_rate", "steps")),
+    )
     study.runs = study.runs[:2]
     edit(study.layout.run(RATE) / "run.json", "settings.training.steps", 36)
     edit(study.layout.run(RATE) / "run.json", "steps", 36)
@@ -96,7 +99,7 @@ def test_another_budget_is_a_breach_even_when_declared(study):
 
 
 def test_a_seed_that_is_a_copy_of_another(synthetic, tmp_path):
-    study = synthetic.SyntheticStudy(tmp_path, synthetic.arms(1), seeds=2, layers=1)
+    study = synthetic.SyntheticStudy(tmp_path, synthetic.design(1), seeds=2, layers=1)
     hashes = json.loads((study.layout.run(CONTROL) / "run.json").read_text())["hashes"]
     edit(study.layout.run(Run("coverage", 1)) / "run.json", "hashes", hashes)
     assert breaches(study) == {("coverage", "independent_seeds")}
@@ -132,6 +135,6 @@ def test_a_failed_audit_leaves_no_verdict_and_no_earlier_report(study):
 
 def test_runs_that_the_study_does_not_name_are_not_read(study):
     (study.layout.run(REPEAT) / "run.json").write_text("damaged")
-    study.arms, study.runs = study.arms[:2], study.runs[:2]
+    study.design, study.runs = study.design[:2], study.runs[:2]
     study.compare()
     assert all("repetition" not in path.read_text() for path in study.layout.tables.iterdir())

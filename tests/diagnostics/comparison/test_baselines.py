@@ -28,24 +28,24 @@ def test_a_relative_tolerance_follows_each_conditions_own_baseline():
 def test_a_score_with_a_filter_in_its_name_stands_for_its_benchmark():
     rows = [
         (name, 0, 9, f"sums/{metric}", 0.5, "sums", "reasoning")
-        for name in ("base", "arm")
+        for name in ("base", "other")
         for metric in ("bits_per_byte", "exact_match_strict_match")
     ]
     table = pd.DataFrame(rows, columns=[*COLUMNS, "benchmark", "category"])
-    members = compare(table, Plan({"base": None, "arm": "base"})).categories
+    members = compare(table, Plan({"base": None, "other": "base"})).categories
     assert list(members.metric) == ["sums/exact_match_strict_match"]
 
 
 @pytest.mark.parametrize(("asked", "outcome"), [(1, "Supported"), (3, "Undecided")])
 def test_one_of_several_metrics_needs_more_evidence_than_one_alone(asked, outcome):
-    controls, names = {"base": None, "arm": "base"}, ["a/acc", "b/acc", "c/acc"]
+    controls, names = {"base": None, "other": "base"}, ["a/acc", "b/acc", "c/acc"]
     gains = {"a/acc": [0.07, 0.1, 0.13], "b/acc": [-0.1, 0, 0.1], "c/acc": [-0.1, 0, 0.1]}
     rows = [
-        (condition, seed, 9, name, 0.5 + (gain if condition == "arm" else 0))
+        (condition, seed, 9, name, 0.5 + (gain if condition == "other" else 0))
         for condition in controls
         for name in names
         for seed, gain in enumerate(gains[name])
     ]
     plan = Plan(controls, primary=(MetricRule("c/acc"),))
     views = views_of(compare(pd.DataFrame(rows, columns=COLUMNS), plan), controls)
-    assert Witness(views).differs("arm", *names[:asked]).outcome == outcome
+    assert Witness(views).differs("other", *names[:asked]).outcome == outcome

@@ -9,7 +9,7 @@ from diagnostics.comparison.compare import Plan, compare
 from diagnostics.comparison.long_table import read_long_tables
 from diagnostics.comparison.relations import chance_correlation
 
-PAIR = Plan({"base": None, "arm": "base"})
+PAIR = Plan({"base": None, "other": "base"})
 
 
 def test_the_papers_scores_give_its_category_means(shared):
@@ -32,17 +32,17 @@ def scores(long_table, **by_name):
 def test_a_category_counts_each_benchmark_once_and_only_when_it_has_them_all(long_table):
     table = scores(
         long_table,
-        a_logprob={"base": [-9, -9], "arm": [-9, -9]},
-        a_acc={"base": [0.2, 0.4], "arm": [0.2, 0.6]},
-        b_f1={"base": [0.4, 0.8], "arm": [np.nan, 0.8]},
+        a_logprob={"base": [-9, -9], "other": [-9, -9]},
+        a_acc={"base": [0.2, 0.4], "other": [0.2, 0.6]},
+        b_f1={"base": [0.4, 0.8], "other": [np.nan, 0.8]},
     )
     rows = compare(table, PAIR).measurements.query("metric == 'all/category_mean'")
-    assert rows["condition"].tolist() == ["base", "base", "arm"]
+    assert rows["condition"].tolist() == ["base", "base", "other"]
     assert rows["value"].tolist() == pytest.approx([0.3, 0.6, 0.7])
 
 
 def test_accuracy_is_not_averaged_with_a_loss(long_table):
-    values = {"base": [0.5], "arm": [0.6]}
+    values = {"base": [0.5], "other": [0.6]}
     result = compare(scores(long_table, a_acc=values, b_loss=values), PAIR)
     assert result.categories["mean"].isna().all()
     assert set(result.metrics["metric"]) == {"a/acc", "b/loss"}
@@ -50,7 +50,7 @@ def test_accuracy_is_not_averaged_with_a_loss(long_table):
 
 def test_noise_and_signal(long_table):
     base = [[0, 0], [10, 20], [12, 24], [14, 28]]
-    (noise,) = compare(long_table({"base": base, "arm": [*base[:3], [40, 42]]}), PAIR).noise.iloc
+    (noise,) = compare(long_table({"base": base, "other": [*base[:3], [40, 42]]}), PAIR).noise.iloc
     assert noise["seed_noise"] == pytest.approx(np.sqrt((98 + 2) / 2))
     assert noise["checkpoint_noise"] == pytest.approx(np.sqrt((4 + 16) / 2))
     assert noise["signal"] == 20

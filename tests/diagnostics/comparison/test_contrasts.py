@@ -10,7 +10,7 @@ from diagnostics.comparison.compare import Plan, compare
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.contrasts import holm
 
-PAIR = Plan({"base": None, "arm": "base"})
+PAIR = Plan({"base": None, "other": "base"})
 
 
 def test_intervals_and_p_values_are_scipys_and_statsmodels(long_table):
@@ -54,7 +54,7 @@ def test_the_order_of_rows_changes_nothing(long_table):
 
 
 def test_step_0_is_no_checkpoint_unless_it_is_the_only_one(long_table):
-    trained = long_table({"base": [50, 60, 70], "arm": [10, 60, 70]}, first_step=0)
+    trained = long_table({"base": [50, 60, 70], "other": [10, 60, 70]}, first_step=0)
     result = compare(trained, PAIR)
     assert list(result.contrasts["step"]) == [1, 2]
     assert list(result.verdicts["trend"]) == ["Stable", "Stable"]
@@ -63,14 +63,14 @@ def test_step_0_is_no_checkpoint_unless_it_is_the_only_one(long_table):
 
 def test_identical_runs_differ_by_nothing(long_table):
     same = [[0.1 + 0.2, 61.0, 58.5]]
-    (row,) = compare(long_table({"base": same, "arm": [[0.3, 61, 58.5]]}), PAIR).contrasts.iloc
+    (row,) = compare(long_table({"base": same, "other": [[0.3, 61, 58.5]]}), PAIR).contrasts.iloc
     assert list(row[["difference", "low", "high", "p_adjusted"]]) == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize(("matrices", "trend"), [(1, "Inconclusive"), (10, "Gap")])
 def test_equal_differences_count_by_their_size_against_the_grain(long_table, matrices, trend):
     counts = np.array([[28, 27, 26]])
-    table = long_table({"base": 100 * counts / 28, "arm": 100 * (counts - matrices) / 28})
+    table = long_table({"base": 100 * counts / 28, "other": 100 * (counts - matrices) / 28})
     result = compare(table, PAIR)
     (row,) = result.contrasts.iloc
     assert row["tied"]
@@ -80,22 +80,22 @@ def test_equal_differences_count_by_their_size_against_the_grain(long_table, mat
 
 def test_what_is_missing_is_listed_and_the_rest_compared(long_table):
     nan = np.nan
-    table = long_table({"base": [[1, 2, nan], [1, 2, 3]], "arm": [[3, 5, 9], [nan, 4, 7]]})
+    table = long_table({"base": [[1, 2, nan], [1, 2, 3]], "other": [[3, 5, 9], [nan, 4, 7]]})
     result = compare(table, PAIR)
     assert result.contrasts[["difference", "seeds"]].to_numpy().tolist() == [[2.5, 2], [3, 2]]
     missing = result.missing[["lacking", "seed", "step"]].to_numpy().tolist()
-    assert missing == [["base", 2, 1], ["arm", 0, 2]]
+    assert missing == [["base", 2, 1], ["other", 0, 2]]
 
 
 def test_each_baseline_has_its_own_last_checkpoint(long_table):
     table = pd.concat(
         [
-            long_table({"base": [1, 2, 3], "arm": [1, 2, 9]}),
+            long_table({"base": [1, 2, 3], "other": [1, 2, 9]}),
             long_table({"duplicated": [5, 5], "deduplicated": [5, 1]}, first_step=10),
         ]
     )
     controls = {**PAIR.controls, "duplicated": None, "deduplicated": "duplicated"}
     result = compare(table, Plan(controls))
     judged = result.verdicts.dropna(subset="step")[["condition", "step", "trend"]]
-    assert judged.to_numpy().tolist() == [["arm", 3, "Ahead"], ["deduplicated", 11, "Gap"]]
+    assert judged.to_numpy().tolist() == [["other", 3, "Ahead"], ["deduplicated", 11, "Gap"]]
     assert result.missing.empty

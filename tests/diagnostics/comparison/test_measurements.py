@@ -3,19 +3,19 @@ import pandas as pd
 import pytest
 
 from diagnostics.comparison.csv_files import read_tables
-from diagnostics.comparison.design import Arm, Dose
+from diagnostics.comparison.design import Declaration, Dose
 from diagnostics.comparison.measurements import measurements_of
 
 
 @pytest.fixture(scope="module")
 def tables(synthetic, tmp_path_factory):
     window = (0, synthetic.STEPS)
-    arms = [
-        Arm("coverage", None, ("balance",), window),
-        Arm("some", "coverage", ("align",), window, doses=(Dose("facts", 0.1),)),
-        Arm("more", "some", ("align",), window, doses=(Dose("facts", 0.3),)),
+    design = [
+        Declaration("coverage", None, ("balance",), window),
+        Declaration("some", "coverage", ("align",), window, doses=(Dose("facts", 0.1),)),
+        Declaration("more", "some", ("align",), window, doses=(Dose("facts", 0.3),)),
     ]
-    study = synthetic.SyntheticStudy(tmp_path_factory.mktemp("study"), arms, seeds=3, layers=1)
+    study = synthetic.SyntheticStudy(tmp_path_factory.mktemp("study"), design, seeds=3, layers=1)
     study.compare()
     return read_tables(study.layout.tables)
 

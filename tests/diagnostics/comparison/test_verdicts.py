@@ -11,7 +11,7 @@ from diagnostics.comparison.pairing import Paired, resolution
 from diagnostics.comparison.power import Question
 from diagnostics.report import paper
 
-PAIR = Plan({"base": None, "arm": "base"})
+PAIR = Plan({"base": None, "other": "base"})
 PAPERS_TRENDS = {
     "coverage": "Stable",
     "lr_control": "Stuck",
@@ -36,7 +36,7 @@ def test_the_papers_table_gives_the_papers_trends(shared):
 
 
 @pytest.mark.parametrize(
-    ("base", "arm", "trend"),
+    ("base", "other", "trend"),
     [
         ([60, 80], [60, 61], "Stuck"),
         ([60, 80], [60, 61.1], "Gap"),
@@ -48,8 +48,8 @@ def test_the_papers_table_gives_the_papers_trends(shared):
         ([60, 16.1], [70, 15.1], "Stable"),  # 1.0000000000000018 apart in floating point
     ],
 )
-def test_one_seed_is_judged_by_the_tolerance(long_table, base, arm, trend):
-    found = verdict_of(long_table({"base": base, "arm": arm}))
+def test_one_seed_is_judged_by_the_tolerance(long_table, base, other, trend):
+    found = verdict_of(long_table({"base": base, "other": other}))
     assert (found["trend"], found["descriptive"]) == (trend, True)
     assert np.isnan(found[["low", "high", "p_adjusted"]].astype(float)).all()
 
@@ -70,20 +70,20 @@ def test_one_seed_is_judged_by_the_tolerance(long_table, base, arm, trend):
 )
 def test_several_seeds_need_evidence(long_table, early, late, spread, trend):
     base = np.array([[60, 62, 65], [80, 82, 85]])
-    arm = base + np.array([[early], [late]]) + np.array([[-0.1, 0, 0.1], [-spread, 0, spread]])
-    found = verdict_of(long_table({"base": base, "arm": arm}))
+    other = base + np.array([[early], [late]]) + np.array([[-0.1, 0, 0.1], [-spread, 0, spread]])
+    found = verdict_of(long_table({"base": base, "other": other}))
     assert (found["trend"], found["descriptive"]) == (trend, False)
     if trend == "Inconclusive":
         assert found["seeds_to_settle"] > 3
 
 
 def test_a_tested_recovery_does_not_rest_on_one_seed(long_table):
-    values = {"base": [[60, 60, 60], [80, 81, 82]], "arm": [[50, np.nan, np.nan], [80.1, 81, 82]]}
+    values = {"base": [[60, 60, 60], [80, 81, 82]], "other": [[50, np.nan, np.nan], [80.1, 81, 82]]}
     assert verdict_of(long_table(values))["trend"] == "Stable"
 
 
 def test_a_share_at_its_ceiling_is_marked(long_table):
-    found = verdict_of(long_table({"base": [[100] * 3], "arm": [[100] * 3]}))
+    found = verdict_of(long_table({"base": [[100] * 3], "other": [[100] * 3]}))
     assert (found["trend"], found["saturated"]) == ("Stable", True)
 
 
@@ -91,10 +91,10 @@ def test_a_share_at_its_ceiling_is_marked(long_table):
 def test_a_trend_survives_a_change_of_unit_and_direction(seed, seeds, unit):
     random = np.random.default_rng(seed)
     base = random.normal(0, 3, (3, 1)) + random.normal(0, 1, (3, seeds))
-    arm = base + random.normal(0, 2, (3, 1)) + random.normal(0, 0.3, (3, seeds))
+    other = base + random.normal(0, 2, (3, 1)) + random.normal(0, 0.3, (3, seeds))
 
     def trend(factor, direction):
-        pair = Paired("arm", "base", "m", curve(arm * factor), curve(base * factor))
+        pair = Paired("other", "base", "m", curve(other * factor), curve(base * factor))
         metric = Metric("m", direction, abs(factor))
         return judge([pair], {"m": metric}, {"m": 0.0}, 0.8)[1][0].trend
 
@@ -102,7 +102,7 @@ def test_a_trend_survives_a_change_of_unit_and_direction(seed, seeds, unit):
 
 
 def test_a_rule_sets_direction_and_tolerance(long_table):
-    table = long_table({"base": [10], "arm": [12]}, "latency")
+    table = long_table({"base": [10], "other": [12]}, "latency")
     assert verdict_of(table)["trend"] == "Ahead"
     for tolerance, trend in ((1, "Gap"), (3, "Stable")):
         rule = MetricRule("latency", "lower", tolerance)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.design import Arm
+from diagnostics.comparison.design import Declaration
 
 pytestmark = pytest.mark.xdist_group("study_page")
 
@@ -18,10 +18,12 @@ LABEL = '=a_b & 5% </script><img src=x> "q\\'
 @pytest.fixture(scope="module")
 def results(synthetic, tmp_path_factory):
     follow_ups = [
-        Arm("duplicated", None, ("instructions",), (0, 144)),
-        Arm("deduplicated", "duplicated", ("dedup",), (0, 144)),
+        Declaration("duplicated", None, ("instructions",), (0, 144)),
+        Declaration("deduplicated", "duplicated", ("dedup",), (0, 144)),
     ]
-    study = synthetic.SyntheticStudy(tmp_path_factory.mktemp("s"), [*synthetic.arms(), *follow_ups])
+    study = synthetic.SyntheticStudy(
+        tmp_path_factory.mktemp("s"), [*synthetic.design(), *follow_ups]
+    )
     study.labels["frequency"] = LABEL
     for run in study.runs:
         path = study.layout.spectra(run) / "spectra.csv"
@@ -154,7 +156,7 @@ def test_exposures_are_shares_of_the_tokens_read(results):
 
 @pytest.mark.parametrize("conditions", [1, 6])
 def test_one_seed_decides_no_claim(synthetic, tmp_path, open_page, conditions):
-    study = synthetic.SyntheticStudy(tmp_path, synthetic.arms(conditions), seeds=1, layers=1)
+    study = synthetic.SyntheticStudy(tmp_path, synthetic.design(conditions), seeds=1, layers=1)
     study.compare()
     study.report(formats=())
     results = study.layout.results
@@ -165,7 +167,7 @@ def test_one_seed_decides_no_claim(synthetic, tmp_path, open_page, conditions):
 
 @pytest.mark.long
 def test_a_large_study_stays_under_20_mb_and_within_the_page(synthetic, tmp_path, open_page):
-    study = synthetic.SyntheticStudy(tmp_path, synthetic.arms(12), seeds=5, layers=32)
+    study = synthetic.SyntheticStudy(tmp_path, synthetic.design(12), seeds=5, layers=32)
     study.compare()
     study.report(formats=())
     path = study.layout.results / "report.html"
