@@ -24,7 +24,7 @@ class Setting:
     #: Benchmarks whose overlap stays, by declaration.
     kept_overlap: frozenset[str] = frozenset()
     #: Holds a folder for each benchmark, with its `train.jsonl` and `test.jsonl`.
-    tasks: Path | None = None
+    benchmarks: Path | None = None
 
 
 @dataclass(frozen=True)

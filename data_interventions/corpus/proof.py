@@ -1,6 +1,5 @@
 """Tables that show what a run's corpus holds, measured on the tokens that training reads."""
 
-import csv
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,12 +14,11 @@ from data_interventions.corpus.plan import Plan
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
 from data_interventions.pool.store import Ints
+from data_interventions.tables import Row, write_table
 from data_interventions.text import statistics
 from data_interventions.text.words import batches, split_words
 from shadows_core.atomic import atomic_folder
 from shadows_core.formats import PROOF
-
-Row = dict[str, Any]
 
 _BLOCK_TOKENS = 2**22  # n-grams are counted in the first block of a part
 _BLOCKS_COUNTED = 64  # a longer part's tokens are counted in this many, evenly spaced
@@ -77,7 +75,7 @@ def write_proof(
     with atomic_folder(folder) as scratch:
         for name, rows in tables.items():
             if rows:
-                _write(scratch / f"{name}.csv", [{**subject.columns, **row} for row in rows])
+                write_table(scratch / f"{name}.csv", subject.columns, rows)
         content = {
             "spec_fingerprint": subject.spec_fingerprint,
             "window_steps": [first, end],
@@ -188,10 +186,3 @@ def _overlap(stream: Stream, setting: Setting, declared: Sequence[str]) -> Itera
             "documents": consumed[name],
             "declared": name in declared,
         }
-
-
-def _write(path: Path, rows: list[Row]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)

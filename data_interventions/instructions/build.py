@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from data_interventions.instructions.benchmarks import InstructionBenchmark, benchmarks_of
 from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.digit_tasks import digit_splits
 from data_interventions.instructions.encoding import Encoder
 from data_interventions.instructions.example import Example, Splits, digest
-from data_interventions.instructions.exams import Exam, exams_of
 from data_interventions.instructions.sources import Reader
 from data_interventions.instructions.word_tasks import word_splits
 from data_interventions.instructions.writer import write_examples
@@ -24,7 +24,7 @@ _CHUNK = 4096
 
 @dataclass(frozen=True)
 class Built:
-    exams: list[Exam]
+    benchmarks: list[InstructionBenchmark]
     #: By split and by what became of them.
     counts: dict[tuple[str, str], int]
     #: By benchmark whose overlap is kept, the examples that overlap it.
@@ -63,10 +63,12 @@ def build_instructions(
             f'instructions.unseen has items of the task "{trained[0]}", which is trained on. '
             "Move them to instructions.test."
         )
-    exams = exams_of(test, splits.unseen, splits.rewordings, config.test_items, config.seed)
+    benchmarks = benchmarks_of(
+        test, splits.unseen, splits.rewordings, config.test_items, config.seed
+    )
     kept = {"train": count, "test": len(test), "unseen": len(splits.unseen)}
     counts = {(split, "kept"): n for split, n in kept.items()} | dict(reader.dropped)
-    return Built(list(exams), counts, sieve.overlapping)
+    return Built(list(benchmarks), counts, sieve.overlapping)
 
 
 def _splits(config: InstructionsConfig, reader: Reader, text: str) -> Splits:

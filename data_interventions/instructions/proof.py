@@ -1,7 +1,6 @@
 """What a follow-up's examples are, in numbers: its prompts before and after, and its refill."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -10,9 +9,8 @@ from data_interventions.instructions.budget import Ints, Rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.instructions.selection import Selection
 from data_interventions.instructions.store import Examples
+from data_interventions.tables import Row
 from data_interventions.text.statistics import entropy
-
-Row = dict[str, Any]
 
 _PROMPTS_SHOWN = 12
 #: Below this distance between the prompts' shares, a removal has left them as they were.
@@ -54,6 +52,8 @@ def refill_row(selection: Selection, prompts: Ints, removal: Removal | None) -> 
     distinct, exposures = np.unique(consumed, return_counts=True)
     before = np.unique(selection.before)
     kept = int(np.isin(distinct, before).sum())
+    moved = _distance(prompts[before], prompts[distinct])
+    is_aimed = removal is not None and removal.op == "remove_repeated_prompts"
     row: Row = {
         "examples": len(consumed),
         "removed": len(selection.removed),
@@ -64,7 +64,8 @@ def refill_row(selection: Selection, prompts: Ints, removal: Removal | None) -> 
         "passes": len(consumed) / len(distinct),
         "max_exposures": int(exposures.max()),
         "distinct_prompts": len(np.unique(prompts[distinct])),
-        "shares_moved": _distance(prompts[before], prompts[distinct]),
+        "shares_moved": moved,
+        "shares_unmoved": is_aimed and moved < _SAME_SHARES,
     }
     return row | {"notice": " ".join(_notices(row, removal))}
 
@@ -77,8 +78,7 @@ def _distance(ours: Ints, theirs: Ints) -> float:
 
 
 def _notices(row: Row, removal: Removal | None) -> Iterator[str]:
-    aimed = removal is not None and removal.op == "remove_repeated_prompts"
-    if aimed and row["shares_moved"] < _SAME_SHARES:
+    if row["shares_unmoved"]:
         yield (
             f"Removal leaves the prompts' shares as they were (they move by "
             f"{row['shares_moved']:.1%}), as when all are equally frequent or few repeat, so this "
@@ -103,7 +103,7 @@ def prompt_rows(selection: Selection, prompts: Ints, texts: Sequence[str]) -> It
     shown = min(_PROMPTS_SHOWN, int(np.count_nonzero(before)))
     groups = [(rank + 1, texts[order[rank]], order[rank : rank + 1]) for rank in range(shown)]
     for rank, text, numbers in [*groups, (None, "", order[shown:])]:
-        row: Row = {"rank": rank, "prompt": text}
+        row: Row = {"rank": rank, "prompt": " ".join(text.replace("\0", " ").split())}
         for when, counts in (("before", before), ("after", after)):
             total = int(counts[numbers].sum())
             row |= {f"examples_{when}": total, f"share_{when}": total / counts.sum()}

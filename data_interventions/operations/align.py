@@ -15,7 +15,7 @@ from shadows_core.errors import InputError
 class Align:
     benchmark: str
     share: float
-    #: `test` declares a contamination arm.
+    #: `test` declares the condition contaminated.
     split: Literal["train", "test"] = "train"
     #: How often an item may be seen. Training splits are small, so by default there is no limit.
     max_passes: int | None = None
@@ -31,8 +31,8 @@ class Align:
         return own_tokens(tokens, self.share)
 
     def apply(self, draw: Draw, context: Context) -> Draw:
-        tasks, library = context.setting.tasks, context.library
-        path = tasks / self.benchmark / f"{self.split}.jsonl" if tasks else None
+        benchmarks, library = context.setting.benchmarks, context.library
+        path = benchmarks / self.benchmark / f"{self.split}.jsonl" if benchmarks else None
         if path is None or not path.exists():
             raise InputError(
                 f'{context.key}: the benchmark "{self.benchmark}" has no {self.split} split. '

@@ -3,26 +3,26 @@
 import math
 from pathlib import Path
 
+from data_interventions.instructions.benchmarks import InstructionBenchmark
 from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.encoding import DELIMITER, Encoder
 from data_interventions.instructions.example import IMAGE_MARK, Example, digest
-from data_interventions.instructions.exams import Exam
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.frozen import Frozen, Item
 from diagnostics.benchmarks.questions import FINAL_MARK, Style
 
 
 def freeze_benchmark(
-    exam: Exam, config: InstructionsConfig, encoder: Encoder, folder: Path
+    benchmark: InstructionBenchmark, config: InstructionsConfig, encoder: Encoder, folder: Path
 ) -> None:
     """A conversation is tested on its first turn."""
     folder.mkdir(parents=True)
     # An answer much longer than any right one is wrong, so generating it would be wasted.
-    longest = max(encoder.length(DELIMITER + example.response) for example in exam.items)
+    longest = max(encoder.length(DELIMITER + example.response) for example in benchmark.items)
     room = min(config.max_new_tokens, longest + longest // 4 + 2)
     settings = BenchmarkConfig(path="instructions", max_new_tokens=room, stop=())
-    style: Style = "choice" if all(example.choices for example in exam.items) else "generation"
-    items = tuple(_item(example, config.template, folder) for example in exam.items)
+    style: Style = "choice" if all(example.choices for example in benchmark.items) else "generation"
+    items = tuple(_item(example, config.template, folder) for example in benchmark.items)
     Frozen(settings, style, items).write(folder)
 
 

@@ -59,13 +59,16 @@ def _family(study: "Study") -> str | None:
 def execute(spec: Spec, job: "Job") -> None:
     import numpy as np
 
-    from data_interventions.instructions.arm import build_arm, write_table
+    from data_interventions.instructions.corpus import build_follow_up_corpus
     from data_interventions.instructions.store import Examples
+    from data_interventions.tables import write_table
 
     layout, run = job.layout, job.run
     store, summary = Examples(layout.examples), SUMMARY.read(layout.instructions / "summary.json")
     try:
-        arm = build_arm(store, spec.rows, spec.fill, spec.removal, spec.seed, layout.view(run))
+        corpus = build_follow_up_corpus(
+            store, spec.rows, spec.fill, spec.removal, spec.seed, layout.view(run)
+        )
     except InputError as error:
         raise InputError(f"follow_ups.{run.condition}: {error}") from None
     overlapping = summary["overlapping"]
@@ -74,16 +77,16 @@ def execute(spec: Spec, job: "Job") -> None:
         "window_steps": [0, spec.rows.steps],
         "operations": [spec.removal] if spec.removal else [],
         "test_overlap": {
-            n: int(np.isin(own, arm.consumed).sum()) for n, own in overlapping.items()
+            n: int(np.isin(own, corpus.consumed).sum()) for n, own in overlapping.items()
         },
         "declared_overlap": sorted(overlapping),
     }
     with atomic_folder(layout.proof(run)) as out:
-        for name, rows in (arm.tables | {"instructions": summary["counts"]}).items():
+        for name, rows in (corpus.tables | {"instructions": summary["counts"]}).items():
             write_table(out / f"{name}.csv", {"condition": run.condition, "seed": run.seed}, rows)
         PROOF.write(out / "proof.json", proof)
 
-    (refill,) = arm.tables["refills"]
+    (refill,) = corpus.tables["refills"]
     print(
         f"{run}: {refill['example_tokens']:,} tokens in {refill['examples']:,} examples; "
         f"{refill['removed']:,} removed, {refill['from_reserve']:,} from the reserve, "

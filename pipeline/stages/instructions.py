@@ -96,15 +96,17 @@ def execute(spec: Spec, job: "Job") -> None:
             find_overlap=Overlap(layout.overlap).in_texts,
             kept_overlap=spec.kept_overlap,
         )
-        for exam in built.exams:
-            if (layout.tasks / exam.name).exists():
-                raise InputError(f"benchmarks.{exam.name} has an instruction test's name. Rename.")
-            freeze_benchmark(exam, config, encoder, out / "tests" / exam.name)
+        for benchmark in built.benchmarks:
+            if (layout.tasks / benchmark.name).exists():
+                raise InputError(
+                    f"benchmarks.{benchmark.name} has an instruction test's name. Rename."
+                )
+            freeze_benchmark(benchmark, config, encoder, out / "tests" / benchmark.name)
         counts = [
             {"split": split, "reason": reason, "examples": count}
             for (split, reason), count in built.counts.items()
         ]
-        categories = {exam.name: exam.category for exam in built.exams}
+        categories = {benchmark.name: benchmark.category for benchmark in built.benchmarks}
         summary = {"categories": categories, "counts": counts, "overlapping": built.overlapping}
         SUMMARY.write(out / "summary.json", summary)
     for (split, reason), count in built.counts.items():

@@ -94,17 +94,19 @@ class Bench:
         source = SourceConfig(**{"out_of_domain": (), **source})
         self.pool = build_pool(source, PoolConfig(**settings), root / "pool", self.shop)
 
-    def overlap(self, tasks):
-        targets = {path.parent.name: path for path in sorted(tasks.glob("*/test.jsonl"))}
+    def overlap(self, benchmarks):
+        targets = {path.parent.name: path for path in sorted(benchmarks.glob("*/test.jsonl"))}
         targets["heldout_in_domain"] = self.pool.folder / "heldout" / "in_domain.jsonl"
-        write_overlap(targets, DecontaminationConfig(), self.pool, tasks / "overlap", self.shop)
-        return Overlap(tasks / "overlap")
+        write_overlap(
+            targets, DecontaminationConfig(), self.pool, benchmarks / "overlap", self.shop
+        )
+        return Overlap(benchmarks / "overlap")
 
     def build(self, *data, window=(0, 1), controls=(BASELINE,), seed=0, shape=SHAPE, **setting):
         """The corpus of a condition with these operations."""
         folder = self.root / f"run{next(self._count)}"
-        if "tasks" in setting:
-            setting["overlap"] = self.overlap(setting["tasks"])
+        if "benchmarks" in setting:
+            setting["overlap"] = self.overlap(setting["benchmarks"])
         setting = Setting(Library(self.pool, self.shop), **setting)
         lineage = [*controls, Recipe("arm", data, window)]
         build_corpus(lineage, shape, seed, setting, folder / "view", folder / "proof")

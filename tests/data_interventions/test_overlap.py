@@ -42,10 +42,10 @@ def test_a_template_s_words_are_no_overlap(bench, control, write_jsonl, tmp_path
 def test_overlap_is_dropped_unless_it_is_declared(bench, control, write_jsonl, tmp_path):
     leaked = control.texts()[:3]
     write_jsonl(tmp_path / "quiz" / "test.jsonl", leaked)
-    clean = bench.build(tasks=tmp_path)
+    clean = bench.build(benchmarks=tmp_path)
     assert not set(leaked) & set(clean.texts())
     assert clean.proof["test_overlap"] == {"quiz": 0, "heldout_in_domain": 0}
-    kept = bench.build(tasks=tmp_path, kept_overlap=frozenset({"quiz"}))
+    kept = bench.build(benchmarks=tmp_path, kept_overlap=frozenset({"quiz"}))
     assert (kept.proof["test_overlap"]["quiz"], kept.proof["declared_overlap"]) == (3, ["quiz"])
 
 
@@ -55,7 +55,7 @@ def test_a_benchmark_that_touches_no_text_in_use_changes_no_byte_of_a_view(
     used = set(control.texts())
     unused = [row["text"] for row in bench.rows if row["text"] not in used]
     write_jsonl(tmp_path / "quiz" / "test.jsonl", unused[:5])
-    arm = bench.build(tasks=tmp_path)
+    arm = bench.build(benchmarks=tmp_path)
     assert arm.table("overlap", benchmark="quiz")[0]["pool_documents"] != "0"
     for path in (control.folder / "view").iterdir():
         assert (arm.folder / "view" / path.name).read_bytes() == path.read_bytes()

@@ -3,10 +3,10 @@ import torch
 from PIL import Image
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
-from data_interventions.instructions.arm import build_arm
 from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.build import build_instructions
 from data_interventions.instructions.config import InstructionsConfig
+from data_interventions.instructions.corpus import build_follow_up_corpus
 from data_interventions.instructions.encoding import Encoder, write_tokenizer
 from data_interventions.instructions.store import Examples
 from data_interventions.instructions.view import ExampleBatches
@@ -39,9 +39,11 @@ def test_a_batch_is_what_the_checkpoints_processor_makes_and_text_sees_no_image(
     config = InstructionsConfig(train=("train.csv",), test=("test.csv",))
     encoder = Encoder(examples / "tokenizer", config.template, vision.tokens_an_image)
     build_instructions(config, Files(tmp_path), encoder, examples, image_shape=(8, 4))
-    arm = build_arm(Examples(examples), Rows(1, 8, 32, False), None, None, 0, tmp_path / "view")
+    corpus = build_follow_up_corpus(
+        Examples(examples), Rows(1, 8, 32, False), None, None, 0, tmp_path / "view"
+    )
     batch = ExampleBatches(tmp_path / "view", examples).batch(0)
-    seen, blind = (arm.consumed.tolist().index(example) for example in (0, 1))
+    seen, blind = (corpus.consumed.tolist().index(example) for example in (0, 1))
 
     processor = AutoProcessor.from_pretrained(tmp_path / "processor")
     theirs = processor(text="<image>Q: What?\nA: yes", images=image, return_tensors="np")

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_interventions.instructions.arm import build_arm, write_table
 from data_interventions.instructions.budget import Rows, exactly, lay_out, token_budget
+from data_interventions.instructions.corpus import build_follow_up_corpus
 from data_interventions.instructions.removal import Removal
 from data_interventions.instructions.selection import select
 from data_interventions.instructions.view import ExampleBatches
+from data_interventions.tables import write_table
 from shadows_core.errors import InputError
 
 REMOVALS = [None, Removal("remove_repeated_prompts"), Removal("remove_at_random")]
@@ -61,7 +62,7 @@ def test_a_budget_that_whole_examples_cannot_meet_is_refused():
 def test_the_refill_is_unused_examples_of_other_prompts_and_the_same_for_both_removals():
     prompts = np.concatenate([np.arange(3000) % 3, 3 + np.arange(2000)])
     control, aimed, chance = (select(np.ones(5000, int), prompts, 500, r, 0) for r in REMOVALS)
-    added = [set(arm.consumed) - set(control.consumed) for arm in (aimed, chance)]
+    added = [set(corpus.consumed) - set(control.consumed) for corpus in (aimed, chance)]
     assert added[0] == added[1]
     assert len(added[0]) == len(aimed.removed) == len(chance.removed) > 200
     assert min(prompts[list(added[0])]) >= 3
@@ -74,7 +75,7 @@ def test_the_batches_hold_what_the_tables_say(build, tmp_path):
     store, _ = build(generator="words", examples=1500)
     rows, totals = Rows(12, 4, 56), set()
     for at, removal in enumerate(REMOVALS):
-        arm = build_arm(store, rows, None, removal, 0, tmp_path / str(at))
+        corpus = build_follow_up_corpus(store, rows, None, removal, 0, tmp_path / str(at))
         batches, seen = ExampleBatches(tmp_path / str(at), store.folder), Counter()
         for step in range(rows.steps):
             batch = batches.batch(step)
@@ -84,12 +85,13 @@ def test_the_batches_hold_what_the_tables_say(build, tmp_path):
                 for part in np.split(np.arange(56), np.flatnonzero(positions == 0)[1:]):
                     if (own := targets[part]).max() >= 0:
                         seen[(*ids[part].tolist(), int(own[-1])), int((own >= 0).sum())] += 1
-        whole = map(store.tokens, arm.consumed)
+        whole = map(store.tokens, corpus.consumed)
         assert seen == Counter((tuple(t["id"].tolist()), int(t["counts"].sum())) for t in whole)
-        (refill,) = arm.tables["refills"]
+        (refill,) = corpus.tables["refills"]
         assert refill["example_tokens"] == sum(n * (len(ids) - 1) for (ids, _), n in seen.items())
         assert refill["response_tokens"] == sum(n * counted for (_, counted), n in seen.items())
         assert refill["too_long"] == np.count_nonzero(store.index["length"] > 57) > 0
+        assert not refill["shares_unmoved"]
         totals.add(refill["example_tokens"])
     assert len(totals) == 1
 
@@ -106,13 +108,13 @@ def store_of(build, write):
 
 def test_equally_frequent_prompts_and_extra_passes_are_declared(store_of, tmp_path):
     store = store_of(["=Say.", "Give.", "Ask."] * 200)
-    arm = build_arm(store, ROWS, None, REMOVALS[1], 0, tmp_path / "view")
-    (refill,) = arm.tables["refills"]
-    assert "shares as they were" in refill["notice"]
+    corpus = build_follow_up_corpus(store, ROWS, None, REMOVALS[1], 0, tmp_path / "view")
+    (refill,) = corpus.tables["refills"]
+    assert refill["shares_unmoved"] and "shares as they were" in refill["notice"]
     assert "no reserve" in refill["notice"]
     assert refill["passes"] == pytest.approx(4, abs=0.3)
-    assert refill["from_extra_passes"] == len(arm.consumed) - len(set(arm.consumed))
-    write_table(tmp_path / "prompts.csv", {"seed": 0}, arm.tables["prompts"])
+    assert refill["from_extra_passes"] == len(corpus.consumed) - len(set(corpus.consumed))
+    write_table(tmp_path / "prompts.csv", {"seed": 0}, corpus.tables["prompts"])
     with (tmp_path / "prompts.csv").open() as file:
         shares = {row["prompt"]: float(row["share_after"]) for row in csv.DictReader(file)}
     assert shares == pytest.approx({"'=Say.": 1 / 3, "Give.": 1 / 3, "Ask.": 1 / 3, "": 0}, abs=0.1)
@@ -121,6 +123,6 @@ def test_equally_frequent_prompts_and_extra_passes_are_declared(store_of, tmp_pa
 def test_a_removal_of_nothing_and_rows_too_short_are_refused(store_of, tmp_path):
     store = store_of([f"Ask {n}." for n in range(400)])
     with pytest.raises(InputError, match="remove nothing"):
-        build_arm(store, ROWS, None, REMOVALS[1], 0, tmp_path / "view")
+        build_follow_up_corpus(store, ROWS, None, REMOVALS[1], 0, tmp_path / "view")
     with pytest.raises(InputError, match="sequence_length"):
-        build_arm(store, Rows(12, 4, 5), None, None, 0, tmp_path / "view")
+        build_follow_up_corpus(store, Rows(12, 4, 5), None, None, 0, tmp_path / "view")

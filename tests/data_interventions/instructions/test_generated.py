@@ -1,16 +1,16 @@
 from collections import Counter
 
+from data_interventions.instructions.benchmarks import benchmarks_of
 from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.digit_tasks import digit_splits
-from data_interventions.instructions.exams import exams_of
 from data_interventions.instructions.word_tasks import word_splits
 
 TEXT = "We the people of the United States, in order to form a more perfect union " * 3
 
 
-def exams(splits):
-    found = exams_of(splits.test, splits.unseen, splits.rewordings, 1000, 0)
-    return {exam.name: exam.items for exam in found}
+def benchmarks(splits):
+    found = benchmarks_of(splits.test, splits.unseen, splits.rewordings, 1000, 0)
+    return {benchmark.name: benchmark.items for benchmark in found}
 
 
 def test_a_few_wordings_dominate_and_many_are_rare():
@@ -30,7 +30,7 @@ def test_the_data_follows_the_seed_alone():
 
 def test_tests_have_new_inputs_and_reworded_ones_new_prompts():
     splits = word_splits(InstructionsConfig("words", examples=5000), TEXT)
-    train, found = list(splits.train), exams(splits)
+    train, found = list(splits.train), benchmarks(splits)
     prompts, inputs = {e.prompt for e in train}, {e.input for e in train}
     assert {name.rpartition("_")[2] for name in found} == {"trained", "reworded", "unseen"}
     for name, items in found.items():
@@ -41,7 +41,7 @@ def test_tests_have_new_inputs_and_reworded_ones_new_prompts():
 
 def test_digits_are_tested_on_other_images_and_shuffled_ones_keep_their_answers():
     splits = digit_splits(InstructionsConfig("digits", examples=4000, test_items=200), 8)
-    found = exams(splits)
+    found = benchmarks(splits)
     own, shuffled = found["digit_trained"], found["digit_shuffled"]
     assert not {example.image for example in splits.train} & {item.image for item in own}
     assert [item.response for item in own] == [item.response for item in shuffled]

@@ -181,7 +181,7 @@ def test_no_test_item_is_trained_on(build, write):
         options={"find_overlap": find_overlap, "kept_overlap": ["kept"]},
     )
     trained = [parts(store, at)[0].split("\n")[1] for at in range(len(store.index))]
-    tested = {item.input for exam in built.exams for item in exam.items}
+    tested = {item.input for benchmark in built.benchmarks for item in benchmark.items}
     assert len(tested) > 10
     assert not {"w1", *tested} & set(trained)
     assert [trained[at] for at in built.overlapping["kept"]] == ["w2", "w2"]

@@ -67,15 +67,15 @@ def test_mix_after_repeat_keeps_both_promises(bench, make_texts, write_jsonl, tm
 
 
 @pytest.fixture
-def tasks(tmp_path, write_jsonl):
+def benchmarks(tmp_path, write_jsonl):
     items = [f"Q: Where does person {number} live? A: In town {number}." for number in range(60)]
     write_jsonl(tmp_path / "facts" / "train.jsonl", items[:45])
     write_jsonl(tmp_path / "facts" / "test.jsonl", items[40:])
     return tmp_path
 
 
-def test_align_trains_on_the_training_split_and_never_on_a_test_item(bench, tasks):
-    arm = bench.build({"op": "align", "benchmark": "facts", "share": 0.5}, tasks=tasks)
+def test_align_trains_on_the_training_split_and_never_on_a_test_item(bench, benchmarks):
+    arm = bench.build({"op": "align", "benchmark": "facts", "share": 0.5}, benchmarks=benchmarks)
     items = Counter(text for text in arm.texts() if text.startswith("Q:") and text.endswith("."))
     assert {int(text.split()[4]) for text in items} == set(range(40))
     assert max(items.values()) - min(items.values()) <= 1
@@ -83,12 +83,12 @@ def test_align_trains_on_the_training_split_and_never_on_a_test_item(bench, task
     assert arm.table("operations", reason="overlaps facts")[0]["documents"] == "5"
     assert (arm.proof["test_overlap"]["facts"], arm.proof["declared_overlap"]) == (0, [])
     with pytest.raises(InputError, match='"sums" has no train split'):
-        bench.build({"op": "align", "benchmark": "sums", "share": 0.1}, tasks=tasks)
+        bench.build({"op": "align", "benchmark": "sums", "share": 0.1}, benchmarks=benchmarks)
 
 
-def test_a_contamination_arm_declares_its_overlap(bench, tasks):
+def test_a_contamination_arm_declares_its_overlap(bench, benchmarks):
     arm = bench.build(
-        {"op": "align", "benchmark": "facts", "share": 0.5, "split": "test"}, tasks=tasks
+        {"op": "align", "benchmark": "facts", "share": 0.5, "split": "test"}, benchmarks=benchmarks
     )
     assert (arm.proof["test_overlap"]["facts"], arm.proof["declared_overlap"]) == (20, ["facts"])
 

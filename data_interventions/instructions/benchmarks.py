@@ -1,4 +1,4 @@
-"""The tests of instruction data: each task as trained, reworded, and with its images shuffled."""
+"""Benchmarks from test items: each task as trained, reworded, and with its images shuffled."""
 
 import random
 import re
@@ -21,21 +21,19 @@ _FRAMES = (
 
 
 @dataclass(frozen=True)
-class Exam:
-    """One benchmark."""
-
+class InstructionBenchmark:
     name: str
     category: str
     items: Sequence[Example]
 
 
-def exams_of(
+def benchmarks_of(
     test: Sequence[Example],
     unseen: Sequence[Example],
     rewordings: Mapping[str, Sequence[str]],
     limit: int,
     seed: int,
-) -> Iterator[Exam]:
+) -> Iterator[InstructionBenchmark]:
     tasks = sorted({example.task for example in test})
     for task in rewordings:
         if task not in tasks:
@@ -47,12 +45,14 @@ def exams_of(
         categories = Counter(_slug(item.category) or "instructions" for item in items)
         category = categories.most_common(1)[0][0]
         reworded = [_reworded(item, at, rewordings) for at, item in enumerate(items)]
-        yield Exam(f"{name}_trained", f"{category}_trained", items)
-        yield Exam(f"{name}_reworded", f"{category}_reworded", reworded)
+        yield InstructionBenchmark(f"{name}_trained", f"{category}_trained", items)
+        yield InstructionBenchmark(f"{name}_reworded", f"{category}_reworded", reworded)
         if len(shown := [item for item in items if item.image]) > 1:
-            yield Exam(f"{name}_shuffled", "images_shuffled", _with_other_images(shown, seed))
+            yield InstructionBenchmark(
+                f"{name}_shuffled", "images_shuffled", _with_other_images(shown, seed)
+            )
     for name, items in _by_task(unseen, limit, seed).items():
-        yield Exam(f"{name}_unseen", "tasks_unseen", items)
+        yield InstructionBenchmark(f"{name}_unseen", "tasks_unseen", items)
 
 
 def _by_task(examples: Sequence[Example], limit: int, seed: int) -> dict[str, list[Example]]:

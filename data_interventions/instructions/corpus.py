@@ -1,34 +1,32 @@
 """One follow-up's view of the examples, and the tables that prove what it holds."""
 
-import csv
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from data_interventions.instructions.budget import Ints, Rows, lay_out, token_budget
-from data_interventions.instructions.proof import Row, prompt_rows, refill_row, token_rows
+from data_interventions.instructions.proof import prompt_rows, refill_row, token_rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.instructions.selection import select
 from data_interventions.instructions.store import Examples
 from data_interventions.instructions.view import write_view
 from data_interventions.instructions.writer import PROMPTS
+from data_interventions.tables import Row
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Arm:
+class FollowUpCorpus:
     #: Each example that the run sees, by its number in the store.
     consumed: Ints
     tables: dict[str, list[Row]]
 
 
-def build_arm(
+def build_follow_up_corpus(
     store: Examples, rows: Rows, fill: float | None, removal: Removal | None, seed: int, view: Path
-) -> Arm:
+) -> FollowUpCorpus:
     """Write the view. Examples that are too long for a row are left out, and counted."""
     # A row with no image of its own needs room for a blank one.
     needed = store.sizes + store.tokens_an_image * (store.index["image"] < 0)
@@ -50,28 +48,12 @@ def build_arm(
     with atomic_folder(view) as scratch:
         write_view(scratch, store, rows, consumed, lay_out(sizes[selection.consumed], rows))
 
-    corpus, tokens = token_rows(store, consumed, rows)
+    summary, tokens = token_rows(store, consumed, rows)
     too_long = {"available": len(usable), "too_long": len(needed) - len(usable)}
     texts = PROMPTS.read(store.folder / "prompts.json")["prompts"]
     tables = {
-        "corpora": [corpus],
+        "corpora": [summary],
         "refills": [tokens | too_long | refill_row(selection, prompts, removal)],
         "prompts": list(prompt_rows(selection, prompts, texts)),
     }
-    return Arm(consumed, tables)
-
-
-def write_table(path: Path, leading: Mapping[str, Any], rows: Sequence[Row]) -> None:
-    """A spreadsheet would run a prompt that starts like a formula, so it gets an apostrophe."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*leading, *rows[0]])
-        for row in rows:
-            writer.writerow(map(_cell, [*leading.values(), *row.values()]))
-
-
-def _cell(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = " ".join(value.replace("\0", " ").split())
-    return f"'{text}" if text.startswith(tuple("=+-@")) else text
+    return FollowUpCorpus(consumed, tables)
