@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from shadows_core.records.lines import LONGEST_RECORD, read_lines
-from shadows_core.records.record import BadRow, Record
+from shadows_core.records.record import BadRow, Record, look_up
 
 _Lines = Iterator[tuple[int, str | BadRow]]
 
@@ -79,10 +79,18 @@ def _mended(value: Any) -> Any:
 
 def _wrapped(value: Any, expect: Sequence[str]) -> list[Any] | None:
     """The records inside an object such as {"version": 1, "data": [...]}."""
-    if not isinstance(value, dict) or any(key.casefold() in expect for key in value):
+    if not isinstance(value, dict) or any(_has(value, name) for name in expect):
         return None
     lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
     return lists[0] if len(lists) == 1 else None
+
+
+def _has(fields: dict[str, Any], name: str) -> bool:
+    try:
+        look_up(fields, name)
+    except KeyError:
+        return False
+    return True
 
 
 def _stream_records(path: Path, lines: _Lines, expect: Sequence[str]) -> Iterator[Record | BadRow]:

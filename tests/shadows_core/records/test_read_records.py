@@ -96,6 +96,15 @@ def test_what_python_writes_is_read_back(tmp_path_factory, texts, delimiter):
         assert [record.fields for record in read_records(folder / name, ["text"])] == rows
 
 
+@pytest.mark.parametrize(
+    ("field", "own"), [("Text", {"Text": "a page"}), ("page.text", {"page": {"text": "a page"}})]
+)
+def test_a_record_with_a_list_in_it_is_not_taken_for_a_wrapper(tmp_path, field, own):
+    rows = [own | {"links": [{"text": "click here"}]}] * 2
+    (tmp_path / "a.json").write_text(jsonl(rows))
+    assert [record.fields for record in read_records(tmp_path / "a.json", [field])] == rows
+
+
 def test_unicode_line_separators_do_not_end_a_record(read):
     rows = [{"id": "1", "text": "a\u2028b\u2029c\x85d\x0ce"}]
     assert read("a.jsonl", jsonl(rows)) == read("a.csv", table(rows=rows)) == rows
