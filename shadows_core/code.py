@@ -25,6 +25,7 @@ _INERT = frozenset(
 )
 #: Other files in a package, such as an editor's backups, are not code.
 _DATA_SUFFIXES = (".yaml", ".html", ".css", ".js")
+_TYPE_CHECKING = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
 def code_fingerprint(*modules: str) -> str:
@@ -128,9 +129,10 @@ def _strip_and_list_imports(node: ast.AST, package: str) -> Iterator[str]:
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
-        base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-        yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        with suppress(ImportError):  # a relative one outside a package, which can import nothing
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+    elif isinstance(node, ast.If) and ast.unparse(node.test) in _TYPE_CHECKING:
         node.body = []
     elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
         del node.body[0]

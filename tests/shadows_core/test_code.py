@@ -9,6 +9,8 @@ FILES = {
     "my_op.py": (
         '"""Docs."""\nfrom typing import TYPE_CHECKING\nimport numpy\n'
         "if TYPE_CHECKING:\n    import only_types\n"
+        "if not TYPE_CHECKING:\n    SHORTEST = 5\n"
+        "try:\n    from . import mine\nexcept ImportError:\n    pass\n"
         "def run():\n    from mine import deep\n    return 1\n"
     ),
     "mine/__init__.py": "",
@@ -38,6 +40,8 @@ def test_imports_are_followed_through_the_users_own_code(folder):
     [
         ("mine/deeper.py", "1", "22", True),
         ("my_op.py", "return 1", "return 22", True),
+        ("my_op.py", "SHORTEST = 5", "SHORTEST = 50", True),
+        ("my_op.py", "only_types", "more_types_only", False),
         ("my_op.py", "Docs", "Other words", False),
         ("my_op.py", "return 1", "return (1)  # why", False),
     ],
