@@ -1,12 +1,12 @@
 """What the outdated part of a study will cost."""
 
-import json
 import statistics
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from pipeline.config.study import Study
 from pipeline.layout import Run
+from shadows_core.formats import RUN
 from shadows_core.hub import model_folder
 from train.cost import ModelSize, RunCost, model_size, run_cost
 
@@ -72,7 +72,7 @@ def _size(study: Study, sequence_length: int, released: bool) -> ModelSize:
 def _measured(study: Study, flops_per_token: set[int]) -> float | None:
     rates = []
     for path in study.root.glob("runs/*/seed*/run.json"):
-        record = json.loads(path.read_bytes())
-        if record.get("flops_per_token") in flops_per_token and record.get("tokens_per_second"):
+        record = RUN.read_if_sound(path, "flops_per_token", "tokens_per_second")
+        if record and record["flops_per_token"] in flops_per_token and record["tokens_per_second"]:
             rates.append(float(record["tokens_per_second"]))
     return statistics.median(rates) if rates else None

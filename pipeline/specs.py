@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.layout import Layout, Run
 from shadows_core.code import code_fingerprint
-from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
-from shadows_core.formats import Format
+from shadows_core.formats import RUN, Format
 from shadows_core.schema import plain
 
 if TYPE_CHECKING:
@@ -102,20 +101,16 @@ def remember_executed(layout: Layout, stage: str, run: Run | None, spec: StoredS
 
 
 def last_executed(layout: Layout, stage: str, run: Run | None) -> StoredSpec | None:
-    try:
-        content = SPEC.read(_executed_path(layout, stage, run))
-    except InputError:
-        return None
-    return StoredSpec(content["settings"], content["code"])
+    content = SPEC.read_if_sound(_executed_path(layout, stage, run), "settings", "code")
+    return StoredSpec(content["settings"], content["code"]) if content else None
 
 
 def recorded_code(layout: Layout, run: Run, spec: StoredSpec) -> str | None:
     """The code that trained a run, if it has finished under these settings."""
-    try:
-        record = json.loads((layout.run(run) / "run.json").read_bytes())
-        return str(record["code"]) if record["spec_fingerprint"] == spec.fingerprint else None
-    except (OSError, ValueError, KeyError):
+    record = RUN.read_if_sound(layout.run(run) / "run.json", "code", "spec_fingerprint")
+    if record is None or record["spec_fingerprint"] != spec.fingerprint:
         return None
+    return str(record["code"])
 
 
 def why_changed(layout: Layout, stage: str, run: Run | None, spec: StoredSpec) -> str:

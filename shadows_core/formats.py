@@ -11,6 +11,10 @@ from shadows_core.errors import InputError
 from shadows_core.schema import plain
 
 
+class _NewerVersion(InputError):
+    """A sound file that only a later release can read."""
+
+
 @dataclass(frozen=True)
 class Format:
     """A stored format, and the newest version of it that this release writes and reads."""
@@ -40,11 +44,24 @@ class Format:
         if not is_ours or not isinstance(document.get("version"), int):
             raise InputError(f'{path} is not in the format "{self.name}". Check the path.')
         if document["version"] > self.version:
-            raise InputError(
+            raise _NewerVersion(
                 f'{path} has version {document["version"]} of the format "{self.name}", and this '
                 f"release reads up to version {self.version}. Upgrade benchmark-shadows."
             )
         return dict(document)
+
+    def read_if_sound(self, path: Path, *keys: str) -> dict[str, Any] | None:
+        """For a file that can be done without: None if it is missing, damaged or lacks a key.
+
+        A newer version is refused all the same: it is not damage, and must not be replaced.
+        """
+        try:
+            content = self.read(path)
+        except _NewerVersion:
+            raise
+        except (InputError, OSError):
+            return None
+        return content if content.keys() >= set(keys) else None
 
 
 # Any other format is declared beside its writer. These two are read across packages.

@@ -1,6 +1,5 @@
 """What each stage is doing."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from pipeline.cluster.graph import Node
 from pipeline.cluster.tickets import log_path
 from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.layout import Layout
+from train.state import PROGRESS
 
 _TAIL_BYTES = 16_384
 _CAUSE = re.compile(r"^Error: |^[\w.]*(Error|Exception)\b|DUE TO |oom[-_]kill")
@@ -68,8 +68,5 @@ def cause_in(log: Path) -> str:
 def _progress(layout: Layout, node: Node) -> str:
     if node.stage not in TRAINING_STAGES or not node.run:
         return ""
-    try:
-        progress = json.loads((layout.resume(node.run) / "progress.json").read_bytes())
-        return f"step {progress['step']} of {progress['steps']}"
-    except (OSError, ValueError, KeyError):
-        return "starting"
+    progress = PROGRESS.read_if_sound(layout.resume(node.run) / "progress.json", "step", "steps")
+    return f"step {progress['step']} of {progress['steps']}" if progress else "starting"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from shadows_core.atomic import atomic_folder
+from shadows_core.checkpoints import checkpoints_in
 from shadows_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,8 +29,7 @@ def execute(spec: Spec, job: "Job") -> None:
     from diagnostics.weights.training_run import analyse_run
 
     folder = job.layout.run(job.run)
-    numbered = {path.name.removeprefix("step"): path for path in folder.glob("step*")}
-    checkpoints = {int(step): path for step, path in numbered.items() if step.isdecimal()}
+    checkpoints = checkpoints_in(folder)
     if 0 not in checkpoints:
         raise InputError(f"{folder} has no step0. Run `dvc repro` to train it, or `dvc pull`.")
     cache = job.layout.cache / "spectra" / job.code

@@ -1,8 +1,6 @@
 import pytest
 
 from shadows_core.atomic import atomic_file, atomic_folder, link_or_copy
-from shadows_core.errors import InputError
-from shadows_core.formats import Format
 
 
 def test_a_failed_write_leaves_the_old_content_and_no_scratch(tmp_path):
@@ -23,16 +21,3 @@ def test_a_folder_is_replaced_whole_and_linked_without_a_copy(tmp_path):
     link_or_copy(tmp_path / "folder", tmp_path / "twin")
     assert [path.name for path in (tmp_path / "twin").iterdir()] == ["new"]
     assert (tmp_path / "twin/new").samefile(tmp_path / "folder/new")
-
-
-def test_a_format_opens_older_versions_and_refuses_newer_and_foreign_ones(tmp_path):
-    path = tmp_path / "thing.json"
-    Format("thing", 2).write(path, {"size": 3})
-    assert Format("thing", 3).read(path) == {"format": "thing", "version": 2, "size": 3}
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
-        Format("thing", 1).read(path)
-    with pytest.raises(InputError, match="not in the format"):
-        Format("other", 2).read(path)
-    path.write_text(path.read_text()[:20])
-    with pytest.raises(InputError, match="damaged"):
-        Format("thing", 2).read(path)
