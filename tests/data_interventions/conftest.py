@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,6 +78,13 @@ class Built:
     def texts(self, first=0, end=10**9):
         return [row["text"] for row in self.documents(first, end)]
 
+    def shares(self, first=0, end=10**9, key=lambda row: row["domain"]):
+        """Of the tokens of those documents."""
+        tokens = Counter()
+        for row in self.documents(first, end):
+            tokens[key(row)] += row["tokens"]
+        return {name: count / tokens.total() for name, count in tokens.items()}
+
     def batches(self):
         batches = map(self.corpus.batch, range(self.corpus.shape.steps))
         return np.array([[batch["input_ids"], batch["targets"]] for batch in batches])
@@ -108,7 +116,7 @@ class Bench:
         if "benchmarks" in setting:
             setting["overlap"] = self.overlap(setting["benchmarks"])
         setting = Setting(Library(self.pool, self.shop), **setting)
-        lineage = [*controls, Recipe("arm", data, window)]
+        lineage = [*controls, Recipe("mine", data, window)]
         build_corpus(lineage, shape, seed, setting, folder / "view", folder / "proof")
         return Built(open_corpus(folder / "view", self.pool.folder), folder)
 
@@ -146,3 +154,21 @@ def bench(tmp_path_factory):
 @pytest.fixture(scope="session")
 def control(bench):
     return bench.build()
+
+
+@pytest.fixture(scope="session")
+def tiny_teacher(bench, tmp_path_factory):
+    """An untrained chat model that stops now and then."""
+    import torch
+    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+    folder = tmp_path_factory.mktemp("teacher")
+    tokenizer = AutoTokenizer.from_pretrained(bench.pool.folder / "tokenizer")
+    tokenizer.chat_template = "<|endoftext|>{{ messages[0]['content'] }}\nReply:"
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes)
+    config.eos_token_id, config.initializer_range = list(range(20)), 0.3
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    return {"op": "teacher_rewrite", "model": str(folder), "temperature": 1, "max_growth": 0.2}

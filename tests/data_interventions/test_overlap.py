@@ -55,7 +55,7 @@ def test_a_benchmark_that_touches_no_text_in_use_changes_no_byte_of_a_view(
     used = set(control.texts())
     unused = [row["text"] for row in bench.rows if row["text"] not in used]
     write_jsonl(tmp_path / "quiz" / "test.jsonl", unused[:5])
-    arm = bench.build(benchmarks=tmp_path)
-    assert arm.table("overlap", benchmark="quiz")[0]["pool_documents"] != "0"
+    built = bench.build(benchmarks=tmp_path)
+    assert built.table("overlap", benchmark="quiz")[0]["pool_documents"] != "0"
     for path in (control.folder / "view").iterdir():
-        assert (arm.folder / "view" / path.name).read_bytes() == path.read_bytes()
+        assert (built.folder / "view" / path.name).read_bytes() == path.read_bytes()

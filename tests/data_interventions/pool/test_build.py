@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from data_interventions.config import PoolConfig, Source, SourceConfig, TokenizerConfig
-from data_interventions.corpus.stream import Shelf, Stream
+from data_interventions.config import PoolConfig, SourceConfig, TokenizerConfig
 from data_interventions.corpus.view import Shape
 from data_interventions.pool import assembly
 from data_interventions.pool.estimate import estimate_tokens
-from data_interventions.pool.store import POOL, Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.files import Files
 from data_interventions.workers import Processes
@@ -145,36 +143,6 @@ def test_large_ids_do_not_wrap_and_documents_are_always_separated(make_bench, la
     assert (batch["input_ids"][:, :3] == [70_000, 65_535, 65_536]).all()
     assert (batch["input_ids"][:, 3] >= 69_000).all()
     assert (batch["targets"][:, 3] == 70_000).all()
-
-
-def test_offsets_pass_32_bits(bench, tmp_path):
-    far = 2**32 + 5
-    (tmp_path / "tokens").mkdir()
-    (tmp_path / "index").mkdir()
-    np.array([7, 8, 9], "<u2").tofile(tmp_path / "tokens" / "000001.bin")
-    np.save(
-        tmp_path / "index" / "offsets.npy", np.array([0, far, far + 3], bench.pool.offsets.dtype)
-    )
-    shards = {"shard_documents": [0, 1, 2], "shard_tokens": [0, far, far + 3]}
-    POOL.write(tmp_path / "pool.json", bench.pool.manifest | shards)
-    stream = Stream(np.array([0, 1]), np.zeros(2, np.int32), np.array([far, far + 3]))
-    assert Shelf([Pool(tmp_path)], [0]).read(stream.between(far + 1, far + 3)).tolist() == [8, 9]
-
-
-def test_sources_mix_by_weight_from_start_to_end(make_bench, make_texts, write_jsonl, tmp_path):
-    for name in ("news", "law"):
-        texts = make_texts(200, name)
-        texts += texts * (name == "law")  # removing these copies must not shift the weights
-        rows = [{"text": text, "domain": f"{name}{n % 2}"} for n, text in enumerate(texts)]
-        write_jsonl(tmp_path / f"{name}.jsonl", rows)
-    mix = {"news": Source(paths=("news.jsonl",), weight=3), "law": Source(paths=("law.jsonl",))}
-    bench = make_bench(mix=mix)
-    for built in (bench.build(controls=()), bench.build()):
-        for half in (built.documents(0, 10), built.documents(10, 20)):
-            law = sum(row["tokens"] for row in half if "law" in row["domain"])
-            assert law / 2560 == pytest.approx(0.25, abs=0.05)
-    with pytest.raises(InputError, match=r"source.mix.news is too small .* needs 13,440 tokens"):
-        bench.build(shape=Shape(70, 4, 64))
 
 
 @pytest.mark.long

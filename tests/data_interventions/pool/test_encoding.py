@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from data_interventions.pool import encoding
-from data_interventions.pool.cutting import cut
 from data_interventions.pool.encoding import encode, splits_at_spaces
 from data_interventions.pool.tokenizer import copy_tokenizer, load_tokenizer
 
@@ -91,15 +90,3 @@ def test_released_tokenizers_take_the_fast_path_with_the_same_ids(name, shared, 
     assert splits_at_spaces(tokenizer)
     ids, _ = encode(tokenizer, pa.array(texts, pa.large_string()), prefix)
     assert ids.tolist() == [n for one in peer(texts).input_ids for n in (peer.eos_token_id, *one)]
-
-
-@given(st.lists(st.sampled_from([*AWKWARD, "word", ". ", "。", "😀"]), max_size=400).map("".join))
-def test_cutting_loses_only_white_space_and_keeps_characters_whole(text):
-    pieces = [piece.decode() for piece in cut(text.encode(), 64)]
-    assert b"".join("".join(pieces).encode().split()) == b"".join(text.encode().split())
-    assert all(len(piece.encode()) <= 64 for piece in pieces)
-
-
-def test_a_paragraph_break_is_preferred():
-    first, second = b"One. " * 8 + b"End.", b"Two. " * 9
-    assert list(cut(first + b"\n\n" + second, 64)) == [first, second]

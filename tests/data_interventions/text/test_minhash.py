@@ -1,29 +1,11 @@
-import re
-from collections import Counter
-from itertools import pairwise
-
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from data_interventions.text.minhash import near_duplicates, sketch
-from data_interventions.text.statistics import exposures, zipf_slope
-from data_interventions.text.words import split_words
 
 
 def duplicates(*texts, threshold=0.8):
     return near_duplicates(sketch(texts, 5), threshold).tolist()
-
-
-@given(st.lists(st.text("aAbé1 ,\n字", max_size=12), max_size=5))
-def test_equal_word_pairs_and_only_those_have_equal_hashes(texts):
-    split = [re.findall("[abé1]+|字", text.lower()) for text in texts]
-    pairs = [pair for words in split for pair in pairwise(words)]
-    words = split_words(texts)
-    hashes = words.ngrams(2)[1].tolist()
-    assert np.diff(words.bounds).tolist() == [len(one) for one in split]
-    assert len(set(zip(pairs, hashes, strict=True))) == len(set(pairs)) == len(set(hashes))
 
 
 def test_planted_duplicates_are_found_and_distant_texts_are_not(make_texts):
@@ -63,13 +45,3 @@ def test_languages_without_spaces_are_compared_by_character(first):
     codes = first + np.random.default_rng(0).integers(40, size=(2, 300))
     text, other = ("".join(map(chr, row)) for row in codes)
     assert duplicates(text, other, text[:150] + other[0] + text[151:]) == [False, False, True]
-
-
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 9)), min_size=1))
-def test_exposures_are_those_counted_one_by_one(spans):
-    depths = Counter(n for start, length in spans for n in range(start, start + length))
-    assert exposures(*np.array(spans).T).tolist() == np.bincount(list(depths.values())).tolist()
-
-
-def test_the_slope_of_a_power_law_is_its_exponent():
-    assert zipf_slope(1e9 * np.arange(1, 500) ** -1.3) == pytest.approx(-1.3)

@@ -1,16 +1,9 @@
 from collections import Counter
 
-from data_interventions.instructions.benchmarks import benchmarks_of
 from data_interventions.instructions.config import InstructionsConfig
-from data_interventions.instructions.digit_tasks import digit_splits
 from data_interventions.instructions.word_tasks import word_splits
 
 TEXT = "We the people of the United States, in order to form a more perfect union " * 3
-
-
-def benchmarks(splits):
-    found = benchmarks_of(splits.test, splits.unseen, splits.rewordings, 1000, 0)
-    return {benchmark.name: benchmark.items for benchmark in found}
 
 
 def test_a_few_wordings_dominate_and_many_are_rare():
@@ -28,22 +21,12 @@ def test_the_data_follows_the_seed_alone():
     assert first == again != other
 
 
-def test_tests_have_new_inputs_and_reworded_ones_new_prompts():
+def test_tests_have_new_inputs_and_reworded_ones_new_prompts(items_by_benchmark):
     splits = word_splits(InstructionsConfig("words", examples=5000), TEXT)
-    train, found = list(splits.train), benchmarks(splits)
+    train, found = list(splits.train), items_by_benchmark(splits)
     prompts, inputs = {e.prompt for e in train}, {e.input for e in train}
     assert {name.rpartition("_")[2] for name in found} == {"trained", "reworded", "unseen"}
     for name, items in found.items():
         assert not inputs & {item.input for item in items}
         assert {item.prompt in prompts for item in items} == {name.endswith("trained")}
     assert all(item.response == item.input.split()[-1] for item in found["last_word_reworded"])
-
-
-def test_digits_are_tested_on_other_images_and_shuffled_ones_keep_their_answers():
-    splits = digit_splits(InstructionsConfig("digits", examples=4000, test_items=200), 8)
-    found = benchmarks(splits)
-    own, shuffled = found["digit_trained"], found["digit_shuffled"]
-    assert not {example.image for example in splits.train} & {item.image for item in own}
-    assert [item.response for item in own] == [item.response for item in shuffled]
-    assert sorted(item.image for item in own) == sorted(item.image for item in shuffled)
-    assert all(a.image != b.image for a, b in zip(own, shuffled, strict=True))

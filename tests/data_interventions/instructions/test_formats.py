@@ -1,0 +1,34 @@
+import json
+
+import pytest
+
+from data_interventions.instructions.formats import parse_record
+
+
+def said(*texts, keys=("role", "content"), speakers=("user", "assistant")):
+    return [{keys[0]: speakers[at % 2], keys[1]: text} for at, text in enumerate(texts)]
+
+
+def llava(image, *texts):
+    return {
+        "image": image,
+        "conversations": said(*texts, keys=("from", "value"), speakers=("human", "gpt")),
+    }
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": "Add.\n1 2", "response": "3"},
+        {"instruction": "Add.", "input": "1 2", "output": 3},
+        {"Question": " Add.\r\n1 2 ", "Answer": "3", "messages": None},
+        {"input": "Add.\n1 2", "output": "3"},
+        {"messages": said("Add.\n1 2", "3", "Unanswered.")},
+        {"messages": json.dumps(said("Add.\n1 2", "3"))},
+        {"messages": said([{"type": "text", "text": "Add.\n1 2"}], "3")},
+        {"prompt": said("Add.\n1 2"), "completion": said("", "3")[1:]},
+        llava(None, "Add.\n1 2", "3"),
+    ],
+)
+def test_every_form_gives_the_same_turn(record):
+    assert parse_record(record, {}, "x").example.turns("<{prompt}>") == [("<Add.\n1 2>", "3")]

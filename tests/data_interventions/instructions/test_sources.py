@@ -1,0 +1,85 @@
+import base64
+import csv
+import io
+
+import pytest
+from PIL import Image
+
+from data_interventions.instructions.config import HubData, InstructionsConfig
+from data_interventions.instructions.sources import Reader
+from data_interventions.sources.files import Files
+from shadows_core.errors import InputError
+
+
+def llava(image, request="a"):
+    turns = [{"from": "human", "value": request}, {"from": "gpt", "value": "b"}]
+    return {"image": image, "conversations": turns}
+
+
+def test_a_spreadsheet_gives_the_examples_of_json(build, write, tmp_path):
+    records = [
+        {"instruction": f'Say "é", {n}\ntimes', "input": "", "output": "007"} for n in (1, 2)
+    ]
+    with (tmp_path / "a.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([records[0], *(r.values() for r in records)])
+    test = (write("t.jsonl", [llava(None)]),)
+    stores = [build(train=(name,), test=test)[0] for name in ("a.csv", write("a.jsonl", records))]
+    assert stores[0].content == stores[1].content
+
+
+def test_a_data_set_is_read_through_datasets_and_kept(build, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
+    (tmp_path / "set").mkdir()
+    records = [llava(None, f"Ask {n}.") for n in range(3)]
+    files = {"train": (write("set/train.jsonl", records),)}
+    files["test"] = (write("set/test.jsonl", [llava(None)]),)
+    hub = HubData("set", test_split="test")
+    assert build(hub=hub)[0].content == build(**files)[0].content
+    monkeypatch.setattr("datasets.load_dataset", None)
+    assert len(build(hub=hub)[0].index) == 3
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        (llava("gone.png"), ["gone.png", "does not exist"]),
+        (llava("broken.png"), ["broken.png", "cannot be read"]),
+        (llava("https://example.invalid/a.png"), ["address"]),
+        (llava(["a.png", "b.png"]), ["2 images"]),
+        ({"prompt": "a", "reply": "b"}, ["no response", "reply", "fields.response"]),
+        ({"prompt": {"a": 1}, "response": "b"}, ["dict"]),
+        ({"messages": [{"role": "tool", "content": "a"}]}, ['"tool"']),
+        ({"messages": "hello"}, ["no list"]),
+    ],
+)
+def test_a_bad_record_is_named_or_else_counted(build_on, tmp_path, record, words):
+    Image.effect_noise((30, 30), 9).save(content := io.BytesIO(), "PNG")
+    (tmp_path / "broken.png").write_bytes(content.getvalue()[:200])
+    records = [{"prompt": "p", "response": "r"}, record]
+    with pytest.raises(InputError, match=r"a\.jsonl line 2") as refusal:
+        build_on(records, (4, 1))
+    assert all(word in str(refusal.value) for word in words)
+    assert build_on(records, (4, 1), skip_bad_rows=True)[1].counts["train", "bad row"] == 1
+
+
+def test_an_empty_file_is_refused_even_among_others(build, write):
+    with pytest.raises(InputError, match=r"b\.jsonl has no records"):
+        build(train=(write("a.jsonl", [llava(None)]), write("b.jsonl", [])))
+
+
+def test_images_are_never_dropped_in_silence(build, write):
+    with pytest.raises(InputError, match=r"tuning\.vision\.enabled"):
+        build(train=(write("a.jsonl", [llava("a.png")]),), skip_bad_rows=True)
+
+
+def test_an_image_may_be_inline_and_an_edited_file_is_noticed(write, tmp_path):
+    Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save(tmp_path / "a.png")
+    uri = "data:image/png;base64," + base64.b64encode((tmp_path / "a.png").read_bytes()).decode()
+    content = [{"type": "image_url", "image_url": {"url": uri}}, {"text": "a"}]
+    inline = [{"role": "user", "content": content}, {"role": "assistant", "content": "b"}]
+    train = (write("a.jsonl", [llava("a.png"), {"messages": inline}]),)
+    reader = Reader(InstructionsConfig(train=train), Files(tmp_path), 2)
+    assert [example.image for example in reader.examples("train")] == [b"\xff" * 12] * 2
+    before = reader.fingerprint()
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    assert reader.fingerprint() != before
