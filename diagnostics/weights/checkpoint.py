@@ -180,6 +180,8 @@ def _base_of(adapter: Checkpoint, given: str | Path | None) -> Checkpoint:
     try:
         if not isinstance(base, str | Path) or not base:
             raise InputError(f"Its {_ADAPTER_CONFIG} names none.")
+        if not given and (revision := adapter.config.get("revision")) and not Path(base).exists():
+            base = f"{base}@{revision}"
         path = _locate(base)
         if ((path if path.is_dir() else path.parent) / _ADAPTER_CONFIG).exists():
             raise InputError(f"{base} is an adapter too.")

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import peft
@@ -6,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from diagnostics.weights import inspect_models
+from diagnostics.weights import checkpoint, inspect_models
 from shadows_core.errors import InputError
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 40}
@@ -85,3 +86,14 @@ def test_an_adapter_that_cannot_be_merged_is_refused(tmp_path, llama, save):
     )
     with pytest.raises(InputError, match="pissa"):
         inspect_models(adapter, base=tmp_path / "moved")
+
+
+def test_an_adapter_is_merged_onto_the_revision_that_it_was_trained_on(tmp_path, monkeypatch, save):
+    merged = adapt(tmp_path, revision="step10").merge_and_unload()
+    file = tmp_path / "adapter/adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": "a/b"}))
+    latest = save("latest", {n: 2 * w.numpy() for n, w in merged.state_dict().items()})
+    hub = {("a/b", "step10"): tmp_path / "base", ("a/b", None): Path(latest)}
+    monkeypatch.setattr(checkpoint, "model_folder", lambda name, revision, _: hub[name, revision])
+    changes = inspect_models(tmp_path / "adapter", against=merged).changes
+    assert changes["relative_change"].max() < 1e-6
