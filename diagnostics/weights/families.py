@@ -33,6 +33,8 @@ class Family:
     transposed: bool = False
     #: Fused attention goes head by head (q, k, v, q, ...); a fused MLP row by row (gate, up, ...).
     interleaved: bool = False
+    #: For a layout whose names others use too: the values of `model_type` that have it.
+    model_types: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for name, role in self.names.items():
@@ -41,6 +43,10 @@ class Family:
                     f'{name} has the unknown role "{role}".{nearest(role, BLOCKS)} '
                     f"The roles: {', '.join(BLOCKS)}."
                 )
+
+    def allows(self, model_type: object) -> bool:
+        """Where the configuration names no type, only the tensors' names can tell."""
+        return not (model_type and self.model_types) or model_type in self.model_types
 
 
 @dataclass(frozen=True)

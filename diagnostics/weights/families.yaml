@@ -27,6 +27,14 @@ families:
       self_attn.o_proj: o_proj
       mlp.gate_up_proj: gate_up_proj
       mlp.down_proj: down_proj
+  # Its linear attention has the name of Phi-3's, and another layout.
+  minimax:
+    model_types: [minimax, minimax_m1, minimax_text_01]
+    interleaved: true
+    names:
+      self_attn.qkv_proj: qkv_proj
+      self_attn.out_proj: o_proj
+      self_attn.o_proj: o_proj
   qwen3_moe:
     names:
       mlp.gate: router
@@ -36,7 +44,14 @@ families:
       mlp.experts.gate_up_proj: gate_up_proj
       mlp.experts.down_proj: down_proj
   gpt_oss:
+    model_types: [gpt_oss]
     interleaved: true
+    names:
+      mlp.router: router
+      mlp.experts.gate_up_proj: gate_up_proj
+      mlp.experts.down_proj: down_proj
+  # As transformers names it in memory: gpt-oss's names, with gate and up in halves.
+  phimoe:
     names:
       mlp.router: router
       mlp.experts.gate_up_proj: gate_up_proj

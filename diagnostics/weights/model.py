@@ -45,7 +45,8 @@ def find_matrices(
     refuse_quantised(checkpoint)
     names = names or load_names()
     places = place_tensors(checkpoint.tensors.keys(), names.parts)
-    heads = {part: count for part in PARTS if (count := _head_count(checkpoint.config, part))}
+    configs = {part: _config_of(part, checkpoint.config) for part in PARTS}
+    heads = {part: count for part in PARTS if (count := _head_count(configs[part]))}
     stacks: dict[tuple[Part, tuple[str, ...]], dict[Place, Tensor]] = defaultdict(dict)
     outside = []
     for name, tensor in sorted(checkpoint.tensors.items()):
@@ -59,7 +60,7 @@ def find_matrices(
     unknown, unsplit, any_known = set(), set(), False
     main: dict[Part, tuple[str, ...]] = {}
     for (part, stack), tensors in sorted(stacks.items(), key=lambda s: _rank(s[0][1], s[1])):
-        families = _choose_families(tensors, names)
+        families = _choose_families(tensors, names, configs[part].get("model_type"))
         any_known |= bool(families)
         unknown |= {general_name(place.name) for place in tensors} - families.keys()
         found = _stack_matrices(tensors, families, heads.get(part), split)
@@ -101,7 +102,9 @@ def _rank(stack: tuple[str, ...], tensors: Mapping[Place, Tensor]) -> tuple[bool
     return bool(_SIDE_STACK.search(".".join(stack))), -size, len(stack)
 
 
-def _choose_families(tensors: Mapping[Place, Tensor], names: Names) -> dict[str, Family]:
+def _choose_families(
+    tensors: Mapping[Place, Tensor], names: Names, model_type: object
+) -> dict[str, Family]:
     """The family that explains each name of a stack, for the names that any knows."""
     shapes = {general_name(place.name): tensor.shape for place, tensor in tensors.items()}
 
@@ -113,7 +116,7 @@ def _choose_families(tensors: Mapping[Place, Tensor], names: Names) -> dict[str,
         return not family.transposed or all(shape[0] < shape[1] for shape in fused)
 
     ranked = sorted(filter(fits, names.families), key=lambda f: -len(f.names.keys() & shapes))
-    worst_first = reversed([*names.own, *ranked])
+    worst_first = [f for f in reversed([*names.own, *ranked]) if f.allows(model_type)]
     return {name: family for family in worst_first for name in family.names if name in shapes}
 
 
@@ -151,10 +154,14 @@ def _qualified(matrix: Matrix, qualifier: str) -> Matrix:
     return dataclasses.replace(matrix, key=matrix.key._replace(role=role))
 
 
-def _head_count(config: Mapping[str, Any], part: Part) -> int | None:
+def _config_of(part: Part, config: Mapping[str, Any]) -> Mapping[str, Any]:
     own = next((config[key] for key in _SUBCONFIGS.get(part, ()) if config.get(key)), config)
+    return own if isinstance(own, Mapping) else {}
+
+
+def _head_count(config: Mapping[str, Any]) -> int | None:
     for key in ("num_attention_heads", "num_heads", "n_head", "n_heads"):
-        if isinstance(own, Mapping) and isinstance(count := own.get(key), int) and count > 0:
+        if isinstance(count := config.get(key), int) and count > 0:
             return count
     return None
 

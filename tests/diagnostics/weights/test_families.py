@@ -215,3 +215,35 @@ def test_the_families_that_have_no_class_in_transformers(stack, projector, mlp, 
         assert found.matrices[Key("vision", 0, role)].tensor.name.endswith(f"{name}.weight")
     for role, third in zip("qkv", thirds, strict=True):
         assert np.array_equal(found.matrices[Key("vision", 0, f"{role}_proj")].read(), third)
+
+
+def test_experts_with_the_names_of_gpt_oss_are_not_split_row_by_row():
+    config = transformers.PhimoeConfig(**TEXT, num_local_experts=3)
+    torch.manual_seed(0)
+    model = transformers.PhimoeForCausalLM(config)
+    found = find_matrices(read_module(model))
+    gate, up, down = (
+        torch.tensor(found.matrices[Key("decoder", 1, f"{role}_proj", 2)].read())
+        for role in ("gate", "up", "down")
+    )
+    x = 10 * torch.randn(32)
+    y = model.model.layers[1].mlp.experts(x[None], torch.tensor([[2]]), torch.ones(1, 1))
+    torch.testing.assert_close(down @ (torch.nn.functional.silu(gate @ x) * (up @ x)), y[0])
+    assert found.notes == ()
+
+
+def test_minimaxs_attention_has_the_name_of_phi3s_and_goes_head_by_head():
+    torch.manual_seed(0)
+    model = transformers.MiniMaxForCausalLM(transformers.MiniMaxConfig(**TEXT))
+    attention, x = model.model.layers[1].self_attn, 10 * torch.randn(32)
+    mixed = []
+    attention.norm.register_forward_pre_hook(lambda _, given: mixed.append(given[0]))
+    attention(x[None, None], None, None)
+    found = find_matrices(read_module(model)).matrices
+    q, k, v = (
+        attention.act_fn(torch.tensor(found[Key("decoder", 1, f"{role}_proj")].read()) @ x)
+        for role in "qkv"
+    )
+    # Linear attention of a token to itself, in each of the four heads.
+    expected = (q * k).reshape(4, -1).sum(1, keepdim=True) * v.reshape(4, -1)
+    torch.testing.assert_close(mixed[0].reshape(4, -1), expected)
