@@ -1,6 +1,5 @@
 """`shadows configure`."""
 
-from functools import reduce
 from typing import Annotated
 
 import typer
@@ -17,13 +16,14 @@ def command(
 ) -> None:
     """Compose conf/, validate it and write params.yaml. Overrides add to earlier ones."""
     from pipeline.cluster.activity import read_activity, refuse_change
-    from pipeline.config.overrides import add_override, read_overrides, write_overrides
-    from pipeline.config.params import compose, write_params
+    from pipeline.config.overrides import read_overrides, write_overrides
+    from pipeline.config.params import add_overrides, compose, write_params
     from pipeline.config.study import parse_study
     from pipeline.resolve import resolve
 
     layout = Layout.enter()
-    in_force = reduce(add_override, overrides or [], [] if reset else read_overrides(layout.conf))
+    earlier = [] if reset else read_overrides(layout.conf)
+    in_force = add_overrides(layout.conf, earlier, overrides or [])
     params = compose(layout.conf, in_force)
     study = parse_study(params, layout.root)
     specs = resolve(study).specs  # each stage validates its own settings

@@ -80,6 +80,14 @@ def resolve_conditions(
     return resolved
 
 
+def check_name(name: str, place: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{place}: a name starts with a letter and has up to 64 letters, digits, _ and -. "
+            "Rename it, and put other text in its label."
+        )
+
+
 def _control(name: str, configs: Mapping[str, ConditionConfig], group: str) -> str | None:
     control = configs[name].compare_to
     if control is None or control == name:
@@ -95,11 +103,7 @@ def _control(name: str, configs: Mapping[str, ConditionConfig], group: str) -> s
 def _condition(
     name: str, config: ConditionConfig, control: str | None, base: TrainingConfig, key: str
 ) -> Condition:
-    if not _NAME.fullmatch(name):
-        raise InputError(
-            f"{key}: a name starts with a letter and has up to 64 letters, digits, _ and -. "
-            "Rename it, and put other text in its label."
-        )
+    check_name(name, key)
     training = overridden(base, config.training, f"{key}.training")
     window = _window(config.window, training.steps, f"{key}.window")
     if window != (0.0, 1.0) and not config.data:

@@ -5,7 +5,7 @@
 the command line.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline.config.conditions import DEFAULT_CONTROL
+from pipeline.config.conditions import DEFAULT_CONTROL, check_name
 from pipeline.config.doses import expand_doses
 from pipeline.config.follow_ups import RELEASED, start_of
 from pipeline.config.overrides import parse_override, read_overrides
@@ -73,12 +73,7 @@ def compose_unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:
     OmegaConf.register_new_resolver(
         "conf_fingerprint", lambda: conf_fingerprint(conf), replace=True
     )
-    files = [
-        {f"/{group}@{group}.{path.stem}": path.stem}
-        for group in _ONE_A_FILE
-        for path in sorted((conf / group).glob("[!.]*.yaml"))
-    ]
-    _store("files", {"defaults": files})
+    _store("files", {"defaults": [entry for g in _ONE_A_FILE for entry in _files(conf / g)]})
     _store("overrides", {})
 
     # Hydra's public entry would call the plugin, which calls this function.
@@ -92,6 +87,13 @@ def compose_unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:
     OmegaConf.set_struct(composed, False)
     del composed["hydra"]
     return composed
+
+
+def _files(group: Path) -> Iterator[dict[str, str]]:
+    """The entries of a defaults list that put each file of a group under its own name."""
+    for path in sorted(group.glob("[!.]*.yaml")):
+        check_name(path.stem, str(path))  # Hydra would read a dot as a level of keys
+        yield {f"/{group.name}@{group.name}.{path.stem}": path.stem}
 
 
 def _store(name: str, node: Any) -> None:
@@ -118,9 +120,11 @@ def _as_written(final: Any, written: Any) -> Any:
 
 def _times(value: Any, factor: float) -> Any:
     # Anything but a number passes through, to be refused by validation with its key.
-    if isinstance(value, int) and isinstance(factor, int):
-        return value * factor
-    return float(f"{value * factor:.12g}") if isinstance(value, int | float) else value
+    if not isinstance(value, int | float):
+        return value
+    product = float(f"{value * factor:.12g}")
+    # Half of 360 steps is a count of steps too.
+    return round(value * factor) if isinstance(value, int) and product.is_integer() else product
 
 
 def _matrix(*, _root_: DictConfig) -> DictConfig:

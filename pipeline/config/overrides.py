@@ -13,7 +13,7 @@ from shadows_core.errors import InputError
 
 _FILE = "overrides.yaml"
 _VERSION = 1
-_HEADER = "# Written by `shadows configure`; `shadows configure --reset` clears it.\n"
+_HEADER = "# Written by `shadows configure`. To take an override back, delete it and run that.\n"
 
 
 def parse_override(text: str) -> Override:
@@ -38,7 +38,7 @@ def read_overrides(conf: Path) -> list[str]:
         return []
     try:
         stored = yaml.safe_load(path.read_bytes())
-        is_newer, overrides = stored["version"] > _VERSION, stored.get("overrides", [])
+        is_newer, overrides = stored["version"] > _VERSION, stored.get("overrides") or []
         texts = [text.strip() for text in overrides]
     except (yaml.YAMLError, TypeError, KeyError, AttributeError):
         raise InputError(f"{path} is damaged. Run `shadows configure --reset`.") from None
@@ -64,7 +64,7 @@ def add_override(earlier: Sequence[str], text: str) -> list[str]:
     if not (new.is_add() or new.is_delete()) and isinstance(new.value(), dict):
         return [*(old for old in earlier if old != text), text]  # it merges into what is there
 
-    kept, was_added = [], False
+    kept, plus = [], ""  # the + or ++ that the key was given with
     for old in map(parse_override, earlier):
         if old.key_or_group != key and not old.key_or_group.startswith(f"{key}."):
             kept.append(str(old.input_line))
@@ -73,9 +73,9 @@ def add_override(earlier: Sequence[str], text: str) -> list[str]:
                 kept.append(str(old.input_line))  # `source=files` leaves `source.paths` in force
         elif old.is_delete() and (new.is_add() or new.is_delete()):
             kept.append(str(old.input_line))
-            was_added = new.is_delete()
+            plus = "+" if new.is_delete() else ""
         elif old.is_add() or old.is_force_add():
-            was_added = True
-    if was_added and new.is_delete():
+            plus = "+" if old.is_add() else "++"
+    if plus and new.is_delete():
         return kept
-    return [*kept, f"+{text}" if was_added and not text.startswith("+") else text]
+    return [*kept, text if text.startswith("+") else plus + text]

@@ -7,25 +7,39 @@ from typing import Any
 import yaml
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.generated import compose_unresolved, conf_fingerprint
-from pipeline.config.overrides import parse_override
+from pipeline.config.overrides import add_override, parse_override
 from pipeline.config.study import Study, parse_study
 from pipeline.layout import Layout
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError, nearest
 
+# Hydra lets a TypeError through for `~list.0`, and OmegaConf a YAMLError for a repeated key.
+_FAILURES = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError)
+
+
+def add_overrides(conf: Path, earlier: Sequence[str], given: Sequence[str]) -> list[str]:
+    """The overrides in force once those `given` are added."""
+    in_force = list(earlier)
+    for text in given:
+        in_force = add_override(in_force, text)
+        # A `~key` after a `+key` only takes that back, which may uncover a key of conf/ itself.
+        took_back = text.startswith("~") and text not in in_force
+        if took_back and not _first_unknown(conf, in_force, parse_override(text).key_or_group):
+            in_force.append(text)
+    return in_force
+
 
 def compose(conf: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """The content of `params.yaml` for `conf/` with these overrides."""
-    Plugins.instance()  # registers the readers of config files
     conf_fingerprint(conf)  # names a file that is not YAML, which Hydra would not
     try:
-        composed = compose_unresolved(conf, overrides)
+        composed = _unresolved(conf, overrides)
         OmegaConf.resolve(composed)
-    except (HydraException, OmegaConfBaseException, ValueError, OSError) as error:
+    except _FAILURES as error:
         raise InputError(_explain(error, conf, overrides)) from None
     params: Any = OmegaConf.to_container(composed)
     return dict(params)
@@ -55,6 +69,11 @@ def load_study(layout: Layout, check_conf: bool = True) -> Study:
     return parse_study(params, layout.root)
 
 
+def _unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:
+    Plugins.instance()  # registers the readers of config files
+    return compose_unresolved(conf, overrides)
+
+
 def _explain(error: Exception, conf: Path, overrides: Sequence[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
@@ -62,29 +81,45 @@ def _explain(error: Exception, conf: Path, overrides: Sequence[str]) -> str:
             f'{group}: there is no option "{option}".{nearest(option, error.options)} '
             f"The options are {', '.join(error.options)}."
         )
-    for index, text in enumerate(overrides):
-        if message := _unknown_key(conf, overrides, index, text):
+    for index in range(len(overrides)):
+        if message := _unknown_key(conf, overrides, index):
             return message
     cause = " ".join(str(error.__cause__ or error).split("Config search path")[0].split())
     return f"Cannot compose conf/: {cause}"
 
 
-def _unknown_key(conf: Path, overrides: Sequence[str], index: int, text: str) -> str | None:
-    """The message for override number `index`, if it names a key that is not there."""
+def _unknown_key(conf: Path, overrides: Sequence[str], index: int) -> str | None:
+    """The message for override number `index`, if Hydra cannot follow its key."""
+    text, earlier = overrides[index], overrides[:index]
     if text.startswith("+"):
         return None
     choices = [later for later in overrides[index:] if (conf / later.partition("=")[0]).is_dir()]
-    try:
-        node: Any = OmegaConf.to_container(compose_unresolved(conf, [*overrides[:index], *choices]))
-    except (HydraException, OmegaConfBaseException, ValueError, OSError):
+    key = parse_override(text).key_or_group
+    if not (unknown := _first_unknown(conf, [*earlier, *choices], key)):
+        parent, _, last = key.rpartition(".")
+        if text.startswith("~") and last.isdecimal():
+            return f"{text}: one item cannot be dropped. Give the whole list: {parent}=[...]."
         return None
-    parts = parse_override(text).key_or_group.split(".")
+    key, keys = unknown
+    if f"~{key}" in earlier:
+        return f'"{key}" is dropped. To bring it back, delete ~{key} from conf/overrides.yaml.'
+    hint = nearest(key.rpartition(".")[2], keys)
+    hint = hint or f" The keys there are {', '.join(keys) or 'none'}."
+    adding = "" if text.startswith("~") else f" To add a key, write +{text}"
+    return f'Unknown key "{key}".{hint}{adding}'
+
+
+def _first_unknown(conf: Path, overrides: Sequence[str], key: str) -> tuple[str, list[str]] | None:
+    """`key` up to its first part that these overrides do not give, and the keys in its place."""
+    try:
+        node: Any = OmegaConf.to_container(_unresolved(conf, overrides))
+    except _FAILURES:
+        return None
+    parts = key.split(".")
     for depth, part in enumerate(parts):
         children = dict(enumerate(node)) if isinstance(node, list) else node
         keys = {str(k): v for k, v in children.items()} if isinstance(children, dict) else {}
         if part not in keys:
-            remedy = nearest(part, keys) or f" The keys there are {', '.join(keys) or 'none'}."
-            adding = "" if text.startswith("~") else f" To add a key, write +{text}"
-            return f'Unknown key "{".".join(parts[: depth + 1])}".{remedy}{adding}'
+            return ".".join(parts[: depth + 1]), list(keys)
         node = keys[part]
     return None

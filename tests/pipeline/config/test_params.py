@@ -71,6 +71,7 @@ def test_every_preset_composes_and_validates_offline(study, preset):
         ("+conditions.Coverage={}", ["letter case"]),
         ("++conditions.coverage.compare_to=frequency", ["circle"]),
         ("~conditions.coverage", ['no condition "coverage"']),
+        ("~conditions.coverage.data.0", ["conditions.coverage.data=["]),
         ("launcher.slurm.train.flags=[oops]", ["launcher.slurm.train", "oops"]),
     ],
 )
@@ -104,6 +105,48 @@ def test_a_condition_given_again_replaces_the_earlier_one(study):
     assert study.params()["conditions"]["x"] == {"training": {"beta1": 0.5}}
     configure.command(["~conditions.x"])
     assert "x" not in study.params()["conditions"]
+
+
+@pytest.mark.parametrize("plus", ["+", "++"])
+def test_a_condition_of_conf_is_dropped_even_after_an_addition_to_it(study, plus):
+    configure.command([f"{plus}conditions.repetition={{label:Again}}", "~conditions.repetition"])
+    assert "repetition" not in study.params()["conditions"]
+
+
+def test_a_forced_or_added_value_can_be_changed(study):
+    configure.command(["++training.steps=500", "+conditions.lr_control.training.beta1=0.5"])
+    configure.command(["training.steps=600", "conditions.lr_control.training.beta1=0.6"])
+    training = load_study(Layout(study.root)).conditions["lr_control"].training
+    assert (training.steps, training.beta1) == (600, 0.6)
+
+
+def test_a_dropped_condition_comes_back_when_its_override_is_deleted(study):
+    configure.command(["~conditions.frequency"])
+    with pytest.raises(InputError, match=r"delete ~conditions\.frequency from conf/overrides"):
+        configure.command(["conditions.frequency.window=[0,1]"])
+    stored = study.root / "conf/overrides.yaml"
+    stored.write_text(stored.read_text().replace("- ~conditions.frequency\n", ""))
+    configure.command()
+    assert "frequency" in study.params()["conditions"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("lr_0.5.yaml", "training: {beta1: 0.5}", r"lr_0\.5\.yaml: a name starts"),
+        ("twice.yaml", "label: a\nlabel: b", r"twice\.yaml.*duplicate key label"),
+    ],
+)
+def test_a_faulty_file_is_refused_by_name(study, name, text, message):
+    (study.root / "conf/conditions" / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        configure.command()
+
+
+def test_a_whole_multiple_of_a_count_is_a_count(study):
+    shorter = "+conditions.x={training:{steps:'${times:${training.steps},0.7}'},compare_to:null}"
+    configure.command(["training.steps=90", shorter])
+    assert load_study(Layout(study.root)).conditions["x"].training.steps == 63
 
 
 def test_a_new_file_adds_a_condition_also_for_dvc(study):
