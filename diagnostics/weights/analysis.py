@@ -12,15 +12,17 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from diagnostics.weights import change, hardware, pairing, spectrum
+from diagnostics.weights import change, pairing, spectrum
 from diagnostics.weights.arrays import Float64
 from diagnostics.weights.cache import Cache, digest
-from diagnostics.weights.eigenvalues import squared_singular_values
+from diagnostics.weights.devices import choose_solver
+from diagnostics.weights.eigenvalues import cost, squared_singular_values
 from diagnostics.weights.families import Part
 from diagnostics.weights.heads import head_change
 from diagnostics.weights.matrices import Key, Matrix
 from diagnostics.weights.model import Model
 from diagnostics.weights.random_baseline import random_baseline
+from diagnostics.weights.workers import choose_workers, run_all
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -79,15 +81,15 @@ class Analyser:
     ) -> None:
         shapes = [matrix.shape for model in models for matrix in model.matrices.values()]
         self._models = models
-        self._solver = hardware.choose_solver(device, sum(map(hardware.cost, shapes)))
-        self._workers = hardware.choose_workers(workers, max(map(math.prod, shapes)))
+        self._solver = choose_solver(device, sum(map(cost, shapes)))
+        self._workers = choose_workers(workers, max(map(math.prod, shapes)))
         self._show_progress = show_progress
         self.cache = Cache(cache)
 
     def spectra(self) -> list[Analysed]:
         """One for each model, in their order."""
         matrices = [matrix for model in self._models for matrix in model.matrices.values()]
-        tasks = [(matrix, hardware.cost(matrix.shape)) for matrix in matrices]
+        tasks = [(matrix, cost(matrix.shape)) for matrix in matrices]
         results = iter(self._run("Spectra", self._measure, tasks))
         return [Analysed(m, {key: next(results) for key in m.matrices}) for m in self._models]
 
@@ -100,10 +102,10 @@ class Analyser:
             for key in keys:
                 measured = own.measured[key]
                 task = (measured, old.measured[key], alike[_kind(measured)])
-                tasks.append((task, hardware.cost(measured.matrix.shape)))
+                tasks.append((task, cost(measured.matrix.shape)))
             layers.append(_attention_layers(own, old, keys))
         changes = iter(self._run("Changes", lambda task: self._compare(*task), tasks))
-        costs = [(a, hardware.cost(a[0][1].matrix.shape)) for each in layers for a in each]
+        costs = [(a, cost(a[0][1].matrix.shape)) for each in layers for a in each]
         heads = iter(self._run("Heads", lambda task: self._compare_heads(*task), costs))
         return [
             Difference({key: next(changes) for key in keys}, [next(heads) for _ in each], unpaired)
@@ -111,7 +113,7 @@ class Analyser:
         ]
 
     def _run(self, name: str, work: Callable[[T], R], tasks: Sequence[tuple[T, int]]) -> list[R]:
-        return hardware.run_all(work, tasks, self._workers, name if self._show_progress else None)
+        return run_all(work, tasks, self._workers, name if self._show_progress else None)
 
     def _measure(self, matrix: Matrix) -> Measured:
         weights = matrix.read()

@@ -23,6 +23,11 @@ _TOLERANCE = 2e-8
 _GAP = 1e3
 
 
+def cost(shape: tuple[int, int]) -> int:
+    """About the multiplications that a matrix's spectrum takes."""
+    return min(shape) ** 2 * (max(shape) + 2 * min(shape))
+
+
 def squared_singular_values(
     matrix: Weights, solver: GramSolver = lapack.gram_eigenvalues
 ) -> Float64:

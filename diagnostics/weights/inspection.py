@@ -1,20 +1,20 @@
 """`inspect_models`: the weight diagnostics of any checkpoints or live modules."""
 
-import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from diagnostics.weights import summary, tables
+from diagnostics.weights import tables
 from diagnostics.weights.analysis import Analysed, Analyser, Difference
 from diagnostics.weights.arrays import Float64
 from diagnostics.weights.checkpoint import open_checkpoint
 from diagnostics.weights.families import Part, load_names
 from diagnostics.weights.matrices import Key
 from diagnostics.weights.model import find_matrices
+from diagnostics.weights.notes import Note, notes_on
 from diagnostics.weights.tensors import Checkpoint
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import Format
@@ -25,17 +25,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "str | Path | torch.nn.Module"
 
-FORMAT = Format("inspection", 1)
-
-
-@dataclass(frozen=True)
-class Note:
-    model: str
-    #: None if the note is about the model alone.
-    reference: str | None
-    text: str
-    #: The numbers are easily misread without it.
-    warning: bool = False
+_FORMAT = Format("benchmark-shadows-inspection", 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,10 +46,8 @@ class Inspection:
             for (name, reference), difference in self.differences.items()
         ]
         labelled = [({"model": name}, analysed) for name, analysed in self.models.items()]
-        summaries = (row | vars(s) for row, a in labelled for s in summary.summarise(a))
-        columns = ("model", *(field.name for field in dataclasses.fields(summary.Summary)))
         return {
-            "summary": tables.Table(columns, tuple(summaries)),
+            "summary": tables.summary_table(["model"], labelled),
             "spectra": tables.spectra_table(["model"], labelled),
             **tables.change_tables(["model"], compared),
             "unpaired": tables.unpaired_table(["model"], compared),
@@ -82,7 +70,7 @@ class Inspection:
     @cached_property
     def notes(self) -> list[Note]:
         """The warnings first."""
-        return sorted(self._notes(), key=lambda note: not note.warning)
+        return notes_on(self.models, self.differences)
 
     def eigenvalues(
         self,
@@ -100,14 +88,7 @@ class Inspection:
         for name, table in self.tables.items():
             table.write(Path(folder, f"{name}.csv"))
         left_out = {name: analysed.model.left_out for name, analysed in self.models.items()}
-        FORMAT.write(Path(folder, "inspection.json"), {"notes": self.notes, "left_out": left_out})
-
-    def _notes(self) -> Iterator[Note]:
-        for name, analysed in self.models.items():
-            yield from (Note(name, None, text) for text in summary.model_notes(analysed))
-        for pair, difference in self.differences.items():
-            yield from (Note(*pair, text, True) for text in summary.comparison_warnings(difference))
-            yield from (Note(*pair, text) for text in summary.comparison_notes(difference))
+        _FORMAT.write(Path(folder, "inspection.json"), {"notes": self.notes, "left_out": left_out})
 
 
 def inspect_models(

@@ -12,7 +12,9 @@ from diagnostics.weights.change import Change
 from diagnostics.weights.concentration import Concentration, concentrations
 from diagnostics.weights.matrices import Matrix
 from diagnostics.weights.spectrum import Spectrum
+from diagnostics.weights.summary import Summary, summarise
 from shadows_core.atomic import atomic_file
+from shadows_core.spreadsheet import guarded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +44,9 @@ class Table:
         with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(self.columns)
-            writer.writerows([_inert(row[name]) for name in self.columns] for row in self.rows)
+            for row in self.rows:
+                cells = (row[name] for name in self.columns)
+                writer.writerow(guarded(cell) if isinstance(cell, str) else cell for cell in cells)
 
 
 def spectra_table(labels: Sequence[str], models: Iterable[tuple[Row, Analysed]]) -> Table:
@@ -53,6 +57,11 @@ def spectra_table(labels: Sequence[str], models: Iterable[tuple[Row, Analysed]])
         for m in analysed.measured.values()
     )
     return Table((*labels, *_IDENTITY, "rows", "columns", *_fields(Spectrum)), tuple(rows))
+
+
+def summary_table(labels: Sequence[str], models: Iterable[tuple[Row, Analysed]]) -> Table:
+    rows = ({**label, **vars(row)} for label, analysed in models for row in summarise(analysed))
+    return Table((*labels, *_fields(Summary)), tuple(rows))
 
 
 def change_tables(
@@ -95,9 +104,3 @@ def _shape(matrix: Matrix) -> Row:
 
 def _fields(cls: type) -> list[str]:
     return [field.name for field in dataclasses.fields(cls)]
-
-
-def _inert(cell: Cell) -> Cell:
-    """A name from a model's file must not become a formula in a spreadsheet."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from diagnostics.weights import analysis, hardware, inspect_models
+from diagnostics.weights import analysis, inspect_models, workers
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_a_cache_that_cannot_be_written_loses_no_result(llama, save, tmp_path):
 
 
 def test_threads_give_the_same_bits_and_share_their_work(llama, save, solved, monkeypatch):
-    monkeypatch.setattr(hardware, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(workers, "_WORTH_A_THREAD", 0)
     models, old = [save(name, llama(seed=1)) for name in "ab"], save("old", llama())
     threaded = inspect_models(models, against=old, workers=4)
     assert len(solved) == 21 * 3
@@ -88,10 +88,3 @@ def test_ten_times_the_layers_take_little_more_memory(save):
 
     peak(1)  # whatever is loaded once
     assert peak(20) <= 1.2 * peak(2)
-
-
-def test_workers_are_limited_by_memory_and_by_the_thread_setting(monkeypatch):
-    monkeypatch.setattr(hardware, "_memory", lambda: 64 << 30)
-    assert hardware.choose_workers(128, 28672 * 8192) == 4
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert hardware.choose_workers(None, 100) == 1

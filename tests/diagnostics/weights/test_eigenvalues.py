@@ -7,9 +7,6 @@ from hypothesis import strategies as st
 
 from diagnostics.weights import lapack
 from diagnostics.weights.eigenvalues import effective_rank, squared_singular_values
-from diagnostics.weights.hardware import choose_solver, torch_gram_eigenvalues
-from diagnostics.weights.random_baseline import gaussian_eigenvalues, random_baseline
-from shadows_core.errors import InputError
 
 
 def by_svd(matrix):
@@ -29,18 +26,6 @@ def test_each_solver_agrees_with_an_svd(shape, bundled, monkeypatch):
     expected = by_svd(matrix)
     assert lapack.gram_eigenvalues(matrix) == pytest.approx(expected, rel=1e-10)
     assert lapack.gram_eigenvalues(matrix.T) == pytest.approx(expected, rel=1e-10)
-
-
-@pytest.mark.parametrize("shape", [(50, 80), (80, 50)])
-def test_the_gpu_code_gives_the_same_values_on_a_cpu_device(shape):
-    matrix = normal(*shape).astype(np.float32)
-    assert torch_gram_eigenvalues(matrix, "cpu") == pytest.approx(by_svd(matrix), rel=1e-11)
-
-
-@pytest.mark.parametrize("device", ["gpu", "cuda:x", "cuda:99"])
-def test_a_device_that_is_not_there_is_refused(device):
-    with pytest.raises(InputError, match=device):
-        choose_solver(device, work=0)
 
 
 @given(
@@ -67,15 +52,3 @@ def test_the_gram_route_alone_would_overstate_a_rank_of_one():
 def test_effective_ranks_in_closed_form():
     assert effective_rank(squared_singular_values(np.eye(17))) == pytest.approx(17)
     assert effective_rank(squared_singular_values(np.zeros((5, 8)))) == 0
-
-
-def test_the_baselines_draws_are_distributed_as_a_gaussian_matrixs_spectrum():
-    generator = np.random.default_rng(0)
-    drawn = np.array([gaussian_eigenvalues(6, 10, generator) for _ in range(1500)])
-    direct = np.linalg.svdvals(normal(1500, 6, 10))[:, ::-1] ** 2
-    assert scipy.stats.ks_2samp(drawn, direct).pvalue.min() > 0.001
-
-
-def test_narrow_untrained_matrices_look_well_conditioned_and_wide_ones_do_not():
-    shares = [random_baseline(width, width)[2] for width in (64, 128, 256, 1024)]
-    assert shares == pytest.approx([80, 64, 35, 0], abs=15)

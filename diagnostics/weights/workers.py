@@ -1,79 +1,33 @@
-"""Where the work runs: threads that take one matrix each, and a GPU if one would help."""
+"""Threads that take one matrix each: as many as cores and memory allow."""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from diagnostics.weights import lapack
-from diagnostics.weights.arrays import Float64, Weights
-from diagnostics.weights.eigenvalues import GramSolver
 from shadows_core.errors import InputError
+from shadows_core.process import usable_cores
 from shadows_core.progress import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: Work, in `cost` units, under which importing torch takes longer than a GPU could save.
-_WORTH_A_GPU = 1e12
-#: Work of one task under which threads would only wait for each other.
+#: The `eigenvalues.cost` of one task under which threads would only wait for each other.
 _WORTH_A_THREAD = 1e7
 #: What a thread may hold for each entry of its matrix: W, R, their difference and a solver's copy.
 _BYTES_AN_ENTRY = 32
-
-
-def cost(shape: tuple[int, int]) -> int:
-    """About the multiplications that a matrix's spectrum takes."""
-    return min(shape) ** 2 * (max(shape) + 2 * min(shape))
-
-
-def choose_solver(device: str, work: float) -> GramSolver:
-    """`device` is `auto`, `cpu`, `cuda` or `cuda:N`."""
-    # The driver's device files tell of a GPU without the seconds that importing torch takes.
-    has_driver = any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg"))
-    if device == "cpu" or (device == "auto" and not (has_driver and work >= _WORTH_A_GPU)):
-        return lapack.gram_eigenvalues
-    kind, _, number = device.partition(":")
-    if device != "auto" and (kind != "cuda" or not (number or "0").isdecimal()):
-        raise InputError(f'There is no device "{device}". Use auto, cpu, cuda or cuda:N.')
-
-    import torch
-
-    if int(number or 0) < torch.cuda.device_count():
-        solver = partial(torch_gram_eigenvalues, device="cuda" if device == "auto" else device)
-        solver(np.eye(2))  # torch loads its GPU solvers on first use, which is not thread-safe
-        return solver
-    if device != "auto":
-        raise InputError(f'PyTorch finds no GPU "{device}". Use the device auto or cpu.')
-    return lapack.gram_eigenvalues
-
-
-def torch_gram_eigenvalues(matrix: Weights, device: str) -> Float64:
-    """`lapack.gram_eigenvalues` on a torch device, or on the CPU if that runs out of memory."""
-    import torch
-
-    try:
-        w = torch.from_numpy(matrix).to(device).double()
-        gram = w @ w.T if len(w) <= len(w.T) else w.T @ w
-        values: Float64 = torch.linalg.eigvalsh(gram).cpu().numpy()
-    except torch.OutOfMemoryError:
-        return lapack.gram_eigenvalues(matrix)
-    return values
 
 
 def choose_workers(asked: int | None, largest_entries: int) -> int:
     """At most `asked`, or else the cores that we may use; and no more than memory holds."""
     if asked is not None and asked < 1:
         raise InputError(f"workers is {asked}. Give 1 or more.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    workers = asked or min(cores or 1, int(limit) if limit.isdecimal() else 1 << 20)
-    return max(1, min(workers, _memory() // 2 // (_BYTES_AN_ENTRY * largest_entries)))
+    room = _memory() // 2 // (_BYTES_AN_ENTRY * largest_entries)
+    return max(1, min(asked or usable_cores(), room))
 
 
 def _memory() -> int:
@@ -94,7 +48,7 @@ def run_all(
 
     Each thread has one BLAS thread, so the results do not depend on the number of workers.
     """
-    _keep_freed_memory()
+    _reuse_freed_blocks()
     results: dict[int, R] = {}
     # The largest go first, so that no thread is left alone with one at the end.
     order = sorted(range(len(costs)), key=lambda index: -costs[index][1])
@@ -122,9 +76,10 @@ def run_all(
     return [results[index] for index in range(len(costs))]
 
 
-def _keep_freed_memory() -> None:
+def _reuse_freed_blocks() -> None:
     """Spare the page faults of each matrix's fresh arrays, a tenth of a small model's time.
 
     glibc hands freed blocks back to the system until it has seen a larger one freed, up to 32 MB.
+    `process.keep_freed_memory` would never hand any back, which a notebook cannot afford.
     """
     np.empty(30 << 20, np.uint8)

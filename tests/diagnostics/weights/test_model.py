@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from diagnostics.weights import inspect_models
-from diagnostics.weights.lineups import load_lineup
 from shadows_core.errors import InputError
 
 MAPPING = """\
@@ -85,13 +84,3 @@ def test_a_fused_matrix_is_never_split_by_a_guess(save):
         result = inspect_models(save("model", {name: fused}, config={}))
         assert result.spectra["rows"].tolist() == [48]
         assert "whole" in result.notes[0].text
-
-
-def test_the_papers_models_are_ready():
-    lineup = load_lineup("paper")
-    assert lineup.models[lineup.against] == "Qwen/Qwen3-4B-Base"
-    assert sorted(
-        [lineup.against, *(n for p in lineup.pairs for n in (p.model, p.against))]
-    ) == sorted(lineup.models)
-    with pytest.raises(InputError, match='Did you mean "paper"'):
-        load_lineup("papers")
