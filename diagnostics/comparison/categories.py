@@ -6,13 +6,12 @@ from statistics import fmean
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import CATEGORY_MEAN
+from diagnostics.comparison.metric_names import CATEGORY_MEAN, form_of, score_name
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.pairing import Controls, families
 
 # A benchmark with several metrics counts once, with the first of these that it has.
 _HEADLINES = ("acc", "exact_match", "f1", "acc_norm", "bits_per_byte")
-_OTHER = ("_reworded", "_unseen")
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,6 @@ class Member:
     metric: str
     #: The metric that holds the category's mean. None if its benchmarks point different ways.
     mean: str | None
-
-
-def score_name(benchmark: str, metric: str) -> str:
-    return f"{benchmark}/{metric}" if benchmark else metric
 
 
 def members(
@@ -90,5 +85,5 @@ def category_metrics(found: list[Member], metrics: Mapping[str, Metric]) -> list
 def _preference(name: str) -> tuple[int, str]:
     kind = name.rpartition("/")[2]
     # The harness adds the name of a task's filter: exact_match_strict_match.
-    kind = "exact_match" if kind.startswith("exact_match_") and not kind.endswith(_OTHER) else kind
+    kind = "exact_match" if kind.startswith("exact_match_") and not form_of(kind) else kind
     return _HEADLINES.index(kind) if kind in _HEADLINES else len(_HEADLINES), name

@@ -113,8 +113,7 @@ def _of_the_settings(pair: RunPair) -> Iterator[tuple[str, str]]:
     if pair.declaration.operations:
         return  # then it is they that have to have done something
     if not any(map(pair.declares, pair.changed_settings)):
-        message = f"it has the data and the settings of {name}."
-        yield "intervention", f"{message} Give it `data`, or other values in `training`."
+        yield "intervention", twin_breach(name)
     elif run.losses == control.losses:
         message = f"its loss is that of {name} at every step, so its settings did nothing."
         yield "intervention", f"{message} Override a setting that this run uses."
@@ -143,6 +142,11 @@ def budget_breach(steps: int, tokens: int, control_steps: int, control_tokens: i
         f"it has {steps:,} steps and {tokens:,} tokens, but its control has {control_steps:,} and "
         f"{control_tokens:,}. Give it the same budget, or a baseline of its own (compare_to: null)."
     )
+
+
+def twin_breach(control: str | None) -> str:
+    message = f"it has the data and the settings of {control}."
+    return f"{message} Give it `data`, or other values in `training`."
 
 
 def own_notes(run: RunRecord, wanted: Expected) -> Iterator[tuple[str, str]]:

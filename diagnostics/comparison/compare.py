@@ -25,6 +25,7 @@ from diagnostics.comparison.pairing import (
     Paired,
     curves_of,
     families,
+    lineage,
     pair,
     resolution,
     unpaired,
@@ -56,6 +57,24 @@ class Plan:
     #: The scores to relate the diagnostics to; by default those on held-out text.
     outcomes: tuple[MetricRule, ...] = ()
     power: float = 0.8
+    #: Conditions that change both the optimiser and the data.
+    mixed: tuple[str, ...] = ()
+
+    def changes_only_data(self, condition: str) -> bool:
+        """It trains under its baseline's settings."""
+        _baseline, *others = reversed(lineage(condition, self.controls))
+        return {*self.rate_controls, *self.mixed}.isdisjoint(others)
+
+    def rivals(self) -> list[tuple[str, str]]:
+        """Each data condition with each learning-rate control that has the same control."""
+        rates = [name for name in self.controls if name in self.rate_controls]
+        return [
+            (condition, rate)
+            for condition, control in self.controls.items()
+            if control and condition not in (*rates, *self.mixed)
+            for rate in rates
+            if self.controls[rate] == control
+        ]
 
 
 def compare(measurements: pd.DataFrame, plan: Plan) -> Comparison:
@@ -146,7 +165,7 @@ def _for_each_baseline(
                 own = _default(name, curves[name], [baseline])
                 tolerance = apply_rules(own, (*plan.primary, *plan.rules)).tolerance
                 metric = replace(metric, tolerance=tolerance)
-            scaled |= {(name, condition): metric for condition in (baseline, *conditions)}
+            scaled |= {(name, condition): metric for condition in conditions}
     return scaled
 
 
@@ -179,14 +198,13 @@ def _meaning(
     diagnostics = diagnostics or [name for name in metrics if name not in outcomes]
     related: list[Relation] = []
     for baseline, conditions in families(plan.controls).items():
-        finals = final_values(measurements, [baseline, *conditions])
-        related += relations(finals, baseline, diagnostics, outcomes, plan.rate_controls)
+        finals = final_values(measurements, conditions)
+        of_data = list(filter(plan.changes_only_data, conditions))
+        related += relations(finals, baseline, diagnostics, outcomes, of_data)
     by_pair = {(one.condition, one.metric): one for one in verdicts}
     separated: list[Separation] = []
     for name in diagnostics:
-        separated += separations(
-            curves, metrics[name], resolutions[name], plan.controls, plan.rate_controls, by_pair
-        )
+        separated += separations(curves, metrics[name], resolutions[name], plan.rivals(), by_pair)
     return related, separated
 
 

@@ -1,6 +1,5 @@
 """Our own CSV files, whose text a spreadsheet shows and does not compute."""
 
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -8,9 +7,7 @@ import pandas as pd
 
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
-
-# What a spreadsheet takes for a formula. A signed number, such as "-0.5", is none.
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]+(?:[eE][+-]?[0-9]+)?$)")
+from shadows_core.spreadsheet import guarded, unguarded
 
 # Names are text even where they look like numbers, and empty where they do not apply.
 _NAMES = (
@@ -18,14 +15,6 @@ _NAMES = (
     *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain", "source"),
     *("prompt", "notice", "split"),
 )
-
-
-def guarded(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

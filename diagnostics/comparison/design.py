@@ -41,6 +41,11 @@ class Declaration:
         """It changes how its control's data is learnt, and not the data."""
         return bool(self.control and self.declared and not self.operations)
 
+    @property
+    def is_mixed(self) -> bool:
+        """It changes both, so that a difference from its control cannot be laid to the data."""
+        return bool(self.control and self.declared and self.operations)
+
 
 def controls_of(design: Sequence[Declaration]) -> dict[str, str | None]:
     return {declaration.name: declaration.control for declaration in design}

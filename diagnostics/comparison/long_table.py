@@ -12,12 +12,12 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.categories import score_name
-from diagnostics.comparison.csv_files import unguarded
+from diagnostics.comparison.metric_names import score_name
 from diagnostics.comparison.pairing import COLUMNS
 from diagnostics.comparison.typed_numbers import Mark, decimal_mark, readings
 from shadows_core.errors import InputError, nearest
 from shadows_core.records import read_records
+from shadows_core.spreadsheet import unguarded
 
 MOST_ROWS, MOST_CONDITIONS, MOST_METRICS = 1_000_000, 100, 2_000
 _LARGEST_VALUE, _LARGEST_COUNT = Decimal("1e100"), 2**53
@@ -157,7 +157,7 @@ def _check_spelling(table: pd.DataFrame, column: str) -> None:
 
 
 def _check_unique(table: pd.DataFrame) -> None:
-    key = ["condition", "seed", "step", "metric"]
+    key = COLUMNS[:-1]
     again = table[table.duplicated(key)]
     if len(again):
         first, second = table.merge(again[key].head(1))["place"].head(2)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from diagnostics.comparison import metric_names
-from diagnostics.comparison.categories import score_name
+from diagnostics.comparison.metric_names import score_name
 
 WELL_CONDITIONED = (2.0, 6.0)
 CHECKPOINT = ["condition", "seed", "step"]

@@ -87,15 +87,22 @@ def resolution(by_condition: Mapping[str, Curve]) -> float:
     return min((b - a for a, b in pairwise(values) if b - a > noise), default=0.0)
 
 
-def baseline_of(condition: str, controls: Controls) -> str:
-    """The end of a condition's chain of controls."""
+def lineage(condition: str, controls: Controls) -> list[str]:
+    """A condition, its control, that one's control, and so on."""
     control = controls[condition]
-    return baseline_of(control, controls) if control else condition
+    return [condition, *(lineage(control, controls) if control else ())]
+
+
+def baseline_of(condition: str, controls: Controls) -> str:
+    return lineage(condition, controls)[-1]
 
 
 def families(controls: Controls) -> dict[str, list[str]]:
-    """Each baseline, with itself and all that descend from it. They share an axis of steps."""
+    """Each baseline, with itself and then all that descend from it. They share their steps."""
     members: dict[str, list[str]] = {}
     for condition in controls:
-        members.setdefault(baseline_of(condition, controls), []).append(condition)
+        baseline = baseline_of(condition, controls)
+        family = members.setdefault(baseline, [baseline])
+        if condition != baseline:
+            family.append(condition)
     return members

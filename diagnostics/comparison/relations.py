@@ -9,8 +9,8 @@ import pandas as pd
 
 from diagnostics.comparison.contrasts import corrected_contrasts, critical_t
 from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.pairing import Controls, Curves, pair
-from diagnostics.comparison.verdicts import Standing, Verdict, standing
+from diagnostics.comparison.pairing import Curves, pair
+from diagnostics.comparison.verdicts import APART, Standing, Verdict, standing
 
 _FEWEST_RUNS = 4
 
@@ -27,7 +27,7 @@ class Relation:
     outcome: str
     runs: int
     spearman: float
-    #: Without the learning-rate controls, one of which can make a correlation by itself.
+    #: Among the runs with the baseline's settings: another rate can make a correlation by itself.
     spearman_data: float
     #: Between seeds, with each condition's mean taken off.
     spearman_within: float
@@ -63,14 +63,15 @@ def relations(
     control: str,
     diagnostics: Sequence[str],
     outcomes: Sequence[str],
-    rate_controls: Sequence[str],
+    of_data: Sequence[str],
 ) -> Iterator[Relation]:
+    """`of_data` names the conditions that differ from each other in their data alone."""
     finals = finals[[name for name in finals if name in {*diagnostics, *outcomes}]]
     by_condition = finals.groupby(level="condition")
     # Rounding keeps the residuals of equal values equal.
     within = (finals - by_condition.transform("mean")).where(by_condition.transform("count") > 1)
     within = (within / finals.abs().max()).round(12)
-    data_only = finals[~finals.index.get_level_values("condition").isin(rate_controls)]
+    data_only = finals[finals.index.get_level_values("condition").isin(of_data)]
     matrices = [
         view.corr("spearman", min_periods=_FEWEST_RUNS) for view in (finals, data_only, within)
     ]
@@ -93,20 +94,12 @@ def separations(
     curves: Curves,
     metric: Metric,
     resolution: float,
-    controls: Controls,
-    rate_controls: Sequence[str],
+    rivals: Sequence[tuple[str, str]],
     verdicts: Mapping[tuple[str, str], Verdict],
 ) -> Iterator[Separation]:
-    """Each data condition against each learning-rate control that has the same control."""
-    judged = [c for c in controls if controls[c] and (c, metric.name) in verdicts]
-    pairs = [
-        pair(curves, metric.name, condition, rate)
-        for condition in judged
-        for rate in judged
-        if rate in rate_controls
-        and condition not in rate_controls
-        and controls[condition] == controls[rate]
-    ]
+    """`rivals` are pairs of a data condition and a learning-rate control."""
+    judged = [both for both in rivals if all((name, metric.name) in verdicts for name in both)]
+    pairs = [pair(curves, metric.name, *both) for both in judged]
     exploratory = {metric.name: replace(metric, primary=False)}
     for one in corrected_contrasts(pairs, exploratory, {metric.name: resolution}):
         if one.last:
@@ -120,13 +113,13 @@ def separations(
                 high=one.high,
                 p_adjusted=one.p_adjusted,
                 seeds=one.seeds,
-                separated=standing(one, metric) in ("below", "above"),
+                separated=standing(one, metric) in APART,
                 moved_by=_moved_by(data, rate),
             )
 
 
 def _moved_by(data: Standing | None, rate: Standing | None) -> str:
-    moved = [ending in ("below", "above") for ending in (data, rate)]
+    moved = [ending in APART for ending in (data, rate)]
     if all(moved):
         return "both, the same way" if data == rate else "both, opposite ways"
     return "data" if moved[0] else "rate" if moved[1] else "neither"

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from diagnostics.comparison.categories import score_name
 from diagnostics.comparison.design import Declaration
+from diagnostics.comparison.metric_names import HELD_OUT, HELD_OUT_ELSEWHERE, score_name
 from diagnostics.comparison.pairing import Controls, baseline_of
-
-HELD_OUT = "heldout_in_domain/bits_per_byte"
-HELD_OUT_ELSEWHERE = "heldout_out_of_domain/bits_per_byte"
 
 #: The contrasts that are shown together, by their name in shadows.csv.
 _OF_THE_BENCHMARK = {

@@ -14,6 +14,7 @@ from diagnostics.comparison.power import Question
 Trend = Literal["Stuck", "Gap", "Recover", "Ahead", "Stable", "Inconclusive"]
 #: Where a condition stands against its control, with the better direction taken as up.
 Standing = Literal["below", "above", "level", "no worse", "open"]
+APART = ("below", "above")
 
 
 @dataclass(frozen=True)

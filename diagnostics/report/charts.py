@@ -137,7 +137,7 @@ def histograms(x: Axis, colours: Colours, *, across: str | None = None) -> Any:
     )
     note = alt.Chart().mark_text(align="right", baseline="bottom", x="width", y=-2)
     layers = alt.layer(bars, *_guides(x), note.encode(text="max(note):N"), data=ROWS)
-    header = alt.Header(labelAngle=0, labelAlign="left", labelLimit=150)
+    header = alt.Header(labelAngle=0, labelAlign="left", labelLimit=200 if across else 400)
     facets = {"row": alt.Row(f"{colours.column}:N", sort=_AS_GIVEN, title=None, header=header)}
     if across:
         facets["column"] = alt.Column(f"{across}:N", sort=_AS_GIVEN, title=None)

@@ -1,17 +1,18 @@
 """Whether a verdict supports a statement about a metric, contradicts it, or leaves it open."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from diagnostics.comparison.contrasts import LEVEL
 from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.verdicts import Verdict
-from diagnostics.report.numbers import estimate
+from diagnostics.comparison.verdicts import APART, Verdict
 from diagnostics.report.view import View
-from diagnostics.report.wording import caveat, metric_title
+from diagnostics.report.wording import caveat, effect_cell, metric_title
 
 Outcome = Literal["Supported", "Contradicted", "Undecided"]
+_MOST_LINES = 2
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,6 @@ def untested(reason: str) -> Evidence:
 
 def all_of(parts: Iterable[Evidence]) -> Evidence:
     return _combined(list(parts), decisive="Contradicted")
-
-
-def any_of(parts: Iterable[Evidence]) -> Evidence:
-    return _combined(list(parts), decisive="Supported")
 
 
 def agreed(parts: Iterable[Evidence]) -> Evidence:
@@ -52,14 +49,12 @@ class Witness:
 
     views: Sequence[View]
 
-    def has(self, condition: str) -> bool:
-        return any(condition in view.compared for view in self.views)
-
     def measures(self, metric: str) -> bool:
         return any(metric in view.metrics for view in self.views)
 
-    def metrics_of(self, condition: str) -> list[str]:
-        return [name for view in self.views if condition in view.compared for name in view.metrics]
+    def view_of(self, condition: str) -> View | None:
+        """The one in which it is compared with a control."""
+        return next((view for view in self.views if condition in view.compared), None)
 
     def moves(self, condition: str, metric: str, sign: int) -> Evidence:
         """It ends higher than its control (+1) or lower (-1), whichever of them is better."""
@@ -77,7 +72,9 @@ class Witness:
             is_beyond_chance = verdict.p_adjusted * len(metrics) < LEVEL
             return _is_apart(verdict) and is_beyond_chance, verdict.ending == "level"
 
-        return any_of(self._ask(condition, metric, test) for metric in metrics)
+        parts = [self._ask(condition, metric, test) for metric in metrics]
+        found = _combined(parts, decisive="Supported")
+        return found if len(parts) <= _MOST_LINES else replace(found, text=_in_short(parts))
 
     def stays(self, condition: str, metric: str) -> Evidence:
         return self._ask(condition, metric, lambda v, _: (v.ending == "level", _is_apart(v)))
@@ -90,7 +87,7 @@ class Witness:
     def _ask(
         self, condition: str, name: str, test: Callable[[Verdict, float], tuple[bool, bool]]
     ) -> Evidence:
-        view = next((view for view in self.views if condition in view.compared), None)
+        view = self.view_of(condition)
         if view is None:
             return untested(f"This study has no condition named {condition}.")
         verdict = view.verdicts.get((condition, name))
@@ -106,12 +103,21 @@ class Witness:
         return Evidence("Contradicted", f"Against: {text}")
 
 
+def _in_short(parts: Sequence[Evidence]) -> str:
+    """Of many chances to differ, the lines of those that do, and a count of all."""
+    counts = Counter(part.outcome for part in parts)
+    tally = (
+        f"Of {len(parts)} measures, tested together: {counts['Supported']} different, "
+        f"{counts['Contradicted']} level, {counts['Undecided']} open."
+    )
+    return "\n".join([tally, *(part.text for part in parts if part.outcome == "Supported")])
+
+
 def _is_apart(verdict: Verdict) -> bool:
-    return verdict.ending in ("below", "above")
+    return verdict.ending in APART
 
 
 def _line(label: str, verdict: Verdict, metric: Metric) -> str:
     title = metric_title(metric.name) + ("" if metric.primary else "*")
-    effect = " ".join(estimate(verdict.difference, verdict.low, verdict.high)).strip()
-    notes = filter(None, [effect, f"τ={metric.tolerance:g}", caveat(verdict)])
+    notes = filter(None, [str(effect_cell(verdict)), f"τ={metric.tolerance:g}", caveat(verdict)])
     return f"{label}, {title}: {', '.join(notes)}"

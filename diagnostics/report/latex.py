@@ -1,6 +1,8 @@
 """Tables for LaTeX. They need the packages booktabs and graphicx."""
 
-from diagnostics.report.page import Table
+import textwrap
+
+from diagnostics.report.page import Row, Table
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -18,6 +20,7 @@ _ESCAPES = str.maketrans(
         # pdfLaTeX does not know these characters.
         "−": "$-$",
         "α": r"$\alpha$",
+        "Δ": r"$\Delta$",
         "λ": r"$\lambda$",
         "τ": r"$\tau$",
         "≤": r"$\leq$",
@@ -26,6 +29,8 @@ _ESCAPES = str.maketrans(
 )
 #: A column of words with a longer cell than this is wrapped.
 _LONGEST_LINE = 45
+#: A float cannot break across pages, so a table with more lines than this is continued in another.
+_MOST_LINES = 32
 
 
 def escape(text: str) -> str:
@@ -33,16 +38,22 @@ def escape(text: str) -> str:
 
 
 def latex_table(table: Table) -> str:
+    title = escape(table.title)
+    first, *others = _parts(table)
+    caption = rf"\caption{{{title}. {escape(table.caption)}}}\label{{tab:{table.name}}}"
+    continued = rf"\addtocounter{{table}}{{-1}}\caption{{{title} (continued).}}"
+    return _float(table, first, caption) + "".join(_float(table, own, continued) for own in others)
+
+
+def _float(table: Table, rows: list[Row], caption: str) -> str:
     columns = "".join(_column(table, index) for index in range(len(table.header)))
     header, *body = (
-        " & ".join(escape(str(cell)) for cell in row) + r" \\"
-        for row in (table.header, *table.rows)
+        " & ".join(escape(str(cell)) for cell in row) + r" \\" for row in (table.header, *rows)
     )
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
-        rf"\caption{{{escape(table.title)}. {escape(table.caption)}}}",
-        rf"\label{{tab:{table.name}}}",
+        caption,
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
@@ -50,6 +61,21 @@ def latex_table(table: Table) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _parts(table: Table) -> list[list[Row]]:
+    """The rows, in parts that each fit on a page."""
+    parts: list[list[Row]] = [[]]
+    used = 0
+    for row in table.rows:
+        wrapped = (textwrap.wrap(str(row[index]), _LONGEST_LINE) for index in table.words)
+        lines = max([1, *map(len, wrapped)])
+        if parts[-1] and used + lines > _MOST_LINES:
+            parts.append([])
+            used = 0
+        parts[-1].append(row)
+        used += lines
+    return parts
 
 
 def _column(table: Table, index: int) -> str:

@@ -1,4 +1,4 @@
-"""Figures from the paper, to set beside a study's own.
+"""Numbers from the paper, to set beside a study's own.
 
 Zou, Wang, Ding, Liao and Chen, "Benchmark Shadows", arXiv 2604.07363.
 """
@@ -13,6 +13,8 @@ TABLE_1 = {
     "repetition": ("C", (58.9, 79.9, 81.7, 80.4, 81.3), "Recover"),
     "frequency": ("D", (61.2, 77.2, 78.1, 77.7, 77.2), "Gap"),
 }
+#: The conditions that narrow the data, and whose spectra the paper finds in another regime.
+CONCENTRATED = ("repetition", "frequency")
 #: The shares from which the paper colours a cell green, and yellow.
 GREEN_FROM, YELLOW_FROM = 78.0, 70.0
 

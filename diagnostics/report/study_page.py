@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from diagnostics.comparison.categories import score_name
 from diagnostics.comparison.design import controls_of
+from diagnostics.comparison.metric_names import score_name
 from diagnostics.comparison.result import Comparison
 from diagnostics.report.case_study.section import case_findings, case_study
 from diagnostics.report.numbers import count, counted

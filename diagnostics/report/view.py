@@ -1,5 +1,6 @@
 """A comparison as the report reads it: one baseline and its conditions, with labels and colours."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from diagnostics.comparison.categories import Member
 from diagnostics.comparison.contrasts import Contrast
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.pairing import Controls, families
@@ -80,9 +82,27 @@ class View:
         """Each metric of each condition at each step, over seeds."""
         return over_seeds(self.measurements, ["metric", "condition", "step"])
 
-    def own(self, table: pd.DataFrame, column: str = "condition") -> pd.DataFrame:
+    @cached_property
+    def final_levels(self) -> dict[tuple[str, str], float]:
+        """By condition and metric, the mean at the last step that it shares with its control."""
+        last = self.levels.sort_values("step").drop_duplicates(["condition", "metric"], keep="last")
+        own = {(c, m): value for c, m, value in last[["condition", "metric", "value"]].to_numpy()}
+        return own | {key: contrast.value for key, contrast in self.last_contrasts.items()}
+
+    @cached_property
+    def categories(self) -> dict[str, list[Member]]:
+        categories: dict[str, list[Member]] = {}
+        for member in records(self.of_baseline(self.whole.categories), Member):
+            categories.setdefault(member.category, []).append(member)
+        return categories
+
+    def of_baseline(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of a table that has its own for each baseline."""
+        return table[table["control"] == self.baseline]
+
+    def own(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows of these conditions, in their order."""
-        rank = table[column].map({name: index for index, name in enumerate(self.controls)})
+        rank = table["condition"].map({name: index for index, name in enumerate(self.controls)})
         return table.loc[rank.dropna().sort_values(kind="stable").index]
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -95,7 +115,16 @@ class View:
 
     def name_cell(self, condition: str, detail: str = "") -> Cell:
         label = self.labels[condition]
+        detail = "\n".join(filter(None, [detail, self.against(condition)]))
         return Cell(label, detail=detail, swatch=self.colours.of(label))
+
+    def heading(self, condition: str) -> str:
+        return str(self.name_cell(condition))
+
+    def against(self, condition: str) -> str:
+        """Names the control where it is not the baseline, which a reader would take it to be."""
+        control = self.controls[condition]
+        return f"against {self.labels[control]}" if control and control != self.baseline else ""
 
     def name(self, stem: str) -> str:
         return stem + self.suffix
@@ -111,7 +140,7 @@ def views_of(
     uses = Counter(given.values())
     # A label stands for its condition in the figures, so no two may be the same.
     shown = {name: text if uses[text] == 1 else f"{text} [{name}]" for name, text in given.items()}
-    groups = [[base, *(c for c in own if c != base)] for base, own in families(controls).items()]
+    groups = list(families(controls).values())
     colours = Colours.assign("condition", [shown[name] for group in groups for name in group])
     return [
         View(
@@ -129,6 +158,11 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """The mean `value` of each group, with its `low` and `high` end."""
     groups = table.groupby(list(by), sort=False)["value"]
     return groups.agg(value="mean", low="min", high="max").reset_index()
+
+
+def thinned(steps: Sequence[int], most: int) -> list[int]:
+    """At most so many of the steps, evenly spaced and ending with the last."""
+    return sorted(steps[:: -max(1, math.ceil(len(steps) / most))])
 
 
 def records(table: pd.DataFrame, kind: type[T]) -> list[T]:

@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 
+from diagnostics.comparison.metric_names import (
+    ALPHA,
+    HELD_OUT,
+    HELD_OUT_ELSEWHERE,
+    HELD_OUT_RARE,
+    HILL_ALPHA,
+    SHARE,
+)
 from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.verdicts import Verdict
-from diagnostics.report.numbers import counted, estimate
+from diagnostics.comparison.verdicts import APART, Verdict
+from diagnostics.report.numbers import ABSENT, counted, estimate
 from diagnostics.report.page import Cell, Tone
 
 _TITLES = {
-    "well_conditioned_pct": "well-conditioned share (%)",
-    "median_alpha": "median α",
-    "median_hill_alpha": "median Hill α",
+    SHARE: "well-conditioned share (%)",
+    ALPHA: "median α",
+    HILL_ALPHA: "median Hill α",
     "attention_median_alpha": "median α of attention",
     "attention_median_hill_alpha": "median Hill α of attention",
     "mlp_median_alpha": "median α of the MLP",
@@ -25,13 +33,13 @@ _TITLES = {
     "mean_delta_effective_rank": "delta effective rank since step 0",
     "mean_update_effective_rank": "effective rank of the update",
     "change_evenness": "evenness of the change",
-    "heldout_in_domain/bits_per_byte": "held-out bits per byte",
-    "heldout_out_of_domain/bits_per_byte": "out-of-domain bits per byte",
-    "heldout_rare_tokens/bits_per_byte": "rare-token bits per byte",
+    HELD_OUT: "held-out bits per byte",
+    HELD_OUT_ELSEWHERE: "out-of-domain bits per byte",
+    HELD_OUT_RARE: "rare-token bits per byte",
 }
 _IN_A_SENTENCE = {
-    "well_conditioned_pct": "the well-conditioned share",
-    "heldout_in_domain/bits_per_byte": "the loss on held-out text",
+    SHARE: "the well-conditioned share",
+    HELD_OUT: "the loss on held-out text",
 }
 _UNITS = {"_pct": " points", "/bits_per_byte": " bits per byte"}
 TREND_TONES: dict[str, Tone] = {
@@ -66,7 +74,7 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def trend_tone(verdict: Verdict, metric: Metric) -> Tone:
+def _trend_tone(verdict: Verdict, metric: Metric) -> Tone:
     """Green and red only where one direction really is better."""
     neither = metric.basis == "convention" and verdict.trend != "Inconclusive"
     return "neutral" if neither else TREND_TONES[verdict.trend]
@@ -83,13 +91,28 @@ def caveat(verdict: Verdict) -> str:
     return f"needs {seeds:,} seeds" if seeds else "too close to τ to settle"
 
 
+def effect_cell(verdict: Verdict | None) -> Cell:
+    """The difference at the last checkpoint, and its interval."""
+    if verdict is None:
+        return Cell(ABSENT)
+    difference, interval = estimate(verdict.difference, verdict.low, verdict.high)
+    return Cell(difference, detail=interval)
+
+
+def decided_tone(verdict: Verdict | None) -> Tone:
+    """Green for a score that a test shows to be better, and red for one that it shows worse."""
+    if verdict is None or verdict.descriptive or verdict.ending not in APART:
+        return ""
+    return "good" if verdict.ending == "above" else "bad"
+
+
 def verdict_cell(verdict: Verdict | None, metric: Metric) -> Cell:
     """The trend, the difference at the last checkpoint, and its interval."""
     if verdict is None:
         return Cell("not paired")
-    difference, interval = estimate(verdict.difference, verdict.low, verdict.high)
-    details = filter(None, [interval, caveat(verdict)])
-    return Cell(difference, trend_tone(verdict, metric), "\n".join(details), badge=verdict.trend)
+    effect = effect_cell(verdict)
+    detail = "\n".join(filter(None, [effect.detail, caveat(verdict)]))
+    return Cell(effect.text, _trend_tone(verdict, metric), detail, badge=verdict.trend)
 
 
 def sentence(control: str, judged: Sequence[tuple[Metric, Verdict]]) -> str:
@@ -107,13 +130,13 @@ def sentence(control: str, judged: Sequence[tuple[Metric, Verdict]]) -> str:
 def _clause(metric: Metric, verdict: Verdict) -> str:
     name = _IN_A_SENTENCE.get(metric.name, metric_title(metric.name))
     units = (unit for end, unit in _UNITS.items() if metric.name.endswith(end))
-    size = estimate(verdict.difference, verdict.low, verdict.high)[0].lstrip("+−") + next(units, "")
+    size = effect_cell(verdict).text.lstrip("+−") + next(units, "")
     way = "higher" if verdict.difference > 0 else "lower"
     if verdict.saturated and verdict.trend == "Stable":
         return f"{name} ends the same in every run"
     if verdict.ending == "open":
         return f"{name} is undecided"
-    if verdict.ending in ("below", "above"):
+    if verdict.ending in APART:
         worth = "worse" if verdict.ending == "below" else "better"
         text = f"{name} ends {size} {way}"
         text += "" if metric.basis in ("convention", "assumed") else f" ({worth})"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from diagnostics.comparison.config import ComparisonConfig, MetricRule
+from diagnostics.comparison.metric_names import CATEGORY_MEAN, score_name
 from shadows_core.errors import InputError, nearest
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def command(
     power = ComparisonConfig(power=power).power
     table = read_long_tables(tables, decimal.value if decimal else None)
     rows = table.measurements
-    means = [f"{name}/category_mean" for name in rows["category"].unique() if name]
+    means = [score_name(name, CATEGORY_MEAN) for name in rows["category"].unique() if name]
     for flag, rules in flags.items():
         check_rules(rules, [*rows["metric"].unique(), *means], flag)
     conditions = list(rows["condition"].unique())

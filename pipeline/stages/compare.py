@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from diagnostics.comparison.audit import audit
-from diagnostics.comparison.checks import Expected, budget_breach
+from diagnostics.comparison.checks import Expected, budget_breach, twin_breach
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.design import Declaration, controls_of
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
@@ -41,7 +41,7 @@ class Spec:
 def specify(study: "Study") -> Spec:
     settings = study.comparison
     check_study_rules(settings, list(study.benchmarks))
-    _warn_of_budgets(study)
+    _warn_of_breaches(study)
     runs = tuple(_expected(study, run) for run in study.runs)
     return Spec(design_of(study), runs, settings.primary, settings.exploratory, settings.power)
 
@@ -64,11 +64,15 @@ def execute(spec: Spec, job: "Job") -> None:
     numbers = {}
     if outcome.passed:
         controls = controls_of(spec.design)
-        rate_controls = tuple(
-            declaration.name for declaration in spec.design if declaration.is_rate_control
-        )
         tables["scores"] = with_shadows(tables["scores"], controls)
-        plan = Plan(controls, spec.primary, spec.exploratory, rate_controls, power=spec.power)
+        plan = Plan(
+            controls,
+            spec.primary,
+            spec.exploratory,
+            rate_controls=tuple(one.name for one in spec.design if one.is_rate_control),
+            mixed=tuple(one.name for one in spec.design if one.is_mixed),
+            power=spec.power,
+        )
         comparison = compare(measurements_of(tables), plan)
         tables |= comparison.tables() | {"shadows": shadow_table(comparison.contrasts, spec.design)}
         numbers = headline(comparison)
@@ -89,12 +93,15 @@ def _record(layout: Layout, run: Run) -> RunRecord:
     return read_run(layout.run(run), layout.proof(run), view_fingerprint(layout.view(run)))
 
 
-def _warn_of_budgets(study: "Study") -> None:
+def _warn_of_breaches(study: "Study") -> None:
     """Say before anything is trained what the audit would say afterwards."""
     for condition in study.conditions.values():
         if condition.compare_to:
             ours, theirs = condition.training, study.conditions[condition.compare_to].training
-            if breach := budget_breach(ours.steps, ours.tokens, theirs.steps, theirs.tokens):
+            breach = budget_breach(ours.steps, ours.tokens, theirs.steps, theirs.tokens)
+            if ours == theirs and not condition.data:
+                breach = twin_breach(condition.compare_to)
+            if breach:
                 print(f"Warning: {condition.name} will fail the audit: {breach}", file=sys.stderr)
 
 

@@ -29,8 +29,9 @@ _BUDGET = {
 def notices(view: View, study: StudyResults) -> Iterator[Text]:
     refills = view.own(study.tables["refills"])
     for name, rows in refills[refills["notice"] != ""].groupby("condition", sort=False):
-        first = rows.iloc[0]
-        yield Text(first["notice"], "fair", f"{view.labels[str(name)]}, seed {first['seed']}.")
+        # One seed stands for all: the one with most to say.
+        notice, seed = max(rows[["notice", "seed"]].to_numpy(), key=lambda row: len(row[0]))
+        yield Text(notice, "fair", f"{view.labels[str(name)]}, seed {seed}.")
 
 
 def example_tables(view: View, study: StudyResults) -> Iterator[Block]:

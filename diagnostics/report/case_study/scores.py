@@ -3,35 +3,63 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnostics.comparison.categories import Member, score_name
+from diagnostics.comparison.categories import Member
 from diagnostics.comparison.compare import Plan, compare
-from diagnostics.report.numbers import ABSENT, estimate, number
-from diagnostics.report.page import Block, Cell, Row, Table, Tone
-from diagnostics.report.sections.table_one import final_levels
+from diagnostics.comparison.config import MetricRule
+from diagnostics.comparison.metric_names import FORMS, form_of, score_name
+from diagnostics.report.numbers import number
+from diagnostics.report.page import Block, Cell, Row, Table
+from diagnostics.report.sections.scores import COLOURED
 from diagnostics.report.study import StudyResults
-from diagnostics.report.view import View, records
+from diagnostics.report.view import View
+from diagnostics.report.wording import decided_tone, effect_cell, listed
 
-#: By the end of a category's name, in the order of the tables.
-_FORMS = {
+_IN_WORDS = {
     "trained": "trained prompts",
     "reworded": "reworded prompts",
     "unseen": "unseen in training",
-    "shuffled": "shuffled among the items",
+    "shuffled": "images shuffled",
 }
+_STANDINGS = {"above": "better", "below": "worse", "level": "level"}
 _FINE = "bits_per_byte"
 _CAPTION = (
     "Means over seeds at the last checkpoint. Δ is the run minus its control, paired by seed, with "
-    "its 95% interval; green and red mark a decided difference."
+    f"its 95% interval. {COLOURED}"
 )
+
+
+def instruction_means(view: View) -> dict[str, str]:
+    """By category, the metric of its mean. Shuffled images check the test, and are no skill."""
+    return {
+        category: mean
+        for category, members in _categories(view).items()
+        if (mean := members[0].mean) and form_of(category) not in (None, "shuffled")
+    }
+
+
+def score_sentence(view: View, condition: str) -> str:
+    """In which categories of instructions a follow-up is better or worse than its control."""
+    means = instruction_means(view)
+    verdicts = {name: view.verdicts.get((condition, mean)) for name, mean in means.items()}
+    groups: dict[str, list[str]] = {word: [] for word in (*_STANDINGS.values(), "undecided")}
+    for category, verdict in verdicts.items():
+        ending = verdict.ending if verdict and not verdict.saturated else None
+        groups[_STANDINGS.get(str(ending), "undecided")].append(_title(category))
+    parts = [
+        f"{word} in {len(names)}" + f" ({'; '.join(names)})" * (word in ("better", "worse"))
+        for word, names in groups.items()
+        if names
+    ]
+    one_seed = any(verdict and verdict.descriptive for verdict in verdicts.values())
+    opening = "In one seed, and by" if one_seed else "By"
+    return f"{opening} category of instructions, it scores {listed(parts)}." if parts else ""
 
 
 def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
     yield _by_category(view, "case_categories", "Scores by category (the paper's Table 3)")
     # Accuracy can sit at its floor or its ceiling while the likelihood still moves.
-    fine = view.measurements[view.measurements["metric"].str.endswith(f"/{_FINE}")]
-    if len(fine):
-        by_likelihood = replace(view, whole=compare(fine, Plan(view.controls)))
-        title = "The same in bits per byte of the right answer: lower is better"
+    if by_likelihood := _by_likelihood(view):
+        title = "The same in bits per byte of the right answer"
         yield _by_category(by_likelihood, "case_likelihoods", title)
 
     scores = view.own(study.tables["scores"])
@@ -40,71 +68,75 @@ def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
     facts = {score_name(b, m): rest for b, m, *rest in means.to_numpy()}
 
     def row(benchmark: str, metric: str) -> tuple[Cell, str]:
-        chance, error = (number(value, 2) for value in facts.get(metric, (None, None)))
-        parts = [metric.rpartition("/")[2], f"chance {chance}", f"error over items {error}"]
-        return Cell(benchmark, detail=", ".join(p for p in parts if ABSENT not in p)), metric
+        known = zip(("chance", "error over items"), facts.get(metric, ()), strict=False)
+        parts = [f"{name} {number(value, 2)}" for name, value in known if value > 0]
+        return Cell(benchmark, detail=", ".join([_unit(view, metric), *parts])), metric
 
     for index, (name, members) in enumerate(_categories(view).items(), 1):
         rows = [row(member.benchmark, member.metric) for member in members]
         rows += [(Cell("Mean"), mean)] if (mean := members[0].mean) else []
-        for member in members:
-            if member.metric != (metric := score_name(member.benchmark, _FINE)):
-                rows += [row(member.benchmark, metric)] * (metric in view.metrics)
+        rows += [row(*both) for both in _likelihoods(view, members).items()]
         title = f"Scores by benchmark (the paper's Tables 4 to 8): {_title(name)}"
-        yield _table(view, f"case_category_{index}", title, "Benchmark", rows)
+        yield replace(_table(view, f"case_category_{index}", title, "Benchmark", rows), folded=True)
 
 
 def _categories(view: View) -> dict[str, list[Member]]:
-    own = view.whole.categories[view.whole.categories["control"] == view.baseline]
-    categories: dict[str, list[Member]] = {}
-    for member in sorted(records(own, Member), key=lambda member: _rank(member.category)):
-        categories.setdefault(member.category, []).append(member)
-    return categories
+    """In the order of the forms, and then the study's own."""
+    order = (*FORMS, None)
+    return dict(sorted(view.categories.items(), key=lambda item: order.index(form_of(item[0]))))
+
+
+def _likelihoods(view: View, members: Sequence[Member]) -> dict[str, str]:
+    """By benchmark, its bits per byte, where it has them and counts with another metric."""
+    names = ((member, score_name(member.benchmark, _FINE)) for member in members)
+    return {m.benchmark: name for m, name in names if name != m.metric and name in view.metrics}
+
+
+def _by_likelihood(view: View) -> View | None:
+    """The comparison again, with bits per byte standing for each benchmark."""
+    metrics = []
+    for members in view.categories.values():
+        names = [score_name(member.benchmark, _FINE) for member in members]
+        # A mean over some of a category's benchmarks would pass for the mean over all.
+        if _likelihoods(view, members) and set(names) <= view.metrics.keys():
+            metrics += [view.metrics[name] for name in names]
+    if not metrics:
+        return None
+    rules = tuple(MetricRule(one.name, one.direction, one.tolerance) for one in metrics)
+    rows = view.measurements[view.measurements["metric"].isin([one.name for one in metrics])]
+    return replace(view, whole=compare(rows, Plan(view.controls, rules=rules)))
 
 
 def _by_category(view: View, name: str, title: str) -> Table:
-    rows = [
-        (Cell(_title(category), detail=_metrics(members)), mean)
-        for category, members in _categories(view).items()
-        if (mean := members[0].mean)
-    ]
+    rows = []
+    for category, members in _categories(view).items():
+        if mean := members[0].mean:
+            units = dict.fromkeys(_unit(view, member.metric) for member in members)
+            rows.append((Cell(_title(category), detail=", ".join(units)), mean))
     return _table(view, name, title, "Category", rows)
 
 
 def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]) -> Table:
-    levels, header = final_levels(view), [kind, view.labels[view.baseline]]
-    header += [text for condition in view.compared for text in (view.labels[condition], "Δ")]
+    header = [kind, view.labels[view.baseline]]
+    for condition in view.compared:
+        header += [view.labels[condition], f"Δ {view.against(condition)}".strip()]
     body: list[Row] = []
     for head, metric in rows:
-        cells = [head, Cell(number(levels.get((view.baseline, metric))))]
-        for condition in view.compared:
-            cells += [
-                Cell(number(levels.get((condition, metric)))),
-                _difference(view, condition, metric),
-            ]
+        cells = [head]
+        for condition in view.conditions:
+            cells.append(Cell(number(view.final_levels.get((condition, metric)))))
+            if condition != view.baseline:
+                verdict = view.verdicts.get((condition, metric))
+                cells.append(replace(effect_cell(verdict), tone=decided_tone(verdict)))
         body.append(cells)
-    return Table(view.name(name), title, _CAPTION, header, body, folded=kind == "Benchmark")
-
-
-def _rank(category: str) -> int:
-    return next(
-        (at for at, form in enumerate(_FORMS) if category.endswith(f"_{form}")), len(_FORMS)
-    )
+    return Table(view.name(name), title, _CAPTION, header, body)
 
 
 def _title(category: str) -> str:
-    stem, _, form = category.rpartition("_")
-    return f"{stem}, {_FORMS[form]}" if form in _FORMS else category
+    form = form_of(category)
+    return f"{category.removesuffix(f'_{form}')}, {_IN_WORDS[form]}" if form else category
 
 
-def _metrics(members: Sequence[Member]) -> str:
-    return ", ".join(dict.fromkeys(member.metric.rpartition("/")[2] for member in members))
-
-
-def _difference(view: View, condition: str, metric: str) -> Cell:
-    verdict = view.verdicts.get((condition, metric))
-    if verdict is None:
-        return Cell(ABSENT)
-    tones: dict[str | None, Tone] = {} if verdict.descriptive else {"above": "good", "below": "bad"}
-    text, interval = estimate(verdict.difference, verdict.low, verdict.high)
-    return Cell(text, tones.get(verdict.ending, ""), interval)
+def _unit(view: View, metric: str) -> str:
+    name = metric.rpartition("/")[2]
+    return f"{name} (lower is better)" if view.metrics[metric].direction == "lower" else name

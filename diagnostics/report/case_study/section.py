@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from diagnostics.report.case_study.examples import example_tables, notices
-from diagnostics.report.case_study.scores import score_tables
-from diagnostics.report.case_study.shifts import shift_table, shift_texts
+from diagnostics.report.case_study.scores import score_sentence, score_tables
+from diagnostics.report.case_study.shifts import shift_sentences, shift_table
 from diagnostics.report.page import Block, Figure, Table, Text
 from diagnostics.report.sections.layers import Layers, change_figures, spectra_figures
 from diagnostics.report.sections.scores import curves
@@ -20,7 +20,9 @@ _FIGURES = (
 def case_findings(view: View, views: Sequence[View], study: StudyResults) -> Iterator[Block]:
     """For the first screen."""
     yield from notices(view, study)
-    yield from shift_texts(view, views)
+    for condition in view.compared:
+        sentences = [score_sentence(view, condition), *shift_sentences(view, condition, views)]
+        yield Text(" ".join(filter(None, sentences)), lead=f"{view.heading(condition)}.")
 
 
 def case_study(layers: Layers, views: Sequence[View], study: StudyResults) -> Iterator[Block]:
@@ -29,7 +31,8 @@ def case_study(layers: Layers, views: Sequence[View], study: StudyResults) -> It
         "The paper removed 75% of the repeated prompts from its instruction data. Four of its five "
         "categories of scores rose, while the well-conditioned share moved only from 61.61 to "
         "58.93. Here, the runs of a seed start from one checkpoint, and take the same steps and "
-        "tokens."
+        "tokens. Any removal also brings in new examples, so a difference that random removal "
+        "shares is no evidence about duplicates."
     )
     yield from case_findings(view, views, study)
     yield from example_tables(view, study)

@@ -1,17 +1,19 @@
 """The follow-ups' shifts in the spectra, beside those of repetition and frequency."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
+from diagnostics.comparison.metric_names import ALPHA, HILL_ALPHA, SHARE, score_name
 from diagnostics.comparison.shift import Shift, judge_shift
 from diagnostics.comparison.verdicts import Verdict
-from diagnostics.report.numbers import ABSENT, estimate
-from diagnostics.report.page import Cell, Row, Table, Text
+from diagnostics.report.page import Cell, Row, Table
+from diagnostics.report.paper import CONCENTRATED
 from diagnostics.report.view import View
-from diagnostics.report.wording import listed, metric_heading, metric_title
+from diagnostics.report.wording import effect_cell, listed, metric_heading, metric_title
 
-_YARDSTICKS = ("repetition", "frequency")
-_STEADIEST = "median_hill_alpha"
-_METRICS = ("well_conditioned_pct", "median_alpha", _STEADIEST, "mean_effective_rank")
+_METRICS = (SHARE, ALPHA, HILL_ALPHA, "mean_effective_rank")
+#: By the prefix of their metrics.
+_PARTS = {"": "decoder", "vision": "vision encoder"}
 _SIZES = {
     "smaller": "smaller than that of",
     "larger": "larger than that of",
@@ -19,37 +21,32 @@ _SIZES = {
 }
 
 
-def shift_texts(view: View, views: Sequence[View]) -> Iterator[Text]:
-    yardsticks = _yardsticks(views, _STEADIEST)
-    for condition in view.compared:
-        if verdict := view.verdicts.get((condition, _STEADIEST)):
-            size = " ".join(estimate(verdict.difference, verdict.low, verdict.high)).strip()
-            reading = _reading(verdict, yardsticks)
-            yield Text(
-                f"Its spectral shift, in the decoder's {metric_title(_STEADIEST)}, is {size}: "
-                f"{reading}.",
-                lead=f"{view.labels[condition]}.",
+def shift_sentences(view: View, condition: str, views: Sequence[View]) -> Iterator[str]:
+    """One for each part of the model, by the steadiest measure."""
+    for prefix, part in _PARTS.items():
+        metric = score_name(prefix, HILL_ALPHA)
+        if verdict := view.verdicts.get((condition, metric)):
+            yield (
+                f"Its spectral shift, in the {part}'s {metric_title(HILL_ALPHA)}, is "
+                f"{effect_cell(verdict)}: {_reading(verdict, _yardsticks(views, metric))}."
             )
 
 
 def shift_table(view: View, views: Sequence[View]) -> Table:
-    names = list(_yardsticks(views, _STEADIEST))
+    names = list(_yardsticks(views, HILL_ALPHA))
     rows: list[Row] = []
-    for metric in (*_METRICS, *(f"vision/{name}" for name in _METRICS)):
-        yardsticks = _yardsticks(views, metric)
-        for condition in view.compared:
-            if verdict := view.verdicts.get((condition, metric)):
-                part, _, name = metric.rpartition("/")
-                head = Cell(metric_heading(name), detail="vision encoder" if part else "decoder")
-                effects = map(_effect, [verdict, *map(yardsticks.get, names)])
-                rows.append(
-                    [head, view.name_cell(condition), *effects, _reading(verdict, yardsticks)]
-                )
+    for prefix, name, condition in product(_PARTS, _METRICS, view.compared):
+        metric = score_name(prefix, name)
+        if verdict := view.verdicts.get((condition, metric)):
+            head = [Cell(metric_heading(name), detail=_PARTS[prefix]), view.name_cell(condition)]
+            yardsticks = _yardsticks(views, metric)
+            effects = map(effect_cell, [verdict, *map(yardsticks.get, names)])
+            rows.append([*head, *effects, _reading(verdict, yardsticks)])
     caption = (
         "Each condition minus its own control at its last checkpoint, with uncorrected 95% "
         "intervals over seeds. A shift is within noise if its interval holds 0. Sizes are compared "
-        "whatever their signs, by whether the intervals overlap. A follow-up trains for less time "
-        "than those conditions, and so has less room to move."
+        "whatever their signs, by whether the intervals overlap. A follow-up that trains for fewer "
+        "steps than those conditions has less room to move."
     )
     header = ["Measure", "Follow-up", "Its shift", *names, "Reading"]
     title = "Is the spectral shift that of another regime?"
@@ -60,30 +57,28 @@ def _yardsticks(views: Sequence[View], metric: str) -> dict[str, Verdict]:
     """By label."""
     return {
         view.labels[name]: view.verdicts[name, metric]
-        for name in _YARDSTICKS
+        for name in CONCENTRATED
         for view in views
         if name in view.compared and (name, metric) in view.verdicts
     }
 
 
-def _effect(verdict: Verdict | None) -> Cell:
-    if verdict is None:
-        return Cell(ABSENT)
-    text, interval = estimate(verdict.difference, verdict.low, verdict.high)
-    return Cell(text, detail=interval)
-
-
 def _reading(verdict: Verdict, yardsticks: Mapping[str, Verdict]) -> str:
     if verdict.saturated:
         return "the same in every run, so this measure tells nothing"
+    if verdict.low == verdict.high:
+        return "none in any seed, as when the part is frozen or the measure too coarse"
     shift = judge_shift(verdict, yardsticks)
     if shift.beyond_noise is None:
         return "from one seed, which cannot tell it from noise"
-    parts = ["beyond noise" if shift.beyond_noise else "within noise", *_sizes(shift)]
+    parts = ["beyond noise" if shift.beyond_noise else "within noise"]
+    if shift.beyond_noise and verdict.ending == "level":
+        parts[0] += f", but within τ = {verdict.tolerance:g}"
+    parts += _sizes(shift)
     if quiet := [name for name in yardsticks if name not in shift.sizes]:
-        parts.append(f"no yardstick in {listed(quiet)}, within noise too")
+        parts.append(f"no shift is shown under {listed(quiet)} to hold it against")
     if not yardsticks:
-        parts.append("no repetition or frequency condition to hold it against")
+        parts.append("no shift of repetition or frequency was measured to hold it against")
     return "; ".join(parts)
 
 

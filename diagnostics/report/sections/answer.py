@@ -66,12 +66,12 @@ def _warnings(view: View) -> Iterator[Block]:
     if assumed := [metric.name for metric in view.primary if metric.basis == "assumed"]:
         text = f"Higher is taken as better for {_some(assumed)}. If that is wrong, so is the trend."
         yield Text(f"{text} State the direction and the tolerance.", "fair", "Assumed.")
-    if lines := missing_lines(view):
+    if lines := _missing_lines(view):
         yield Text("Each contrast uses what is paired.", "fair", "Measurements are missing.")
         yield Bullets(lines)
 
 
-def missing_lines(view: View) -> list[str]:
+def _missing_lines(view: View) -> list[str]:
     """What each condition lacks, in as few words as the pattern allows."""
     lines = []
     missing = view.own(view.whole.missing).drop_duplicates(["lacking", "metric", "seed", "step"])

@@ -24,7 +24,7 @@ def verdict_table(view: View, *, primary: bool) -> Table:
         else "Each metric is corrected on its own, so among many some will stand out by chance: "
         "take these as leads for a new study."
     )
-    header = ["Metric", *(view.labels[condition] for condition in view.compared)]
+    header = ["Metric", *map(view.heading, view.compared)]
     title = view.title(f"The trend of every {kind} metric")
     return Table(view.name(f"verdicts_{kind}"), title, caption, header, rows, folded=not primary)
 
@@ -59,7 +59,7 @@ def _power_table(view: View) -> Table:
         "effect is the smallest true difference that these seeds find "
         f"{max(own['power'], default=0):.0%} of the time, and the last column has the seeds that "
         "find the stated one as often. Both rest on noise that few seeds estimate roughly. A dash "
-        "means one seed, or no noise to go by. power.csv has every metric."
+        "means one seed, no noise to go by, or an effect within τ. power.csv has every metric."
     )
     header = ["Condition", "Metric", "Seeds", "Paired noise", "Holm's p", "Detectable effect"]
     header += ["For an effect of", "Seeds needed"]
@@ -68,7 +68,7 @@ def _power_table(view: View) -> Table:
 
 
 def _noise_table(view: View, *, primary: bool) -> Table:
-    own = view.whole.noise[view.whole.noise["control"] == view.baseline]
+    own = view.of_baseline(view.whole.noise)
     rows = [
         [
             wording.metric_heading(one.metric),

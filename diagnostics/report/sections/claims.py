@@ -2,25 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
+import pandas as pd
+
 from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metric_names import CATEGORY_MEAN
-from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
+from diagnostics.comparison.metric_names import (
+    ALPHA,
+    HELD_OUT,
+    HELD_OUT_ELSEWHERE,
+    HILL_ALPHA,
+    SHARE,
+)
+from diagnostics.report.case_study.scores import instruction_means
 from diagnostics.report.evidence import Evidence, Witness, agreed, all_of, untested
 from diagnostics.report.page import Cell, Row, Table, Tone
+from diagnostics.report.paper import CONCENTRATED
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
 _TONES: dict[str, Tone] = {"Supported": "good", "Contradicted": "bad", "Undecided": "muted"}
-_SHARE = "well_conditioned_pct"
 _ATTENTION, _MLP = "attention_median_hill_alpha", "mlp_median_hill_alpha"
-_CONCENTRATED = ("repetition", "frequency")
-_SAME_SHARES = 0.05  # as in the notice that such a follow-up gives before it trains
+_DEDUPLICATED = "deduplicated"
 
 
-def claims_table(views: Sequence[View], results: StudyResults) -> Table:
+def claims_table(views: Sequence[View], study: StudyResults) -> Table:
     rows: list[Row] = [
         [claim, Cell("", _TONES[found.outcome], badge=found.outcome), Cell("", detail=found.text)]
-        for claim, found in claims(Witness(views), results)
+        for claim, found in _claims(Witness(views), study)
     ]
     caption = (
         "Supported: the difference goes the claimed way, beyond τ, and is significant. "
@@ -33,49 +40,49 @@ def claims_table(views: Sequence[View], results: StudyResults) -> Table:
     return Table("claims", "Each claim against this study", caption, header, rows, words=(0, 1, 2))
 
 
-def claims(study: Witness, results: StudyResults) -> Iterator[tuple[str, Evidence]]:
-    yield from _of_alignment(study, results.design)
-    concentrated = [name for name in _CONCENTRATED if study.has(name)] or _CONCENTRATED
-    broad = HELD_OUT_ELSEWHERE if study.measures(HELD_OUT_ELSEWHERE) else HELD_OUT
+def _claims(witness: Witness, study: StudyResults) -> Iterator[tuple[str, Evidence]]:
+    yield from _of_alignment(witness, study.design)
+    concentrated = list(filter(witness.view_of, CONCENTRATED)) or CONCENTRATED
+    broad = HELD_OUT_ELSEWHERE if witness.measures(HELD_OUT_ELSEWHERE) else HELD_OUT
     yield (
         "Data with wide coverage generalises better than concentrated data.",
-        agreed(study.moves(name, broad, +1) for name in concentrated),
+        agreed(witness.moves(name, broad, +1) for name in concentrated),
     )
     yield (
         "Data with wide coverage spreads adaptation over more parameters.",
-        agreed(study.moves(name, "mean_update_effective_rank", -1) for name in concentrated),
+        agreed(witness.moves(name, "mean_update_effective_rank", -1) for name in concentrated),
     )
     yield (
         "The two regimes leave different marks in the spectra.",
-        agreed(study.differs(name, "median_alpha", "median_hill_alpha") for name in concentrated),
+        agreed(witness.differs(name, ALPHA, HILL_ALPHA) for name in concentrated),
     )
     yield (
         "A large learning rate without decay leaves fewer matrices well conditioned (Stuck).",
-        study.moves("lr_control", _SHARE, -1),
+        witness.moves("lr_control", SHARE, -1),
     )
     yield (
         "After repetition, the well-conditioned share recovers (Recover).",
-        study.recovers("repetition", _SHARE),
+        witness.recovers("repetition", SHARE),
     )
     yield (
         "Losing rare patterns leaves a lasting gap in that share (Gap).",
-        study.moves("frequency", _SHARE, -1),
+        witness.moves("frequency", SHARE, -1),
     )
     yield (
         "Attention separates the data conditions, and the MLP hardly does.",
         agreed(
-            all_of([study.differs(name, _ATTENTION), study.stays(name, _MLP)])
+            all_of([witness.differs(name, _ATTENTION), witness.stays(name, _MLP)])
             for name in concentrated
         ),
     )
-    moved = study.moves("lr_control", "mean_change_variance", +1)
+    moved = witness.moves("lr_control", "mean_change_variance", +1)
     yield (
         "Change variance follows the learning rate, and not the data.",
-        all_of([moved, *(study.stays(name, "mean_change_variance") for name in concentrated)]),
+        all_of([moved, *(witness.stays(name, "mean_change_variance") for name in concentrated)]),
     )
     yield (
         "Duplicated prompts change scores without changing the regime.",
-        _of_duplicates(study, results),
+        _of_duplicates(witness, study),
     )
     yield (
         "Released models carry the same marks.",
@@ -83,19 +90,21 @@ def claims(study: Witness, results: StudyResults) -> Iterator[tuple[str, Evidenc
     )
 
 
-def _of_alignment(study: Witness, design: Sequence[Declaration]) -> Iterator[tuple[str, Evidence]]:
+def _of_alignment(
+    witness: Witness, design: Sequence[Declaration]
+) -> Iterator[tuple[str, Evidence]]:
     # Of several shares of a benchmark, the largest is the claim's fairest test.
     doses = [(dose, one.name) for one in design if one.control for dose in one.doses]
     doses.sort(key=lambda pair: pair[0].share)
     largest = {dose.benchmark: name for dose, name in doses if not dose.contaminated}
-    gains = [study.moves(name, f"{b}/logprob", +1) for b, name in largest.items()]
+    gains = [witness.moves(name, f"{b}/logprob", +1) for b, name in largest.items()]
     shadows = [
-        study.moves(name, f"{b}/shadow", +1)
+        witness.moves(name, f"{b}/shadow", +1)
         if gain.outcome == "Supported"
         else untested(f"No gain on {b} is shown, so none can be narrow.")
         for (b, name), gain in zip(largest.items(), gains, strict=True)
     ]
-    costs = [study.moves(name, HELD_OUT, +1) for name in largest.values()]
+    costs = [witness.moves(name, HELD_OUT, +1) for name in largest.values()]
     for claim, found in (
         ("Benchmark-aligned data raises that benchmark's score.", gains),
         ("The gain is narrow: it shrinks when the same items are reworded.", shadows),
@@ -104,14 +113,16 @@ def _of_alignment(study: Witness, design: Sequence[Declaration]) -> Iterator[tup
         yield claim, agreed(found) if found else untested("No condition aligns with a benchmark.")
 
 
-def _of_duplicates(study: Witness, results: StudyResults) -> Evidence:
-    if (refills := results.tables.get("refills")) is not None and "shares_moved" in refills:
-        moved = refills.loc[refills["condition"] == "deduplicated", "shares_moved"]
-        if (moved < _SAME_SHARES).any():
+def _of_duplicates(witness: Witness, study: StudyResults) -> Evidence:
+    regime = witness.stays(_DEDUPLICATED, HILL_ALPHA)
+    if (view := witness.view_of(_DEDUPLICATED)) is None:
+        return regime
+    refills = study.tables.get("refills", pd.DataFrame())
+    # Release 0.1.0 stored no such column.
+    if "shares_unmoved" in refills:
+        unmoved = refills.loc[refills["condition"] == _DEDUPLICATED, "shares_unmoved"]
+        if unmoved.eq(True).any():
             return untested("Removal left the prompts' shares as they were.")
-    ends = tuple(f"_{form}/{CATEGORY_MEAN}" for form in ("trained", "reworded", "unseen"))
-    means = [name for name in study.metrics_of("deduplicated") if name.endswith(ends)]
-    regime = study.stays("deduplicated", "median_hill_alpha")
-    if not means:
-        return regime if not study.has("deduplicated") else untested("No category was scored.")
-    return all_of([study.differs("deduplicated", *means), regime])
+    if not (means := instruction_means(view)):
+        return untested("No category was scored.")
+    return all_of([witness.differs(_DEDUPLICATED, *means.values()), regime])

@@ -12,7 +12,7 @@ from diagnostics.report.histogram import LAST_BIN, alpha_bins
 from diagnostics.report.numbers import count, number
 from diagnostics.report.page import Block, Figure, Row, Selector, Table, chosen
 from diagnostics.report.study import StudyResults
-from diagnostics.report.view import View, over_seeds
+from diagnostics.report.view import View, over_seeds, thinned
 
 _OF_SPECTRA = {
     "alpha": "α",
@@ -59,9 +59,8 @@ class Layers:
         ]
         data = pd.concat(parts, ignore_index=True).sort_values("step", kind="stable")
         steps = sorted(spectra["step"].unique().tolist())
-        stride = 1 + (len(steps) - 1) // _MOST_CHECKPOINTS
         data = data.assign(checkpoint=_checkpoints(data))
-        return cls(view, data, steps[::-stride])
+        return cls(view, data, thinned(steps, _MOST_CHECKPOINTS))
 
     def by_role(self, name: str, metrics: Sequence[str], title: str, caption: str) -> Figure:
         """An attention matrix beside an MLP matrix, at a chosen checkpoint."""
@@ -107,8 +106,9 @@ def spectra_figures(layers: Layers, study: StudyResults) -> Iterator[Block]:
     yield layers.by_role(
         *("alpha_by_layer", ["α", "Hill α"], "α by layer: attention against the MLP"),
         "A lower α is a heavier tail; between the dashed lines a matrix counts as well "
-        "conditioned. The paper finds conditions apart in v_proj and together in up_proj (its "
-        "Figs. 2, 6, 14, 17 and 21). Trust a difference only if the Hill estimate shows it too.",
+        "conditioned (the paper's Figs. 2, 6, 14, 17 and 21). The paper finds its pretraining "
+        "conditions apart in v_proj and together in up_proj. Trust a difference only if the Hill "
+        "estimate shows it too.",
     )
     yield _fits(layers.view, study)
     yield layers.by_role(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from diagnostics.comparison.metric_names import SHARE
 from diagnostics.report import paper
 from diagnostics.report.numbers import count, counted, number
 from diagnostics.report.page import Bullets
@@ -42,7 +43,7 @@ def _of_spectra(view: View, study: StudyResults) -> Iterator[str]:
             f"points. Random matrices of the same shapes score "
             f"{count(rows['random_well_conditioned_pct'].mean())}%."
         )
-    if any(v.saturated for v in view.verdicts.values() if v.metric == "well_conditioned_pct"):
+    if any(v.saturated for v in view.verdicts.values() if v.metric == SHARE):
         yield (
             "Anything by that share where it is equal in all runs, as at its ceiling of 100%. "
             "Stable then says that the measure cannot tell them apart."
@@ -77,6 +78,6 @@ def _of_seeds(view: View) -> Iterator[str]:
     if reach:
         yield (
             f"Small effects. With {counted(int(power['seeds'].max()), 'seed')}, a typical "
-            f"condition had to differ by {listed(reach)} for a {power['power'].max():.0%} chance "
-            "of being detected. Inconclusive does not mean no effect."
+            f"condition had to differ by {listed(reach)} to be detected "
+            f"{power['power'].max():.0%} of the time. Inconclusive does not mean no effect."
         )

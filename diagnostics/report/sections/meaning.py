@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from diagnostics.comparison.metric_names import CATEGORY_MEAN, HILL_ALPHA
 from diagnostics.comparison.relations import Relation, Separation, chance_correlation, final_values
 from diagnostics.report import charts
 from diagnostics.report.charts import Axis
@@ -22,9 +23,9 @@ _MOVED_BY = {
 
 
 def meaning(view: View) -> Iterator[Block]:
-    own = view.whole.relations[view.whole.relations["control"] == view.baseline]
+    own = view.of_baseline(view.whole.relations)
     # A category's mean would repeat its benchmarks.
-    outcomes = [name for name in own["outcome"].unique() if not name.endswith("category_mean")]
+    outcomes = [name for name in own["outcome"].unique() if not name.endswith(CATEGORY_MEAN)]
     outcomes = (outcomes or list(own["outcome"].unique()))[:_MOST_OUTCOMES]
     separations = records(view.own(view.whole.separation), Separation)
     if separations:
@@ -93,9 +94,9 @@ def _relation_table(view: View, relations: list[Relation], outcomes: list[str]) 
     ]
     runs = max(row.runs for row in relations)
     caption = (
-        f"Spearman's correlation over up to {runs} runs at the last "
-        "checkpoint; then without the learning-rate control; then within conditions, between "
-        "seeds. One outlying condition can make the first. Runs share seeds and conditions, so "
+        f"Spearman's correlation over up to {runs} runs at the last checkpoint; then over the "
+        "runs with the baseline's training settings; then within conditions, between seeds. "
+        "One outlying condition can make the first. Runs share seeds and conditions, so "
         "these describe, and have no p-value. Even among independent runs, chance alone would "
         f"pass ±{chance_correlation(runs):.2f} in one cell of twenty. A diagnostic that never "
         "varies is left out."
@@ -116,7 +117,7 @@ def _scatter(view: View, relations: pd.DataFrame) -> Figure:
     data = relations[["diagnostic", "outcome"]].merge(x).merge(y).dropna()
     data = with_headings(view, with_headings(view, view.labelled(data), "outcome"), "diagnostic")
     diagnostics = list(data["diagnostic"].unique())
-    steady = metric_heading("median_hill_alpha")
+    steady = metric_heading(HILL_ALPHA)
     return Figure(
         view.name("diagnostic_against_score"),
         view.title("A diagnostic against a score"),

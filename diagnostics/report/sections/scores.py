@@ -5,18 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 
 from diagnostics.comparison.categories import Member
+from diagnostics.comparison.metric_names import HELD_OUT_SCORES
 from diagnostics.report import charts
 from diagnostics.report.charts import Axis, Panels
-from diagnostics.report.numbers import estimate, number
+from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table, Text, chosen
-from diagnostics.report.sections.table_one import HELD_OUT_SCORES, final_levels
 from diagnostics.report.sections.training import STEP
-from diagnostics.report.view import View, records
-from diagnostics.report.wording import metric_heading
+from diagnostics.report.view import View
+from diagnostics.report.wording import decided_tone, effect_cell, listed, metric_heading
 
+COLOURED = (
+    "Green is better and red worse, beyond τ and significantly. Only primary metrics are corrected "
+    "together, so among many rows one may be coloured by chance."
+)
 _HOW_TO_READ = (
     "Means over seeds at the last checkpoint, then the difference from the control, paired "
-    "by seed, with the 95% interval. A coloured cell is decidedly better (green) or worse (red)."
+    f"by seed, with the 95% interval. {COLOURED}"
 )
 
 
@@ -56,11 +60,13 @@ def _figures(view: View) -> Iterator[Figure]:
     ]
     colours, details = view.colours_of(view.compared), ("p_adjusted",)
     difference = Axis("difference", "Condition minus control", guides=(0,))
+    chained = [view.heading(condition) for condition in view.compared if view.against(condition)]
+    controls = f" The control is not the baseline for {listed(chained)}." if chained else ""
     yield Figure(
         view.name("contrast_over_training"),
         view.title("The difference from the control over training"),
         "Paired by seed, which takes out what the seeds share. Bands are 95% intervals, before "
-        "any correction for the number of tests; with one seed there are none.",
+        f"any correction for the number of tests; with one seed there are none.{controls}",
         charts.lines(STEP, difference, colours, band=True, details=details),
         contrasts,
         [selector],
@@ -69,7 +75,7 @@ def _figures(view: View) -> Iterator[Figure]:
         view.name("contrast_at_checkpoint"),
         view.title("The difference from the control at one checkpoint"),
         "Points are mean differences, and lines their 95% intervals. A line that crosses 0 "
-        "leaves the sign open. Hover for the p-value after Holm's correction.",
+        f"leaves the sign open. Hover for the p-value after Holm's correction.{controls}",
         charts.intervals(difference, colours, details=details),
         contrasts,
         [selector, Selector("step", "Checkpoint")],
@@ -86,16 +92,12 @@ def with_headings(view: View, table: pd.DataFrame, column: str = "metric") -> pd
 
 def score_tables(view: View, chances: Mapping[str, float] | None = None) -> Iterator[Block]:
     """The paper's Table 2 and Tables 3 to 8. `chances` has the chance level of some metrics."""
-    own = view.whole.categories[view.whole.categories["control"] == view.baseline]
-    categories: dict[str, list[Member]] = {}
-    for member in records(own, Member):
-        categories.setdefault(member.category, []).append(member)
+    categories = view.categories
     means = {name: mean for name, members in categories.items() if (mean := members[0].mean)}
-    values = final_levels(view)
 
     def table(name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]) -> Table:
-        header = [kind, *(view.labels[condition] for condition in view.conditions)]
-        cells = [[head, *_scores(view, values, metric)] for head, metric in rows]
+        header = [kind, *map(view.heading, view.conditions)]
+        cells = [[head, *_scores(view, metric)] for head, metric in rows]
         folded = name.startswith("category_")
         return Table(view.name(name), view.title(title), _HOW_TO_READ, header, cells, folded=folded)
 
@@ -118,16 +120,12 @@ def score_tables(view: View, chances: Mapping[str, float] | None = None) -> Iter
             yield Text(f"{name} has no mean: higher is better for some of its benchmarks only.")
 
 
-def _scores(view: View, values: Mapping[tuple[str, str], float], metric: str) -> Iterator[Cell]:
+def _scores(view: View, metric: str) -> Iterator[Cell]:
     for condition in view.conditions:
-        value = number(values.get((condition, metric)), 4)
+        value = number(view.final_levels.get((condition, metric)), 4)
         verdict = view.verdicts.get((condition, metric))
-        if not (verdict and verdict.control):
+        if verdict and verdict.control:
+            effect = effect_cell(verdict)
+            yield Cell(value, decided_tone(verdict), f"{effect.text}\n{effect.detail}".strip())
+        else:
             yield Cell(value)
-            continue
-        decided = verdict.ending in ("below", "above") and not verdict.descriptive
-        lines = estimate(verdict.difference, verdict.low, verdict.high)
-        detail = "\n".join(filter(None, lines))
-        yield Cell(
-            value, ("good" if verdict.ending == "above" else "bad") if decided else "", detail
-        )

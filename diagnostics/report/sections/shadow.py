@@ -77,7 +77,7 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         data[["condition", "benchmark", "quantity", "step", "difference", "low", "high"]],
         [benchmark],
     )
-    doses = dose_response(view, study)
+    doses = _dose_response(view, study)
     yield Figure(
         view.name("dose_response"),
         view.title("Dose and response"),
@@ -91,7 +91,7 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
     )
 
 
-def dose_response(view: View, study: StudyResults) -> pd.DataFrame:
+def _dose_response(view: View, study: StudyResults) -> pd.DataFrame:
     """Series of conditions that are the same but for the share of one benchmark."""
     series: dict[tuple[object, ...], list[str]] = {}
     for name in view.compared:

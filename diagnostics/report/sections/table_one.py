@@ -1,25 +1,24 @@
 """The paper's Table 1 for this study, and the steadier numbers that belong beside it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from diagnostics.comparison.shadow import HELD_OUT, HELD_OUT_ELSEWHERE
+from diagnostics.comparison.metric_names import ALPHA, HELD_OUT_SCORES, HILL_ALPHA, SHARE
 from diagnostics.report import paper, wording
 from diagnostics.report.numbers import ABSENT, number
 from diagnostics.report.page import Cell, Row, Table, Text, Tone
-from diagnostics.report.view import View
+from diagnostics.report.view import View, thinned
 
-SHARE = "well_conditioned_pct"
-HELD_OUT_SCORES = (HELD_OUT, HELD_OUT_ELSEWHERE, "heldout_rare_tokens/bits_per_byte")
-_STEADIER = ("median_alpha", "median_hill_alpha")
+_STEADIER = (ALPHA, HILL_ALPHA)
 _ON_ALPHA = "Lower is taken as better only to orient the trend: Ahead means a heavier tail."
 _MOST_CHECKPOINTS = 12
 
 
 def table_one(view: View) -> Table:
     levels = view.levels[view.levels["metric"] == SHARE].set_index(["condition", "step"])
-    steps = _thinned(sorted(levels.index.unique("step")))
+    steps = thinned(sorted(levels.index.unique("step")), _MOST_CHECKPOINTS)
     rows = []
     for condition in view.conditions:
         if condition in levels.index:
@@ -50,14 +49,14 @@ def papers_table_one() -> Table:
 
 
 def companions(view: View) -> list[Table]:
+    """α, held-out text, and any primary metric that neither they nor Table 1 have."""
+    others = [one for one in view.primary if one.name not in (SHARE, *_STEADIER, *HELD_OUT_SCORES)]
+    rules = " ".join(f"{wording.metric_heading(m.name)}: {wording.rule_of(m)}." for m in others)
     return [
-        _final_table(view, "final_alpha", "α at the last checkpoint", _STEADIER, _ON_ALPHA),
+        _final_table(view, "final_alpha", "α", _STEADIER, _ON_ALPHA),
+        _final_table(view, "final_heldout", "Held-out text", HELD_OUT_SCORES, "Lower is better."),
         _final_table(
-            view,
-            "final_heldout",
-            "Held-out text at the last checkpoint",
-            HELD_OUT_SCORES,
-            "Lower is better.",
+            view, "final_primary", "Other primary metrics", [m.name for m in others], rules
         ),
     ]
 
@@ -65,17 +64,16 @@ def companions(view: View) -> list[Table]:
 def _final_table(view: View, name: str, title: str, metrics: Sequence[str], note: str) -> Table:
     """Each condition's last value of some metrics, with its trend."""
     shown = [view.metrics[metric] for metric in metrics if metric in view.metrics]
-    values = final_levels(view)
     rows = []
     for condition in view.conditions if shown else ():
         cells = [view.name_cell(condition)]
         for metric in shown:
-            value = number(values.get((condition, metric.name)), 4)
+            value = number(view.final_levels.get((condition, metric.name)), 4)
             verdict = view.verdicts.get((condition, metric.name))
             if verdict and verdict.control:
-                effect = wording.verdict_cell(verdict, metric)
-                detail = f"{effect.text} {effect.detail}"
-                cells.append(Cell(value, effect.tone, detail, badge=effect.badge))
+                detail = f"{wording.effect_cell(verdict)}\n{wording.caveat(verdict)}".strip()
+                judged = wording.verdict_cell(verdict, metric)
+                cells.append(replace(judged, text=value, detail=detail))
             else:
                 cells.append(Cell(value))
         rows.append(cells)
@@ -84,14 +82,8 @@ def _final_table(view: View, name: str, title: str, metrics: Sequence[str], note
         f"with its 95% interval. {note} Metrics marked * are exploratory."
     )
     headings = [wording.metric_heading(m.name) + "*" * (not m.primary) for m in shown]
-    return Table(view.name(name), view.title(title), caption, ["Condition", *headings], rows)
-
-
-def final_levels(view: View) -> dict[tuple[str, str], float]:
-    """By condition and metric, the mean at the last step that it shares with its control."""
-    last = view.levels.sort_values("step").drop_duplicates(["condition", "metric"], keep="last")
-    own = {(c, m): value for c, m, value in last[["condition", "metric", "value"]].to_numpy()}
-    return own | {key: contrast.value for key, contrast in view.last_contrasts.items()}
+    title = view.title(f"{title} at the last checkpoint")
+    return Table(view.name(name), title, caption, ["Condition", *headings], rows)
 
 
 def unfitted(view: View, spectra: pd.DataFrame) -> Iterator[Text]:
@@ -100,11 +92,6 @@ def unfitted(view: View, spectra: pd.DataFrame) -> Iterator[Text]:
         causes = "; ".join(f"{reason}: {amount:,}" for reason, amount in reasons.items())
         text = f"{sum(reasons.values()):,} of {len(rows):,} spectra have no α ({causes})."
         yield Text(f"{text} The shares and medians leave them out.", "fair")
-
-
-def _thinned(steps: list[int]) -> list[int]:
-    """Evenly spaced steps that end with the last."""
-    return steps[:: -(1 + (len(steps) - 1) // _MOST_CHECKPOINTS)][::-1] if steps else []
 
 
 def _share_cell(levels: pd.DataFrame, condition: str, step: int) -> Cell:

@@ -23,15 +23,15 @@ _CURVES = {
 
 def windows(view: View, study: StudyResults) -> Figure:
     steps = {run.condition: run.steps for run in study.audit.runs}
-    source = "the instruction data" if study.is_follow_up(view.baseline) else "the pool"
     rows = []
     for name in view.conditions:
         declaration, control = study.declaration(name), view.controls[name]
         first, end = declaration.window.start, declaration.window.stop
-        rest = f"the data of {view.labels[control]}" if control else f"{source} as it is"
-        if declaration.is_rate_control:
-            rest += f", with another {listed(declaration.declared)}"
+        rest = f"the data of {view.labels[control]}" if control else "the pool as it is"
         own = " + ".join(declaration.operations)
+        if control and declaration.declared:
+            settings = f", with another {listed(declaration.declared)}"
+            rest, own = rest + settings, own + settings
         bars = [(0, first, rest, 0.12), (first, end, own, 0.4), (end, steps[name], rest, 0.12)]
         rows += [(view.labels[name], *bar) for bar in bars if bar[0] < bar[1]]
     return Figure(

@@ -2,6 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from diagnostics.comparison.csv_files import read_tables
+from diagnostics.comparison.design import Declaration, Dose
+
 
 @pytest.fixture
 def long_table():
@@ -18,3 +21,17 @@ def long_table():
         return pd.DataFrame(rows, columns=["condition", "seed", "step", "metric", "value"])
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tables(synthetic, tmp_path_factory):
+    """Those of a study with two doses, the larger compared with the smaller."""
+    window = (0, synthetic.STEPS)
+    design = [
+        Declaration("coverage", None, ("balance",), window),
+        Declaration("some", "coverage", ("align",), window, doses=(Dose("facts", 0.1),)),
+        Declaration("more", "some", ("align",), window, doses=(Dose("facts", 0.3),)),
+    ]
+    study = synthetic.SyntheticStudy(tmp_path_factory.mktemp("study"), design, seeds=3, layers=1)
+    study.compare()
+    return read_tables(study.layout.tables)

@@ -1,13 +1,8 @@
 import json
 
-import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from diagnostics.comparison.csv_files import read_csv, write_csv
 from diagnostics.comparison.long_table import read_long_tables
-from diagnostics.comparison.typed_numbers import readings
 from shadows_core.errors import InputError
 
 HEADER = "condition,seed,step,metric,value\n"
@@ -90,21 +85,3 @@ def test_rows_without_a_value_are_counted(read):
 def test_bad_tables_are_refused_with_their_line(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
-
-
-@given(st.floats(-1e15, 1e15), st.sampled_from(["{!r}", "{:,.4f}", "{:.3E}"]))
-def test_a_number_reads_back_under_either_mark(number, form):
-    text = form.format(number)
-    expected = float(text.replace(",", ""))
-    assert float(readings(text)["."]) == expected
-    assert float(readings(text.translate(str.maketrans(".,", ",.")))[","]) == expected
-
-
-def test_our_own_tables_hold_no_formula_and_read_back(tmp_path):
-    names = ["=1+1", "+x", "-x", "@x", "NA", "007", "a,b"]
-    table = pd.DataFrame({"condition": names, "=value": -0.1 - 0.2})
-    write_csv(table, tmp_path / "t.csv")
-    lines = (tmp_path / "t.csv").read_text().splitlines()
-    assert lines[:2] == ["condition,'=value", "'=1+1,-0.30000000000000004"]
-    assert not any(line.startswith(tuple("=+-@")) for line in lines)
-    assert read_csv(tmp_path / "t.csv").to_numpy().tolist() == table.to_numpy().tolist()

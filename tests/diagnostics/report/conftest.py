@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -8,7 +9,7 @@ class OpenPage:
     """A page in Chromium, with everything that it complained of or asked the network for."""
 
     def __init__(self, browser, path):
-        self.page, self.problems = browser.new_page(viewport={"width": 1280, "height": 800}), []
+        self.page, self.problems = browser.new_page(viewport={"width": 1200, "height": 800}), []
         self.page.set_default_timeout(180_000)
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(str(error)))
@@ -51,3 +52,20 @@ def open_page():
         browser = playwright.chromium.launch(executable_path=program)
         yield lambda path: OpenPage(browser, path)
         browser.close()
+
+
+@pytest.fixture
+def pdflatex(tmp_path):
+    """Compiles the body of an article with the packages that the manual names; gives the log."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+
+    def compile_body(body):
+        start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        (tmp_path / "t.tex").write_text(start + body + r"\end{document}", encoding="utf-8")
+        command = ["pdflatex", "-halt-on-error", "-draftmode", "t.tex"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+        assert done.returncode == 0, done.stdout[-2000:]
+        return done.stdout
+
+    return compile_body

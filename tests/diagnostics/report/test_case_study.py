@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from diagnostics.comparison.compare import Plan, compare
-from diagnostics.report.case_study.scores import score_tables
-from diagnostics.report.case_study.shifts import shift_table, shift_texts
+from diagnostics.report.case_study.scores import score_sentence, score_tables
+from diagnostics.report.case_study.shifts import shift_sentences, shift_table
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import views_of
 
@@ -20,6 +20,7 @@ def study():
         for name, control in CONTROLS.items():
             own = noise * bool(control)
             rows.append((name, seed, 9, "median_hill_alpha", 3 + SHIFTS.get(name, 0) + own, "", ""))
+            rows.append((name, seed, 9, "vision/median_hill_alpha", 2 + seed, "", ""))
             for benchmark in ("a_trained", *GAINS) if "duplicated" in (name, control) else ():
                 value = 0.5 + own + GAINS.get(benchmark, 0) * (name == "deduplicated")
                 category = f"copying{benchmark[1:]}"
@@ -34,13 +35,28 @@ def study():
 
 def test_each_shift_is_read_against_the_conditions_that_moved(study):
     views, _ = study
-    quiet, moved = (text.text for text in shift_texts(views[1], views))
+    quiet, moved = (next(shift_sentences(views[1], name, views)) for name in views[1].compared)
     assert "within noise; smaller than that of repetition" in quiet
     assert "beyond noise; of a size that these seeds cannot tell from that of repetition" in moved
-    assert "no yardstick in frequency" in moved
+    assert "no shift is shown under frequency" in moved
     table = shift_table(views[1], views)
     assert table.header[3:5] == ["repetition", "frequency"]
     assert table.rows[0][3].text == "+0.500"
+
+
+def test_a_frozen_part_is_not_said_to_move_within_noise(study):
+    views, _ = study
+    _, vision = shift_sentences(views[1], "deduplicated", views)
+    assert "vision encoder" in vision
+    assert "frozen" in vision
+    assert "noise" not in vision
+
+
+def test_the_finding_names_the_categories_that_changed(study):
+    view = study[0][1]
+    expected = "it scores better in 1 (copying, reworded prompts) and undecided in 1."
+    assert score_sentence(view, "deduplicated").endswith(expected)
+    assert score_sentence(view, "random_removal").endswith("it scores undecided in 2.")
 
 
 def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):

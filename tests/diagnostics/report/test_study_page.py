@@ -1,4 +1,4 @@
-"""The report of a study with planted effects, hostile labels and a second baseline."""
+"""The report of a study with planted effects, hostile labels a chain of controls and follow-ups."""
 
 import csv
 import json
@@ -17,13 +17,9 @@ LABEL = '=a_b & 5% </script><img src=x> "q\\'
 
 @pytest.fixture(scope="module")
 def results(synthetic, tmp_path_factory):
-    follow_ups = [
-        Declaration("duplicated", None, ("instructions",), (0, 144)),
-        Declaration("deduplicated", "duplicated", ("dedup",), (0, 144)),
-    ]
-    study = synthetic.SyntheticStudy(
-        tmp_path_factory.mktemp("s"), [*synthetic.design(), *follow_ups]
-    )
+    crossed = Declaration("crossed", "lr_control", ("filter",), (0, synthetic.STEPS))
+    design = [*synthetic.design(), crossed, *synthetic.FOLLOW_UPS[:2]]
+    study = synthetic.SyntheticStudy(tmp_path_factory.mktemp("s"), design)
     study.labels["frequency"] = LABEL
     for run in study.runs:
         path = study.layout.spectra(run) / "spectra.csv"
@@ -64,12 +60,36 @@ def test_the_findings_state_the_planted_effects(results):
         ("Data with wide coverage spreads", "Contradicted"),  # no such effect was planted
         ("Data with wide coverage generalises", "Undecided"),  # planted in one condition of two
         ("Losing rare patterns", "Undecided"),  # the share is 100% in every run
+        ("Duplicated prompts change", "Supported"),
         ("Released models", "Undecided"),
     ],
 )
 def test_the_claims_follow_the_evidence(results, claim, outcome):
     (row,) = (row for text, row in table(results, "claims").items() if text.startswith(claim))
     assert row[0] == outcome
+
+
+def test_a_control_that_is_not_the_baseline_is_named(results):
+    for name in ("table1", "final_alpha", "power"):
+        assert {"crossed (against lr_control)", "lr_control"} < table(results, name).keys()
+    assert "crossed (against lr_control)" in table(results, "benchmarks")["Benchmark"]
+
+
+def test_the_case_study_has_the_planted_gain_and_the_papers_figures(results):
+    right, bits = (table(results, f"case_{n}_duplicated") for n in ("categories", "likelihoods"))
+    for rows, unit, gain in ((right, "exact_match", 0.2), (bits, "bits_per_byte", -0.8)):
+        (row,) = (
+            own for k, own in rows.items() if k.startswith(f"copying, reworded prompts ({unit}")
+        )
+        assert float(row[2].lstrip("'").split()[0]) == pytest.approx(gain, rel=0.1)
+    assert table(results, "prompts_duplicated")["Give the last."] == ["30.0 (300)", "7.6 (76)"]
+    for name in ("alpha_histograms", "tail_size_by_layer", "delta_effective_rank_by_layer"):
+        assert (results / f"figures/{name}_duplicated.svg").exists()
+
+
+def test_every_table_compiles_and_fits_on_a_page(results, pdflatex):
+    tables = [path.read_text(encoding="utf-8") for path in (results / "paper").glob("*.tex")]
+    assert "too large" not in pdflatex(r"\clearpage".join(tables))
 
 
 def test_the_headline_numbers_are_the_verdicts(results):
@@ -95,6 +115,10 @@ def test_the_first_screen_has_the_audit_and_every_condition(report):
     assert box["y"] + box["height"] < 800
     assert page.locator("#table-findings td").get_by_text(LABEL, exact=True).count() == 1
     assert not page.locator("img").count()
+
+
+def test_every_section_can_be_reached_without_scrolling_sideways(report):
+    assert report.page.locator("nav").evaluate("nav => nav.scrollWidth <= nav.clientWidth")
 
 
 def test_the_page_has_each_exported_figure_with_a_caption(report, results):
@@ -172,4 +196,4 @@ def test_a_large_study_stays_under_20_mb_and_within_the_page(synthetic, tmp_path
     study.report(formats=())
     path = study.layout.results / "report.html"
     assert path.stat().st_size < 20e6
-    assert open_page(path).page.evaluate("document.documentElement.scrollWidth") <= 1280
+    assert open_page(path).page.evaluate("document.documentElement.scrollWidth") <= 1200

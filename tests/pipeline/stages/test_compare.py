@@ -15,6 +15,12 @@ def test_dvc_shows_the_headline_numbers(smoke):
     assert heldout["value"] == pytest.approx(last["value"], rel=1e-5)
 
 
+def test_a_condition_that_changes_nothing_is_warned_of_before_training(make_study):
+    warned = make_study().configure("+conditions.twin={label:Twin}")
+    assert "twin will fail the audit: it has the data and the settings of coverage" in warned
+    assert warned.count("will fail") == 1
+
+
 @pytest.mark.long
 def test_real_breaches_fail_the_study(finished):
     warned = finished.configure(

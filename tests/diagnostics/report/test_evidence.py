@@ -1,0 +1,23 @@
+import pandas as pd
+import pytest
+
+from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.config import MetricRule
+from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.report.evidence import Witness
+from diagnostics.report.view import views_of
+
+
+@pytest.mark.parametrize(("asked", "outcome"), [(1, "Supported"), (3, "Undecided")])
+def test_one_of_several_metrics_needs_more_evidence_than_one_alone(asked, outcome):
+    controls, names = {"base": None, "other": "base"}, ["a/acc", "b/acc", "c/acc"]
+    gains = {"a/acc": [0.07, 0.1, 0.13], "b/acc": [-0.1, 0, 0.1], "c/acc": [-0.1, 0, 0.1]}
+    rows = [
+        (condition, seed, 9, name, 0.5 + (gain if condition == "other" else 0))
+        for condition in controls
+        for name in names
+        for seed, gain in enumerate(gains[name])
+    ]
+    plan = Plan(controls, primary=(MetricRule("c/acc"),))
+    views = views_of(compare(pd.DataFrame(rows, columns=COLUMNS), plan), controls)
+    assert Witness(views).differs("other", *names[:asked]).outcome == outcome

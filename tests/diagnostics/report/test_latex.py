@@ -1,0 +1,26 @@
+import re
+
+from diagnostics.report.latex import escape, latex_table
+from diagnostics.report.page import Cell, Table
+
+LABEL = r"[=a_b] & 5% <i>{x}|$#^~\input *α* − τ"
+
+TABLE = Table("t", LABEL, LABEL, [LABEL, "b"], [[LABEL, Cell("1", detail="[0, 2]")]] * 2)
+
+
+def test_latex_gets_no_command_from_a_label():
+    assert escape(r"a_b & 5% <\x>") == r"a\_b \& 5\% \textless{}\textbackslash{}x\textgreater{}"
+    assert latex_table(TABLE).isascii()
+
+
+def test_a_label_compiles(pdflatex):
+    pdflatex(latex_table(TABLE))
+
+
+def test_a_long_table_is_continued_under_one_number_and_loses_no_row(pdflatex):
+    rows = [[f"key{n}", "a long value " * (n % 12)] for n in range(150)]
+    source = latex_table(Table("t", "Settings", "All of them.", ["Key", "Value"], rows, (0, 1)))
+    assert re.findall(r"key\d+", source) == [key for key, _ in rows]
+    log = pdflatex(source + r"\typeout{tables: \thetable.}")
+    assert "too large" not in log
+    assert "tables: 1." in log
