@@ -15,12 +15,13 @@ from data_interventions.operations.dedup import NO_VALUE, Dedup, repeats, value_
 from data_interventions.operations.random_removal import choose
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.sources.documents import DocumentReader
+from data_interventions.sources.fields import field_value
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
 from data_interventions.text.minhash import near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
 from shadows_core.errors import InputError, nearest
 from shadows_core.progress import progress
-from shadows_core.records import Record, look_up
+from shadows_core.records import Record
 
 
 def deduplicate(
@@ -73,17 +74,10 @@ def _marks(settings: Dedup, source: Source, path: Path) -> tuple[NDArray[Any], C
     if settings.method == "near":
         return sketch((document.text for _, document in found), settings.ngram), reader.dropped
     if settings.field:
-        hashes = (value_hash(_value(record, str(settings.field))) for record, _ in found)
+        hashes = (value_hash(field_value(record.fields, settings.field)) for record, _ in found)
     else:
         hashes = (xxh3_64_intdigest(document.text.encode()) for _, document in found)
     return np.fromiter(hashes, np.uint64), reader.dropped
-
-
-def _value(record: Record, name: str) -> Any:
-    try:
-        return look_up(record.fields, name)
-    except KeyError:
-        return None
 
 
 def _records(paths: Sequence[Path], source: Source) -> Iterator[Record]:

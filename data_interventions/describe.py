@@ -54,7 +54,6 @@ def describe(
     """Counts and measures of variety: over words or, with a tokenizer's folder, over its tokens."""
     reader, domains = DocumentReader(source, key=""), Counter[str]()
     hashes, characters, sizes, units = array("Q"), array("q"), array("q"), [np.empty(0, np.int64)]
-
     spellings: dict[str, str] = {}
 
     def texts() -> Iterator[str]:
@@ -65,9 +64,8 @@ def describe(
                     hashes.append(xxh3_64_intdigest(encoded))
                     characters.append(len(document.text))
                     sizes.append(len(encoded))
-                    domains[spellings.setdefault(normalised(document.domain), document.domain)] += (
-                        len(document.text)
-                    )
+                    domain = spellings.setdefault(normalised(document.domain), document.domain)
+                    domains[domain] += len(document.text)
                     advance(1)
                     yield document.text
 
@@ -78,11 +76,8 @@ def describe(
         sample.append(values[:room].copy())
         room -= len(sample[-1])
 
-    counts, lengths, unit = (
-        tally.merged(),
-        np.concatenate(units),
-        "tokens" if tokenizer else "words",
-    )
+    counts, lengths = tally.merged(), np.concatenate(units)
+    unit = "tokens" if tokenizer else "words"
     _, firsts, copies = np.unique(hashes, return_index=True, return_counts=True)
     histogram = np.bincount(copies.astype(np.int64), minlength=1)
     description = {

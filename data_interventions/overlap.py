@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from data_interventions.arrays import Ints
 from data_interventions.config import DecontaminationConfig
-from data_interventions.pool.store import Ints, Pool, shard_name
+from data_interventions.pool.store import Pool, shard_name
 from data_interventions.pool.text_shards import read_columns
 from data_interventions.text.words import Hashes, batches, split_words
 from data_interventions.workers import run_tasks

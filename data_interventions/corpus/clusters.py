@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context
-from data_interventions.pool.store import Ints, Pool
+from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.workers import cached
 from shadows_core.code import code_fingerprint

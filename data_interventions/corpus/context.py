@@ -1,16 +1,17 @@
 """What an operation is given besides its documents."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.library import Library
 from data_interventions.overlap import Overlap
-from data_interventions.pool.store import Ints, Pool
+from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.documents import Document
 
@@ -38,6 +39,12 @@ class Event:
     tokens: int | None = None
     #: Of those dropped, how many the window would have used. The others were its reserve.
     documents_in_window: int | None = None
+
+
+def intake_events(notes: Mapping[str, int]) -> list[Event]:
+    """The records that a source lost before it was tokenised, from its notes in the pool."""
+    reasons = (reason for reason in ("empty", "bad_row", "held_out") if reason in notes)
+    return [Event("dropped", reason.replace("_", " "), notes[reason]) for reason in reasons]
 
 
 @dataclass(frozen=True)
@@ -81,10 +88,8 @@ class Context:
         found = setting.overlap.find(pool, self.library.shop) if setting.overlap else {}
         unwanted = np.zeros(len(draw), bool)
         for name, documents in found.items():
-            if (
-                name not in setting.kept_overlap | keep
-                and (new := documents[~unwanted[documents]]).size
-            ):
+            new = documents[~unwanted[documents]]
+            if len(new) and name not in setting.kept_overlap | keep:
                 unwanted[new] = True
                 self.note("dropped", f"overlaps {name}", draw[new])
         return draw[~unwanted] if unwanted.any() else draw

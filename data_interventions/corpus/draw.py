@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Stream
-from data_interventions.pool.store import Ints
 from shadows_core.errors import InputError
 
 

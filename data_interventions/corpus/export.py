@@ -1,8 +1,8 @@
 """A stored corpus as text or token ids, for reading and for other trainers."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import orjson
@@ -13,10 +13,9 @@ from data_interventions.corpus.decoding import span_texts
 from data_interventions.corpus.view import Corpus
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
+from data_interventions.tables import Row
 from shadows_core.atomic import atomic_file
 from shadows_core.progress import progress
-
-Rows = list[dict[str, Any]]
 
 _BLOCK_TOKENS = 2**20
 
@@ -38,7 +37,7 @@ def export_corpus(corpus: Corpus, path: Path, token_ids: bool = False) -> None:
     write_json_lines(path, (orjson.dumps(row) for rows in blocks for row in rows))
 
 
-def _documents(corpus: Corpus) -> Iterator[Rows]:
+def _documents(corpus: Corpus) -> Iterator[list[Row]]:
     stream, start = corpus.stream, 0
     with progress("Exporting", stream.tokens) as advance:
         while start < stream.tokens:
@@ -60,23 +59,16 @@ def _documents(corpus: Corpus) -> Iterator[Rows]:
             advance(spans.tokens)
 
 
-def _sequences(corpus: Corpus) -> Iterator[Rows]:
-    rows: Rows = []
-    with progress("Exporting", corpus.shape.steps) as advance:
-        for step in range(corpus.shape.steps):
-            rows += [
-                {"step": step, "input_ids": ids} for ids in corpus.batch(step)["input_ids"].tolist()
-            ]
-            if (
-                len(rows) * corpus.shape.sequence_length >= _BLOCK_TOKENS
-                or step + 1 == corpus.shape.steps
-            ):
-                yield rows
-                rows = []
-            advance(1)
+def _sequences(corpus: Corpus) -> Iterator[list[Row]]:
+    steps, at_once = range(corpus.shape.steps), math.ceil(_BLOCK_TOKENS / corpus.shape.step_tokens)
+    with progress("Exporting", len(steps)) as advance:
+        for block in (steps[first : first + at_once] for first in steps[::at_once]):
+            batches = ((step, corpus.batch(step)["input_ids"].tolist()) for step in block)
+            yield [{"step": step, "input_ids": ids} for step, batch in batches for ids in batch]
+            advance(len(block))
 
 
-def _write_parquet(blocks: Iterator[Rows], path: Path) -> None:
+def _write_parquet(blocks: Iterator[list[Row]], path: Path) -> None:
     first = pa.Table.from_pylist(next(blocks))
     with (
         atomic_file(path) as scratch,

@@ -10,8 +10,8 @@ from data_interventions.corpus.draw import Draw
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.documents import Document
+from data_interventions.sources.fields import field_value
 from shadows_core.errors import InputError, nearest
-from shadows_core.records import look_up
 
 
 def shard_documents(pool: Pool, shard: int) -> Iterator[Document]:
@@ -21,13 +21,8 @@ def shard_documents(pool: Pool, shard: int) -> Iterator[Document]:
 def field_values(pool: Pool, shard: int, name: str) -> Iterator[Any]:
     """None where the field is absent or empty. `text` and `domain` are those that the pool uses."""
     for document in shard_documents(pool, shard):
-        try:
-            value = look_up(
-                {**document.fields, "text": document.text, "domain": document.domain}, name
-            )
-        except KeyError:
-            value = None
-        yield None if value == "" or value != value else value
+        fields = {**document.fields, "text": document.text, "domain": document.domain}
+        yield field_value(fields, name)
 
 
 def missing_field(name: str, draw: Draw, context: Context) -> InputError:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.stream import Shelf
-from data_interventions.pool.store import Ints, Pool, shard_name
+from data_interventions.pool.store import Pool, shard_name
 from data_interventions.workers import run_tasks
 from data_interventions.workshop import Workshop
 from shadows_core.fingerprint import fingerprint

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from data_interventions.corpus.context import Context, Event
+from data_interventions.corpus.context import Context, intake_events
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.pool.store import Pool
 from shadows_core.errors import InputError
@@ -38,8 +38,7 @@ def mix_in(
         wanted = round(own.tokens * share / (1 - share))
 
     for notes in pool.manifest["sources"].values():
-        reasons = [reason for reason in ("empty", "bad_row") if reason in notes]
-        context.events.extend(Event("dropped", r.replace("_", " "), notes[r]) for r in reasons)
+        context.events.extend(intake_events(notes))
     other = context.decontaminate(library.add(pool), pool, keep_overlap)
     used = library.hashes(library.originals(np.concatenate([context.outside, own.documents])))
     is_used = np.isin(library.hashes(other.documents), used)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.base import Base
 from data_interventions.corpus.context import Context, Event, Setting
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.recipe import Step
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
-from data_interventions.pool.store import Ints
 
 _TOLERANCE = 0.01
 _LARGEST_GROWTH = 16

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from data_interventions.corpus.context import Setting
+from data_interventions.arrays import Ints
+from data_interventions.corpus.context import Setting, intake_events
 from data_interventions.corpus.decoding import span_texts
 from data_interventions.corpus.library import Library
 from data_interventions.corpus.plan import Plan
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
-from data_interventions.pool.store import Ints
 from data_interventions.tables import Row, write_table
 from data_interventions.text import statistics
 from data_interventions.text.words import batches, split_words
@@ -24,8 +24,10 @@ _BLOCK_TOKENS = 2**22  # n-grams are counted in the first block of a part
 _BLOCKS_COUNTED = 64  # a longer part's tokens are counted in this many, evenly spaced
 _RARE_MASS = 0.1  # rare tokens are the least frequent that make up this much of the pool
 _DOCUMENT_BITS = 23  # no document has more tokens than this can count
-_COMPARED = ("unique_tokens", "unigram_entropy", "vocabulary_coverage", "rare_token_share")
-_COMPARED_WORDS = ("distinct_words", "word_entropy")
+_COMPARED = (
+    *("unique_tokens", "unigram_entropy", "vocabulary_coverage", "rare_token_share"),
+    *("distinct_words", "word_entropy"),
+)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _summary(windows: list[Row], stream: Stream, library: Library) -> Row:
         "window_tokens": window.pop("tokens"),
         "window_max_exposures": window.pop("max_exposures"),
         **window,
-        **{f"control_{name}": control.get(name) for name in _COMPARED + _COMPARED_WORDS},
+        **{f"control_{name}": control.get(name) for name in _COMPARED},
     }
 
 
@@ -158,16 +160,9 @@ def _clusters(spans: Stream, library: Library) -> Iterator[Row]:
 
 def _operations(plan: Plan, library: Library) -> list[Row]:
     rows = [
-        {
-            "key": name,
-            "operation": "source",
-            "action": "dropped",
-            "reason": reason.replace("_", " "),
-        }
-        | {"documents": notes[reason], "tokens": None, "documents_in_window": None}
+        {"key": name, "operation": "source", **asdict(event)}
         for name, notes in library.main.manifest["sources"].items()
-        for reason in ("empty", "bad_row", "held_out")
-        if reason in notes
+        for event in intake_events(notes)
     ]
     return rows + [{"key": s.key, "operation": s.name, **asdict(event)} for s, event in plan.events]
 

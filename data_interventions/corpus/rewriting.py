@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from data_interventions.arrays import Ints
 from data_interventions.config import LARGEST_DOCUMENT_BYTES
 from data_interventions.corpus.context import Context, Event
 from data_interventions.corpus.draw import Draw
 from data_interventions.pool.build import cached_pool
 from data_interventions.pool.intake import INTAKE, shards_in
-from data_interventions.pool.store import Ints, Pool
+from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import TextWriter, dump_fields, read_documents
 from data_interventions.sources.documents import Document
 from data_interventions.workers import Executor, run_tasks

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions.pool.store import Ints, Pool
+from data_interventions.arrays import Ints
+from data_interventions.pool.store import Pool
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Shelf, Stream
-from data_interventions.pool.store import Ints, Pool
+from data_interventions.pool.store import Pool
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.errors import InputError
 from shadows_core.formats import Format

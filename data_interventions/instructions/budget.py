@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from shadows_core.errors import InputError
-
-Ints = NDArray[np.int64]
 
 _TRIAL_ROWS = 1024
 _MARGIN, _MARGIN_IN_ERRORS, _LARGEST_MARGIN = 0.02, 3, 0.5

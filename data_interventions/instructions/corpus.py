@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data_interventions.instructions.budget import Ints, Rows, lay_out, token_budget
+from data_interventions.arrays import Ints
+from data_interventions.instructions.budget import Rows, lay_out, token_budget
 from data_interventions.instructions.proof import prompt_rows, refill_row, token_rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.instructions.selection import select

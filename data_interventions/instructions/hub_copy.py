@@ -12,7 +12,9 @@ from data_interventions.config import Source
 from data_interventions.sources import hub
 from data_interventions.sources.files import Files
 from data_interventions.workers import cached
+from shadows_core.code import code_fingerprint
 from shadows_core.fingerprint import fingerprint
+from shadows_core.images import read_image
 from shadows_core.records import Record
 
 
@@ -28,7 +30,8 @@ def kept_records(source: Source, files: Files, key: str, limit: int | None) -> I
         with (folder / "records.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(r.fields, default=_as_text) + "\n" for r in records)
 
-    folder = cached(files.cache / "hub" / fingerprint([source, content, limit]), save)
+    name = fingerprint([source, content, limit, code_fingerprint(__name__)])
+    folder = cached(files.cache / "hub" / name, save)
     with (folder / "records.jsonl").open(encoding="utf-8") as file:
         yield from (Record(row, json.loads(line)) for row, line in enumerate(file, 1))
 
@@ -36,8 +39,6 @@ def kept_records(source: Source, files: Files, key: str, limit: int | None) -> I
 def _as_text(value: Any) -> str:
     """An image becomes a data URI."""
     from PIL import Image
-
-    from shadows_core.images import read_image
 
     if isinstance(value, Image.Image):
         read_image(value, Path()).save(content := io.BytesIO(), "PNG")

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data_interventions.pool.store import Ints
+from data_interventions.arrays import Ints
 from data_interventions.text.words import normalised
 
 _SHINGLE = 3
 _PERMUTATIONS = 128
 # Bands of two propose nearly every pair from a similarity of 0.3; the exact one then decides.
-_BANDS = {False: 64, True: 32}
-_STRICT_FROM = 0.7
+_BANDS = 64
+# From this similarity on, bands of four do as well, and propose fewer pairs in vain.
+_STRICT_FROM, _STRICT_BANDS = 0.7, 32
 
 
 class Prompts:
@@ -38,7 +39,8 @@ def near_groups(texts: Sequence[str], counts: Ints, threshold: float) -> Ints:
     """
     from rensa import RMinHash, RMinHashLSH
 
-    index = RMinHashLSH(threshold, _PERMUTATIONS, _BANDS[threshold >= _STRICT_FROM])
+    bands = _STRICT_BANDS if threshold >= _STRICT_FROM else _BANDS
+    index = RMinHashLSH(threshold, _PERMUTATIONS, bands)
     order = np.argsort(-counts, kind="stable").tolist()
     heads = np.arange(len(texts))
     known: dict[int, tuple[frozenset[str], list[str]]] = {}

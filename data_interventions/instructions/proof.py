@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from data_interventions.instructions.budget import Ints, Rows
+from data_interventions.arrays import Ints
+from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.instructions.selection import Selection
 from data_interventions.instructions.store import Examples

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    Ints = NDArray[np.int64]
+    from data_interventions.arrays import Ints
 
 Operation = Literal["remove_repeated_prompts", "remove_at_random"]
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_interventions.instructions.budget import Ints, exactly
+from data_interventions.arrays import Ints
+from data_interventions.instructions.budget import exactly
 from data_interventions.instructions.removal import Removal, earlier_copies
 
 _SPARE = 1024

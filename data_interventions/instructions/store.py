@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from shadows_core.formats import Format
 
 EXAMPLES = Format("benchmark-shadows-examples", 1)
@@ -30,9 +31,9 @@ class Examples:
         self._tokens = np.asarray(np.memmap(folder / "tokens.bin", TOKEN, "r"))
 
     @property
-    def sizes(self) -> NDArray[np.int64]:
+    def sizes(self) -> Ints:
         """The positions that each example takes: its last token is only predicted."""
-        sizes: NDArray[np.int64] = self.index["length"] - 1
+        sizes: Ints = self.index["length"] - 1
         return sizes
 
     def tokens(self, example: int) -> NDArray[Any]:

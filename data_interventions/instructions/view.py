@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions.instructions.budget import Ints, Rows
+from data_interventions.arrays import Ints
+from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.store import Examples
 from shadows_core.errors import InputError
 from shadows_core.formats import Format

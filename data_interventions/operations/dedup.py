@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import field_values, missing_field
@@ -22,11 +23,10 @@ NO_VALUE = 0
 
 def value_hash(value: object) -> int:
     """Equal for values that differ only in case, spacing or Unicode form."""
-    text = "" if value is None or value != value else normalised(str(value))
-    return xxh3_64_intdigest(text.encode()) if text else NO_VALUE
+    return NO_VALUE if value is None else xxh3_64_intdigest(normalised(str(value)).encode())
 
 
-def repeats(values: NDArray[np.uint64], records: NDArray[np.int64]) -> NDArray[np.bool_]:
+def repeats(values: NDArray[np.uint64], records: Ints) -> NDArray[np.bool_]:
     """Marks each document whose value an earlier record has."""
     _, firsts, groups = np.unique(values, return_index=True, return_inverse=True)
     repeated: NDArray[np.bool_] = (records != records[firsts[groups]]) & (values != NO_VALUE)
@@ -78,7 +78,7 @@ class Dedup:
         return sketch(read_columns(pool.text_file(shard), "text")["text"].to_pylist(), self.ngram)
 
 
-def _later(numbers: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
+def _later(numbers: Ints, size: int) -> NDArray[np.bool_]:
     """Marks each number, of those below `size`, that came before."""
     ordered = numbers.astype(np.min_scalar_type(size))
     ordered.sort()

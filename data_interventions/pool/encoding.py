@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from data_interventions.pool.store import Ints
+from data_interventions.arrays import Ints
 
 Ids = NDArray[np.uint32]
 
@@ -37,9 +37,8 @@ def encode(tokenizer: Tokenizer, texts: Any, prefix: Sequence[int]) -> tuple[Ids
     else:
         ids, lengths = _encode_whole(tokenizer, texts)
     starts = np.repeat(np.cumsum(lengths) - lengths, len(prefix))
-    return np.insert(
-        ids, starts, np.tile(np.array(prefix, np.uint32), len(lengths))
-    ), lengths + len(prefix)
+    prefixes = np.tile(np.array(prefix, np.uint32), len(lengths))
+    return np.insert(ids, starts, prefixes), lengths + len(prefix)
 
 
 def splits_at_spaces(tokenizer: Tokenizer) -> bool:

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions.arrays import Ints
 from shadows_core.errors import InputError
 from shadows_core.formats import Format
 
 POOL = Format("benchmark-shadows-pool", 1)
-
-Ints = NDArray[np.int64]
 
 
 def shard_name(shard: int) -> str:

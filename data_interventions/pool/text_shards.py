@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
-from data_interventions.pool.store import Ints, Pool, shard_name
+from data_interventions.arrays import Ints
+from data_interventions.pool.store import Pool, shard_name
 from data_interventions.sources.documents import Document
 
 _SCHEMA = pa.schema(

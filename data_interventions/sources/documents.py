@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from data_interventions.config import Source
+from data_interventions.sources.fields import field_value, has_field
 from shadows_core.errors import InputError
-from shadows_core.records import BadRow, Record, look_up, read_records
+from shadows_core.records import BadRow, Record, read_records
 
 TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
 _DOMAIN_FIELDS = (
     *("domain", "category", "topic", "subset", "meta.domain", "metadata.domain"),
     *("meta.pile_set_name", "meta.redpajama_set_name"),
 )
-_MISSING = object()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +49,9 @@ class DocumentReader:
         for record in records:
             fields = record.fields
             text_field = text_field or _first_of(TEXT_FIELDS, fields)
-            text = _get(fields, text_field) if text_field else _MISSING
-            if text is None or text != text or (isinstance(text, str) and not text.strip()):
-                self.dropped["empty"] += 1  # pandas writes a missing text as NaN
+            text = field_value(fields, text_field) if text_field else None
+            if text is None and text_field and has_field(fields, text_field):
+                self.dropped["empty"] += 1
             elif not isinstance(text, str):
                 self._bad_row(path, self._no_text(record, text_field, text))
             else:
@@ -65,13 +65,12 @@ class DocumentReader:
                 yield record, Document(text, domain, others)
 
     def value(self, record: Record, path: Path, setting: str, name: str) -> Any:
-        """The value of the field that a setting names."""
-        value = _get(record.fields, name)
-        if value is _MISSING:
+        """The value of the field that a setting names, which may be empty but not absent."""
+        if not has_field(record.fields, name):
             cause = f'no field "{name}" (found: {_listed(record.fields)})'
             remedy = f"Set {self._spelt(setting)}FIELD to one that every record has."
             raise BadRow(record.line, cause, remedy).error(path)
-        return value
+        return field_value(record.fields, name)
 
     def _domain_field(self, record: Record, path: Path) -> str | None:
         name = self.source.domain_field
@@ -85,7 +84,7 @@ class DocumentReader:
         strings = {k: len(v) for k, v in record.fields.items() if isinstance(v, str)}
         guess = max(strings, key=strings.__getitem__, default="FIELD")
         remedy = f"Set {self._spelt('text_field')}{guess}, or mend that line."
-        if value is _MISSING:
+        if value is None:
             cause = f'no field "{name or "text"}" (found: {_listed(record.fields)})'
         else:
             cause = f'the field "{name}" holds {str(value)[:40]}, which is not text'
@@ -103,15 +102,8 @@ class DocumentReader:
         return f"{self.key}.{setting}=" if self.key else f"--{setting.replace('_', '-')} "
 
 
-def _get(fields: Mapping[str, Any], name: str) -> Any:
-    try:
-        return look_up(fields, name)
-    except KeyError:
-        return _MISSING
-
-
 def _first_of(names: Iterable[str], fields: Mapping[str, Any]) -> str | None:
-    return next((name for name in names if _get(fields, name) is not _MISSING), None)
+    return next((name for name in names if has_field(fields, name)), None)
 
 
 def _listed(fields: Mapping[str, Any]) -> str:
@@ -123,5 +115,5 @@ def _domain(fields: Mapping[str, Any], name: str | None, path: Path) -> str:
         return path.name.partition(".")[0]
     if name == "_folder":
         return path.parent.name
-    value = _get(fields, name) if name else None
-    return "" if value is None or value is _MISSING or value != value else str(value).strip()
+    value = field_value(fields, name) if name else None
+    return "" if value is None else str(value).strip()

@@ -3,7 +3,6 @@
 import glob
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,10 +69,8 @@ class Files:
 
     def fingerprints(self, paths: Sequence[Path]) -> list[str]:
         memory = self.cache / "digests.json" if self.cache else None
-        known = {}
-        if memory:
-            with suppress(InputError):
-                known = _DIGESTS.read(memory)["files"]
+        stored = _DIGESTS.read_if_sound(memory, "files") if memory else None
+        known = stored["files"] if stored else {}
         digests, learnt = [], {}
         for path in paths:
             try:

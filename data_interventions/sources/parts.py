@@ -32,7 +32,7 @@ class Part:
         name = self.source.group_field
         for path, record, document in islice(self._read(reader), self.source.max_records):
             group = reader.value(record, path, "group_field", name) if name else None
-            yield document, None if group in (None, "") else str(group)
+            yield document, None if group is None else str(group)
 
     def _read(self, reader: DocumentReader) -> Iterator[tuple[Path, Record, Document]]:
         if self.source.reader == "files":

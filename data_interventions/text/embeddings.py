@@ -5,18 +5,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from transformers import AutoModel
 
-from shadows_core.errors import InputError
-from shadows_core.hub import model_folder
+from data_interventions.text.released import load_released
 
 _TOKENS_READ = 256
 _BATCH_SIZE = 32
 
 
 def embed(texts: Sequence[str], name: str, revision: str | None) -> NDArray[np.float32]:
-    import torch
-
     tokenizer, model = _load(name, revision)
     vectors = []
     for first in range(0, len(texts), _BATCH_SIZE):
@@ -32,19 +31,6 @@ def embed(texts: Sequence[str], name: str, revision: str | None) -> NDArray[np.f
 
 @cache
 def _load(name: str, revision: str | None) -> tuple[Any, Any]:
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    folder = model_folder(name, revision)
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model = AutoModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
-        )
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f'balance: "{name}" does not load ({cause}). Name another model.'
-        ) from None
+    tokenizer, model = load_released(AutoModel, name, revision, "float32", "balance")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return tokenizer, model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    return tokenizer, model

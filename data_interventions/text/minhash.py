@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from rensa import RMinHash
 from xxhash import xxh3_64_intdigest
 
-from data_interventions.pool.store import Ints
+from data_interventions.arrays import Ints
 from data_interventions.text.words import Spans, batches, normalised, scramble, split_words
 
 _PERMUTATIONS = 128

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions.pool.store import Ints
+from data_interventions.arrays import Ints
 from data_interventions.text.words import Spans, scramble
 
 NGRAM_SIZES = (2, 3, 4)

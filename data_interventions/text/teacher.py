@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig
 from xxhash import xxh3_64_intdigest
 
+from data_interventions.text.released import load_released
 from shadows_core.errors import InputError
-from shadows_core.hub import model_folder
 
 _SPARE_TOKENS = 16  # so that a very short text can be answered at all
 
@@ -95,18 +95,9 @@ class Teacher:
 
 @lru_cache(maxsize=1)
 def load_teacher(name: str, revision: str | None, precision: str) -> Teacher:
-    folder = model_folder(name, revision)
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=getattr(torch, precision), use_safetensors=True, trust_remote_code=False
-        )
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f'teacher_rewrite: "{name}" does not load as a causal language model ({cause}). '
-            "Name another model."
-        ) from None
+    tokenizer, model = load_released(
+        AutoModelForCausalLM, name, revision, precision, "teacher_rewrite"
+    )
     own = model.generation_config.eos_token_id
     candidates = [*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id]
     stops = tuple(dict.fromkeys(token for token in candidates if token is not None))
@@ -114,4 +105,4 @@ def load_teacher(name: str, revision: str | None, precision: str) -> Teacher:
         raise InputError(f'teacher_rewrite: "{name}" has no end-of-text token. Name another model.')
     # A release's own sampling settings and penalties would make answers depend on the padding.
     model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])
-    return Teacher(tokenizer, model.to("cuda" if torch.cuda.is_available() else "cpu"), stops)
+    return Teacher(tokenizer, model, stops)

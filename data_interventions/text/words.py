@@ -11,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions.pool.store import Ints
+from data_interventions.arrays import Ints
 
 Hashes = NDArray[np.uint64]
 
