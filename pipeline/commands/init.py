@@ -12,7 +12,9 @@ import pipeline
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
-_IGNORED = ("/work", "/runs", "/results", "__pycache__/")
+_DEFINITION = ("conf", "dvc.yaml", "params.yaml", ".dvc")
+_OUTPUTS = ("work", "runs", "results")
+_IGNORED = (*(f"/{name}" for name in _OUTPUTS), "__pycache__/")
 _DVC_IGNORED = ("/config.local", "/tmp", "/cache")
 
 _README = """\
@@ -36,7 +38,7 @@ def command(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
         raise InputError("DVC needs Git, and there is no `git` on the PATH. Install it.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder.")
-    if taken := [n for n in ("conf", "dvc.yaml", "params.yaml", ".dvc") if (folder / n).exists()]:
+    if taken := _taken(folder):
         raise InputError(f"{folder} already has {', '.join(taken)}. Name another folder.")
 
     layout, template = Layout(folder.resolve()), _template()
@@ -55,6 +57,13 @@ def command(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     if not (layout.root / ".git").exists():
         _start_repository(layout.root)
     typer.echo(f"Made a study. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+def _taken(folder: Path) -> list[str]:
+    """DVC deletes what stands in an output's place. An empty folder, as on scratch, may stay."""
+    taken = [name for name in (*_DEFINITION, "dvc.lock") if (folder / name).exists()]
+    outputs = [folder / name for name in _OUTPUTS]
+    return taken + [path.name for path in outputs if path.is_file() or any(path.glob("*"))]
 
 
 def _template() -> Path:
@@ -77,7 +86,7 @@ def _start_repository(root: Path) -> None:
     def git(*arguments: str) -> bool:
         return subprocess.run(["git", *arguments], cwd=root, capture_output=True).returncode == 0
 
-    ours = ("conf", "dvc.yaml", "params.yaml", ".dvc", ".gitignore", "README.md")
+    ours = (*_DEFINITION, ".gitignore", "README.md")
     if not git("init"):
         raise InputError(f"`git init` failed in {root}. Run it there to see why.")
     stand_in = ("-c", "user.name=shadows", "-c", "user.email=")
