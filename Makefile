@@ -4,8 +4,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: study test test-long lint install
 
-study: install
-	@test -e .git || git init --quiet
+study: install | .git
 	$(BIN)/shadows configure $(ARGS)
 	$(BIN)/dvc repro
 	@$(BIN)/shadows summary
@@ -24,8 +23,17 @@ lint: install
 
 install: .venv/installed
 
+# A ZIP download has no repository. DVC needs one, and `dvc exp run` needs a commit in it.
+.git:
+	git init --quiet
+	git add conf dvc.yaml params.yaml .dvc .gitignore
+	-git -c user.name=shadows -c user.email= commit --quiet --no-gpg-sign -m "Start the study"
+
+# The version is checked beforehand, because venv keeps the interpreter of a .venv that exists.
 # torch goes first and by its exact version, so that no other package chooses a build for it.
 .venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Error: Python 3.11 is needed. Name it, as in `make PYTHON=python3.11`.' >&2; exit 2; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt $(shell grep '^torch==' constraints.txt)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"

@@ -1,6 +1,8 @@
 """The product outside its checkout."""
 
 import json
+import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -36,6 +38,60 @@ def test_init_overwrites_nothing(tmp_path):
     assert (tmp_path / ".gitignore").read_text().splitlines()[:2] == ["secrets", "/work"]
     with pytest.raises(InputError, match="already has conf"):
         init.command(tmp_path)
+
+
+@pytest.mark.parametrize("mine", ["results/figures/thesis.png", "runs/first", "work", "dvc.lock"])
+def test_init_refuses_a_folder_whose_files_the_study_would_replace(tmp_path, mine):
+    (tmp_path / mine).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / mine).write_text("Mine.")
+    name = Path(mine).parts[0]
+    with pytest.raises(InputError, match=f"already has {name}"):
+        init.command(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_init_accepts_a_link_to_empty_scratch_space(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "runs").symlink_to("scratch")
+    init.command(tmp_path)
+    assert (tmp_path / "runs").is_symlink()
+    assert (tmp_path / "params.yaml").exists()
+
+
+@pytest.fixture
+def download(tmp_path):
+    """What a study needs of a ZIP download, unpacked in another repository that ignores it."""
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    (tmp_path / ".gitignore").write_text("*\n")
+    root = tmp_path / "my download"
+    shutil.copytree(PROJECT / "conf", root / "conf")
+    (root / ".dvc").mkdir()
+    files = "Makefile pyproject.toml constraints.txt dvc.yaml params.yaml .gitignore .dvc/config"
+    for name in files.split():
+        shutil.copyfile(PROJECT / name, root / name)
+    return root
+
+
+def run_as_stranger(folder, *command):
+    """With no Git identity, and nothing from a `make` that runs the tests."""
+    env = {"PATH": os.environ["PATH"], "HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_make_gives_a_zip_download_the_first_commit_that_dvc_exp_needs(download):
+    assert "git init" in run_as_stranger(download, "make", "--dry-run", "study").stdout
+    assert run_as_stranger(download, "make", ".git").returncode == 0
+    committed = run_as_stranger(download, "git", "ls-tree", "--full-tree", "--name-only", "HEAD")
+    assert {"conf", "dvc.yaml", "params.yaml", ".dvc"} <= set(committed.stdout.split())
+    assert "git init" not in run_as_stranger(download, "make", "--dry-run", "study").stdout
+
+
+def test_make_refuses_an_old_python_before_it_builds_the_environment(download):
+    (download / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 9, 18)\n")
+    old_python = f"PYTHONPATH=. {shlex.quote(sys.executable)}"
+    made = run_as_stranger(download, "make", "install", f"PYTHON={old_python}")
+    assert "make PYTHON=python3.11" in made.stderr
+    assert not (download / ".venv").exists()
 
 
 @pytest.mark.long
