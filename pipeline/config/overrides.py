@@ -59,23 +59,25 @@ def write_overrides(conf: Path, overrides: Sequence[str]) -> None:
 
 def add_override(earlier: Sequence[str], text: str) -> list[str]:
     """`earlier` and then `text`, without those that `text` makes pointless or impossible."""
-    new = parse_override(text)
-    key = new.key_or_group
+    new, olds = parse_override(text), [parse_override(old) for old in earlier]
     if not (new.is_add() or new.is_delete()) and isinstance(new.value(), dict):
         return [*(old for old in earlier if old != text), text]  # it merges into what is there
 
-    kept, plus = [], ""  # the + or ++ that the key was given with
-    for old in map(parse_override, earlier):
-        if old.key_or_group != key and not old.key_or_group.startswith(f"{key}."):
-            kept.append(str(old.input_line))
-        elif old.key_or_group != key:
-            if not (new.is_add() or new.is_delete() or isinstance(new.value(), list)):
-                kept.append(str(old.input_line))  # `source=files` leaves `source.paths` in force
-        elif old.is_delete() and (new.is_add() or new.is_delete()):
-            kept.append(str(old.input_line))
-            plus = "+" if new.is_delete() else ""
-        elif old.is_add() or old.is_force_add():
-            plus = "+" if old.is_add() else "++"
-    if plus and new.is_delete():
+    kept = [str(old.input_line) for old in olds if _outlasts(old, new)]
+    same_key = [old for old in olds if old.key_or_group == new.key_or_group]
+    added = next((old for old in same_key if old.is_add() or old.is_force_add()), None)
+    if new.is_delete() and (added or any(old.is_delete() for old in same_key)):
         return kept
-    return [*kept, text if text.startswith("+") else plus + text]
+    if added and not text.startswith("+"):  # it takes the place of the one that made the key
+        text = ("+" if added.is_add() else "++") + text
+    return [*kept, text]
+
+
+def _outlasts(old: Override, new: Override) -> bool:
+    adds_or_drops = bool(new.is_add() or new.is_delete())
+    if old.key_or_group == new.key_or_group:
+        return old.is_delete() and adds_or_drops  # `~key` and then `+key` starts from nothing
+    if old.key_or_group.startswith(f"{new.key_or_group}."):
+        # `source=files` leaves `source.paths` in force.
+        return not (adds_or_drops or isinstance(new.value(), list))
+    return True

@@ -30,12 +30,12 @@ def running_cluster():
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        started = subprocess.run([SCRIPT, "start", folder])
+        started = subprocess.run(["bash", SCRIPT, "start", folder])
         if started.returncode == 3:
             refuse("Slurm cannot be kept on loopback, as the host's name resolves elsewhere")
         started.check_returncode()
         yield
-        subprocess.run([SCRIPT, "stop", folder], check=True)
+        subprocess.run(["bash", SCRIPT, "stop", folder], check=True)
 
 
 @pytest.fixture(autouse=True)
