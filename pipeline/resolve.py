@@ -9,6 +9,7 @@ from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.specs import (
     RUNTIME,
+    Specs,
     StoredSpec,
     all_expected,
     last_executed,
@@ -20,7 +21,7 @@ from shadows_core.schema import plain
 
 @dataclass(frozen=True)
 class Resolved:
-    specs: dict[tuple[str, Run | None], StoredSpec]
+    specs: Specs
     #: Finished runs whose settings are today's, and whose training code is not.
     on_older_code: list[Run]
 

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -43,6 +43,10 @@ class StoredSpec:
         return fingerprint(self.settings)
 
 
+#: By stage and, for a stage of one run, that run.
+Specs = Mapping[tuple[str, Run | None], StoredSpec]
+
+
 def stage_module(stage: str) -> ModuleType:
     return importlib.import_module(f"pipeline.stages.{stage}")
 
@@ -72,12 +76,11 @@ def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]
 
 
 def _runs_of(study: "Study", stage: str) -> list[Run]:
-    return [
-        run
-        for run in study.runs
-        if stage
-        not in (_OF_A_FOLLOW_UP if run.condition in study.follow_ups else _OF_A_FOLLOW_UP.values())
-    ]
+    if stage in _OF_A_FOLLOW_UP:
+        return [run for run in study.runs if run.condition not in study.follow_ups]
+    if stage in _OF_A_FOLLOW_UP.values():
+        return [run for run in study.runs if run.condition in study.follow_ups]
+    return study.runs
 
 
 def read_spec(layout: Layout, stage: str, run: Run | None = None) -> StoredSpec:

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from pipeline.cluster import slurm
-from pipeline.cluster.graph import Specs
 from pipeline.cluster.slurm import SlurmJob
 from pipeline.cluster.tickets import Scheduler, Ticket, read_tickets
 from pipeline.layout import Layout
-from pipeline.specs import read_spec
+from pipeline.specs import Specs, read_spec
 from shadows_core.errors import InputError
 
 
@@ -44,4 +43,5 @@ def refuse_change(layout: Layout, specs: Specs) -> None:
     for (stage, run), spec in specs.items():
         is_known = layout.spec(stage, run).exists()
         if not is_known or read_spec(layout, stage, run).fingerprint != spec.fingerprint:
-            raise still_running(f"and this would change {stage}@{run}".removesuffix("@None"))
+            name = f"{stage}@{run}" if run else stage
+            raise still_running(f"and this would change {name}")

@@ -10,10 +10,8 @@ from typing import Any
 
 from pipeline.cluster.locks import exclusive
 from pipeline.layout import Layout, Run
-from pipeline.specs import StoredSpec, spec_text, why_changed
+from pipeline.specs import Specs, StoredSpec, spec_text, why_changed
 from shadows_core.errors import InputError
-
-Specs = Mapping[tuple[str, Run | None], StoredSpec]
 
 
 @dataclass(frozen=True)

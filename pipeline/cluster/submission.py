@@ -12,7 +12,7 @@ from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
 
-def still_queued(nodes: Sequence[Node], jobs: Sequence[SlurmJob]) -> dict[str, str]:
+def _still_queued(nodes: Sequence[Node], jobs: Sequence[SlurmJob]) -> dict[str, str]:
     """The job of each outdated stage that has one which can still succeed."""
     by_name = {job.name: job for job in jobs}
     queued: dict[str, str] = {}
@@ -24,12 +24,17 @@ def still_queued(nodes: Sequence[Node], jobs: Sequence[SlurmJob]) -> dict[str, s
     return queued
 
 
+def not_queued(nodes: Sequence[Node], jobs: Sequence[SlurmJob]) -> list[Node]:
+    """The outdated stages that need a new job."""
+    queued = _still_queued(nodes, jobs)
+    return [node for node in nodes if node.reason and node.name not in queued]
+
+
 def submit(
     layout: Layout, nodes: Sequence[Node], jobs: Sequence[SlurmJob], runtime: Runtime
 ) -> dict[str, str]:
     """Queue what is outdated and not among `jobs` yet; give the new jobs' ids by stage."""
-    queued = still_queued(nodes, jobs)
-    missing = [node for node in nodes if node.reason and node.name not in queued]
+    queued, missing = _still_queued(nodes, jobs), not_queued(nodes, jobs)
     slurm.cancel(job.id for job in jobs if job.name in {node.name for node in missing})
     new: dict[str, str] = {}
     try:

@@ -37,13 +37,11 @@ def _print_jobs(study: "Study", local: bool) -> None:
     from pipeline.cluster.activity import read_activity
     from pipeline.cluster.graph import read_graph
     from pipeline.cluster.script import job_script
-    from pipeline.cluster.submission import still_queued
+    from pipeline.cluster.submission import not_queued
     from pipeline.resolve import resolve
 
     jobs = read_activity(study.layout).jobs
-    nodes = read_graph(study.layout, resolve(study).specs)
-    queued = still_queued(nodes, jobs)
-    missing = [node for node in nodes if node.reason and node.name not in queued]
+    missing = not_queued(read_graph(study.layout, resolve(study).specs), jobs)
     for node in missing:
         typer.echo(f"# {node.name}, after: {', '.join(node.upstream) or 'nothing'}")
         if not local:

@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pipeline.adapters.instruction_summary import instructions_fingerprint, own_benchmarks
+from pipeline.adapters.instruction_summary import (
+    Summary,
+    benchmark_folder,
+    instructions_fingerprint,
+)
 from shadows_core.atomic import atomic_folder
 
 if TYPE_CHECKING:
@@ -39,8 +43,9 @@ def execute(spec: Spec, job: "Job") -> None:
     layout, run = job.layout, job.run
     # Held-out text that the pool does not have has no folder.
     folders = {n: layout.tasks / n for n in spec.categories if (layout.tasks / n).exists()}
-    own_folders, own_categories = own_benchmarks(layout) if spec.instructions else ({}, {})
-    evaluator = Evaluator(folders | own_folders, layout.cache / "scores", layout.root)
+    own = Summary.read(layout.instructions).categories if spec.instructions else {}
+    folders |= {name: benchmark_folder(layout.instructions, name) for name in own}
+    evaluator = Evaluator(folders, layout.cache / "scores", layout.root)
     evaluated = [
         Evaluated(
             {"condition": run.condition, "seed": run.seed, "step": step},
@@ -50,4 +55,4 @@ def execute(spec: Spec, job: "Job") -> None:
         for step, checkpoint in run_checkpoints(layout.run(run)).items()
     ]
     with atomic_folder(layout.scores(run)) as out:
-        write_tables(out, evaluated, spec.categories | own_categories)
+        write_tables(out, evaluated, spec.categories | own)

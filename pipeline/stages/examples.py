@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.sources.files import Files
-from pipeline.adapters.instruction_summary import SUMMARY
+from pipeline.adapters.instruction_summary import Summary
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.formats import PROOF
 from shadows_core.hub import model_folder
-from shadows_core.schema import parse
+from shadows_core.schema import parse, plain
 from train.packing import PACKABLE, PACKING_ATTENTION
 
 if TYPE_CHECKING:
@@ -64,14 +64,14 @@ def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.tables import write_table
 
     layout, run = job.layout, job.run
-    store, summary = Examples(layout.examples), SUMMARY.read(layout.instructions / "summary.json")
+    store, summary = Examples(layout.examples), Summary.read(layout.instructions)
     try:
         corpus = build_follow_up_corpus(
             store, spec.rows, spec.fill, spec.removal, spec.seed, layout.view(run)
         )
     except InputError as error:
         raise InputError(f"follow_ups.{run.condition}: {error}") from None
-    overlapping = summary["overlapping"]
+    overlapping = summary.overlapping
     proof = {
         "spec_fingerprint": job.fingerprint,
         "window_steps": [0, spec.rows.steps],
@@ -82,7 +82,7 @@ def execute(spec: Spec, job: "Job") -> None:
         "declared_overlap": sorted(overlapping),
     }
     with atomic_folder(layout.proof(run)) as out:
-        for name, rows in (corpus.tables | {"instructions": summary["counts"]}).items():
+        for name, rows in (corpus.tables | {"instructions": plain(summary.counts)}).items():
             write_table(out / f"{name}.csv", {"condition": run.condition, "seed": run.seed}, rows)
         PROOF.write(out / "proof.json", proof)
 

@@ -9,7 +9,7 @@ from data_interventions.config import TOKENIZER_FILES
 from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.sources import Reader
 from data_interventions.sources.files import Files
-from pipeline.adapters.instruction_summary import SUMMARY
+from pipeline.adapters.instruction_summary import Count, Summary, benchmark_folder
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
@@ -77,41 +77,45 @@ def fetch(spec: Spec, layout: "Layout") -> None:
 
 
 def execute(spec: Spec, job: "Job") -> None:
+    with atomic_folder(job.layout.instructions) as out:
+        summary = _build(spec, spec.config, job.layout, out) if spec.config else Summary()
+        summary.write(out)
+    for count in summary.counts:
+        fate = count.reason if count.reason == "kept" else f"left out ({count.reason})"
+        print(f"{count.split}: {count.examples:,} examples {fate}")
+
+
+def _build(spec: Spec, config: InstructionsConfig, layout: "Layout", out: Path) -> Summary:
     from data_interventions.instructions.build import build_instructions
     from data_interventions.instructions.encoding import Encoder
     from data_interventions.overlap import Overlap
     from pipeline.adapters.instruction_benchmarks import freeze_benchmark
 
-    layout, config, shape = job.layout, spec.config, spec.image_shape
-    with atomic_folder(layout.instructions) as out:
-        if config is None:
-            SUMMARY.write(out / "summary.json", {"categories": {}, "counts": [], "overlapping": {}})
-            return
-        examples = out / layout.examples.name
-        _write_tokenizer(spec, layout, examples / "tokenizer")
-        encoder = Encoder(examples / "tokenizer", config.template, shape[1] if shape else 0)
-        text = _pool_text(layout.pool) if config.generator == "words" else ""
-        built = build_instructions(
-            *(config, _files(layout), encoder, examples, text, shape),
-            find_overlap=Overlap(layout.overlap).in_texts,
-            kept_overlap=spec.kept_overlap,
-        )
-        for benchmark in built.benchmarks:
-            if (layout.tasks / benchmark.name).exists():
-                raise InputError(
-                    f"benchmarks.{benchmark.name} has an instruction test's name. Rename."
-                )
-            freeze_benchmark(benchmark, config, encoder, out / "tests" / benchmark.name)
-        counts = [
-            {"split": split, "reason": reason, "examples": count}
-            for (split, reason), count in built.counts.items()
-        ]
-        categories = {benchmark.name: benchmark.category for benchmark in built.benchmarks}
-        summary = {"categories": categories, "counts": counts, "overlapping": built.overlapping}
-        SUMMARY.write(out / "summary.json", summary)
-    for (split, reason), count in built.counts.items():
-        fate = reason if reason == "kept" else f"left out ({reason})"
-        print(f"{split}: {count:,} examples {fate}")
+    examples, shape = out / layout.examples.name, spec.image_shape
+    _write_tokenizer(spec, layout, examples / "tokenizer")
+    encoder = Encoder(examples / "tokenizer", config.template, shape[1] if shape else 0)
+    built = build_instructions(
+        config,
+        _files(layout),
+        encoder,
+        examples,
+        text=_pool_text(layout.pool) if config.generator == "words" else "",
+        image_shape=shape,
+        find_overlap=Overlap(layout.overlap).in_texts,
+        kept_overlap=spec.kept_overlap,
+    )
+    for benchmark in built.benchmarks:
+        if (layout.tasks / benchmark.name).exists():
+            raise InputError(
+                f"benchmarks.{benchmark.name} has the name of a benchmark that is made from the "
+                "instruction data. Rename it."
+            )
+        freeze_benchmark(benchmark, config, encoder, benchmark_folder(out, benchmark.name))
+    return Summary(
+        categories={benchmark.name: benchmark.category for benchmark in built.benchmarks},
+        counts=tuple(Count(split, reason, n) for (split, reason), n in built.counts.items()),
+        overlapping=built.overlapping,
+    )
 
 
 def _write_tokenizer(spec: Spec, layout: "Layout", folder: Path) -> None:
