@@ -1,16 +1,18 @@
 """The page of `shadows inspect`: the paper's Figures 5 to 12 for any models."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from diagnostics.report.inspect_scores import Scores
 from diagnostics.report.inspect_sections.changes import changes_section
 from diagnostics.report.inspect_sections.left_out import left_out_section
 from diagnostics.report.inspect_sections.overview import overview_section
+from diagnostics.report.inspect_sections.scores import scores_section
 from diagnostics.report.inspect_sections.spectra import spectra_section, vision_section
 from diagnostics.report.inspect_sections.stand_outs import stand_outs_section
 from diagnostics.report.inspect_sections.view import View
 from diagnostics.report.numbers import counted
-from diagnostics.report.page import Block, Page, Section, Table
+from diagnostics.report.page import Block, Page, Table
 from diagnostics.weights.inspection import Inspection
 
 #: The columns that a terminal has no room for.
@@ -21,21 +23,21 @@ _ONLY_ON_THE_PAGE = (
     "Short tails",
     "Borderline",
     "Spread over roles",
+    "Items",
 )
 _SHORTER = {"Relative change": "Change", "Spread over layers": "Spread"}
 
 
-def inspect_page(inspection: Inspection, beside: Sequence[Section] = ()) -> Page:
-    """`beside` follows the summary: other results of the same models, such as their scores."""
-    view = View(inspection)
+def inspect_page(inspection: Inspection, scores: Scores | None = None) -> Page:
+    view, scores = View(inspection), scores or Scores()
     matrices = f"{len(view.spectra):,} {'matrix' if len(view.spectra) == 1 else 'matrices'}"
     return Page(
         "Weight diagnostics",
         f"{counted(len(inspection.models), 'model')}, {matrices}. "
         "The CSV files beside this page have a row for each.",
         [
-            overview_section(view),
-            *beside,
+            overview_section(view, scores),
+            scores_section(view, scores),
             spectra_section(view),
             changes_section(view),
             vision_section(view),

@@ -31,7 +31,10 @@ def command(
     ] = None,
     scores: Annotated[
         list[str] | None,
-        typer.Option(metavar="[MODEL=]PATH", help="lmms-eval's results, to show beside them."),
+        typer.Option(
+            metavar="[MODEL=]PATH",
+            help="The folder of `shadows evaluate`, or lmms-eval's results, to show beside them.",
+        ),
     ] = None,
     split: Annotated[bool, typer.Option(help="Split fused and expert matrices.")] = True,
     embeddings: Annotated[
@@ -53,7 +56,7 @@ def command(
     """Spectra of any checkpoints, and their changes from an ancestor: tables and a page."""
     from platformdirs import user_cache_path
 
-    from diagnostics.benchmarks.lmms_eval import import_scores
+    from diagnostics.report.inspect_scores import read_scores
     from diagnostics.weights.inspection import inspect_models
     from diagnostics.weights.lineups import Lineup, load_lineup
 
@@ -64,7 +67,7 @@ def command(
     named = lineup.models | {model: lineup.models.get(model, model) for model in models or ()}
     ancestor = lineup.against if against is None else against
     everyone = named | ({ancestor: named.get(ancestor, ancestor)} if ancestor else {})
-    imported = import_scores(scores or (), everyone)
+    scored = read_scores(scores or (), everyone)
     inspection = inspect_models(
         named,
         ancestor,
@@ -81,11 +84,10 @@ def command(
 
     from diagnostics.report.html_page import write_page
     from diagnostics.report.inspect_page import inspect_page, terminal_summary
-    from diagnostics.report.inspect_sections.imported_scores import scores_section, write_scores
     from diagnostics.report.terminal import show
 
-    write_scores(imported, out / "imported_scores.csv")
-    page = inspect_page(inspection, [scores_section(inspection, imported)] if imported else [])
+    scored.write(out / "imported_scores.csv")
+    page = inspect_page(inspection, scored)
     write_page(page, out / "report.html")
     if figures:
         from diagnostics.report.export import export_figures

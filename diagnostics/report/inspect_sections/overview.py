@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from diagnostics.report.inspect_scores import Scores
+from diagnostics.report.inspect_sections.scores import differences_table
 from diagnostics.report.inspect_sections.view import View
 from diagnostics.report.numbers import ABSENT, count, number
 from diagnostics.report.page import Cell, Row, Section, Table, Text, Tone
@@ -12,11 +14,12 @@ from diagnostics.report.paper import GREEN_FROM, YELLOW_FROM
 from diagnostics.weights.summary import SHORT_TAIL
 
 
-def overview_section(view: View) -> Section:
+def overview_section(view: View, scores: Scores) -> Section:
     notes = list(_notes(view))
     warnings = [note for note in notes if note.tone]
     others = [note for note in notes if not note.tone]
-    return Section("summary", "Summary", [*warnings, _spectra(view), _changes(view), *others])
+    tables = [_spectra(view), _changes(view), differences_table(view, scores)]
+    return Section("summary", "Summary", [*warnings, *tables, *others])
 
 
 def _notes(view: View) -> Iterator[Text]:
@@ -51,11 +54,11 @@ def _spectra(view: View) -> Table:
         "spectra",
         "Spectra",
         "A matrix is well conditioned when the exponent α of its eigenvalues' tail lies in [2, 6]. "
-        "The paper colours that share green from 78% and yellow from 70%. Attention and MLP give "
-        "it for each block, and Untrained for random matrices of the same shapes. α is fragile: "
-        f"a short tail has under {SHORT_TAIL} eigenvalues, and a borderline matrix has a fit "
-        "almost as good on the other side of 2 or 6. Hill's α fits the upper half of every "
-        "spectrum, and is much steadier.",
+        f"The paper colours that share green from {GREEN_FROM:g}% and yellow from "
+        f"{YELLOW_FROM:g}%. Attention and MLP give it for each block, and Untrained for random "
+        f"matrices of the same shapes. α is fragile: a short tail has under {SHORT_TAIL} "
+        "eigenvalues, and a borderline matrix has a fit almost as good on the other side of 2 or "
+        "6. Hill's α fits the upper half of every spectrum, and is much steadier.",
         [
             *("Model", "Part", "Matrices", "α in [2, 6]", "Attention", "MLP", "Untrained"),
             *("Median α", "Hill α", "Short tails", "Borderline"),
@@ -93,6 +96,7 @@ def _changes(view: View) -> Table:
                 ABSENT if pd.isna(correlation) else f"{correlation:.4f}",
                 _spread(layers, "layer "),
                 _spread(roles, ""),
+                _most_changed(changes),
             ]
         )
     return Table(
@@ -100,14 +104,14 @@ def _changes(view: View) -> Table:
         "Changes" if several else f"Changes from {references[0]}",
         "Relative change is ‖W − R‖ / ‖R‖ over all paired matrices, then over attention and the "
         "MLP alone. W_O·W_V is the same for each head's product with the heads matched, which "
-        "rotating or reordering heads leaves at 0; it and Pearson's r are medians. The last two "
-        "columns say how distributed the adaptation is: the number of layers or roles that would "
+        "rotating or reordering heads leaves at 0; it and Pearson's r are medians. The two "
+        "spreads say how distributed the adaptation is: the number of layers or roles that would "
         "give the same entropy if they shared the squared relative change equally, and the one "
         "with the largest share.",
         [
             *(["Model", "Against"] if several else ["Model"]),
             *("Part", "Relative change", "Attention", "MLP", "W_O·W_V", "r"),
-            *("Spread over layers", "Spread over roles"),
+            *("Spread over layers", "Spread over roles", "Most changed"),
         ],
         rows,
         words=range(3 if several else 2),
@@ -119,6 +123,16 @@ def _spread(row: dict[Any, Any], kind: str) -> Cell:
         return Cell(ABSENT)
     top = f"{kind}{row['top_group']}: {row['top_share']:.0%}"
     return Cell(f"{row['effective_groups']:.1f} of {row['groups']}", detail=top)
+
+
+def _most_changed(changes: pd.DataFrame) -> Cell:
+    """A matrix of small norm can change far more than the pooled figures suggest."""
+    moved = changes[changes["relative_change"] > 0]
+    if moved.empty:
+        return Cell(ABSENT)
+    top = moved.nlargest(1, "relative_change").iloc[0]
+    place = [f"{name} {top[name]}" for name in ("layer", "expert") if pd.notna(top[name])]
+    return Cell(number(top["relative_change"]), detail=" ".join([*place, top["role"]]))
 
 
 def _percent(value: float | None, decimals: int = 1) -> str:

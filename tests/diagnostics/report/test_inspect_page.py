@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from diagnostics.benchmarks.lmms_eval import Imported
 from diagnostics.report.html_page import write_page
 from diagnostics.report.inspect_page import inspect_page
+from diagnostics.report.inspect_scores import Scores
 from diagnostics.report.inspect_sections.view import short_names
-from diagnostics.report.page import Figure, Section, Text
+from diagnostics.report.page import Figure
 from diagnostics.weights import inspect_models
 
 MARKUP = "<b>tuned</b> & 'more'"
@@ -50,6 +52,10 @@ def test_the_summary_shows_the_tables_numbers(inspection):
     old, step = ([layers("l", seed)[f"l.2.{n}.weight"] for n in NAMES[:3]] for seed in (0, 1))
     drawn = shown["change-by-block"].rows().set_index(["layer", "block"])["relative_change"]
     assert drawn[2, "Attention"] == pytest.approx(0.1 * np.linalg.norm(step) / np.linalg.norm(old))
+    top = inspection.changes.nlargest(1, "relative_change").iloc[0]
+    assert str(shown["changes"].rows[0][-1]) == (
+        f"{top['relative_change']:.3f} (layer {top['layer']} {top['role']})"
+    )
     assert shown["not-fitted"].rows[0][1:] == [
         "decoder layer 1 q_proj",
         "not finite: it holds NaN or infinity",
@@ -69,7 +75,8 @@ def test_the_drawn_tail_and_line_are_the_fit(inspection):
 
 
 def test_a_browser_draws_every_figure_and_names_stay_text(inspection, open_page, tmp_path):
-    page = inspect_page(inspection, [Section("scores", "Scores", [Text("Beside the weights")])])
+    score = Imported(MARKUP, "quiz", "acc", 0.5, None, None, None, None, "scores.csv")
+    page = inspect_page(inspection, Scores([score]))
     titles = " ".join(block.title for block in page.blocks() if isinstance(block, Figure))
     for figure in ("Figure 5", "Figure 6", "Figure 7", "Figure 8", "Figures 9 to 11", "Figure 12"):
         assert figure in titles
