@@ -53,7 +53,7 @@ def parse_operation(mapping: Mapping[str, Any], key: str = "operation") -> Opera
         module = importlib.import_module(f"{__name__}.{name}")
         operation: Operation = parse(getattr(module, _CLASSES[name]), settings, key)
         return operation
-    if "." not in name:
+    if not is_custom(name):
         raise InputError(
             f'{key}.op: there is no operation "{name}".{nearest(name, _CLASSES)} The operations '
             f"are {', '.join(_CLASSES)}; your own is named as module.function."
@@ -62,11 +62,15 @@ def parse_operation(mapping: Mapping[str, Any], key: str = "operation") -> Opera
     return custom
 
 
+def is_custom(name: str) -> bool:
+    return "." in name
+
+
 def operation_code(name: str) -> str:
     """The fingerprint of an operation's code."""
-    if name in _CLASSES:
-        return _own_code(name)
-    return _own_code("custom") + code_fingerprint(name.rpartition(".")[0])
+    if is_custom(name):
+        return _own_code("custom") + code_fingerprint(name.rpartition(".")[0])
+    return _own_code(name)
 
 
 @cache

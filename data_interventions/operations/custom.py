@@ -7,7 +7,6 @@ annotated `-> str`, gives their new text. A dataclass with `apply` is an operati
 import dataclasses
 import importlib
 import inspect
-import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,6 @@ from data_interventions.corpus.rewriting import Flawed, rewrite
 from data_interventions.operations import Operation
 from data_interventions.pool.store import Pool
 from data_interventions.sources.documents import Document
-from data_interventions.sources.files import Files
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import parse
 
@@ -95,11 +93,6 @@ class _Function:
     name: str
     settings: dict[str, Any]
     key: str
-
-    def inputs(self, files: Files, key: str) -> list[str]:
-        """A setting that names a file, such as a word list, counts with the file's content."""
-        paths = [files.root / value for value in self.settings.values() if isinstance(value, str)]
-        return files.fingerprints([path for path in paths if os.path.isfile(path)])  # noqa: PTH113
 
     def _results(self, documents: Iterator[Document]) -> Iterator[Any]:
         function = _find(self.name, self.key)

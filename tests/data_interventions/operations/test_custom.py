@@ -3,7 +3,9 @@ import textwrap
 
 import pytest
 
+from data_interventions.corpus.recipe import Recipe
 from data_interventions.operations import operation_code, parse_operation
+from data_interventions.sources.files import Files
 from shadows_core.errors import InputError
 
 
@@ -69,3 +71,36 @@ def test_a_fault_in_a_user_s_function_is_explained(bench, own_module, body, mess
     own_module(f"def mine(document):\n    {body}")
     with pytest.raises(InputError, match=message):
         bench.build({"op": "own_ops.mine"})
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("by_name", "words.txt"),
+        ("by_path", "words.txt"),
+        ("by_list", ["words.txt"]),
+        ("ByClass", "words.txt"),
+    ],
+)
+def test_an_edit_to_a_file_that_a_setting_names_is_noticed(own_module, tmp_path, name, setting):
+    own_module("""
+        from dataclasses import dataclass
+        from pathlib import Path
+
+        def by_name(document, words: str): ...
+        def by_path(document, words: Path): ...
+        def by_list(document, words: list[str]): ...
+
+        @dataclass(frozen=True)
+        class ByClass:
+            words: str
+
+            def apply(self, draw, context): ...
+    """)
+    recipe = Recipe("mine", ({"op": f"own_ops.{name}", "words": setting},))
+
+    def fingerprint(words):
+        (tmp_path / "words.txt").write_text(words)
+        return recipe.steps(Files(tmp_path))[0].fingerprint
+
+    assert fingerprint("a") != fingerprint("b") == fingerprint("b")
