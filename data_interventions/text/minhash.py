@@ -8,7 +8,15 @@ from rensa import RMinHash
 from xxhash import xxh3_64_intdigest
 
 from data_interventions.arrays import Ints
-from data_interventions.text.words import Spans, batches, normalised, scramble, split_words
+from data_interventions.text.words import (
+    Hashes,
+    Spans,
+    Words,
+    batches,
+    normalised,
+    scramble,
+    split_words,
+)
 
 _PERMUTATIONS = 128
 _SEED = 0
@@ -38,9 +46,19 @@ def _sketch(texts: list[str], ngram: int) -> NDArray[np.void]:
     sketches = np.empty(len(texts), SKETCH)
     sketches["minima"] = scramble(np.array(minima.to_rows(), np.uint64))  # 16 bits tell enough
     sketches["words"] = words.sequence.hashes(words.bounds[:-1], words.bounds[1:])
-    framed = Spans(np.where(words.has_digit, np.uint64(1), words.hashes))
-    sketches["frame"] = framed.hashes(words.bounds[:-1], words.bounds[1:])
+    sketches["frame"] = _frames(words)
     return sketches
+
+
+def _frames(words: Words) -> Hashes:
+    """Each text's hash with every number alike. "1,200.50" is three words, and one number."""
+    goes_on = np.zeros(len(words.hashes) + 1, bool)
+    goes_on[1:-1] = words.has_digit[1:] & words.has_digit[:-1]
+    goes_on[words.bounds] = False
+    places = np.flatnonzero(~goes_on[:-1])
+    framed = Spans(np.where(words.has_digit, np.uint64(1), words.hashes)[places])
+    bounds = np.searchsorted(places, words.bounds)
+    return framed.hashes(bounds[:-1], bounds[1:])
 
 
 def near_duplicates(sketches: NDArray[np.void], threshold: float) -> NDArray[np.bool_]:

@@ -45,3 +45,8 @@ def test_languages_without_spaces_are_compared_by_character(first):
     codes = first + np.random.default_rng(0).integers(40, size=(2, 300))
     text, other = ("".join(map(chr, row)) for row in codes)
     assert duplicates(text, other, text[:150] + other[0] + text[151:]) == [False, False, True]
+
+
+def test_a_number_may_have_any_count_of_separators(make_texts):
+    (long,) = make_texts(1, words=(300, 301))
+    assert not any(duplicates(*(f"{long} It cost {n}" for n in ("950", "1,200", "3,000.50"))))
