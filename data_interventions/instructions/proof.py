@@ -55,6 +55,8 @@ def refill_row(selection: Selection, prompts: Ints, removal: Removal | None) -> 
     kept = int(np.isin(distinct, before).sum())
     moved = _distance(prompts[before], prompts[distinct])
     is_aimed = removal is not None and removal.op == "remove_repeated_prompts"
+    # Removal evens the shares out. If the data's are even, only chance and a refill move them.
+    by_chance = kept == len(distinct) and _distance(prompts, np.unique(prompts)) < _SAME_SHARES
     row: Row = {
         "examples": len(consumed),
         "removed": len(selection.removed),
@@ -66,9 +68,17 @@ def refill_row(selection: Selection, prompts: Ints, removal: Removal | None) -> 
         "max_exposures": int(exposures.max()),
         "distinct_prompts": len(np.unique(prompts[distinct])),
         "shares_moved": moved,
-        "shares_unmoved": is_aimed and moved < _SAME_SHARES,
+        "shares_unmoved": is_aimed and (moved < _SAME_SHARES or by_chance),
     }
-    return row | {"notice": " ".join(_notices(row, removal))}
+    most_before, most_after = (int(np.bincount(prompts[e]).max()) for e in (before, distinct))
+    notices = list(_notices(row, removal))
+    if is_aimed and most_after > most_before:
+        notices.append(
+            f"The reserve has few prompts, so the refill brings one of them {most_after:,} times, "
+            f"more often than any came before removal ({most_before:,}). This run has other "
+            "duplicates, and not fewer. Add examples with prompts of their own."
+        )
+    return row | {"notice": " ".join(notices)}
 
 
 def _distance(ours: Ints, theirs: Ints) -> float:
@@ -81,7 +91,7 @@ def _distance(ours: Ints, theirs: Ints) -> float:
 def _notices(row: Row, removal: Removal | None) -> Iterator[str]:
     if row["shares_unmoved"]:
         yield (
-            f"Removal leaves the prompts' shares as they were (they move by "
+            f"Removal leaves the prompts' shares as they were, but for chance (they move by "
             f"{row['shares_moved']:.1%}), as when all are equally frequent or few repeat, so this "
             "run does not test duplication. Add examples with other prompts."
         )

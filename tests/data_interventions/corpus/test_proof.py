@@ -1,8 +1,11 @@
+import re
 from collections import Counter
 
 import numpy as np
 import pytest
 from scipy import stats
+
+from data_interventions.corpus.view import Shape
 
 
 def test_the_measures_are_those_of_the_batches(bench, control):
@@ -34,3 +37,18 @@ def test_the_domain_mix_is_that_of_the_documents(control):
 def test_copies_in_the_source_count_as_exposures(make_bench, make_texts):
     bench = make_bench(make_texts(60) * 3)
     assert bench.build(controls=()).summary["max_exposures"] == 3
+
+
+def test_words_are_those_of_the_decoded_text(bench):
+    built = bench.build({"op": "repeat", "times": 3})
+    words = Counter(re.findall(r"\w+", " ".join(built.texts())))
+    assert built.summary["distinct_words"] == len(words)
+    assert built.summary["word_entropy"] == pytest.approx(stats.entropy(list(words.values())))
+
+
+def test_words_are_counted_whatever_their_case_and_never_across_documents(make_bench):
+    texts = [f"Alpha, beta{'!' * count} ALPHA gamma" for count in range(1, 30)]
+    bench = make_bench(texts)
+    built = bench.build(controls=(), shape=Shape(1, 1, bench.pool.tokens))
+    assert built.summary["distinct_words"] == 3
+    assert built.summary["word_entropy"] == pytest.approx(stats.entropy([2, 1, 1]))
