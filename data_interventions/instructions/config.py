@@ -34,7 +34,7 @@ class InstructionsConfig:
     test: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
     hub: HubData = field(default_factory=HubData)
-    fields: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, str | None] = field(default_factory=dict)
     image_folder: str | None = None
     skip_bad_rows: bool = False
     max_records: int | None = None

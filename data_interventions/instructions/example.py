@@ -13,7 +13,7 @@ IMAGE_MARK = "<image>"
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    #: Leads back to the record, as in `train.jsonl:12`.
+    #: Leads back to the record, as in `train:12` for line 12 of train.jsonl.
     id: str
     #: The part that can repeat: the first request, without its input and its image.
     prompt: str

@@ -1,18 +1,20 @@
 """From a record to an example: prompt and response fields, Alpaca, chat messages, or LLaVA."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from data_interventions.instructions.example import IMAGE_MARK, Example
+from data_interventions.sources.fields import field_value, has_field
 from shadows_core.errors import InputError
-from shadows_core.records import look_up
 
-#: The fields that each role is looked for in, the first found winning.
+_QUESTIONS = ("question", "query", "problem")
+#: The fields that each role is looked for in; the first that has a value wins.
 NAMES = {
     "messages": ("messages", "conversations", "conversation"),
-    "prompt": ("instruction", "prompt", "question", "query", "problem"),
+    "prompt": ("instruction", "prompt", *_QUESTIONS),
     "input": ("input", "context"),
     "response": ("response", "output", "completion", "answer", "solution", "target"),
     "system": ("system", "system_prompt"),
@@ -21,6 +23,8 @@ NAMES = {
     "category": ("category",),
 }
 LONGEST_CHARACTERS = 1_000_000
+# Where LLaVA's records put the mark. Elsewhere, a text may merely speak of the tag.
+_PLACE_FOR_AN_IMAGE = re.compile(f"^{IMAGE_MARK}|\n{IMAGE_MARK}$")
 _SPEAKERS = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model", "bot"), "assistant"),
@@ -35,54 +39,89 @@ class Parsed:
     image: Any
 
 
-def parse_record(record: Mapping[str, Any], chosen: Mapping[str, str], id: str) -> Parsed:
+@dataclass(frozen=True)
+class _Roles:
+    """A record's fields by what they mean."""
+
+    record: Mapping[str, Any]
+    chosen: Mapping[str, str | None]
+
+    def names(self, role: str) -> Sequence[str]:
+        return list(filter(None, [self.chosen[role]])) if role in self.chosen else NAMES[role]
+
+    def has(self, role: str) -> bool:
+        return any(has_field(self.record, name) for name in self.names(role))
+
+    def value(self, role: str) -> Any:
+        return _first_value(self.record, self.names(role))
+
+    def text(self, role: str) -> str:
+        return _text(self.value(role), role)
+
+
+def parse_record(record: Mapping[str, Any], chosen: Mapping[str, str | None], id: str) -> Parsed:
     """`chosen` maps roles to fields. An `InputError` gives the cause and remedy, and no place."""
-
-    def find(role: str) -> Any:
-        for name in [chosen[role]] if role in chosen else NAMES[role]:
-            try:
-                if (value := look_up(record, name)) is not None:
-                    return value
-            except KeyError:
-                continue
-        return None
-
-    def text(role: str) -> str:
-        return _text(find(role), role)
-
-    prompt, response, given = find("prompt"), find("response"), ""
-    flat = "messages" not in chosen and {"prompt", "response"} & set(chosen)
-    messages = None if flat else find("messages") or None
-    if messages is None and isinstance(prompt, list) and isinstance(response, list):
-        messages = prompt + response  # TRL's conversational prompt and completion
-    if messages is not None:
-        system, turns = _conversation(messages)
-    elif response is None or (prompt is None and find("input") is None):
-        role = "response" if response is None else "prompt"
-        raise InputError(
-            f"no {role} (found: {', '.join(map(str, record)) or 'no field'}). Name its field with "
-            f"+instructions.fields.{role}=NAME, or give `messages`."
-        )
+    roles = _Roles(record, chosen)
+    image, messages = _one_image(roles.value("image")), _messages(roles)
+    if messages is None:
+        system, (prompt, given) = "", _request(roles)
+        turns = [(prompt, roles.text("response"))]
     else:
-        system, turns, given = "", [(text("prompt"), text("response"))], text("input")
-        if not turns[0][0]:  # as in data with only `input` and `output`
-            turns, given = [(given, turns[0][1])], ""
-
-    image = _one_image(find("image"))
-    if image is None and messages is not None:
-        image = _one_image(list(_inline_images(messages)))
+        (system, turns), given = _conversation(messages), ""
+        if image is None:
+            image = _one_image(list(_inline_images(messages)))
     if image is not None:
         turns = [(_unmarked(request), answer) for request, answer in turns]
         given = _unmarked(given)
+    elif any(_PLACE_FOR_AN_IMAGE.search(request) for request, _ in turns):
+        raise InputError(
+            f"it has a place for an image ({IMAGE_MARK}), but none. Add it, or name its field "
+            "with +instructions.fields.image=NAME."
+        )
     (first, answer), *later = turns
     example = Example(
-        *(id, first, answer, given, system or text("system"), tuple(later)),
-        task=text("task"),
-        category=text("category"),
+        *(id, first, answer, given, system or roles.text("system"), tuple(later)),
+        task=roles.text("task"),
+        category=roles.text("category"),
     )
     if len(example.text) > LONGEST_CHARACTERS:
         raise InputError(f"it has over {LONGEST_CHARACTERS:,} characters. Remove it.")
     return Parsed(example, image)
+
+
+def _messages(roles: _Roles) -> Any:
+    """None for a record whose prompt and response are fields."""
+    is_flat = "messages" not in roles.chosen and {"prompt", "response"} & set(roles.chosen)
+    if not is_flat and (messages := roles.value("messages")):
+        return messages
+    prompt, response = roles.value("prompt"), roles.value("response")
+    if isinstance(prompt, list) and isinstance(response, list):
+        return prompt + response  # TRL's conversational prompt and completion
+    return None
+
+
+def _request(roles: _Roles) -> tuple[str, str]:
+    """The prompt, and the input that goes with it."""
+    if not roles.has("response") or not (roles.has("prompt") or roles.has("input")):
+        role = "prompt" if roles.has("response") else "response"
+        raise InputError(
+            f"no {role} (found: {', '.join(map(str, roles.record)) or 'no field'}). Name its "
+            f"field with +instructions.fields.{role}=NAME, or give `messages`."
+        )
+    prompt, given = roles.text("prompt"), roles.text("input")
+    if not prompt:  # as in data with only `input` and `output`
+        return given, ""
+    is_detected = not {"prompt", "input"} & set(roles.chosen)
+    if is_detected and not given and field_value(roles.record, "instruction"):
+        # Beside an instruction, a question is what it applies to.
+        question = _text(_first_value(roles.record, _QUESTIONS), "input")
+        given = "" if question == prompt else question
+    return prompt, given
+
+
+def _first_value(record: Mapping[str, Any], names: Sequence[str]) -> Any:
+    values = (field_value(record, name) for name in names)
+    return next((value for value in values if value is not None), None)
 
 
 def _unmarked(text: str) -> str:
@@ -109,7 +148,7 @@ def _conversation(messages: Any) -> tuple[str, list[tuple[str, str]]]:
             raise InputError(
                 f'a message is from "{name}". Only {", ".join(_SPEAKERS)} can speak; convert it.'
             )
-        text = _content(message.get("content", message.get("value")))
+        text = _content(_first_value(message, ("content", "value")))
         if _SPEAKERS[name] == "system":
             system.append(text)
         elif _SPEAKERS[name] == "user":

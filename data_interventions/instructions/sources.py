@@ -14,8 +14,9 @@ from data_interventions.instructions.example import Example, Splits
 from data_interventions.instructions.formats import NAMES, parse_record
 from data_interventions.instructions.hub_copy import kept_records
 from data_interventions.sources import hub
+from data_interventions.sources.fields import has_field
 from data_interventions.sources.files import Files
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
 from shadows_core.images import image_path, read_image
 from shadows_core.records import Record, read_records
@@ -26,6 +27,20 @@ _PEEK = 20
 
 
 @dataclass(frozen=True)
+class _Origin:
+    """Where records come from."""
+
+    #: For messages, to be followed by a number.
+    where: str
+    #: Of the records that name none.
+    task: str
+    #: Starts its examples' ids.
+    label: str
+    #: Where relative paths of images start.
+    images: Path
+
+
+@dataclass(frozen=True)
 class Reader:
     config: InstructionsConfig
     files: Files
@@ -33,6 +48,8 @@ class Reader:
     image_size: int | None = None
     #: By split and reason, the records that gave no example.
     dropped: Counter[tuple[str, str]] = field(default_factory=Counter)
+    #: The fields that records have had: their own, and nested ones that the configuration names.
+    _fields_met: set[str] = field(default_factory=set, init=False)
 
     def splits(self) -> Splits:
         has_test = self.config.test or self.config.hub.test_split
@@ -41,24 +58,29 @@ class Reader:
         return Splits(self.examples("train"), test, unseen, self.config.rewordings)
 
     def examples(self, split: str) -> Iterator[Example]:
+        uses = Counter[str]()
         for path in self._paths(split):
-            yield from self._of_file(path, split)
+            uses[task := _task_of(path)] += 1
+            label = task if uses[task] == 1 else f"{task}({uses[task]})"
+            yield from self._of_file(path, split, label)
         if source := self._hub(split):
-            records = self._hub_records(source)
-            name = f"{source.name} ({source.split})"
-            task = Path(str(source.name)).name
-            yield from self._parsed(records, split, f"{name} row", task, self.files.root)
+            task, images = Path(str(source.name)).name, self._image_folder(self.files.root)
+            origin = _Origin(f"{source.name} ({source.split}) row", task, task, images)
+            yield from self._parsed(self._hub_records(source), split, origin)
+        if split == "train":
+            self._check_named_fields()
 
     def fingerprint(self) -> str:
         """Of every file that is read, images included. Also refuses a file of another kind."""
-        paths = []
+        paths, tasks = [], []
         for split in SPLITS:
             for path in self._paths(split):
                 list(islice(self._of_file(path, split), _PEEK))
                 paths += [path, *(self._images_of(path) if self.image_size else ())]
+                tasks.append(_task_of(path))
             if source := self._hub(split):
                 paths += hub.local_files(source, self.files, _HUB)
-        return fingerprint(self.files.fingerprints(paths))
+        return fingerprint([tasks, self.files.fingerprints(paths)])
 
     def fetch(self) -> None:
         """Download what is on the Hub, so that reading it needs no network."""
@@ -82,15 +104,15 @@ class Reader:
         def skip(_: object) -> None:
             self.dropped[split, "bad row"] += 1
 
-        expect = [*self.config.fields.values(), *(n for names in NAMES.values() for n in names)]
+        expect = [*filter(None, self.config.fields.values()), *chain(*NAMES.values())]
         return read_records(path, expect, skip if self.config.skip_bad_rows else None)
 
-    def _of_file(self, path: Path, split: str) -> Iterator[Example]:
-        task = path.name.partition(".")[0]
+    def _of_file(self, path: Path, split: str, label: str = "") -> Iterator[Example]:
         records = self._records(path, split)
         if (first := next(records, None)) is None:  # among other files, nobody would miss it
             raise InputError(f"{path} has no records. Mend it, or take it out of instructions.")
-        return self._parsed(chain([first], records), split, f"{path} line", task, path.parent)
+        origin = _Origin(f"{path} line", _task_of(path), label, self._image_folder(path.parent))
+        return self._parsed(chain([first], records), split, origin)
 
     def _image_folder(self, beside: Path) -> Path:
         given = self.config.image_folder
@@ -104,33 +126,56 @@ class Reader:
                 found.add(image_path(image, self._image_folder(path.parent)))
         return sorted(image for image in found if image and image.is_file())
 
-    def _parsed(
-        self, records: Iterable[Record], split: str, where: str, task: str, beside: Path
-    ) -> Iterator[Example]:
-        for record in islice(records, self.config.max_records):
+    def _parsed(self, records: Iterable[Record], split: str, origin: _Origin) -> Iterator[Example]:
+        for record, place in _placed(islice(records, self.config.max_records)):
+            named = filter(None, self.config.fields.values())
+            self._fields_met.update(
+                record.fields, (n for n in named if has_field(record.fields, n))
+            )
             try:
-                parsed = parse_record(record.fields, self.config.fields, f"{task}:{record.line}")
-                pixels = self._pixels(parsed.image, beside)
+                parsed = parse_record(record.fields, self.config.fields, f"{origin.label}:{place}")
+                pixels = self._pixels(parsed.image, origin.images)
             except InputError as error:
                 if not self.config.skip_bad_rows:
-                    raise InputError(f"{where} {record.line}: {error}") from None
+                    raise InputError(f"{origin.where} {place}: {error}") from None
                 self.dropped[split, "bad row"] += 1
                 continue
             example = parsed.example
             if parsed.image is not None and pixels is None:
                 raise InputError(
-                    f"{where} {record.line} has an image, which the model would not see. "
-                    "Set tuning.vision.enabled=true."
+                    f"{origin.where} {place} has an image, which the model would not see. Set "
+                    "tuning.vision.enabled=true, or +instructions.fields.image=null to read none."
                 )
             if not (example.response and (example.prompt or pixels)):
                 self.dropped[split, "empty prompt or response"] += 1
                 continue
-            yield replace(example, image=pixels, task=example.task or task)
+            yield replace(example, image=pixels, task=example.task or origin.task)
 
-    def _pixels(self, image: Any, beside: Path) -> bytes | None:
+    def _pixels(self, image: Any, folder: Path) -> bytes | None:
         if image is None or self.image_size is None:
             return None
         from PIL.Image import Resampling
 
-        whole = read_image(image, self._image_folder(beside))
+        whole = read_image(image, folder)
         return whole.resize((self.image_size,) * 2, Resampling.BICUBIC).tobytes()
+
+    def _check_named_fields(self) -> None:
+        """Most roles are optional, so a misspelt field would otherwise just go unread."""
+        for role, name in self.config.fields.items():
+            if name and name not in self._fields_met:
+                raise InputError(
+                    f'instructions.fields.{role}: no record has "{name}".'
+                    f"{nearest(name, self._fields_met)} Name another field, or null for none."
+                )
+
+
+def _task_of(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+def _placed(records: Iterable[Record]) -> Iterator[tuple[Record, str]]:
+    """Each with its line; and with its number where that is shared, as in a JSON list."""
+    line = 0
+    for number, record in enumerate(records, start=1):
+        yield record, f"{line}, record {number}" if record.line == line else str(record.line)
+        line = record.line

@@ -34,8 +34,10 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int, folder: Path) -> None
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=1) + "\n")
 
 
-def copy_tokenizer(name: str, revision: str | None, folder: Path) -> None:
-    """Save a released tokenizer to `folder`."""
+def copy_tokenizer(
+    name: str, revision: str | None, folder: Path, key: str = "pool.tokenizer.name"
+) -> None:
+    """Save a released tokenizer to `folder`. `key` is the setting that named it."""
     from transformers import AutoTokenizer
 
     origin = model_folder(name, revision, TOKENIZER_FILES)
@@ -44,13 +46,13 @@ def copy_tokenizer(name: str, revision: str | None, folder: Path) -> None:
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(
-            f'pool.tokenizer.name: "{name}" has no tokenizer that loads ({cause}). Name another.'
+            f'{key}: "{name}" has no tokenizer that loads ({cause}). Name another.'
         ) from None
     tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token or tokenizer.bos_token
     tokenizer.save_pretrained(folder)
     if tokenizer.eos_token is None or not (folder / "tokenizer.json").exists():
         raise InputError(
-            f'pool.tokenizer.name: "{name}" needs a tokenizer.json, and an eos_token to put '
+            f'{key}: "{name}" needs a tokenizer.json, and an eos_token to put '
             "between documents. Add them, or name another tokenizer."
         )
 

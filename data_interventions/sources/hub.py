@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +39,15 @@ def local_files(source: Source, files: Files, key: str) -> list[Path]:
 def count_shards(source: Source, files: Files, key: str, content: str) -> int:
     """The count is remembered under `content`, so that text once read needs no network."""
 
-    def count() -> int:
+    def shards() -> int:
         with _explained(source, key):
             return int(_stream(source, files, key).num_shards)
 
     if files.cache is None:
-        return count()
+        return shards()
 
     def save(folder: Path) -> None:
-        (folder / "shards").write_text(str(count()))
+        (folder / "shards").write_text(str(shards()))
 
     return int((cached(files.cache / "hub" / content, save) / "shards").read_text())
 
@@ -57,8 +58,13 @@ def hub_records(source: Source, files: Files, key: str, shard: int | None) -> It
         stream = _stream(source, files, key)
         if shard is not None:
             stream = stream.shard(stream.num_shards, shard)
-        for number, row in enumerate(stream, start=1):
-            yield Record(number, row)
+        rows = iter(stream)
+    for number in count(1):
+        with _explained(source, key, f" at row {number}"):
+            row = next(rows, None)
+        if row is None:
+            return
+        yield Record(number, row)
 
 
 def _stream(source: Source, files: Files, key: str) -> Any:
@@ -80,7 +86,7 @@ def _stream(source: Source, files: Files, key: str) -> Any:
 
 
 @contextmanager
-def _explained(source: Source, key: str) -> Iterator[None]:
+def _explained(source: Source, key: str, place: str = "") -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -88,7 +94,7 @@ def _explained(source: Source, key: str) -> Iterator[None]:
     except Exception as error:  # `datasets` passes on whatever its many readers raise
         cause = " ".join(str(error).split())[:400]
         raise InputError(
-            f'{key}: `datasets` could not read "{source.name}" ({type(error).__name__}: {cause}). '
-            "Check name, subset, split and revision, and the network. For files on this machine, "
-            "source=files is more tolerant."
+            f'{key}: `datasets` could not read "{source.name}"{place} '
+            f"({type(error).__name__}: {cause}). Check name, subset, split and revision, and the "
+            "network. Files on this machine are read more tolerantly when they are given as files."
         ) from error

@@ -55,7 +55,7 @@ def stats(
     source = Source(text_field=text_field, domain_field=domain_field, skip_bad_rows=skip_bad_rows)
     with TemporaryDirectory() as folder:
         if tokenizer:
-            copy_tokenizer(tokenizer, None, Path(folder))
+            copy_tokenizer(tokenizer, None, Path(folder), "--tokenizer")
         _print(describe(paths, source, Path(folder) if tokenizer else None), as_json)
 
 
@@ -141,6 +141,11 @@ def _open(condition: str, seed: int | None) -> "Corpus":
     runs = sorted(Run(view.parts[-4], int(view.parts[-3].removeprefix("seed"))) for view in views)
     for run in runs:
         if run.condition == condition and seed in (None, run.seed):
+            if (prompts := layout.proof(run) / "prompts.csv").exists():
+                raise InputError(
+                    f"{condition} is a follow-up, which reads examples and no documents. Give a "
+                    f"condition of pretraining, or see its most repeated prompts in {prompts}."
+                )
             return open_corpus(layout.view(run), layout.pool)
     names = {run.condition for run in runs}
     hint = f" and seed {seed}." if condition in names else f".{nearest(condition, names)}"

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -23,6 +24,10 @@ def llava(image, *texts):
         {"instruction": "Add.", "input": "1 2", "output": 3},
         {"Question": " Add.\r\n1 2 ", "Answer": "3", "messages": None},
         {"input": "Add.\n1 2", "output": "3"},
+        {"instruction": "Add.\n1 2", "input": math.nan, "output": "3", "image": math.nan},
+        {"instruction": "", "prompt": "Add.\n1 2", "response": " ", "output": "3", "messages": ""},
+        {"instruction": "Add.", "question": "1 2", "answer": "3"},
+        {"instruction": "Add.\n1 2", "question": "Add.\n1 2", "answer": "3"},
         {"messages": said("Add.\n1 2", "3", "Unanswered.")},
         {"messages": json.dumps(said("Add.\n1 2", "3"))},
         {"messages": said([{"type": "text", "text": "Add.\n1 2"}], "3")},

@@ -1,6 +1,8 @@
 import base64
 import csv
 import io
+import json
+import math
 
 import pytest
 from PIL import Image
@@ -45,6 +47,8 @@ def test_a_data_set_is_read_through_datasets_and_kept(build, write, tmp_path, mo
         (llava("gone.png"), ["gone.png", "does not exist"]),
         (llava("broken.png"), ["broken.png", "cannot be read"]),
         (llava("https://example.invalid/a.png"), ["address"]),
+        (llava(None, "<image>\nWhat is it?"), ["place for an image", "fields.image"]),
+        (llava("", "What is it?\n<image>"), ["place for an image"]),
         (llava(["a.png", "b.png"]), ["2 images"]),
         ({"prompt": "a", "reply": "b"}, ["no response", "reply", "fields.response"]),
         ({"prompt": {"a": 1}, "response": "b"}, ["dict"]),
@@ -83,3 +87,46 @@ def test_an_image_may_be_inline_and_an_edited_file_is_noticed(write, tmp_path):
     before = reader.fingerprint()
     Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
     assert reader.fingerprint() != before
+
+
+def test_a_missing_response_is_counted_however_it_is_written(build_on):
+    records = [{"prompt": "p", "response": value} for value in ("r", "", None, math.nan)]
+    counts = build_on(records)[1].counts
+    assert (counts["train", "kept"], counts["train", "empty prompt or response"]) == (1, 3)
+
+
+def test_a_named_field_that_no_record_has_is_refused_and_null_reads_none(build_on, parts):
+    records = [{"prompt": "p", "passage": "x", "response": "r", "image": "logo.png"}]
+    with pytest.raises(InputError, match=r'fields\.input: no record has "pasage".*"passage"'):
+        build_on(records, fields={"input": "pasage", "image": None})
+    store, _ = build_on(records, fields={"input": "passage", "image": None})
+    assert parts(store, 0)[0] == "Q: p\nx\nA:"
+
+
+def test_records_are_told_apart_in_one_line_and_in_files_of_one_name(write, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([llava(None), llava(None), llava("gone.png")]))
+    train = (write("a.jsonl", [llava(None)]), "a.json")
+    examples = Reader(InstructionsConfig(train=train), Files(tmp_path), 2).examples("train")
+    assert len({next(examples).id for _ in range(3)}) == 3
+    with pytest.raises(InputError, match=r"a\.json line 1, record 3: its image"):
+        next(examples)
+
+
+def test_a_renamed_file_is_noticed_since_it_names_a_task(write, tmp_path):
+    reader = Reader(InstructionsConfig(train=("*.jsonl",)), Files(tmp_path))
+    write("sums.jsonl", [llava(None)])
+    before = reader.fingerprint()
+    (tmp_path / "sums.jsonl").rename(tmp_path / "adding.jsonl")
+    assert reader.fingerprint() != before
+
+
+def test_an_unreadable_image_of_a_data_set_names_its_row(build, tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
+    Image.new("RGB", (4, 4)).save(content := io.BytesIO(), "PNG")
+    images = [{"bytes": one, "path": None} for one in (content.getvalue(), b"broken")]
+    rows = datasets.Dataset.from_dict({"prompt": ["a", "b"], "answer": ["c", "d"], "image": images})
+    rows.cast_column("image", datasets.Image()).to_parquet(tmp_path / "set" / "train.parquet")
+    with pytest.raises(InputError, match=r"row 2"):
+        build((4, 1), hub=HubData("set"))

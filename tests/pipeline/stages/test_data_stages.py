@@ -96,6 +96,10 @@ def test_a_run_s_text_is_shown_and_exported(study):
     assert {row["domain"] for row in rows} == {"a", "b"}
     with pytest.raises(InputError, match='Did you mean "repetition"'):
         run("show", "repetiton")
+    stage.command("instructions")
+    stage.command("examples", "duplicated", 0)
+    with pytest.raises(InputError, match=r"duplicated is a follow-up.*prompts\.csv"):
+        run("show", "duplicated")
 
 
 def test_a_wrong_name_is_refused_before_any_stage_runs(study):
