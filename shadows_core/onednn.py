@@ -1,7 +1,7 @@
 """Float32 matrix products through oneDNN, on processors where MKL holds back.
 
-torch sends them to MKL, which leaves the wide vector units of AMD's processors unused. oneDNN
-ships with torch too, and computes in the same precision.
+torch sends them to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN ships with torch
+too, and computes in the same precision. Without AVX-512 it is the slower of the two.
 """
 
 from functools import cache
@@ -13,7 +13,8 @@ from torch import Tensor
 @cache
 def prefers_onednn() -> bool:
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return bool(has_both and "AMD" in torch.cpu.get_capabilities().get("cpu_name", ""))
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return bool(has_both and is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 
 def onednn_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -8,6 +8,7 @@ vocabulary.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -82,14 +83,18 @@ class LossHead(nn.Linear):
 
     targets: Tensor | None = None
     softmax: Softmax = staticmethod(loss_and_gradient)
+    #: Whether positions with no loss, most of those in instruction data, are left out at once.
+    skips_ignored = False
 
     def forward(self, input: Tensor) -> Tensor:
         if self.targets is None:
             return super().forward(input)
-        hidden_nh = input.reshape(-1, self.in_features)
-        loss: Tensor = _ChunkedLoss.apply(
-            hidden_nh, self.weight, self.targets.flatten(), self.softmax
-        )
+        hidden_nh, targets_n = input.reshape(-1, self.in_features), self.targets.flatten()
+        if self.skips_ignored:
+            counted = torch.from_numpy(np.flatnonzero(targets_n.numpy() != IGNORED))
+            if 0 < len(counted) < len(targets_n):
+                hidden_nh, targets_n = hidden_nh[counted], targets_n[counted]
+        loss: Tensor = _ChunkedLoss.apply(hidden_nh, self.weight, targets_n, self.softmax)
         return loss.view(1, 1, 1)
 
 

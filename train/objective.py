@@ -22,7 +22,11 @@ class Objective(nn.Module):
         self.config = model.config  # Accelerate looks for it
         self._bf16 = precision == "bf16"
         self._device_type = device.type
-        self._chunks_loss = with_loss_head(model) is not None
+        head = with_loss_head(model)
+        self._chunks_loss = head is not None
+        if head is not None:
+            # Their number varies, which would make a GPU wait for the host, or compile anew.
+            head.skips_ignored = device.type == "cpu" and not compiled
         if device.type == "cpu" and not self._bf16 and prefers_onednn():
             use_onednn(model)
         if compiled:
@@ -45,6 +49,9 @@ class Objective(nn.Module):
         if inputs.keys() == {"input_ids"} and self._needs_no_mask():
             # Otherwise transformers looks for packed sequences, and the host waits for the answer.
             inputs["attention_mask"] = {"full_attention": None}
+        if (has_image := inputs.pop("has_image", None)) is not None:
+            # Packed rows have slots for their images; the model takes one list of them all.
+            inputs["pixel_values"] = inputs["pixel_values"][has_image]
         # Autocast is ours, not the engine's: DeepSpeed's bf16 would also round the weights.
         with torch.autocast(self._device_type, torch.bfloat16, enabled=self._bf16):
             outputs, loss = self._loss(targets, inputs)

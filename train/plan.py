@@ -27,7 +27,8 @@ class Batches(Protocol):
         """Some rows of the global batch at `step`, counted from 0.
 
         `input_ids` and `targets` are [rows, sequence_length]; a target is the next token, or
-        IGNORED. Any further key has the rows as its first axis, and goes to the model.
+        IGNORED. Any further key has the rows as its first axis, and goes to the model. For several
+        images in a row, `pixel_values` is [rows, slots, ...] and `has_image` is [rows, slots].
         """
 
 

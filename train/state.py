@@ -9,7 +9,6 @@ The identity is a fingerprint of all that determines the run, followed by one of
 from other settings is never even looked at.
 """
 
-import json
 import logging
 import math
 import os
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from shadows_core.atomic import SCRATCH_PREFIX, atomic_folder, link_or_copy
+from shadows_core.checkpoints import checkpoints_in
 from shadows_core.fingerprint import file_fingerprint
 from shadows_core.formats import Format
 from train.errors import TrainingError
@@ -69,8 +69,7 @@ def state_folder(root: Path, identity: str, code: str, keep_other_code: bool) ->
 
 def _saved_steps(folder: Path) -> list[int]:
     """The newest first."""
-    names = (path.name.removeprefix("step") for path in folder.glob("saves/step*"))
-    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+    return sorted(checkpoints_in(folder / "saves"), reverse=True)
 
 
 class RunState:
@@ -111,7 +110,7 @@ class RunState:
         lost_checkpoint = None
         for step in _saved_steps(self.folder):
             folder = self.save_folder(step)
-            manifest = _read_unless_damaged(SAVE, folder / "save.json", "files", "checkpoints")
+            manifest = SAVE.read_if_sound(folder / "save.json", "files", "checkpoints")
             if manifest is None:
                 damaged: Path | None = folder / "save.json"
             elif not (damaged := _first_changed(folder, manifest["files"])):
@@ -130,7 +129,7 @@ class RunState:
         return 0
 
     def attempts(self) -> list[dict[str, Any]]:
-        content = _read_unless_damaged(ATTEMPTS, self.folder / "attempts.json", "attempts")
+        content = ATTEMPTS.read_if_sound(self.folder / "attempts.json", "attempts")
         return list(content["attempts"]) if content else []
 
     def note_attempt(self, step: int, code: str) -> None:
@@ -178,18 +177,6 @@ class RunState:
                 link_or_copy(path, scratch)
         else:
             link_or_copy(path, self.output / path.name)
-
-
-def _read_unless_damaged(kind: Format, path: Path, *keys: str) -> dict[str, Any] | None:
-    """A newer version is refused all the same: it is not damage, and must not be replaced."""
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] != kind.name or not isinstance(content["version"], int):
-            return None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    content = kind.read(path)
-    return content if content.keys() >= set(keys) else None
 
 
 def _first_changed(folder: Path, fingerprints: dict[str, str]) -> Path | None:

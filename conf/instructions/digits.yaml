@@ -10,8 +10,6 @@ instructions:
 tuning:
   vision: {enabled: true, image_size: 8, patch_size: 4}
   training:
-    steps: 450
-    batch_size: 16
-    sequence_length: 36
+    steps: 300
     learning_rate: ${times:${training.learning_rate},0.75}
     checkpoints: []

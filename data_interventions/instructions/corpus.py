@@ -1,6 +1,6 @@
 """One follow-up's view of the examples, and the tables that prove what it holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,8 @@ def build_follow_up_corpus(
     """Write the view. Examples that are too long for a row are left out, and counted."""
     # A row with no image of its own needs room for a blank one.
     needed = store.sizes + store.tokens_an_image * (store.index["image"] < 0)
+    if (needed > store.sizes).any():  # which a packed row would not leave
+        rows = replace(rows, packed=False)
     usable = np.flatnonzero(needed <= rows.sequence_length)
     if not len(usable):
         raise InputError(

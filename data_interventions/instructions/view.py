@@ -25,7 +25,10 @@ def write_view(folder: Path, store: Examples, rows: Rows, examples: Ints, places
 
 
 class ExampleBatches:
-    """Packed examples each count their positions from 0, by which the model keeps them apart."""
+    """Packed examples each count their positions from 0, by which the model keeps them apart.
+
+    A packed row has a fixed number of slots for images, and `has_image` marks those in use.
+    """
 
     def __init__(self, view: Path, examples: Path) -> None:
         manifest, self._store = VIEW.read(view / "view.json"), Examples(examples)
@@ -33,6 +36,7 @@ class ExampleBatches:
             raise InputError(f"{view} was made from other examples. Run `dvc repro`.")
         self.rows = Rows(**manifest["rows"])
         self._places, self._examples = np.load(view / "rows.npy")
+        self._most_examples_a_row = int(np.bincount(self._places).max())
 
     def batch(self, step: int, rows: slice = slice(None)) -> dict[str, NDArray[Any]]:
         if not 0 <= step < self.rows.steps:
@@ -57,10 +61,18 @@ class ExampleBatches:
         if self.rows.packed:
             made["position_ids"] = positions
         if store.image_size:
-            image = store.image(examples[0]) if len(examples) else None
-            if image is None:
+            images = [image for image in map(store.image, examples) if image is not None]
+            if not images:
                 # The model wants an image in every row. After the example, no token attends to it.
-                image = np.zeros((store.image_size, store.image_size, 3), np.uint8)
+                images = [np.zeros((store.image_size, store.image_size, 3), np.uint8)]
                 inputs[-store.tokens_an_image :] = store.image_token
-            made["pixel_values"] = image.transpose(2, 0, 1).astype(np.float32) / 127.5 - 1
+            made |= self._image_inputs(np.stack(images))
         return made
+
+    def _image_inputs(self, images: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+        pixels = images.transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1
+        if not self.rows.packed:
+            return {"pixel_values": pixels[0]}
+        slots = np.zeros((self._most_examples_a_row, *pixels.shape[1:]), np.float32)
+        slots[: len(pixels)] = pixels
+        return {"pixel_values": slots, "has_image": np.arange(len(slots)) < len(pixels)}

@@ -31,10 +31,11 @@ def outcome(module, function, inputs):
     return value, *torch.autograd.grad((value * weights).sum(), [inputs, *module.parameters()])
 
 
+@pytest.mark.parametrize("skips_ignored", [False, True])
 @given(
     st.sampled_from([1, 7, 1100]), sizes, st.sampled_from([2, 2500]), st.sampled_from([0, 0.4, 1])
 )
-def test_the_chunked_loss_is_cross_entropy(positions, width, vocabulary, masked):
+def test_the_chunked_loss_is_cross_entropy(skips_ignored, positions, width, vocabulary, masked):
     torch.manual_seed(0)
     head, hidden = LossHead(width, vocabulary, bias=False), torch.randn(1, positions, width)
     targets = torch.randint(vocabulary, (positions,)).masked_fill(
@@ -45,7 +46,7 @@ def test_the_chunked_loss_is_cross_entropy(positions, width, vocabulary, masked)
         return nn.functional.cross_entropy(head(x)[0], targets, reduction="sum")
 
     expected = outcome(head, plain, hidden)
-    head.targets = targets
+    head.targets, head.skips_ignored = targets, skips_ignored
     ours = outcome(head, lambda x: head(x).sum(), hidden)
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-5)
 
