@@ -6,19 +6,21 @@ from diagnostics.comparison.design import controls_of
 from diagnostics.comparison.metric_names import score_name
 from diagnostics.comparison.result import Comparison
 from diagnostics.report.case_study.section import case_findings, case_study
+from diagnostics.report.layers import Layers
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.page import Block, Page, Section
 from diagnostics.report.sections import table_one
 from diagnostics.report.sections.answer import answer, audit_banner
 from diagnostics.report.sections.certainty import certainty
+from diagnostics.report.sections.changes import changes
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.sections.data import data
-from diagnostics.report.sections.layers import Layers, change_figures, spectra_figures
 from diagnostics.report.sections.limits import limits
 from diagnostics.report.sections.meaning import meaning
 from diagnostics.report.sections.reproduction import reproduction
 from diagnostics.report.sections.scores import curves, score_tables
 from diagnostics.report.sections.shadow import shadow, shadow_remarks
+from diagnostics.report.sections.spectra import spectra
 from diagnostics.report.sections.training import training
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, views_of
@@ -55,8 +57,8 @@ def study_page(study: StudyResults) -> Page:
         Section("data", "Data", each(lambda view: data(view, study))),
         Section("training", "Training", each(lambda view: training(view, study), views)),
         Section("table1", "Table 1", each(lambda view: _table_one(view, study), views)),
-        Section("spectra", "Spectra", each(lambda view: spectra_figures(layers[view], study))),
-        Section("changes", "Changes", each(lambda view: change_figures(layers[view]))),
+        Section("spectra", "Spectra", each(lambda view: spectra(layers[view], study))),
+        Section("changes", "Changes", each(lambda view: changes(layers[view]))),
         Section("scores", "Scores", each(lambda v: [*curves(v), *score_tables(v, chances)])),
         Section("shadow", "Shadow", each(lambda view: shadow(view, study))),
         Section("case", "Case study", each(lambda v: case_study(layers[v], views, study), cases)),

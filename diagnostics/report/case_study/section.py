@@ -3,18 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from diagnostics.report.case_study.examples import example_tables, notices
-from diagnostics.report.case_study.scores import score_sentence, score_tables
+from diagnostics.report.case_study.scores import instruction_means, score_sentence, score_tables
 from diagnostics.report.case_study.shifts import shift_sentences, shift_table
-from diagnostics.report.page import Block, Figure, Table, Text
-from diagnostics.report.sections.layers import Layers, change_figures, spectra_figures
-from diagnostics.report.sections.scores import curves
+from diagnostics.report.layers import Layers
+from diagnostics.report.page import Block, Text
+from diagnostics.report.sections import changes, scores, spectra
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
-
-_FIGURES = (
-    *("alpha_histograms", "alpha_by_layer", "tail_size_by_layer", "delta_effective_rank_by_layer"),
-    *("vision_by_layer", "any_by_layer", "metric_over_training", "contrast_at_checkpoint"),
-)
 
 
 def case_findings(view: View, views: Sequence[View], study: StudyResults) -> Iterator[Block]:
@@ -38,6 +33,13 @@ def case_study(layers: Layers, views: Sequence[View], study: StudyResults) -> It
     yield from example_tables(view, study)
     yield from score_tables(view, study)
     yield shift_table(view, views)
-    drawn = [*spectra_figures(layers, study), *change_figures(layers), *curves(view)]
-    by_name = {block.name: block for block in drawn if isinstance(block, Figure | Table)}
-    yield from (by_name[name] for name in map(view.name, _FIGURES) if name in by_name)
+    yield spectra.alpha_histograms(layers, study)
+    yield spectra.alpha_by_layer(layers)
+    yield spectra.fits(view, study)
+    yield spectra.tail_size_by_layer(layers)
+    yield changes.delta_effective_rank_by_layer(layers)
+    yield from spectra.vision_by_layer(layers)
+    yield spectra.any_by_layer(layers)
+    first = next(iter(instruction_means(view).values() or view.metrics))
+    yield scores.metric_over_training(view, scores.level_rows(view), first)
+    yield scores.contrast_at_checkpoint(view, scores.contrast_rows(view), first)

@@ -7,10 +7,10 @@ import pandas as pd
 from diagnostics.comparison.categories import Member
 from diagnostics.comparison.metric_names import HELD_OUT_SCORES
 from diagnostics.report import charts
+from diagnostics.report.axes import BANDS, CHECKPOINT, DIFFERENCE, STEP
 from diagnostics.report.charts import Axis, Panels
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table, Text, chosen
-from diagnostics.report.sections.training import STEP
 from diagnostics.report.view import View
 from diagnostics.report.wording import decided_tone, effect_cell, listed, metric_heading
 
@@ -24,62 +24,85 @@ _HOW_TO_READ = (
 )
 
 
-def curves(view: View) -> Iterator[Block]:
+def curves(view: View) -> Iterator[Figure]:
     """Every metric over training, as it is and against the control."""
-    for figure in _figures(view):
-        over_training = all(selector.column != "step" for selector in figure.selectors)
-        if not over_training or figure.data["step"].nunique() > 1:
-            yield figure
+    levels, contrasts = level_rows(view), contrast_rows(view)
+    first = next(iter(view.metrics))
+    score = next((metric.name for metric in view.primary if not metric.spectral), first)
+    if levels["step"].nunique() > 1:
+        yield _held_out(view, levels)
+        yield metric_over_training(view, levels, first)
+    if contrasts["step"].nunique() > 1:
+        yield _contrast_over_training(view, contrasts, score)
+    yield contrast_at_checkpoint(view, contrasts, score)
 
 
-def _figures(view: View) -> Iterator[Figure]:
+def level_rows(view: View) -> pd.DataFrame:
+    """Step 0 would dwarf the rest, and is shown only where there is no other."""
     levels = view.levels[view.levels["step"] > 0] if view.levels["step"].max() else view.levels
-    levels = with_headings(view, view.labelled(levels))
-    names = [metric.name for metric in view.primary if not metric.spectral] or list(view.metrics)
-    selector = Selector("metric", "Metric", metric_heading(names[0]))
+    return with_headings(view, view.labelled(levels))
+
+
+def contrast_rows(view: View) -> pd.DataFrame:
+    rows = with_headings(view, view.labelled(view.whole.contrasts))
+    return rows[["condition", "metric", "step", "difference", "low", "high", "p_adjusted"]]
+
+
+def _held_out(view: View, levels: pd.DataFrame) -> Figure:
     panels = Panels("metric", across=3, shared_scale=False)
-    yield Figure(
+    return Figure(
         view.name("heldout"),
         view.title("Held-out text over training"),
-        "Lower is better. Lines are means over seeds, and bands their range.",
+        f"Lower is better. {BANDS}",
         charts.lines(STEP, Axis("value", "Bits per byte"), view.colours, band=True, panels=panels),
         levels,
         where={"metric": [metric_heading(name) for name in HELD_OUT_SCORES]},
     )
-    yield Figure(
+
+
+def metric_over_training(view: View, levels: pd.DataFrame, shown_first: str) -> Figure:
+    return Figure(
         view.name("metric_over_training"),
         view.title("Any metric over training"),
-        "Lines are means over seeds, and bands their range.",
+        BANDS,
         charts.lines(STEP, Axis("value", chosen("metric")), view.colours, band=True),
         levels,
-        [Selector("metric", "Metric", metric_heading(next(iter(view.metrics))))],
+        [_menu(shown_first)],
     )
-    contrasts = with_headings(view, view.labelled(view.whole.contrasts))
-    contrasts = contrasts[
-        ["condition", "metric", "step", "difference", "low", "high", "p_adjusted"]
-    ]
-    colours, details = view.colours_of(view.compared), ("p_adjusted",)
-    difference = Axis("difference", "Condition minus control", guides=(0,))
-    chained = [view.heading(condition) for condition in view.compared if view.against(condition)]
-    controls = f" The control is not the baseline for {listed(chained)}." if chained else ""
-    yield Figure(
+
+
+def _contrast_over_training(view: View, contrasts: pd.DataFrame, shown_first: str) -> Figure:
+    colours = view.colours_of(view.compared)
+    return Figure(
         view.name("contrast_over_training"),
         view.title("The difference from the control over training"),
         "Paired by seed, which takes out what the seeds share. Bands are 95% intervals, before "
-        f"any correction for the number of tests; with one seed there are none.{controls}",
-        charts.lines(STEP, difference, colours, band=True, details=details),
+        f"any correction for the number of tests; with one seed there are none.{_controls(view)}",
+        charts.lines(STEP, DIFFERENCE, colours, band=True, details=["p_adjusted"]),
         contrasts,
-        [selector],
+        [_menu(shown_first)],
     )
-    yield Figure(
+
+
+def contrast_at_checkpoint(view: View, contrasts: pd.DataFrame, shown_first: str) -> Figure:
+    return Figure(
         view.name("contrast_at_checkpoint"),
         view.title("The difference from the control at one checkpoint"),
         "Points are mean differences, and lines their 95% intervals. A line that crosses 0 "
-        f"leaves the sign open. Hover for the p-value after Holm's correction.{controls}",
-        charts.intervals(difference, colours, details=details),
+        f"leaves the sign open. Hover for the p-value after Holm's correction.{_controls(view)}",
+        charts.intervals(DIFFERENCE, view.colours_of(view.compared), details=["p_adjusted"]),
         contrasts,
-        [selector, Selector("step", "Checkpoint")],
+        [_menu(shown_first), CHECKPOINT],
     )
+
+
+def _menu(metric: str) -> Selector:
+    return Selector("metric", "Metric", metric_heading(metric))
+
+
+def _controls(view: View) -> str:
+    chained = [view.heading(condition) for condition in view.compared if view.against(condition)]
+    return f" The control is not the baseline for {listed(chained)}." if chained else ""
 
 
 def with_headings(view: View, table: pd.DataFrame, column: str = "metric") -> pd.DataFrame:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from diagnostics.report import charts
+from diagnostics.report.axes import DIFFERENCE, STEP
 from diagnostics.report.charts import Axis, Panels
 from diagnostics.report.colours import Colours
 from diagnostics.report.numbers import ABSENT, estimate
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table
-from diagnostics.report.sections.training import STEP
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
@@ -25,7 +25,6 @@ _UNITS = (
     "Gains over the control are in nats of log-probability of the right answer. The shadow is the "
     "first gain less the second. Costs are in bits per byte, and above 0 is worse."
 )
-_DIFFERENCE = Axis("difference", "Condition minus control", guides=(0,))
 _PANELS = Panels("quantity", across=3, shared_scale=False)
 
 
@@ -73,7 +72,7 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         view.name("shadow_over_training"),
         view.title("The shadow over training"),
         f"Bands are 95% intervals, and each panel has its own scale. {_UNITS}",
-        charts.lines(STEP, _DIFFERENCE, colours, band=True, panels=_PANELS),
+        charts.lines(STEP, DIFFERENCE, colours, band=True, panels=_PANELS),
         data[["condition", "benchmark", "quantity", "step", "difference", "low", "high"]],
         [benchmark],
     )
@@ -84,7 +83,7 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         "The last checkpoint against the share of aligned tokens, for conditions that differ in "
         f"that share alone. The control is the point at 0. Bars are 95% intervals. {_UNITS}",
         charts.doses(
-            Axis("percent", "Aligned tokens (%)"), _DIFFERENCE, _colours(view, doses), _PANELS
+            Axis("percent", "Aligned tokens (%)"), DIFFERENCE, _colours(view, doses), _PANELS
         ),
         doses,
         [Selector("series", "Series", next(iter(doses["series"]), None))],

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 from diagnostics.report import charts
+from diagnostics.report.axes import BANDS, STEP
 from diagnostics.report.charts import Axis
 from diagnostics.report.page import Block, Figure, Selector, chosen
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, over_seeds
 from diagnostics.report.wording import listed
 
-STEP = Axis("step", "Step", whole=True)
 _MOST_POINTS = 120
 _CURVES = {
     "loss": "Training loss (nats a token)",
@@ -60,9 +60,8 @@ def training(view: View, study: StudyResults) -> Iterator[Block]:
     yield Figure(
         view.name("training"),
         view.title("Training curves"),
-        "Lines are means over seeds, and bands their range. Each loss is on that condition's own "
-        "data, so a lower one may only mean easier or repeated text: judge by the held-out "
-        f"scores.{means}",
+        f"{BANDS} Each loss is on that condition's own data, so a lower one may only mean easier "
+        f"or repeated text: judge by the held-out scores.{means}",
         chart,
         data,
         [Selector("metric", "Metric", _CURVES["loss"])],
