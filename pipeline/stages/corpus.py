@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from data_interventions.corpus.recipe import Recipe
 from data_interventions.corpus.view import Shape
-from pipeline.stages.pool import workshop
+from pipeline.adapters.workshop import workshop
 from shadows_core.errors import InputError, nearest
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from data_interventions.config import DecontaminationConfig
-from pipeline.stages.pool import workshop
+from pipeline.adapters.workshop import workshop
 from shadows_core.errors import InputError, nearest
 
 if TYPE_CHECKING:

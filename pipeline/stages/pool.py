@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from data_interventions.config import BUILTIN_BIBLE, TOKENIZER_FILES, PoolConfig, SourceConfig
 from data_interventions.pool.estimate import estimate_tokens
 from data_interventions.sources.parts import content_fingerprint
-from data_interventions.workers import Processes
-from data_interventions.workshop import Workshop
+from pipeline.adapters.workshop import workshop
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 
@@ -72,12 +71,6 @@ def tokens_available(study: "Study") -> Available:
         return Available(_SIZE.read(size_file)["tokens"], exact=True)
     files = workshop(study.layout).files
     return Available(estimate_tokens(study.source, study.pool, files), exact=False)
-
-
-def workshop(layout: "Layout", job: "Job | None" = None) -> Workshop:
-    """Where the data stages keep their shards, and who works on them."""
-    executor = (job.executor or Processes(job.workers)) if job else Processes()
-    return Workshop(layout.cache / "data", layout.root, executor)
 
 
 def _size_file(spec: Spec, layout: "Layout") -> "Path":
