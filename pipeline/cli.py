@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -17,10 +18,26 @@ _COMMANDS = {
 }
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"benchmark-shadows {version('benchmark-shadows')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Controlled data-intervention experiments on language models."""
+
+
 def build_app(only: str | None = None) -> typer.Typer:
     """The command line; with `only`, just that command, which starts sooner."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback(help="Controlled data-intervention experiments on language models.")(lambda: None)
+    app.callback()(_options)
     for panel, names in _COMMANDS.items():
         for name in names:
             if only not in (None, name):

@@ -20,7 +20,12 @@ def initial_model(plan: RunPlan) -> Any:
     context = plan.training.sequence_length
     torch.default_generator.manual_seed(plan.seed)
     if plan.start is not None:
-        model = _load(plan.start, context, len(tokenizer))
+        model = load_checkpoint(plan.start, context)
+        if (rows := model.get_input_embeddings().num_embeddings) < len(tokenizer):
+            raise InputError(
+                f"The tokenizer has {len(tokenizer)} tokens, but the model in {plan.start} only "
+                f"{rows}. Use the model's own tokenizer."
+            )
     elif plan.model.pretrained:
         raise InputError(f"Give the folder of {plan.model.pretrained} as the plan's start.")
     else:
@@ -47,7 +52,8 @@ def _check_causal(model: Any, length: int) -> None:
         )
 
 
-def _load(folder: Path, context: int, vocabulary: int) -> Any:
+def load_checkpoint(folder: Path, context: int) -> Any:
+    """A whole model in float32, from safetensors, that takes at least `context` tokens."""
     config = stored_config(folder, context)
     if not any(folder.glob("*.safetensors")):
         raise InputError(
@@ -66,11 +72,6 @@ def _load(folder: Path, context: int, vocabulary: int) -> Any:
         raise InputError(
             f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}, which "
             "would start at random. Give a whole checkpoint."
-        )
-    if (rows := model.get_input_embeddings().num_embeddings) < vocabulary:
-        raise InputError(
-            f"The tokenizer has {vocabulary} tokens, but the model in {folder} only {rows}. "
-            "Use the model's own tokenizer."
         )
     return model
 

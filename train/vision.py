@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 from shadows_core.errors import InputError
 from train.architecture import stored_config
+from train.model import load_checkpoint
 from train.vision_config import VisionConfig
 
 _IMAGE_MARK = "<image>"
@@ -72,20 +73,7 @@ def write_vision_model(
 def _decoder(folder: Path) -> Any:
     if hasattr(stored_config(folder, 1), "vision_config"):
         raise InputError(f"{folder} has a vision encoder already. Start from a decoder alone.")
-    try:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder} does not load ({error}). Give a whole checkpoint.") from None
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{folder} lacks weights, such as {missing[0]}. Give a whole checkpoint.")
-    return model
-
-
-def unused_parameters() -> tuple[str, ...]:
-    """LLaVA reads the encoder before its last norm, and DDP would wait for that gradient."""
-    return ("*vision_tower*.post_layernorm.*",)
+    return load_checkpoint(folder, 1)
 
 
 @torch.no_grad()

@@ -12,6 +12,8 @@ _PARAMETERS: dict[Part, tuple[str, ...]] = {
     "projector": ("*multi_modal_projector.*",),
     "decoder": ("*language_model.*", "*lm_head.*"),
 }
+#: LLaVA reads the encoder before its last norm, and DDP would wait for that gradient.
+_UNUSED = "*vision_tower*.post_layernorm.*"
 
 
 @dataclass(frozen=True)
@@ -43,5 +45,5 @@ class VisionConfig:
 
     @property
     def freeze(self) -> tuple[str, ...]:
-        """The frozen parts as patterns for `TrainingConfig.freeze`."""
-        return tuple(pattern for part in self.frozen for pattern in _PARAMETERS[part])
+        """All that is not trained, as patterns for `TrainingConfig.freeze`."""
+        return (*(pattern for part in self.frozen for pattern in _PARAMETERS[part]), _UNUSED)

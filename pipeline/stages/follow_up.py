@@ -5,18 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_interventions.sources.files import Files
-from pipeline.adapters.live import live_tracker
 from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
 from pipeline.stages import train
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
-from shadows_core.hub import MODEL_FILES, model_folder
-from shadows_core.schema import parse, plain
-from train.config import ModelConfig, TrainingConfig
+from shadows_core.hub import MODEL_FILES
+from shadows_core.schema import plain
+from train.config import ModelConfig
 from train.launch import launch
-from train.plan import RunPlan
 from train.vision_config import VisionConfig
 
 if TYPE_CHECKING:
@@ -70,43 +67,38 @@ def fetch(spec: Spec, layout: Layout) -> None:
 def _decoder(spec: Spec, layout: Layout) -> Path:
     if start := spec.start:
         return layout.run(Run(start.condition, spec.run.seed)) / f"step{start.step}"
-    return model_folder(Files(layout.root).model(str(spec.run.model.pretrained)), spec.run.start)
+    released = train.start_folder(spec.run, layout)
+    assert released is not None
+    return released
 
 
 def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.instructions.view import ExampleBatches
 
     layout, run = job.layout, job.run
-    training = parse(TrainingConfig, spec.run.training | {"save_every": job.runtime.save_every})
     start, tokenizer = _decoder(spec, layout), layout.examples / "tokenizer"
     if not start.is_dir():
         raise InputError(f"{start} is missing. Run `dvc repro` to train it, or `dvc pull`.")
     if spec.vision:
-        from train.vision import unused_parameters
-
         folder = _with_vision(start, tokenizer, spec.vision, job)
         start, tokenizer = folder / "model", folder / "processor"
-        frozen = (*training.freeze, *spec.vision.freeze, *unused_parameters())
-        training = replace(training, freeze=frozen)
     view = view_fingerprint(layout.view(run))
-    notes = {"spec_fingerprint": job.fingerprint, "view_fingerprint": view}
-    plan = RunPlan(
-        model=spec.run.model,
-        training=training,
-        seed=spec.run.seed,
+    plan = train.run_plan(
+        spec.run,
+        job,
         open_batches=partial(ExampleBatches, layout.view(run), layout.examples),
         data_fingerprint=view,
         tokenizer=tokenizer,
-        output=layout.run(run),
-        state=layout.resume(run),
         start=start,
-        condition=run.condition,
-        code=job.code,
-        keep_other_code=job.runtime.keep_runs,
-        notes={**notes, "start": plain(spec.start) or spec.run.start, "vision": plain(spec.vision)},
-        trackers=(partial(live_tracker, layout.live(run)),),
-        tracker_folder=layout.work / "trackers" / run.path,
+        notes={
+            "view_fingerprint": view,
+            "start": plain(spec.start) or spec.run.start,
+            "vision": plain(spec.vision),
+        },
     )
+    if spec.vision:
+        freeze = (*plan.training.freeze, *spec.vision.freeze)
+        plan = replace(plan, training=replace(plan.training, freeze=freeze))
     launch(plan, job.runtime.launcher, job.placement, job.workers)
 
 

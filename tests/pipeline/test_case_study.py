@@ -67,7 +67,8 @@ def test_with_images_a_run_resumes_and_spreads_over_ranks_with_its_decoder_froze
         "instructions=digits", "tuning.vision.frozen=[decoder]", "training.save_every=5", *settings
     )
     stage(finished, "resolve", "instructions", "examples")
-    ranks = finished.copy_to(tmp_path / "ranks")
+    launchers = {"ddp": (), "deepspeed": ("launcher.zero_stage=3",)}
+    spread = {name: finished.copy_to(tmp_path / name) for name in launchers}
     command = ("shadows", "stage", "follow_up", "--condition", "duplicated")
     process = finished.start(*command, start_new_session=True)
     any_save = "work/resume/duplicated/seed0/*/saves/step*"
@@ -75,13 +76,16 @@ def test_with_images_a_run_resumes_and_spreads_over_ranks_with_its_decoder_froze
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     stage(finished, "follow_up", "spectra")
-    ranks.configure("launcher=ddp")
-    stage(ranks, "resolve", "follow_up")
 
-    run, theirs = (study.root / "runs/duplicated/seed0" for study in (finished, ranks))
+    run = finished.root / "runs/duplicated/seed0"
     assert json.loads((run / "run.json").read_text())["resumed_from"]
-    losses = [pd.read_csv(folder / "log.csv").loss.tolist() for folder in (run, theirs)]
-    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    for name, study in spread.items():
+        study.configure(f"launcher={name}", *launchers[name])
+        stage(study, "resolve", "follow_up")
+        theirs = study.root / "runs/duplicated/seed0"
+        losses = [pd.read_csv(folder / "log.csv").loss.tolist() for folder in (run, theirs)]
+        assert losses[0] == pytest.approx(losses[1], rel=1e-3), name
+        assert weights(theirs / "step60").keys() == weights(run / "step60").keys()
     moved = changed(weights(run / "step60"), weights(run / "step0"))
     assert any("vision_tower" in name for name in moved)
     assert not any("language_model" in name for name in moved)

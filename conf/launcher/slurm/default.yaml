@@ -10,7 +10,7 @@ default: &resources
   memory: null # on each node, such as 64G
   setup: [] # shell lines that run first, such as "module load cuda"
   flags: [] # further sbatch flags, such as "--constraint=h100"
-data: {<<: *resources, gpus: 0} # pool, tasks, overlap and corpus
+data: {<<: *resources, gpus: 0} # pool, tasks, overlap, instructions, corpus and examples
 train: *resources # the number of nodes is launcher.nodes
 spectra: {<<: *resources, gpus: 0}
 evaluate: *resources
