@@ -18,7 +18,7 @@ ROLES = (
 _EVERY_SOURCE = {"category", "limit", "seed", "precision", "context"}
 _PROMPTED = {"fewshot", "chat_template", "rewordings", "unseen", "fields"}
 _SAMPLING = {"max_new_tokens", "stop", "samples", "temperature", "top_p", "pass_at"}
-_FILE = {"train", "template", "delimiter", "answer_with", "label_format", "extract"}
+_FILE = {"train", "template", "delimiter", "answer_with", "label_format", "extract", "tiles"}
 #: The keys that each source reads. Setting another would do nothing, so it is refused.
 _KEYS_READ = {
     "task": _PROMPTED | _SAMPLING | {"unsafe_code"},
@@ -55,6 +55,7 @@ class BenchmarkConfig:
     answer_with: Literal["text", "letter"] = "text"
     label_format: LabelFormat | None = None
     extract: str | None = None
+    tiles: bool = True
 
     max_new_tokens: int | None = None
     stop: tuple[str, ...] | None = None

@@ -33,6 +33,8 @@ class Prepared:
 
     def __str__(self) -> str:
         text = f"{self.test_items:,} {self.frozen.style} items"
+        if images := sum(bool(i.image) for i in self.frozen.items if i.form != "reworded"):
+            text += f", {images:,} with an image"
         if self.train_items:
             text += f", {self.train_items:,} for training"
         if self.leaked:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 _WARNINGS = {
-    "truncated": "had to be truncated to fit the model's context",
+    "truncated": "did not fit the model's context",
     "straddled": "have a token that spans prompt and answer, and were scored from that token on",
     "unfinished": "have an answer that was cut off at max_new_tokens",
 }

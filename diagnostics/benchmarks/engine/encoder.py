@@ -120,14 +120,16 @@ class Encoder:
     def _prompts(self, texts: Sequence[str]) -> list[Tokens]:
         if not texts:
             return []
+        distinct = list(dict.fromkeys(texts))
         encoded = self.tokenizer(
-            list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False
+            distinct, add_special_tokens=False, return_attention_mask=False, verbose=False
         )
         # A chat template writes the start token itself, and two of them change the scores.
-        return [
-            tuple(tokens) if text.startswith(self._start_text) else (*self._lead, *tokens)
-            for text, tokens in zip(texts, encoded["input_ids"], strict=True)
-        ]
+        found = {
+            text: tuple(tokens) if text.startswith(self._start_text) else (*self._lead, *tokens)
+            for text, tokens in zip(distinct, encoded["input_ids"], strict=True)
+        }
+        return [found[text] for text in texts]
 
 
 def _bytes_of_tokens(text: str, ends: Sequence[int]) -> NDArray[np.int64]:

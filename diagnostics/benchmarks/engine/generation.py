@@ -1,7 +1,7 @@
 """Generated answers, in batches."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,25 +20,29 @@ _DROP_AT = 0.125
 
 
 def generate(model: Model, tokenizer: Any, prompts: Sequence[Prompt]) -> list[Generated]:
-    settings = model.module.generation_config
-    ends = (
-        settings.eos_token_id
-        if isinstance(settings.eos_token_id, list)
-        else [settings.eos_token_id]
-    )
-    end_tokens = {*ends, tokenizer.eos_token_id} - {None}
     # The harness applies a model's own penalties, and only transformers' loop knows them.
-    own_loop = model.maskable and settings.repetition_penalty in (None, 1)
-
+    own_loop = model.maskable and model.module.generation_config.repetition_penalty in (None, 1)
+    ends = end_tokens(model, tokenizer)
     results: dict[Prompt, Generated] = {}
     distinct = list(dict.fromkeys(prompts))
     with progress("Generating", len(distinct)) as advance, torch.inference_mode():
         for batch in _batches(model, distinct, padded=own_loop):
-            answers = Answers(batch, tokenizer, end_tokens)
-            (_decode if own_loop else _decode_with_transformers)(model, batch, answers)
+            answers = Answers(batch[0].decoding, [p.seed for p in batch], tokenizer, ends)
+            if own_loop:
+                _decode(model, batch, answers)
+            else:
+                tokens = torch.tensor([prompt.tokens for prompt in batch], device=model.device)
+                inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+                decode_with_transformers(model, inputs, answers)
             results.update(zip(batch, answers.results(), strict=True))
             advance(len(batch))
     return [results[prompt] for prompt in prompts]
+
+
+def end_tokens(model: Model, tokenizer: Any) -> set[int]:
+    stated = model.module.generation_config.eos_token_id
+    ends = [*(stated if isinstance(stated, list) else [stated]), tokenizer.eos_token_id]
+    return {token for token in ends if token is not None}
 
 
 def _batches(model: Model, prompts: Sequence[Prompt], padded: bool) -> Iterator[list[Prompt]]:
@@ -143,10 +147,11 @@ def _decode(model: Model, prompts: Sequence[Prompt], answers: Answers) -> None:
         logits = forward(chosen[:, None])
 
 
-def _decode_with_transformers(model: Model, prompts: Sequence[Prompt], answers: Answers) -> None:
-    """For any family: prompts of one length, in transformers' loop, with our choice of tokens."""
-    tokens = torch.tensor([prompt.tokens for prompt in prompts], device=model.device)
-    rows = list(range(len(prompts)))
+def decode_with_transformers(
+    model: Model, inputs: Mapping[str, torch.Tensor], answers: Answers
+) -> None:
+    """For any family: transformers' loop, with our choice of tokens."""
+    rows = list(range(len(inputs["input_ids"])))
 
     def force(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         chosen = answers.extend(logits, rows)
@@ -156,9 +161,8 @@ def _decode_with_transformers(model: Model, prompts: Sequence[Prompt], answers: 
         return torch.tensor([not answers.is_open(row) for row in rows], device=model.device)
 
     model.module.generate(
-        input_ids=tokens,
-        attention_mask=torch.ones_like(tokens),
-        max_new_tokens=prompts[0].decoding.max_new_tokens,
+        **inputs,
+        max_new_tokens=answers.decoding.max_new_tokens,
         do_sample=False,
         num_beams=1,
         pad_token_id=0,

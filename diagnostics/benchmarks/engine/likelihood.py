@@ -1,13 +1,14 @@
 """Log-likelihoods of continuations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from diagnostics.benchmarks.engine.model import Model
-from diagnostics.benchmarks.engine.packing import Batch, pack
+from diagnostics.benchmarks.engine.packing import Batch, Ints, pack
 from diagnostics.benchmarks.engine.requests import Likelihood, Request
 from shadows_core.progress import progress
 
@@ -40,35 +41,40 @@ class Workload:
             self._packed[layout] = pack(self._requests, self._context, *layout)
         batches = self._packed[layout]
 
-        ends = np.cumsum([len(request.tokens) - request.first for request in self._requests])
-        logprobs, greedy = np.zeros(ends[-1]), np.zeros(ends[-1], bool)
+        sizes = [len(request.tokens) - request.first for request in self._requests]
+        logprobs, greedy = np.zeros(sum(sizes)), np.zeros(sum(sizes), bool)
         with progress("Scoring", sum(batch.tokens.size for batch in batches)) as advance:
             for batch in batches:
-                chosen, best = _predict(model, batch)
-                logprobs[batch.places], greedy[batch.places] = chosen, chosen >= best
+                logprobs[batch.places], greedy[batch.places] = predict(
+                    model, _inputs(model, batch), batch.needed, batch.sources, batch.targets
+                )
                 advance(batch.tokens.size)
-        return [
-            Likelihood(logprobs[start:end], bool(greedy[start:end].all()))
-            for start, end in zip([0, *ends[:-1]], ends, strict=True)
-        ]
+        return Likelihood.split(logprobs, greedy, sizes)
 
 
 @torch.inference_mode()
-def _predict(model: Model, batch: Batch) -> tuple[Any, Any]:
-    """For each scored token, its log-probability and that of the likeliest token there."""
+def predict(
+    model: Model, inputs: Mapping[str, torch.Tensor], needed: Ints, sources: Ints, targets: Ints
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Each target's log-probability, and whether it is the likeliest token there.
 
-    def tensor(array: Any) -> torch.Tensor:
+    The last three arguments are as in a `Batch`.
+    """
+    at, source, target = (torch.from_numpy(a).to(model.device) for a in (needed, sources, targets))
+    logprobs = torch.log_softmax(_logits_at(model.module, inputs, at), dim=-1, dtype=torch.float32)
+    chosen, best = logprobs[source, target], logprobs.amax(dim=-1)[source]
+    return chosen.cpu().double().numpy(), (chosen >= best).cpu().numpy()
+
+
+def _inputs(model: Model, batch: Batch) -> dict[str, torch.Tensor]:
+    def tensor(array: Ints) -> torch.Tensor:
         return torch.from_numpy(array).to(model.device)
 
     inputs = {"input_ids": tensor(batch.tokens)}
     if batch.ends is not None:
         inputs["position_ids"] = tensor(batch.positions)
         inputs["attention_mask"] = _tree_mask(tensor(batch.ends), model.module.dtype)
-    logits = _logits_at(model.module, inputs, tensor(batch.needed))
-    logprobs = torch.log_softmax(logits, dim=-1, dtype=torch.float32)
-    sources = tensor(batch.sources)
-    chosen, best = logprobs[sources, tensor(batch.targets)], logprobs.amax(dim=-1)[sources]
-    return chosen.cpu().numpy(), best.cpu().numpy()
+    return inputs
 
 
 def _tree_mask(ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -79,7 +85,9 @@ def _tree_mask(ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return mask.masked_fill_(hidden, torch.finfo(dtype).min)
 
 
-def _logits_at(module: Any, inputs: dict[str, torch.Tensor], needed: torch.Tensor) -> torch.Tensor:
+def _logits_at(
+    module: Any, inputs: Mapping[str, torch.Tensor], needed: torch.Tensor
+) -> torch.Tensor:
     """Logits of the needed tokens only, which spares most of the output layer's work and memory.
 
     The choice is made on the way into that layer, so whatever a family does to its logits

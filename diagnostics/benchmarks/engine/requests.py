@@ -1,5 +1,6 @@
 """What can be asked of a model, in tokens, and what it answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,17 @@ class Likelihood:
     @property
     def total(self) -> float:
         return float(self.logprobs.sum())
+
+    @classmethod
+    def split(
+        cls, logprobs: NDArray[np.float64], greedy: NDArray[np.bool_], sizes: Sequence[int]
+    ) -> list["Likelihood"]:
+        """One for each run of tokens, from the values of all tokens in a row."""
+        ends = np.cumsum(sizes).tolist()
+        return [
+            cls(logprobs[start:end], bool(greedy[start:end].all()))
+            for start, end in zip([0, *ends[:-1]], ends, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from diagnostics.benchmarks.engine.requests import Decoding, Generated, Prompt
+from diagnostics.benchmarks.engine.requests import Decoding, Generated, Tokens
 
 
 def choose(logits: torch.Tensor, decoding: Decoding, draws: torch.Tensor) -> torch.Tensor:
@@ -25,34 +25,40 @@ def choose(logits: torch.Tensor, decoding: Decoding, draws: torch.Tensor) -> tor
 
 
 class Answers:
-    """The answers of one batch of prompts with the same decoding, as they grow."""
+    """The answers of one batch of prompts, each with its seed, as they grow."""
 
-    def __init__(self, prompts: Sequence[Prompt], tokenizer: Any, end_tokens: Collection[int]):
-        self._decoding = prompts[0].decoding
+    def __init__(
+        self,
+        decoding: Decoding,
+        seeds: Sequence[Tokens],
+        tokenizer: Any,
+        end_tokens: Collection[int],
+    ) -> None:
+        self.decoding = decoding
         self._tokenizer, self._end_tokens = tokenizer, end_tokens
-        steps = self._decoding.max_new_tokens
+        steps = self.decoding.max_new_tokens
         # In (0, 1], so that a token of probability 0 is never drawn.
-        draws = 1 - np.stack([np.random.default_rng(p.seed).random(steps) for p in prompts])
+        draws = 1 - np.stack([np.random.default_rng(seed).random(steps) for seed in seeds])
         self._draws = torch.from_numpy(draws)
-        self._tokens: list[list[int]] = [[] for _ in prompts]
-        self._stopped = [False] * len(prompts)
+        self._tokens: list[list[int]] = [[] for _ in seeds]
+        self._stopped = [False] * len(seeds)
         self._step = 0
         # A token has at least one byte, so this many tokens hold any stop string.
-        self._tail = max((len(stop.encode()) for stop in self._decoding.stop), default=0) + 1
+        self._tail = max((len(stop.encode()) for stop in self.decoding.stop), default=0) + 1
 
     def is_open(self, row: int) -> bool:
-        return not self._stopped[row] and self._step < self._decoding.max_new_tokens
+        return not self._stopped[row] and self._step < self.decoding.max_new_tokens
 
     def extend(self, logits: torch.Tensor, rows: list[int]) -> torch.Tensor:
         """Choose a token for each of `rows`, to which the rows of `logits` belong."""
-        chosen = choose(logits, self._decoding, self._draws[rows, self._step])
+        chosen = choose(logits, self.decoding, self._draws[rows, self._step])
         for row, token in zip(rows, chosen.tolist(), strict=True):
             if self._stopped[row]:
                 continue
             self._tokens[row].append(token)
             tail = self._tokenizer.decode(self._tokens[row][-self._tail :])
             self._stopped[row] = token in self._end_tokens or any(
-                stop in tail for stop in self._decoding.stop
+                stop in tail for stop in self.decoding.stop
             )
         self._step += 1
         return chosen
@@ -61,7 +67,7 @@ class Answers:
         results = []
         for tokens, stopped in zip(self._tokens, self._stopped, strict=True):
             text = self._tokenizer.decode(tokens, skip_special_tokens=True)
-            for stop in self._decoding.stop:
+            for stop in self.decoding.stop:
                 text = text.partition(stop)[0]
             results.append(Generated(text, unfinished=not stopped))
         return results

@@ -35,12 +35,11 @@ def sampled(prompt: Prompt, config: BenchmarkConfig) -> list[Prompt]:
     ]
 
 
-class AnswerScorer:
-    """Scores a greedy answer, any sampled ones, and the likelihood of the reference answer."""
+class Judge:
+    """Says how the answers to these items are to be generated, and which are right."""
 
-    def __init__(self, items: Sequence[Item], encoder: Encoder, config: BenchmarkConfig) -> None:
-        self._items, self._config, self._tokenizer = items, config, encoder.tokenizer
-        self._references = ChoiceScorer(items, encoder, config.chat_template, accuracy=False)
+    def __init__(self, items: Sequence[Item], config: BenchmarkConfig) -> None:
+        self._config = config
         self._chances: dict[tuple[str, str], tuple[float, float]] = {}
         for form in {item.form for item in items}:
             members = [item for item in items if item.form == form]
@@ -55,20 +54,10 @@ class AnswerScorer:
             right = [answer for item in items for answer in item.accepted]
             usable = (s for s in _BASE_MODEL_STOP if not any(s in answer for answer in right))
             stop = () if config.chat_template else tuple(usable)
-        decoding = Decoding(config.max_new_tokens or MAX_NEW_TOKENS, tuple(filter(None, stop)))
-        asked = [(prompt_of(item, encoder, config.chat_template), decoding) for item in items]
-        self._prompts = [[p, *sampled(p, config)] for p in encoder.prompts(asked, config.seed)]
+        self.decoding = Decoding(config.max_new_tokens or MAX_NEW_TOKENS, tuple(filter(None, stop)))
 
-    def __call__(self, model: Model) -> list[Outcome]:
-        every_prompt = [prompt for prompts in self._prompts for prompt in prompts]
-        generated = iter(generate(model, self._tokenizer, every_prompt))
-        answered = [
-            self._outcome(item, prompts[0].truncated, [next(generated) for _ in prompts])
-            for item, prompts in zip(self._items, self._prompts, strict=True)
-        ]
-        return [a.merged(b) for a, b in zip(answered, self._references(model), strict=True)]
-
-    def _outcome(self, item: Item, truncated: bool, generated: Sequence[Generated]) -> Outcome:
+    def outcome(self, item: Item, generated: Sequence[Generated]) -> Outcome:
+        """Of the greedy answer, and of any sampled ones after it."""
         extract = Extractor.suiting(item.accepted, self._config.extract)
         answers = [extract(each.text) for each in generated]
         accepted = {normalise(answer) for answer in item.accepted}
@@ -90,7 +79,28 @@ class AnswerScorer:
             measures=measures,
             kind=item.kind,
             form=item.form,
-            truncated=truncated,
             unfinished=any(each.unfinished for each in generated),
             details=details,
         )
+
+
+class AnswerScorer:
+    """Scores a greedy answer, any sampled ones, and the likelihood of the reference answer."""
+
+    def __init__(self, items: Sequence[Item], encoder: Encoder, config: BenchmarkConfig) -> None:
+        self._items, self._tokenizer, self._judge = items, encoder.tokenizer, Judge(items, config)
+        chat = config.chat_template
+        self._references = ChoiceScorer(items, encoder, chat, accuracy=False)
+        asked = [(prompt_of(item, encoder, chat), self._judge.decoding) for item in items]
+        self._prompts = [[p, *sampled(p, config)] for p in encoder.prompts(asked, config.seed)]
+
+    def __call__(self, model: Model) -> list[Outcome]:
+        every_prompt = [prompt for prompts in self._prompts for prompt in prompts]
+        generated = iter(generate(model, self._tokenizer, every_prompt))
+        outcomes = []
+        for item, prompts, reference in zip(
+            self._items, self._prompts, self._references(model), strict=True
+        ):
+            answered = self._judge.outcome(item, [next(generated) for _ in prompts])
+            outcomes.append(replace(answered, truncated=prompts[0].truncated).merged(reference))
+        return outcomes

@@ -61,8 +61,30 @@ def accuracy_measures(
     }
 
 
+def likelihood_outcome(
+    item: Item,
+    answer: str,
+    requests: Sequence[Request],
+    likelihoods: Sequence[Likelihood],
+    vocabulary: int,
+    accuracy: bool,
+) -> Outcome:
+    """`answer` is the right continuation. `accuracy` adds the metrics that pick one option."""
+    totals = [likelihood.total for likelihood in likelihoods]
+    measures = accuracy_measures(totals, item.options, item.label) if accuracy else {}
+    return Outcome(
+        id=item.id,
+        measures=measures | continuous_measures(likelihoods, item.label, answer, vocabulary),
+        kind=item.kind,
+        form=item.form,
+        truncated=any(request.truncated for request in requests),
+        straddled=any(request.straddled for request in requests),
+        details={"label": item.label, "loglikelihoods": totals},
+    )
+
+
 class ChoiceScorer:
-    """Scores each option of each item. `accuracy` adds the metrics that pick one."""
+    """Scores each option of each item."""
 
     def __init__(self, items: Sequence[Item], encoder: Encoder, chat: bool, accuracy: bool) -> None:
         self._items, self._accuracy, self._vocabulary = items, accuracy, encoder.vocabulary
@@ -80,28 +102,12 @@ class ChoiceScorer:
     def __call__(self, model: Model) -> list[Outcome]:
         scored = iter(self._workload.score(model))
         return [
-            self._outcome(item, answers[item.label], requests, [next(scored) for _ in requests])
+            likelihood_outcome(
+                *(item, answers[item.label], requests, [next(scored) for _ in requests]),
+                vocabulary=self._vocabulary,
+                accuracy=self._accuracy,
+            )
             for item, answers, requests in zip(
                 self._items, self._answers, self._requests, strict=True
             )
         ]
-
-    def _outcome(
-        self,
-        item: Item,
-        answer: str,
-        requests: Sequence[Request],
-        likelihoods: Sequence[Likelihood],
-    ) -> Outcome:
-        totals = [likelihood.total for likelihood in likelihoods]
-        measures = accuracy_measures(totals, item.options, item.label) if self._accuracy else {}
-        return Outcome(
-            id=item.id,
-            measures=measures
-            | continuous_measures(likelihoods, item.label, answer, self._vocabulary),
-            kind=item.kind,
-            form=item.form,
-            truncated=any(request.truncated for request in requests),
-            straddled=any(request.straddled for request in requests),
-            details={"label": item.label, "loglikelihoods": totals},
-        )

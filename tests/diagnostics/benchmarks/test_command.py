@@ -42,7 +42,7 @@ def test_the_command_writes_tables_and_items_and_says_what_was_cut(
         ("quiz", "knowledge", "acc_norm", "24"),
         ("prose", "general", "bits_per_byte", "2"),
     }
-    assert f"quiz: {rows[0]['truncated']} items had to be truncated" in result.output
+    assert f"quiz: {rows[0]['truncated']} items did not fit" in result.output
     by_kind = read_csv(tmp_path / "out" / "scores_by_kind.csv")
     accuracies = {row["kind"]: float(row["value"]) for row in by_kind if row["metric"] == "acc"}
     assert set(accuracies) == {"'=1+1", "[b]"}

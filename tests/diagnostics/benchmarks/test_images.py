@@ -4,17 +4,19 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, SiglipVisionModel
 
 from data_interventions.instructions.encoding import write_tokenizer
 from diagnostics.benchmarks.api import evaluate
 from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.engine.requests import Generated
+from diagnostics.benchmarks.engine.sampling import Answers
 from shadows_core.atomic import link_or_copy
 from shadows_core.errors import InputError
 from train.vision import write_vision_model
 from train.vision_config import VisionConfig
 
-CHOICES = ["cat", "dog", "small red house", "q"]
+CHOICES = ["cat", "dog", "small red house", "small red", "small green mat", "q"]
 ITEMS = [
     {"image": "0.png", "question": "the cat sat on"},
     {"image": "1.png", "question": "a <image> bird"},
@@ -85,28 +87,58 @@ def test_an_edited_image_is_scored_again(seeing, scored, tmp_path):
     assert scored(seeing, items)[0]["loglikelihoods"] != before[0]["loglikelihoods"]
 
 
-def test_a_missing_image_and_a_model_that_cannot_see_are_refused(seeing, scored, make_checkpoint):
+def test_what_cannot_be_seen_is_refused(seeing, scored, make_checkpoint, tmp_path):
     item = {**ITEMS[0], "answer": "dog"}
     with pytest.raises(InputError, match=r"mine\.jsonl line 2: its image .*gone\.png"):
         scored(seeing, [item, {**item, "image": "gone.png"}])
+    (tmp_path / "cut.png").write_bytes((tmp_path / "0.png").read_bytes()[:60])
+    with pytest.raises(InputError, match=r"mine\.jsonl line 2: its image .*cut\.png cannot be read"):
+        scored(seeing, [item, {**item, "image": "cut.png"}])
+    with pytest.raises(InputError, match="Remove tiles=false"):
+        scored(seeing, [item], tiles=False)
     with pytest.raises(InputError, match="no vision encoder"):
         scored(make_checkpoint(), [item])
 
 
+def test_items_with_few_and_many_choices_keep_their_own_scores_in_a_batch(seeing, scored):
+    items = [
+        {**item, "choices": CHOICES[: 2 + at % 2 * 4], "label": "dog"}
+        for at, item in enumerate(ITEMS * 2)
+    ]
+    together = scored(seeing, items)
+    for item, found in zip(items[:6], together, strict=False):
+        (alone,) = scored(seeing, [item])
+        assert found["loglikelihoods"] == pytest.approx(alone["loglikelihoods"], abs=1e-4)
+
+
+@pytest.mark.parametrize("asked", [{"choices": CHOICES, "label": "dog"}, {"answer": "dog"}])
+def test_an_items_image_is_encoded_once(seeing, scored, monkeypatch, asked):
+    encoded, forward = [], SiglipVisionModel.forward
+
+    def counting(self, pixel_values, **options):
+        encoded.append(len(pixel_values))
+        return forward(self, pixel_values, **options)
+
+    monkeypatch.setattr(SiglipVisionModel, "forward", counting)
+    scored(seeing, [item | asked for item in ITEMS], max_new_tokens=2)
+    assert sum(encoded) == 4
+
+
+def test_a_number_is_found_in_an_answer_whatever_the_other_items_ask(seeing, scored, monkeypatch):
+    said = Generated("It is 42.", unfinished=False)
+    monkeypatch.setattr(Answers, "results", lambda _: [said])
+    items = [ITEMS[0] | {"answer": "42"}, ITEMS[2] | {"answer": "dog"}]
+    found = scored(seeing, items, max_new_tokens=1)
+    assert [item["answers"] for item in found] == [["42"], ["It is 42."]]
+
+
 @pytest.mark.long
 def test_a_released_model_tells_colours(scored, tmp_path):
-    from shadows_core.hub import model_folder
-
-    # Without tiles an image is one pass of the encoder, and not seventeen.
-    link_or_copy(model_folder("HuggingFaceTB/SmolVLM-256M-Instruct"), folder := tmp_path / "model")
-    settings = json.loads((folder / "preprocessor_config.json").read_text())
-    (folder / "preprocessor_config.json").unlink()
-    (folder / "preprocessor_config.json").write_text(
-        json.dumps(settings | {"do_image_splitting": False})
-    )
     for colour in (colours := ("red", "blue")):
         Image.new("RGB", (64, 64), colour).save(tmp_path / f"{colour}.png")
     question = "What color is this image? Answer with one word."
     items = [{"image": f"{c}.png", "question": question, "answer": c} for c in colours]
-    found = scored(folder, items, chat_template=True, template="{question}", max_new_tokens=4)
+    # Without tiles an image is one pass of the encoder, and not seventeen.
+    settings = {"chat_template": True, "template": "{question}", "tiles": False}
+    found = scored("HuggingFaceTB/SmolVLM-256M-Instruct", items, max_new_tokens=4, **settings)
     assert [item["exact_match"] for item in found] == [1, 1]
