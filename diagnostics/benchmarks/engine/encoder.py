@@ -98,8 +98,8 @@ class Encoder:
         for index, (text, tokens) in enumerate(zip(texts, encoded["input_ids"], strict=True)):
             # Without offsets the last token takes every byte, which still gives the right total.
             offsets = encoded["offset_mapping"][index] if self.tokenizer.is_fast else None
-            ends = [end for _, end in offsets] if offsets else [0] * len(tokens)
-            documents.append((Request((self._start, *tokens), 1), _bytes_of_tokens(text, ends)))
+            sizes = _bytes_of_tokens(text, offsets or [(0, 0)] * len(tokens))
+            documents.append((Request((self._start, *tokens), 1), sizes))
         return documents
 
     def prompts(self, asked: Sequence[tuple[str, Decoding]], seed: int) -> list[Prompt]:
@@ -132,11 +132,15 @@ class Encoder:
         return [found[text] for text in texts]
 
 
-def _bytes_of_tokens(text: str, ends: Sequence[int]) -> NDArray[np.int64]:
-    """From where each token ends, in characters. A split character counts for its first token."""
-    if not ends:
+def _bytes_of_tokens(text: str, offsets: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
+    """From each token's span in characters. Of tokens that share characters, the first has all."""
+    if not offsets:
         return np.zeros(0, np.int64)
+    starts, ends = np.array(offsets).T
+    ends = np.maximum.accumulate([*ends[:-1], len(text)])
+    firsts = np.flatnonzero([True, *(starts[1:] >= ends[:-1])])
     is_first_byte = (np.frombuffer(text.encode(), np.uint8) & 0xC0) != 0x80
     byte_offsets = np.append(np.flatnonzero(is_first_byte), len(is_first_byte))
-    byte_ends = byte_offsets[np.maximum.accumulate([*ends[:-1], len(text)])]
-    return np.diff(byte_ends, prepend=0)
+    sizes = np.zeros(len(offsets), np.int64)
+    sizes[firsts] = np.diff(byte_offsets[ends[[*(firsts[1:] - 1), -1]]], prepend=0)
+    return sizes
