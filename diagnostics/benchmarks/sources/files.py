@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _QUOTED = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" for quote in "'\"")
 
 @dataclass(frozen=True)
 class _Row:
-    line: int
+    id: str
     where: str
     cells: Mapping[str, Any]
     #: Its plain values under the file's own names, for templates.
@@ -68,15 +68,16 @@ def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
 
 def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
     expected = (*config.fields.values(), *(name for names in NAMES.values() for name in names))
+    records = list(read_records(path, expect=expected))
     rows = [
         _Row(
-            record.line,
+            name,
             f"{path} line {record.line}",
             {column_key(name): value for name, value in record.fields.items()},
             {k: str(v) for k, v in record.fields.items() if isinstance(v, str | int | float)},
             record.delimiter,
         )
-        for record in read_records(path, expect=expected)
+        for record, name in zip(records, _ids([r.line for r in records]), strict=True)
     ]
     if not rows:
         raise InputError(f"{path} has no items. Check the path.")
@@ -96,6 +97,11 @@ def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Que
     return "choice" if columns.shape == "pair" else columns.shape, questions
 
 
+def _ids(lines: Sequence[int]) -> list[str]:
+    """Scores are paired by id, and a JSON list may have all its items on one line."""
+    return [str(n) for n in (lines if len(set(lines)) == len(lines) else range(1, len(lines) + 1))]
+
+
 def _with_plain_numbers(rows: list[_Row], column: str) -> list[_Row]:
     cells, places = [row.text(column) for row in rows], [row.where for row in rows]
     numbers = plain_numbers(cells, places, rows[0].delimiter or "")
@@ -107,9 +113,7 @@ def _with_plain_numbers(rows: list[_Row], column: str) -> list[_Row]:
 
 def _question(row: _Row, columns: Columns) -> Question:
     roles = columns.roles
-    blank = Question(
-        str(row.line), "", (), kind=row.optional(roles.get("kind")), columns=row.columns
-    )
+    blank = Question(row.id, "", (), kind=row.optional(roles.get("kind")), columns=row.columns)
     if columns.shape == "text":
         return replace(blank, options=(row.text(roles["text"]),))
     if columns.shape == "pair":
