@@ -7,11 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.differences import paired_differences
 from diagnostics.benchmarks.evaluation import Evaluator, run_checkpoints
 from diagnostics.benchmarks.preparation import prepare, source_fingerprint
-from diagnostics.benchmarks.tables import Evaluated, write_tables
+from diagnostics.benchmarks.tables import Evaluated, write_csv, write_tables
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
+
+_DIFFERENCE_COLUMNS = (
+    *("model", "reference", "benchmark", "category", "metric"),
+    *("difference", "low", "high", "items"),
+)
 
 
 def evaluate(
@@ -22,11 +28,13 @@ def evaluate(
     device: str | None = None,
     batch_size: int | None = None,
     say: Callable[[str], object] = lambda _: None,
+    against: str | Path | None = None,
 ) -> list[dict[str, Any]]:
     """Write `scores.csv`, `scores_by_kind.csv` and `items/` to `out`; return the first's rows.
 
-    A model is a checkpoint's folder, a run's folder or a Hub name. Finished scores stay in
-    `out/.cache`, so a call that was interrupted, or that adds a model or a benchmark, goes on.
+    A model is a checkpoint's folder, a run's folder, a Hub name or `name@revision`. Finished scores
+    stay in `out/.cache`, so a call that was interrupted, or that adds a model or a benchmark, goes
+    on. `against` is scored too, and the others' rows gain the columns of `differences.csv`.
     """
     for name, config in benchmarks.items():
         if config.heldout:
@@ -36,26 +44,57 @@ def evaluate(
         folders = {name: Path(scratch, str(index)) for index, name in enumerate(benchmarks)}
         for name, config in benchmarks.items():
             say(f"{name}: {prepare(config, folders[name])}")
-        checkpoints = _checkpoints(models, revision)
+        reference = _checkpoints([] if against is None else [against], revision)
+        if len(reference) > 1:
+            raise InputError(f"--against {against} is a whole run. Give one of its step folders.")
+        checkpoints = reference | _checkpoints(models, revision)
         out.mkdir(parents=True, exist_ok=True)
         evaluator = Evaluator(folders, out / ".cache", device=device, batch_size=batch_size)
-        evaluated: list[Evaluated] = []
+        evaluated: dict[str, Evaluated] = {}
         for model, folder in checkpoints.items():
             say(f"Scoring {model}")
             slug = re.sub(r"[^\w.-]+", "_", model).strip("._")[-100:] or "model"
-            while any(each.folder == slug for each in evaluated):
+            while any(each.folder == slug for each in evaluated.values()):
                 slug += "_"
-            evaluated.append(Evaluated({"model": model}, slug, evaluator.score(folder)))
+            evaluated[model] = Evaluated({"model": model}, slug, evaluator.score(folder))
     categories = {name: config.category for name, config in benchmarks.items()}
-    return write_tables(out, evaluated, categories)
+    (out / "differences.csv").unlink(missing_ok=True)  # it belongs to an earlier call's scores
+    rows = write_tables(out, list(evaluated.values()), categories)
+    for name in reference:
+        rows = _with_differences(rows, evaluated, name)
+        write_csv(
+            out / "differences.csv", _DIFFERENCE_COLUMNS, [r for r in rows if "difference" in r]
+        )
+    return rows
 
 
 def _checkpoints(models: Sequence[str | Path], revision: str | None) -> dict[str, Path]:
+    """By their names in the tables, which for a Hub model include any revision."""
     checkpoints = {}
-    for model in models:
-        folder = model_folder(model, revision)
+    for model in map(str, models):
+        if Path(model).expanduser().exists():
+            folder = model_folder(model)
+        else:
+            model += f"@{revision}" if revision and "@" not in model else ""
+            name, _, own_revision = model.partition("@")
+            # Or else a mistyped folder with an @ would be read as what stands before it.
+            is_hub = own_revision and not Path(name).expanduser().exists()
+            folder = model_folder(name, own_revision) if is_hub else model_folder(model)
         if (folder / "config.json").exists():
-            checkpoints[str(model)] = folder
+            checkpoints[model] = folder
         else:
             checkpoints |= {str(step): step for step in run_checkpoints(folder).values()}
     return checkpoints
+
+
+def _with_differences(
+    rows: Sequence[dict[str, Any]], evaluated: Mapping[str, Evaluated], reference: str
+) -> list[dict[str, Any]]:
+    theirs = evaluated[reference].benchmarks
+    found = {
+        (model, benchmark, metric): {"reference": reference, **vars(difference)}
+        for model in evaluated.keys() - {reference}
+        for benchmark, scored in evaluated[model].benchmarks.items()
+        for metric, difference in paired_differences(scored, theirs[benchmark]).items()
+    }
+    return [row | found.get((row["model"], row["benchmark"], row["metric"]), {}) for row in rows]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from diagnostics.benchmarks.frozen import Frozen
 from diagnostics.benchmarks.scoring.outcomes import Result, Score
 from shadows_core.atomic import atomic_file
+from shadows_core.checkpoints import checkpoints_in
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
@@ -144,12 +145,12 @@ class Evaluator:
 
 def run_checkpoints(run: Path) -> dict[int, Path]:
     """The `step<N>` folders of a run, in the order of training."""
-    steps = {int(p.name[4:]): p for p in run.glob("step*") if p.name[4:].isdecimal()}
+    steps = checkpoints_in(run)
     if not steps:
         raise InputError(
             f"{run} has no config.json and no step folders. Give a checkpoint's or a run's folder."
         )
-    return dict(sorted(steps.items()))
+    return steps
 
 
 def _write(entry: Path, result: Result) -> None:

@@ -10,6 +10,7 @@ from diagnostics.benchmarks.evaluation import Scored
 from diagnostics.benchmarks.scoring.outcomes import FLAGS
 from shadows_core.atomic import atomic_file, link_or_copy
 from shadows_core.schema import plain
+from shadows_core.spreadsheet import guarded
 
 _SCORE_COLUMNS = ("metric", "value", "stderr", "items", "chance", *FLAGS)
 
@@ -38,18 +39,15 @@ def write_tables(
     leading = [*checkpoints[0].identity, "benchmark", "category"]
     whole = [row for row in rows if not row["kind"]]
     by_kind = [row for row in rows if row["kind"]]
-    _write_csv(out / "scores_by_kind.csv", [*leading, "kind", *_SCORE_COLUMNS], by_kind)
-    _write_csv(out / "scores.csv", [*leading, *_SCORE_COLUMNS], whole)
+    write_csv(out / "scores_by_kind.csv", [*leading, "kind", *_SCORE_COLUMNS], by_kind)
+    write_csv(out / "scores.csv", [*leading, *_SCORE_COLUMNS], whole)
     return whole
 
 
-def _write_csv(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
     with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
-        writer.writerows([_cell(row[column]) for column in columns] for row in rows)
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        for row in rows:
+            cells = (row[column] for column in columns)
+            writer.writerow(guarded(cell) if isinstance(cell, str) else cell for cell in cells)

@@ -17,6 +17,9 @@ def command(
         Option(metavar="NAME_OR_FILE", help="A harness task, its YAML file, or your own items."),
     ],
     out: Annotated[Path, Option(help="Where scores.csv and the per-item results go.")],
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Also score this one, and compare each with it.")
+    ] = None,
     limit: Annotated[int | None, Option(help="Score this many items of each task.")] = None,
     fewshot: Annotated[int | None, Option(help="Solved examples before each question.")] = None,
     train: Annotated[str | None, Option(help="The file that those examples come from.")] = None,
@@ -33,7 +36,7 @@ def command(
             help="Any benchmark setting, such as fields.question=query. NAME.KEY sets it for one.",
         ),
     ] = None,
-    revision: Annotated[str | None, Option(help="Of the models on the Hub.")] = None,
+    revision: Annotated[str | None, Option(help="Of Hub models; or write NAME@REVISION.")] = None,
     batch_size: Annotated[
         int | None, Option(min=1, help="The most sequences at once, to save memory.")
     ] = None,
@@ -54,6 +57,6 @@ def command(
     }
     given = {key: value for key, value in flags.items() if value is not None}
     benchmarks = benchmarks_from(task, given, settings or [])
-    rows = evaluate(models, benchmarks, out, revision, device, batch_size, say=typer.echo)
+    rows = evaluate(models, benchmarks, out, revision, device, batch_size, typer.echo, against)
     print_scores(rows)
     typer.echo(f"Wrote {out / 'scores.csv'}")

@@ -97,7 +97,7 @@ def _configure(task: Any, config: BenchmarkConfig) -> None:
     if getattr(task, "UNSAFE_CODE", False) and not config.unsafe_code:
         raise InputError(
             f'The task "{name}" executes code that the model writes. Allow that with '
-            "unsafe_code=true (--unsafe-code), on a machine where it can do no harm."
+            "unsafe_code=true (after --set, for `shadows evaluate`), where it can do no harm."
         )
     if getattr(task, "MULTIMODAL", False):
         raise InputError(f'The task "{name}" has images or sound. Only text tasks can be scored.')

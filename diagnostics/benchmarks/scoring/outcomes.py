@@ -48,6 +48,8 @@ class Outcome:
     def record(self) -> dict[str, Any]:
         flags = {name: getattr(self, name) for name in FLAGS}
         values = {name: measure.value for name, measure in self.measures.items()}
+        if per_byte := next(filter(is_per_byte, self.measures), None):
+            values["bytes"] = self.measures[per_byte].weight
         return {
             "id": self.id,
             "kind": self.kind,
@@ -109,8 +111,17 @@ def count_flags(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     return {name: sum(getattr(outcome, name) for outcome in outcomes) for name in FLAGS}
 
 
+def is_per_byte(metric: str) -> bool:
+    """Whether its items weigh as much as they have bytes."""
+    return metric.endswith("bits_per_byte")
+
+
+def score_name(metric: str, form: Form) -> str:
+    return metric if form == "trained" else f"{metric}_{form}"
+
+
 def summarise(outcomes: Iterable[Outcome]) -> list[Score]:
-    """One score a metric and form. Forms other than the trained one end the metric's name."""
+    """One score a metric and form."""
     members: dict[tuple[Form, str], list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
         for metric in outcome.measures:
@@ -122,7 +133,7 @@ def summarise(outcomes: Iterable[Outcome]) -> list[Score]:
         value, stderr = weighted_mean([measure.value for measure in measures], weights)
         chances = [measure.chance for measure in measures if measure.chance is not None]
         chance = weighted_mean(chances, weights)[0] if len(chances) == len(group) else None
-        name = metric if form == "trained" else f"{metric}_{form}"
+        name = score_name(metric, form)
         scores.append(Score(name, value, stderr, len(group), chance, **count_flags(group)))
     return scores
 

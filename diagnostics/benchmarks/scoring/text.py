@@ -40,10 +40,6 @@ class TextScorer:
             if size:
                 logprobs = likelihood.logprobs[counts].tolist()
                 measures = {"bits_per_byte": bits_per_byte(logprobs, size, self._vocabulary)}
-                details = {
-                    "loglikelihoods": [sum(logprobs)],
-                    "tokens": len(logprobs),
-                    "bytes": size,
-                }
+                details = {"loglikelihoods": [sum(logprobs)], "tokens": len(logprobs)}
                 outcomes.append(Outcome(item.id, measures, item.kind, item.form, details=details))
         return outcomes

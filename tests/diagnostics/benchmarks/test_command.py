@@ -51,6 +51,13 @@ def test_the_command_writes_tables_and_items_and_says_what_was_cut(
     assert len(items.read_text().splitlines()) == 24
 
 
+def test_the_command_prints_differences(checkpoint, make_checkpoint, tmp_path, read_csv):
+    words = ["--against", checkpoint, "--task", "facts", "--limit", 8, "--out", tmp_path]
+    output = run(make_checkpoint(seed=1), *words).output
+    last = read_csv(tmp_path / "differences.csv")[-1]
+    assert f"{float(last['low']):.4f}" in output.partition("Less")[2]
+
+
 def test_a_missing_file_is_refused_before_any_model_is_fetched(write, tmp_path):
     write("quiz.jsonl", "")
     with pytest.raises(InputError, match=r'Did you mean "quiz\.jsonl"'):

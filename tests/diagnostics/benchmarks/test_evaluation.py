@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -64,6 +65,25 @@ def test_only_what_changed_is_scored_again(make_checkpoint, write, questions, tm
     assert passes(facts=FACTS, mine=BenchmarkConfig(path=path)) == 1
     make_checkpoint(seed=1, folder=model)
     assert passes(facts=FACTS, mine=BenchmarkConfig(path=path)) == 2
+
+
+def test_a_revision_is_part_of_a_hub_models_name(checkpoint, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download",
+        lambda name, revision, **_: asked.append((name, revision)) or checkpoint,
+    )
+    rows = evaluate(["org/m", "org/m@v2", checkpoint], {"facts": FACTS}, tmp_path, revision="v1")
+    assert asked == [("org/m", "v1"), ("org/m", "v2")]
+    assert {row["model"] for row in rows} == {"org/m@v1", "org/m@v2", str(checkpoint)}
+
+
+def test_a_list_on_one_line_scores_as_json_lines_do(checkpoint, score, write, questions):
+    listed, lined = (
+        score(checkpoint, path=path, rewordings=("{question}",))[0]
+        for path in (write("a.json", json.dumps(questions)), write("a.jsonl", questions))
+    )
+    assert listed["wording_gap"] == lined["wording_gap"]
 
 
 def drop_a_weight(folder):

@@ -92,7 +92,9 @@ def test_what_cannot_be_seen_is_refused(seeing, scored, make_checkpoint, tmp_pat
     with pytest.raises(InputError, match=r"mine\.jsonl line 2: its image .*gone\.png"):
         scored(seeing, [item, {**item, "image": "gone.png"}])
     (tmp_path / "cut.png").write_bytes((tmp_path / "0.png").read_bytes()[:60])
-    with pytest.raises(InputError, match=r"mine\.jsonl line 2: its image .*cut\.png cannot be read"):
+    with pytest.raises(
+        InputError, match=r"mine\.jsonl line 2: its image .*cut\.png cannot be read"
+    ):
         scored(seeing, [item, {**item, "image": "cut.png"}])
     with pytest.raises(InputError, match="Remove tiles=false"):
         scored(seeing, [item], tiles=False)
