@@ -14,6 +14,8 @@ ROWS = alt.NamedData("rows")
 _WIDTH, _AXIS_WIDTH = 1020, 75
 _AS_GIVEN = alt.EncodingSortField("row_number", op="min")
 _GUIDE = {"color": "#777777", "strokeDash": [4, 3]}
+# Between 0 and 1, Vega puts a tick at 0.5 in spite of the least step, and would label it "1".
+_WHOLE_TICKS = {"tickMinStep": 1, "format": ",d", "labelExpr": "datum.value % 1 ? '' : datum.label"}
 
 
 @dataclass(frozen=True)
@@ -171,7 +173,7 @@ def _numbered(chart: Any) -> Any:
 
 def _position(channel: Any, axis: Axis, column: str | None = None) -> Any:
     # A title on the axis stays text; one on the field would go into a generated expression.
-    ticks = {"tickMinStep": 1, "format": ",d"} if axis.whole else {"format": ".6~g"}
+    ticks = _WHOLE_TICKS if axis.whole else {"format": ".6~g"}
     scale = {"type": "log"} if axis.log else {"zero": False}
     return channel(
         f"{column or axis.column}:Q",

@@ -64,6 +64,12 @@ def metric_heading(name: str) -> str:
     return title[0].upper() + title[1:] if name in _TITLES else title
 
 
+def score_unit(metric: Metric) -> str:
+    """A score without its benchmark, as in `acc`."""
+    name = metric.name.rpartition("/")[2]
+    return f"{name} (lower is better)" if metric.direction == "lower" else name
+
+
 def rule_of(metric: Metric) -> str:
     basis = {"convention": "taken as better", "assumed": "assumed better"}
     better = basis.get(metric.basis, "better")

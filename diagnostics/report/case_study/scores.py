@@ -12,7 +12,7 @@ from diagnostics.report.page import Block, Cell, Row, Table
 from diagnostics.report.sections.scores import COLOURED
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
-from diagnostics.report.wording import decided_tone, effect_cell, listed
+from diagnostics.report.wording import decided_tone, effect_cell, listed, score_unit
 
 _IN_WORDS = {
     "trained": "trained prompts",
@@ -20,7 +20,8 @@ _IN_WORDS = {
     "unseen": "unseen in training",
     "shuffled": "images shuffled",
 }
-_STANDINGS = {"above": "better", "below": "worse", "level": "level"}
+_STANDINGS = {"above": "better", "below": "worse", "level": "level", "equal": "equal"}
+_STANDINGS |= {"no worse": "no worse", "open": "undecided"}
 _FINE = "bits_per_byte"
 _CAPTION = (
     "Means over seeds at the last checkpoint. Δ is the run minus its control, paired by seed, with "
@@ -39,20 +40,21 @@ def instruction_means(view: View) -> dict[str, str]:
 
 def score_sentence(view: View, condition: str) -> str:
     """In which categories of instructions a follow-up is better or worse than its control."""
-    means = instruction_means(view)
-    verdicts = {name: view.verdicts.get((condition, mean)) for name, mean in means.items()}
-    groups: dict[str, list[str]] = {word: [] for word in (*_STANDINGS.values(), "undecided")}
+    titles: dict[str, list[str]] = {word: [] for word in _STANDINGS.values()}
+    found = ((c, view.verdicts.get((condition, m))) for c, m in instruction_means(view).items())
+    verdicts = {category: verdict for category, verdict in found if verdict}
     for category, verdict in verdicts.items():
-        ending = verdict.ending if verdict and not verdict.saturated else None
-        groups[_STANDINGS.get(str(ending), "undecided")].append(_title(category))
+        # A score that sits at 0 in both runs is equal, and no evidence that they are level.
+        is_equal = verdict.saturated or (verdict.descriptive and not verdict.difference)
+        titles[_STANDINGS["equal" if is_equal else str(verdict.ending)]].append(_title(category))
     parts = [
-        f"{word} in {len(names)}" + f" ({'; '.join(names)})" * (word in ("better", "worse"))
-        for word, names in groups.items()
-        if names
+        f"{word} in {len(own)}" + (f" ({'; '.join(own)})" if word in ("better", "worse") else "")
+        for word, own in titles.items()
+        if own
     ]
-    one_seed = any(verdict and verdict.descriptive for verdict in verdicts.values())
+    one_seed = any(verdict.descriptive for verdict in verdicts.values())
     opening = "In one seed, and by" if one_seed else "By"
-    return f"{opening} category of instructions, it scores {listed(parts)}." if parts else ""
+    return f"{opening} category of instructions, it is {listed(parts)}." if parts else ""
 
 
 def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
@@ -70,7 +72,7 @@ def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
     def row(benchmark: str, metric: str) -> tuple[Cell, str]:
         known = zip(("chance", "error over items"), facts.get(metric, ()), strict=False)
         parts = [f"{name} {number(value, 2)}" for name, value in known if value > 0]
-        return Cell(benchmark, detail=", ".join([_unit(view, metric), *parts])), metric
+        return Cell(benchmark, detail=", ".join([score_unit(view.metrics[metric]), *parts])), metric
 
     for index, (name, members) in enumerate(_categories(view).items(), 1):
         rows = [row(member.benchmark, member.metric) for member in members]
@@ -111,7 +113,7 @@ def _by_category(view: View, name: str, title: str) -> Table:
     rows = []
     for category, members in _categories(view).items():
         if mean := members[0].mean:
-            units = dict.fromkeys(_unit(view, member.metric) for member in members)
+            units = dict.fromkeys(score_unit(view.metrics[member.metric]) for member in members)
             rows.append((Cell(_title(category), detail=", ".join(units)), mean))
     return _table(view, name, title, "Category", rows)
 
@@ -135,8 +137,3 @@ def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Ce
 def _title(category: str) -> str:
     form = form_of(category)
     return f"{category.removesuffix(f'_{form}')}, {_IN_WORDS[form]}" if form else category
-
-
-def _unit(view: View, metric: str) -> str:
-    name = metric.rpartition("/")[2]
-    return f"{name} (lower is better)" if view.metrics[metric].direction == "lower" else name

@@ -7,7 +7,8 @@ from diagnostics.report.case_study.scores import instruction_means, score_senten
 from diagnostics.report.case_study.shifts import shift_sentences, shift_table
 from diagnostics.report.layers import Layers
 from diagnostics.report.page import Block, Text
-from diagnostics.report.sections import changes, scores, spectra
+from diagnostics.report.sections import changes, spectra
+from diagnostics.report.sections.scores import short_curves
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
@@ -40,6 +41,4 @@ def case_study(layers: Layers, views: Sequence[View], study: StudyResults) -> It
     yield changes.delta_effective_rank_by_layer(layers)
     yield from spectra.vision_by_layer(layers)
     yield spectra.any_by_layer(layers)
-    first = next(iter(instruction_means(view).values() or view.metrics))
-    yield scores.metric_over_training(view, scores.level_rows(view), first)
-    yield scores.contrast_at_checkpoint(view, scores.contrast_rows(view), first)
+    yield from short_curves(view, next(iter(instruction_means(view).values() or view.metrics)))

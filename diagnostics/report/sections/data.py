@@ -64,8 +64,8 @@ def _corpora(view: View, corpora: pd.DataFrame) -> Table:
         for name, own in corpora.groupby("condition", sort=False)
     ]
     caption = (
-        "Means over seeds, within each condition's window. Compare a value with the one below it, "
-        "which is its control's over the same steps: a longer window has more of everything. "
+        "Means over seeds, within each condition's window. Compare a value with its control's over "
+        "the same steps, and not with another row: a longer window has more of everything. "
         "Exposures are how often any text was seen in the whole run."
     )
     header = ["Condition", *shown.values(), "Most exposures"]

@@ -12,7 +12,7 @@ from diagnostics.report.charts import Axis, Panels
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table, Text, chosen
 from diagnostics.report.view import View
-from diagnostics.report.wording import decided_tone, effect_cell, listed, metric_heading
+from diagnostics.report.wording import decided_tone, effect_cell, listed, metric_heading, score_unit
 
 COLOURED = (
     "Green is better and red worse, beyond τ and significantly. Only primary metrics are corrected "
@@ -26,24 +26,31 @@ _HOW_TO_READ = (
 
 def curves(view: View) -> Iterator[Figure]:
     """Every metric over training, as it is and against the control."""
-    levels, contrasts = level_rows(view), contrast_rows(view)
     first = next(iter(view.metrics))
     score = next((metric.name for metric in view.primary if not metric.spectral), first)
+    levels, contrasts = _levels(view), _contrasts(view)
     if levels["step"].nunique() > 1:
         yield _held_out(view, levels)
-        yield metric_over_training(view, levels, first)
+        yield _metric_over_training(view, levels, first)
     if contrasts["step"].nunique() > 1:
         yield _contrast_over_training(view, contrasts, score)
-    yield contrast_at_checkpoint(view, contrasts, score)
+    yield _contrast_at_checkpoint(view, contrasts, score)
 
 
-def level_rows(view: View) -> pd.DataFrame:
+def short_curves(view: View, shown_first: str) -> Iterator[Figure]:
+    """Only the two that reach every number."""
+    if (levels := _levels(view))["step"].nunique() > 1:
+        yield _metric_over_training(view, levels, shown_first)
+    yield _contrast_at_checkpoint(view, _contrasts(view), shown_first)
+
+
+def _levels(view: View) -> pd.DataFrame:
     """Step 0 would dwarf the rest, and is shown only where there is no other."""
     levels = view.levels[view.levels["step"] > 0] if view.levels["step"].max() else view.levels
     return with_headings(view, view.labelled(levels))
 
 
-def contrast_rows(view: View) -> pd.DataFrame:
+def _contrasts(view: View) -> pd.DataFrame:
     rows = with_headings(view, view.labelled(view.whole.contrasts))
     return rows[["condition", "metric", "step", "difference", "low", "high", "p_adjusted"]]
 
@@ -60,7 +67,7 @@ def _held_out(view: View, levels: pd.DataFrame) -> Figure:
     )
 
 
-def metric_over_training(view: View, levels: pd.DataFrame, shown_first: str) -> Figure:
+def _metric_over_training(view: View, levels: pd.DataFrame, shown_first: str) -> Figure:
     return Figure(
         view.name("metric_over_training"),
         view.title("Any metric over training"),
@@ -84,7 +91,7 @@ def _contrast_over_training(view: View, contrasts: pd.DataFrame, shown_first: st
     )
 
 
-def contrast_at_checkpoint(view: View, contrasts: pd.DataFrame, shown_first: str) -> Figure:
+def _contrast_at_checkpoint(view: View, contrasts: pd.DataFrame, shown_first: str) -> Figure:
     return Figure(
         view.name("contrast_at_checkpoint"),
         view.title("The difference from the control at one checkpoint"),
@@ -126,7 +133,7 @@ def score_tables(view: View, chances: Mapping[str, float] | None = None) -> Iter
 
     def row(member: Member) -> tuple[Cell, str]:
         chance = (chances or {}).get(member.metric)
-        detail = member.metric.removeprefix(f"{member.benchmark}/")
+        detail = score_unit(view.metrics[member.metric])
         detail += f", chance {number(chance)}" if chance else ""
         return Cell(member.benchmark, detail=detail), member.metric
 

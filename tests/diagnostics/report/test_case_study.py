@@ -54,9 +54,9 @@ def test_a_frozen_part_is_not_said_to_move_within_noise(study):
 
 def test_the_finding_names_the_categories_that_changed(study):
     view = study[0][1]
-    expected = "it scores better in 1 (copying, reworded prompts) and undecided in 1."
+    expected = "it is better in 1 (copying, reworded prompts) and undecided in 1."
     assert score_sentence(view, "deduplicated").endswith(expected)
-    assert score_sentence(view, "random_removal").endswith("it scores undecided in 2.")
+    assert score_sentence(view, "random_removal").endswith("it is undecided in 2.")
 
 
 def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
@@ -69,3 +69,10 @@ def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
     assert (difference.text, difference.detail) == ("+0.150", "[+0.125, +0.175]")
     assert [row[0].text for row in reworded.rows] == ["a_reworded", "b_reworded", "Mean"]
     assert "chance 0.25" in trained.rows[0][0].detail
+
+
+def test_one_seed_at_the_floor_is_equal_and_not_level(study):
+    rows = study[0][1].measurements.query("seed == 0").assign(value=0.0)
+    (view,) = views_of(compare(rows, Plan(study[0][1].controls)), study[0][1].controls)
+    expected = "In one seed, and by category of instructions, it is equal in 2."
+    assert score_sentence(view, "deduplicated") == expected

@@ -106,6 +106,8 @@ def test_every_figure_is_exported_with_its_labels_as_text(results):
     assert {"α", "Layer", "v_proj", "up_proj"} < words
     assert any(word.startswith(LABEL[:15]) for word in words)
     assert "deduplicated" not in words
+    layers = figures["any_by_layer"].find(".//{*}g[@class='mark-text role-axis-label']")
+    assert [label.text for label in layers if label.text] == ["0", "1"]
 
 
 def test_the_first_screen_has_the_audit_and_every_condition(report):
