@@ -81,5 +81,6 @@ def _parts(table: Table) -> list[list[Row]]:
 def _column(table: Table, index: int) -> str:
     if index not in table.words:
         return "r"
-    longest = max(len(str(row[index])) for row in table.rows)
-    return "p{7cm}" if longest > _LONGEST_LINE else "l"
+    texts = (str(row[index]) for row in table.rows)
+    # A long name, such as a dotted key, has nowhere to break.
+    return "p{7cm}" if any(len(text) > _LONGEST_LINE and " " in text for text in texts) else "l"

@@ -18,9 +18,10 @@ def test_a_label_compiles(pdflatex):
 
 
 def test_a_long_table_is_continued_under_one_number_and_loses_no_row(pdflatex):
-    rows = [[f"key{n}", "a long value " * (n % 12)] for n in range(150)]
+    rows = [[f"key{n}" + ".part" * (n % 15), "a long value " * (n % 12)] for n in range(150)]
     source = latex_table(Table("t", "Settings", "All of them.", ["Key", "Value"], rows, (0, 1)))
-    assert re.findall(r"key\d+", source) == [key for key, _ in rows]
+    assert re.findall(r"key\d+", source) == [f"key{n}" for n in range(150)]
     log = pdflatex(source + r"\typeout{tables: \thetable.}")
     assert "too large" not in log
+    assert "Overfull" not in log
     assert "tables: 1." in log
