@@ -27,8 +27,8 @@ def case_study(layers: Layers, views: Sequence[View], study: StudyResults) -> It
         "The paper removed 75% of the repeated prompts from its instruction data. Four of its five "
         "categories of scores rose, while the well-conditioned share moved only from 61.61 to "
         "58.93. Here, the runs of a seed start from one checkpoint, and take the same steps and "
-        "tokens. Any removal also brings in new examples, so a difference that random removal "
-        "shares is no evidence about duplicates."
+        "tokens. What is removed is also refilled, so a difference that random removal shares may "
+        "come from the refill."
     )
     yield from case_findings(view, views, study)
     yield from example_tables(view, study)
