@@ -8,6 +8,7 @@ from typing import Any
 
 from data_interventions.instructions.example import IMAGE_MARK, Example
 from data_interventions.sources.fields import field_value, has_field
+from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
 
 _QUESTIONS = ("question", "query", "problem")
@@ -143,7 +144,7 @@ def _conversation(messages: Any) -> tuple[str, list[tuple[str, str]]]:
     """The system text and the turns. A last request with no response teaches nothing, and goes."""
     system, turns, pending = [], [], []
     for message in _as_list(messages):
-        name = str(message.get("role", message.get("from"))).lower()
+        name = normalised(str(_first_value(message, ("role", "from"))))
         if name not in _SPEAKERS:
             raise InputError(
                 f'a message is from "{name}". Only {", ".join(_SPEAKERS)} can speak; convert it.'

@@ -146,7 +146,8 @@ class Reader:
                     f"{origin.where} {place} has an image, which the model would not see. Set "
                     "tuning.vision.enabled=true, or +instructions.fields.image=null to read none."
                 )
-            if not (example.response and (example.prompt or pixels)):
+            responses = (example.response, *(response for _, response in example.later))
+            if not (all(responses) and (example.prompt or pixels)):
                 self.dropped[split, "empty prompt or response"] += 1
                 continue
             yield replace(example, image=pixels, task=example.task or origin.task)

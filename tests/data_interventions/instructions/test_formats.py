@@ -29,6 +29,7 @@ def llava(image, *texts):
         {"instruction": "Add.", "question": "1 2", "answer": "3"},
         {"instruction": "Add.\n1 2", "question": "Add.\n1 2", "answer": "3"},
         {"messages": said("Add.\n1 2", "3", "Unanswered.")},
+        {"messages": said("Add.\n1 2", "3", keys=("Role", "Content"), speakers=(" User ", "GPT"))},
         {"messages": json.dumps(said("Add.\n1 2", "3"))},
         {"messages": said([{"type": "text", "text": "Add.\n1 2"}], "3")},
         {"prompt": said("Add.\n1 2"), "completion": said("", "3")[1:]},

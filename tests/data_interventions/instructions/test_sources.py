@@ -91,8 +91,10 @@ def test_an_image_may_be_inline_and_an_edited_file_is_noticed(write, tmp_path):
 
 def test_a_missing_response_is_counted_however_it_is_written(build_on):
     records = [{"prompt": "p", "response": value} for value in ("r", "", None, math.nan)]
+    later = [{"from": "human", "value": "And?"}, {"from": "gpt", "value": ""}]
+    records.append({"conversations": llava(None)["conversations"] + later})
     counts = build_on(records)[1].counts
-    assert (counts["train", "kept"], counts["train", "empty prompt or response"]) == (1, 3)
+    assert (counts["train", "kept"], counts["train", "empty prompt or response"]) == (1, 4)
 
 
 def test_a_named_field_that_no_record_has_is_refused_and_null_reads_none(build_on, parts):
