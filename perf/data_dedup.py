@@ -12,27 +12,29 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from data_pool import clocks, ratio, read_texts, shown
+from data_pool import read_texts
+from data_timing import clocks, ratio, shown
 from datasketch import MinHash, MinHashLSH
+from numpy.typing import NDArray
 
 from data_interventions.text.minhash import near_duplicates, sketch
 
 THRESHOLD = 0.8
 
 
-def shingles(text):
+def shingles(text: str) -> set[bytes]:
     words = re.findall(r"\w+", text.lower())
     return {" ".join(words[first : first + 5]).encode() for first in range(len(words) - 4)}
 
 
-def edited(text, share, rng):
+def edited(text: str, share: float, rng: np.random.Generator) -> str:
     words = text.split()
     for place in rng.choice(len(words), max(round(share * len(words)), 1), replace=False):
         words[place] = str(rng.choice(["quince", "zither", "marmot"]))
     return " ".join(words)
 
 
-def plant(texts, rng):
+def plant(texts: list[str], rng: np.random.Generator) -> tuple[list[str], NDArray[np.bool_]]:
     """The texts with copies and decoys after them, and which are the copies."""
     texts = [text for text in dict.fromkeys(texts) if len(text.split()) > 100]
     planted, is_copy = [], [False] * len(texts)
@@ -47,11 +49,11 @@ def plant(texts, rng):
     return texts + planted, np.array(is_copy)
 
 
-def ours(texts):
+def ours(texts: list[str]) -> NDArray[np.bool_]:
     return near_duplicates(sketch(texts, 5), THRESHOLD)
 
 
-def datasketch(texts):
+def datasketch(texts: list[str]) -> NDArray[np.bool_]:
     index, later = MinHashLSH(THRESHOLD, 128), []
     for number, minhash in enumerate(MinHash.generator(map(shingles, texts), num_perm=128)):
         later.append(bool(index.query(minhash)))

@@ -15,12 +15,13 @@ import re
 import resource
 import shutil
 import tempfile
-import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from data_timing import Seconds, clocks, ratio, shown
 
 from data_interventions.config import (
     DecontaminationConfig,
@@ -36,6 +37,7 @@ from data_interventions.corpus.view import Shape
 from data_interventions.overlap import Overlap, write_overlap
 from data_interventions.pool.build import build_pool
 from data_interventions.pool.cutting import cut
+from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.pool.tokenizer import train_tokenizer
 from data_interventions.sources.builtin import sotu_files
@@ -48,25 +50,12 @@ SEQUENCE_LENGTH = 1024
 SOURCE = SourceConfig(paths=("texts.jsonl",), out_of_domain=())
 
 
-def clocks():
-    """Seconds on the wall, and of CPU in this process and its finished children."""
-    return np.array([time.perf_counter(), time.process_time() + sum(os.times()[2:4])])
-
-
-def shown(seconds):
-    return f"{seconds[0]:.2f} s ({seconds[1]:.2f} s of CPU)"
-
-
-def ratio(seconds, other):
-    return "{:.3g} ({:.3g} by CPU)".format(*(seconds / other))
-
-
-def read_texts(paths):
+def read_texts(paths: list[Path]) -> list[str]:
     records = (record for path in paths or sotu_files() for record in read_records(path, ["text"]))
     return [piece.decode() for r in records for piece in cut(r.fields["text"].encode(), 4096)]
 
 
-def compare(texts, name, rounds, root):
+def compare(texts: list[str], name: str | None, rounds: int, root: Path) -> None:
     import datasets
     from transformers import AutoTokenizer
 
@@ -81,21 +70,21 @@ def compare(texts, name, rounds, root):
     dataset = datasets.Dataset.from_dict({"text": texts})
     config = PoolConfig(TokenizerConfig(name="saved"), document_bytes=4096, heldout_fraction=0.002)
 
-    def ours():
+    def ours() -> int:
         shop = Workshop(Path(tempfile.mkdtemp(dir=root)), root)
         return build_pool(SOURCE, config, shop.cache / "pool", shop).tokens
 
-    def pack(batch):
+    def pack(batch: dict[str, list[str]]) -> dict[str, list[list[int]]]:
         encoded = tokenizer(batch["text"], add_special_tokens=False, return_attention_mask=False)
         ids = list(chain.from_iterable([tokenizer.eos_token_id, *one] for one in encoded.input_ids))
         starts = range(0, len(ids) - SEQUENCE_LENGTH + 1, SEQUENCE_LENGTH)
         return {"input_ids": [ids[start : start + SEQUENCE_LENGTH] for start in starts]}
 
-    def mapped():
+    def mapped() -> int:
         packed = dataset.map(pack, batched=True, remove_columns="text", new_fingerprint="packed")
         return len(packed) * SEQUENCE_LENGTH
 
-    def bare():
+    def bare() -> int:
         backend = tokenizer.backend_tokenizer
         batches = (texts[first : first + 1000] for first in range(0, len(texts), 1000))
         return sum(len(one) + 1 for batch in batches for one in backend.encode_batch(batch))
@@ -113,7 +102,7 @@ def compare(texts, name, rounds, root):
         print(f"{way:14}{tokens[way]:,} tokens, {shown(taken)}, {ratio(taken, seconds['ours'])}")
 
 
-def shuffled_lines(texts, size):
+def shuffled_lines(texts: list[str], size: float) -> Iterator[bytes]:
     """Different documents of about 4 KB without end, from the texts' sentences."""
     sentences = np.array([s for text in texts for s in re.split(r"(?<=[.!?]) ", text)], object)
     rng = np.random.default_rng(0)
@@ -123,7 +112,7 @@ def shuffled_lines(texts, size):
         yield dump_fields({"text": text, "domain": f"domain{rng.integers(8)}"})
 
 
-def all_stages(root, workers):
+def all_stages(root: Path, workers: int) -> tuple[Seconds, float, Pool]:
     """The seconds of each stage, the peak memory of any one process, and the pool."""
     shop, times = Workshop(root / "cache", root, Processes(workers)), [clocks()]
     config = PoolConfig(TokenizerConfig(32768), document_bytes=65536, heldout_fraction=1e-9)
@@ -144,7 +133,7 @@ def all_stages(root, workers):
     return np.diff(times, axis=0), max(resource.getrusage(one).ru_maxrss for one in who) / 1e3, pool
 
 
-def scale(texts, megabytes, workers, root):
+def scale(texts: list[str], megabytes: list[int], workers: int, root: Path) -> None:
     for size in megabytes:
         folder = root / str(size)
         write_json_lines(folder / "texts.jsonl", shuffled_lines(texts, size * 1e6))

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from data_pool import clocks, ratio, shown
+from data_timing import ratio, shown, timed
 
 from data_interventions.corpus import Corpus, open_corpus
 from data_interventions.corpus.context import Setting
@@ -29,7 +29,7 @@ COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
 REPETITION = Recipe("repetition", ({"op": "repeat", "times": 10},), (0, 0.5))
 
 
-def synthetic_pool(folder, documents, mean_length):
+def synthetic_pool(folder: Path, documents: int, mean_length: int) -> Pool:
     """Eight domains of unequal size, and one document in a hundred a copy."""
     rng, shards = np.random.default_rng(0), documents // SHARD_DOCUMENTS
     lengths = rng.integers(mean_length // 2, 3 * mean_length // 2, SHARD_DOCUMENTS)
@@ -61,13 +61,7 @@ def synthetic_pool(folder, documents, mean_length):
     return Pool(folder)
 
 
-def timed(function, *arguments):
-    start = clocks()
-    function(*arguments)
-    return clocks() - start
-
-
-def make_view(lineage, pool, shape, root):
+def make_view(lineage: list[Recipe], pool: Pool, shape: Shape, root: Path) -> None:
     shop = Workshop(root / "cache")
     setting = Setting(Library(pool, shop))
     layers = [Layer(recipe.steps(shop.files), recipe.window) for recipe in lineage]
@@ -77,7 +71,7 @@ def make_view(lineage, pool, shape, root):
     )
 
 
-def count_tokens(pool):
+def count_tokens(pool: Pool) -> None:
     """The cheapest pass that looks at every token: in storage order, counting them."""
     for shard in pool.shards:
         tokens, _ = pool.shard(shard)
@@ -85,7 +79,7 @@ def count_tokens(pool):
             np.bincount(tokens[first : first + 2**19], minlength=VOCABULARY)
 
 
-def read_batches(corpus, steps):
+def read_batches(corpus: Corpus, steps: range) -> None:
     for step in steps:
         corpus.batch(step)
 
@@ -106,10 +100,8 @@ if __name__ == "__main__":
             for lineage in ([COVERAGE], [COVERAGE, REPETITION])
         }
         counting = timed(count_tokens, pool)
-        corpus, steps = (
-            open_corpus(next(root.glob("*/view")), pool.folder),
-            range(0, shape.steps, 20),
-        )
+        corpus = open_corpus(next(root.glob("*/view")), pool.folder)
+        steps = range(0, shape.steps, 20)
         batches = timed(read_batches, corpus, steps) * pool.tokens / (len(steps) * 2**20)
     print(f"{pool.documents:,} documents, {pool.tokens:,} tokens")
     print(f"a pass that counts tokens: {shown(counting)}")
