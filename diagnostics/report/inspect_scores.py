@@ -116,9 +116,13 @@ def _differences(table: Path, models: Mapping[str, str]) -> list[ScoreDifference
 
 def _names(scored: Iterable[str], models: Mapping[str, str]) -> dict[str, str]:
     """The inspection's name for each folder or Hub name that it has, however a path is spelt."""
-    at = {Path(origin).expanduser().resolve(): name for name, origin in models.items()}
-    places = {model: Path(model).expanduser().resolve() for model in scored}
-    return {model: at[place] for model, place in places.items() if place in at}
+    at = {_place(origin): name for name, origin in models.items()}
+    return {model: at[place] for model in scored if (place := _place(model)) in at}
+
+
+def _place(model: str) -> Path:
+    path = Path(model).expanduser()
+    return path.resolve() if path.exists() else path
 
 
 def _read(table: Path, parse: Callable[[_Row], T]) -> list[T]:

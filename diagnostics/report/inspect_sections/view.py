@@ -55,15 +55,18 @@ def short_names(names: Collection[str]) -> dict[str, str]:
 
 def by_layer(table: pd.DataFrame, measures: Collection[str]) -> pd.DataFrame:
     """A row for each role of each layer. The experts of a layer give their median."""
-    keys = [name for name in ("model", "reference", "part", "layer", "role") if name in table]
     numbers = table.astype(dict.fromkeys(measures, float))
-    return numbers.groupby(keys, sort=False)[list(measures)].median().reset_index()
+    return numbers.groupby(_keys(table), sort=False)[list(measures)].median().reset_index()
 
 
 def one_measure_a_row(layers: pd.DataFrame, titles: Mapping[str, str]) -> pd.DataFrame:
     """The columns in `titles` as `measure` and `value`, for a selector to choose among."""
-    keys = [name for name in ("model", "reference", "part", "layer", "role") if name in layers]
-    return layers.rename(columns=titles).melt(keys, list(titles.values()), "measure").dropna()
+    titled = layers.rename(columns=titles)
+    return titled.melt(_keys(layers), list(titles.values()), "measure").dropna()
+
+
+def _keys(table: pd.DataFrame) -> list[str]:
+    return [name for name in ("model", "reference", "part", "layer", "role") if name in table]
 
 
 def telling_roles(rows: pd.DataFrame) -> list[str]:

@@ -58,9 +58,10 @@ def test_two_scores_for_one_cell_are_refused():
         (SCORES.replace("0.75", "high"), "cannot be read .*'high'"),
         (SCORES.replace("0.75", "0,75"), "cannot be read"),
         (SCORES[:-12], "cannot be read"),
+        (SCORES.replace("old", "\0").replace("=new", "x"), "and of none of Base, Tuned"),
         ("", "has the scores of no model"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_table_that_evaluate_did_not_write_is_refused(text, message):
     Path("scored/scores.csv").write_text(text)
