@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -6,36 +7,15 @@ from diagnostics.benchmarks.lmms_eval import import_scores
 from shadows_core.errors import InputError
 
 MODELS = {"small": "org/Small-VL", "org/Large-VL": "org/Large-VL"}
+# As lmms-eval 0.7.3 wrote it for its dummy model, which answered "yes" to a few made-up items of
+# its own MMMU, MathVista, MME and POPE, and of a group of two more tasks.
+REAL = Path(__file__).with_name("lmms_eval_results.json")
 
 
 def results(model="org/Small-VL", date="20260101_090000", mmmu=0.41):
-    """As lmms-eval 0.7.3 writes them."""
-    return {
-        "results": {
-            "mmmu_val": {
-                "alias": "mmmu_val",
-                "mmmu_acc,none": mmmu,
-                "mmmu_acc_stderr,none": "N/A",
-                "mmmu_acc_stderr_clt,none": 0.016,
-                "mmmu_acc_stderr_clustered,none": "N/A",
-            },
-            "mathvista_testmini": {" ": " ", "alias": "mathvista_testmini"},
-            "mathvista_testmini_cot": {
-                "alias": " - mathvista_testmini_cot",
-                "llm_as_judge_eval,none": 52.3,
-                "llm_as_judge_eval_stderr,none": [],
-                "submission,none": None,
-            },
-            "ai2d": {
-                "exact_match,flexible-extract": 0.5,
-                "exact_match_stderr,flexible-extract": 0.1,
-            },
-        },
-        "higher_is_better": {"mmmu_val": {"mmmu_acc": True}},
-        "n-samples": {"mmmu_val": {"original": 900, "effective": 50}},
-        "date": date,
-        "model_name": model,
-    }
+    content = json.loads(REAL.read_bytes()) | {"model_name": model, "date": date}
+    content["results"]["mmmu_val"]["mmmu_acc,none"] = mmmu
+    return content
 
 
 @pytest.fixture
@@ -48,14 +28,34 @@ def write(tmp_path):
     return write
 
 
-def test_scores_keep_their_scales_errors_and_sizes(write):
-    scores = import_scores([write("1_results.json", results())], MODELS)
-    assert [(s.model, s.benchmark, s.metric, s.value, s.stderr) for s in scores] == [
-        ("small", "mmmu_val", "mmmu_acc", 0.41, 0.016),
-        ("small", "mathvista_testmini_cot", "llm_as_judge_eval", 52.3, None),
-        ("small", "ai2d", "exact_match,flexible-extract", 0.5, 0.1),
-    ]
-    assert (scores[0].items, scores[0].of_items, scores[0].higher_is_better) == (50, 900, True)
+def test_scores_keep_their_scales_and_only_errors_that_are_their_own():
+    scores = import_scores([str(REAL)], MODELS)
+    found = {(s.benchmark, s.metric): (s.value, s.stderr, s.items) for s in scores}
+    assert found["mmmu_val", "mmmu_acc"] == (3 / 8, None, 8)
+    assert found["mathvista_testmini_cot", "llm_as_judge_eval"] == (66.67, None, 6)
+    assert found["mme", "mme_perception_score"] == (125, None, 8)
+    assert found["pope", "pope_recall"] == (1, None, 8)
+    assert found["colours_short", "exact_match,first-word"] == (3 / 4, 0.25, 4)
+    assert found["colours", "exact_match,first-word"] == pytest.approx((5 / 12, 0.13693, 12), 1e-4)
+    assert len(found) == 12
+    assert {(s.model, s.higher_is_better, s.items == s.of_items) for s in scores} == {
+        ("small", True, True)
+    }
+
+
+@pytest.mark.parametrize(("limit", "offset", "items"), [(6, 0, 10), (8, 1, 10)])
+def test_a_group_scored_on_a_part_of_its_tasks_says_so(write, limit, offset, items):
+    content = results()
+    content["n-samples"]["colours_long"]["effective"], content["config"]["offset"] = limit, offset
+    scores = import_scores([write("1_results.json", content)], MODELS)
+    assert [(s.items, s.of_items) for s in scores if s.benchmark == "colours"] == [(items, 12)]
+
+
+def test_the_scores_of_a_revision_go_to_that_revision(write):
+    content = results()
+    content["config"]["model_args"] += ",revision=v2"
+    models = MODELS | {"second": "org/Small-VL@v2"}
+    assert {s.model for s in import_scores([write("1.json", content)], models)} == {"second"}
 
 
 def test_in_a_folder_each_model_gets_its_latest_run(write, tmp_path):
