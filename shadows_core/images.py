@@ -41,7 +41,8 @@ def read_image(value: Any, folder: Path) -> "Image":
         if isinstance(value, Image.Image):
             return _as_rgb(value)
         if path and not path.is_file():
-            raise InputError(f"{name} does not exist. A relative path starts at {folder}.")
+            start = folder.absolute()
+            raise InputError(f"{name} does not exist. A relative path starts at {start}.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             image = Image.open(path or io.BytesIO(_content(value)), formats=_FORMATS)

@@ -126,7 +126,8 @@ def _write_tokenizer(spec: Spec, layout: "Layout", folder: Path) -> None:
         source = layout.pool / "tokenizer"
         if released := spec.released:
             source = Path(scratch)
-            copy_tokenizer(_files(layout).model(released.name), released.revision, source)
+            model = _files(layout).model(released.name)
+            copy_tokenizer(model, released.revision, source, "tuning.pretrained")
         write_tokenizer(source, folder, with_images=spec.image_shape is not None)
 
 
