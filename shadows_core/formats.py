@@ -21,6 +21,8 @@ class Format:
 
     name: str
     version: int
+    #: What earlier releases called it.
+    former_names: tuple[str, ...] = ()
 
     def text(self, content: Mapping[str, Any]) -> str:
         document = {"format": self.name, "version": self.version, **plain(content)}
@@ -40,7 +42,8 @@ class Format:
             ) from None
         except ValueError as error:
             raise InputError(f"{path} is damaged ({error}). Delete it and run again.") from None
-        is_ours = isinstance(document, dict) and document.get("format") == self.name
+        names = (self.name, *self.former_names)
+        is_ours = isinstance(document, dict) and document.get("format") in names
         if not is_ours or not isinstance(document.get("version"), int):
             raise InputError(f'{path} is not in the format "{self.name}". Check the path.')
         if document["version"] > self.version:

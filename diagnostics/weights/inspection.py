@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "str | Path | torch.nn.Module"
 
-_FORMAT = Format("benchmark-shadows-inspection", 1)
+_FORMAT = Format("benchmark-shadows-inspection", 1, ("inspection",))
 
 
 @dataclass(frozen=True, repr=False)
