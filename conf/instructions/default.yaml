@@ -11,7 +11,7 @@ train: [] # files, folders or globs
 test: [] # the same tasks; without any, test_fraction of `train` is held out
 unseen: [] # tasks that `train` lacks
 hub: {name: null, subset: null, split: train, test_split: null, revision: null}
-fields: {} # role -> field, where detection fails: +instructions.fields.prompt=query
+fields: {} # role -> field, where detection fails: +instructions.fields.prompt=query; null: none
 image_folder: null # where relative image paths start; null: beside the file
 skip_bad_rows: false # count records that cannot be read, and go on
 max_records: null # of each file

@@ -129,7 +129,9 @@ def test_the_launcher_does_not_change_the_experiment(baseline, make_plan, train,
 
 
 @pytest.mark.long
-def test_compiling_does_not_change_the_experiment(baseline, make_plan, train):
+def test_compiling_does_not_change_the_experiment(baseline, make_plan, train, monkeypatch):
+    for module in ("train.matmul", "train.objective"):  # the harder route, on any processor
+        monkeypatch.setattr(f"{module}.prefers_onednn", torch.backends.mkldnn.is_available)
     run = train(make_plan(), compile=True)
     assert run.record["hardware"]["compiled"]
     run.assert_same_experiment(baseline)
