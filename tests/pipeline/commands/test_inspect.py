@@ -1,11 +1,14 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 
+from diagnostics.benchmarks.api import evaluate
+from diagnostics.benchmarks.config import BenchmarkConfig
 from pipeline.cli import main
 
 LINEUP = """\
@@ -47,7 +50,8 @@ def test_it_writes_the_tables_and_the_page_and_prints_a_summary(shadows, tmp_pat
     changes = pd.read_csv("new/cmp/changes.csv").groupby(["model", "reference"])["relative_change"]
     expected = {("chat", "base"): 0.1, ("thinking", "base"): 0.21}
     assert changes.mean().to_dict() == pytest.approx(expected)
-    assert json.loads((tmp_path / "new/cmp/inspection.json").read_text())["version"] == 1
+    stored = json.loads((tmp_path / "new/cmp/inspection.json").read_text())
+    assert (stored["format"], stored["version"]) == ("benchmark-shadows-inspection", 1)
     assert "Figure 8" in (tmp_path / "new/cmp/report.html").read_text(encoding="utf-8")
     assert any((tmp_path / "kept").iterdir())
 
@@ -106,3 +110,44 @@ def test_scores_of_lmms_eval_stand_beside_the_weights(shadows, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "0.4125" in page
     assert "mmmu&lt;b&gt;" in page
+
+
+def save_language_model(folder, seed):
+    import tokenizers
+    import transformers
+
+    words = {word: at for at, word in enumerate(["?", *map(str, range(12))])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="?").save_pretrained(
+        folder
+    )
+    transformers.set_seed(seed)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=2, vocab_size=len(words))
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+
+
+@pytest.mark.long
+def test_the_paired_differences_of_evaluate_stand_beside_the_weights(shadows):
+    for seed, name in enumerate(("old", "new")):
+        save_language_model(name, seed)
+    items = "".join(f"{n},{n},{n + 1},A\n" for n in range(10))
+    Path("quiz.csv").write_text(f"question,A,B,answer\n{items}")
+    quiz, hint = {"quiz": BenchmarkConfig(path="quiz.csv")}, "shadows evaluate --against"
+    command = ("new", "--against", "./old", "--scores", "scored", "--out", "cmp")
+
+    evaluate(["new"], quiz, Path("scored"), against="old")
+    status, printed = shadows(*command)
+    assert status == 0
+    line = next(line for line in printed.splitlines() if "logprob" in line)
+    shown = [float(word.strip("[],")) for word in line.split()[3:]]
+    values = pd.read_csv("scored/scores.csv").query("metric == 'logprob'").set_index("model").value
+    row = pd.read_csv("scored/differences.csv").set_index("metric").loc["logprob"]
+    expected = [values["old"], values["new"], values["new"] - values["old"], row.low, row.high]
+    assert shown == pytest.approx(expected, abs=(row.high - row.low) / 20)
+    assert hint not in Path("cmp/report.html").read_text(encoding="utf-8")
+
+    evaluate(["old", "new"], quiz, Path("scored"))
+    assert "logprob" not in shadows(*command)[1]
+    assert hint in Path("cmp/report.html").read_text(encoding="utf-8")
