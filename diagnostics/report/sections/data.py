@@ -11,7 +11,11 @@ from diagnostics.report.sections.training import windows
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
-_COUNTS = {"window_tokens": "Tokens", "unique_tokens": "Unique tokens"}
+_COUNTS = {
+    "window_tokens": "Tokens",
+    "unique_tokens": "Unique tokens",
+    "distinct_words": "Different words",
+}
 _MEASURES = {
     "unigram_entropy": "Unigram entropy (nats)",
     "vocabulary_coverage": "Vocabulary coverage",
@@ -66,7 +70,9 @@ def _corpora(view: View, corpora: pd.DataFrame) -> Table:
     caption = (
         "Means over seeds, within each condition's window. Compare a value with its control's over "
         "the same steps, and not with another row: a longer window has more of everything. "
-        "Exposures are how often any text was seen in the whole run."
+        "Rare words are spelt from common tokens, so their loss shows in the different words, and "
+        "need not in the share of rare tokens. Exposures are how often any text was seen in the "
+        "whole run."
     )
     header = ["Condition", *shown.values(), "Most exposures"]
     return Table(view.name("corpora"), view.title("What each run read"), caption, header, rows)
