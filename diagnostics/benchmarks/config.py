@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Literal
 
 from shadows_core.errors import InputError, nearest
@@ -115,6 +116,10 @@ class BenchmarkConfig:
         for k in self.pass_at:
             if not 1 <= k <= self.samples:
                 raise InputError(f"pass_at has {k}, but k runs from 1 to samples ({self.samples}).")
+
+    def files(self, root: Path) -> list[Path]:
+        """A user's test file and any training file, where relative paths start at `root`."""
+        return [root / Path(name).expanduser() for name in (self.path, self.train) if name]
 
     @property
     def has_own_training_split(self) -> bool:

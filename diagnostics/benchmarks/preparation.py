@@ -46,7 +46,7 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
     """Changes when what the benchmark is made from does. Quick, and refuses a missing source."""
     if config.task:
         return definition_fingerprint(config.task, root)
-    paths = _files(config, root)
+    paths = config.files(root)
     for path in paths:
         if not path.is_file():
             siblings = [p.name for p in path.parent.glob("*")]
@@ -57,12 +57,8 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
 
 def check(config: BenchmarkConfig, root: Path) -> None:
     """Refuse a file that `prepare` would refuse, where it is small enough to tell at once."""
-    if config.path and sum(path.stat().st_size for path in _files(config, root)) <= _QUICK_BYTES:
+    if config.path and sum(path.stat().st_size for path in config.files(root)) <= _QUICK_BYTES:
         _assemble(config, read_splits(config, root), "")
-
-
-def _files(config: BenchmarkConfig, root: Path) -> list[Path]:
-    return [root / Path(name).expanduser() for name in (config.path, config.train) if name]
 
 
 def prepare(

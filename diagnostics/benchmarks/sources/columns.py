@@ -11,7 +11,7 @@ from shadows_core.errors import InputError, nearest
 Shape = Literal["choice", "pair", "generation", "text"]
 
 #: The names that each role goes by, the likeliest first.
-NAMES = {
+_NAMES = {
     "question": ("question", "instruction", "prompt", "problem", "query", "goal", "input"),
     "context": ("context", "passage"),
     "input": ("input",),
@@ -47,6 +47,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
+def expected_fields(named: Mapping[str, str]) -> tuple[str, ...]:
+    """Those by which a reader tells a header or a record from what stands around it."""
+    return (*named.values(), *(name for names in _NAMES.values() for name in names))
+
+
 def detect_columns(row: Mapping[str, Any], named: Mapping[str, str], where: str) -> Columns:
     """Read the roles off a first row, whose keys went through `column_key`."""
     found = ", ".join(row)
@@ -60,7 +65,7 @@ def detect_columns(row: Mapping[str, Any], named: Mapping[str, str], where: str)
                 f"Set fields.{role} to one of these."
             )
     free = [name for name in row if name not in named.values()]
-    guessed = {role: next((n for n in names if n in free), None) for role, names in NAMES.items()}
+    guessed = {role: next((n for n in names if n in free), None) for role, names in _NAMES.items()}
     roles = {role: column for role, column in guessed.items() if column} | named
     if roles.get("input") == roles.get("question"):
         roles.pop("input", None)
@@ -99,7 +104,7 @@ def _choice_columns(row: Mapping[str, Any], named: str | None) -> tuple[str, ...
     if named is not None:
         listed = named not in row and "," in named
         return tuple(name.strip("_") for name in named.split(",")) if listed else ()
-    if any(name in row for name in NAMES["choices"]):
+    if any(name in row for name in _NAMES["choices"]):
         return ()
     marks = {name: match[1] for name in row if (match := _ONE_CHOICE.fullmatch(name))}
     columns = sorted(marks, key=lambda name: (len(marks[name]), marks[name]))

@@ -10,7 +10,12 @@ from typing import Any
 
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.questions import FINAL_MARK, Question, Splits, Style
-from diagnostics.benchmarks.sources.columns import NAMES, Columns, column_key, detect_columns
+from diagnostics.benchmarks.sources.columns import (
+    Columns,
+    column_key,
+    detect_columns,
+    expected_fields,
+)
 from diagnostics.benchmarks.sources.labels import Labelled, read_labels
 from diagnostics.benchmarks.sources.numbers import plain_numbers
 from shadows_core.errors import InputError
@@ -54,10 +59,11 @@ class _Row:
 
 
 def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
-    style, test = read_questions(root / Path(config.path or "").expanduser(), config)
-    if not config.train:
+    test_file, *train_file = config.files(root)
+    style, test = _read_questions(test_file, config)
+    if not train_file:
         return Splits(style, test)
-    train_style, train = read_questions(root / Path(config.train).expanduser(), config)
+    train_style, train = _read_questions(train_file[0], config)
     if train_style != style or bool(train[0].text) != bool(test[0].text):
         raise InputError(
             f"{config.train} and {config.path} hold different sorts of item. A training split "
@@ -66,9 +72,8 @@ def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
     return Splits(style, test, train)
 
 
-def read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
-    expected = (*config.fields.values(), *(name for names in NAMES.values() for name in names))
-    records = list(read_records(path, expect=expected))
+def _read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
+    records = list(read_records(path, expect=expected_fields(config.fields)))
     rows = [
         _Row(
             name,

@@ -8,7 +8,7 @@ from typing import Any
 
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.questions import Splits, sample
-from diagnostics.benchmarks.sources.columns import NAMES, column_key
+from diagnostics.benchmarks.sources.columns import column_key, expected_fields
 from shadows_core.errors import InputError
 from shadows_core.images import image_path, read_image
 from shadows_core.records import read_records
@@ -18,7 +18,7 @@ _COLUMNS = ("image", "images", "image_path")
 
 def image_files(config: BenchmarkConfig, root: Path) -> list[Path]:
     """The files that the items name, as far as they exist."""
-    path = root / Path(config.path or "").expanduser()
+    path = config.files(root)[0]
     files = []
     for line, value in _images(path, config):
         try:
@@ -30,7 +30,7 @@ def image_files(config: BenchmarkConfig, root: Path) -> list[Path]:
 
 def with_images(splits: Splits, config: BenchmarkConfig, root: Path, folder: Path) -> Splits:
     """Store the images of the items to be scored in `folder`. Paths start beside the file."""
-    path = root / Path(config.path or "").expanduser()
+    path = config.files(root)[0]
     if all(value is None for _, value in _images(path, config)):
         return splits
     if splits.style == "text" or config.train or config.samples:
@@ -56,8 +56,7 @@ def with_images(splits: Splits, config: BenchmarkConfig, root: Path, folder: Pat
 def _images(path: Path, config: BenchmarkConfig) -> Iterator[tuple[int, Any]]:
     """Each record's line and image, which may be None."""
     columns = [column_key(config.fields["image"])] if "image" in config.fields else _COLUMNS
-    expected = (*config.fields.values(), *(name for names in NAMES.values() for name in names))
-    for record in read_records(path, expect=expected):
+    for record in read_records(path, expect=expected_fields(config.fields)):
         cells = {column_key(name): cell for name, cell in record.fields.items()}
         value = next(filter(None, map(cells.get, columns)), None)
         if isinstance(value, list):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from diagnostics.benchmarks.api import evaluate
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.evaluation import Evaluator
 from diagnostics.benchmarks.preparation import prepare
@@ -252,6 +253,17 @@ def test_the_continuous_score_and_chance_follow_the_choices(checkpoint, task, sc
         )
     chance = sum(1 / len(question["choices"]) for question in questions[8:]) / 16
     assert scores["acc"]["chance"] == pytest.approx(chance)
+
+
+@pytest.mark.parametrize("name", ["choice", "last word"])
+def test_a_tasks_own_mean_has_a_paired_difference(
+    checkpoint, make_checkpoint, task, tmp_path, name
+):
+    config, other = BenchmarkConfig(task=task(TASKS[name])), make_checkpoint(seed=1)
+    rows = evaluate([other], {"b": config}, tmp_path / "out", against=checkpoint)
+    before, after = (row for row in rows if row["metric"] == "acc")
+    assert after["difference"] == pytest.approx(after["value"] - before["value"])
+    assert not any("difference" in row for row in rows if row["metric"] == "perplexity")
 
 
 def test_samples_are_judged_by_the_tasks_own_filter(checkpoint, task, score, questions):
