@@ -23,6 +23,9 @@ _ONLY_ON_THE_PAGE = (
     "Short tails",
     "Borderline",
     "Spread over roles",
+    "Most changed",
+    "From",
+    "To",
     "Items",
 )
 _SHORTER = {"Relative change": "Change", "Spread over layers": "Spread"}

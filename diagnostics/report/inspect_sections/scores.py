@@ -10,17 +10,17 @@ from diagnostics.report.page import Cell, Row, Section, Table, Text
 def differences_table(view: View, scores: Scores) -> Table:
     """For the summary, below the changes of the weights."""
     found = {(score.model, score.benchmark, score.metric): score for score in scores.values}
-    references = list(dict.fromkeys(view.names[each.reference] for each in scores.differences))
-    several = len(references) != 1
+    pairs = {(view.names[each.model], view.names[each.reference]) for each in scores.differences}
+    several = len(pairs) != 1
     rows: list[Row] = []
     for each in scores.differences:
         old, new = (
             found.get((m, each.benchmark, each.metric)) for m in (each.reference, each.model)
         )
+        pair = view.model_cell(view.names[each.model]), view.names[each.reference]
         rows.append(
             [
-                view.model_cell(view.names[each.model]),
-                *([view.names[each.reference]] if several else []),
+                *(pair if several else []),
                 each.benchmark,
                 _metric(new) if new else each.metric,
                 *(number(score.value, 4) if score else ABSENT for score in (old, new)),
@@ -30,15 +30,15 @@ def differences_table(view: View, scores: Scores) -> Table:
         )
     return Table(
         "score-differences",
-        "Scores against the reference" if several else f"Scores against {references[0]}",
+        "Differences in scores" if several else "Scores of {} against {}".format(*min(pairs)),
         "Both models answered the same items, and the difference is taken item by item. Its "
         "interval covers the choice of items, and not what another training run would give.",
         [
-            *(["Model", "Against"] if several else ["Model"]),
+            *(["Model", "Against"] if several else []),
             *("Benchmark", "Metric", "From", "To", "Difference", "95% interval", "Items"),
         ],
         rows,
-        words=range(4 if several else 3),
+        words=range(4 if several else 2),
     )
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -141,12 +142,15 @@ def test_the_paired_differences_of_evaluate_stand_beside_the_weights(shadows):
     status, printed = shadows(*command)
     assert status == 0
     line = next(line for line in printed.splitlines() if "logprob" in line)
-    shown = [float(word.strip("[],")) for word in line.split()[3:]]
+    shown = [float(word.strip("[],")) for word in line.split()[2:]]
     values = pd.read_csv("scored/scores.csv").query("metric == 'logprob'").set_index("model").value
     row = pd.read_csv("scored/differences.csv").set_index("metric").loc["logprob"]
-    expected = [values["old"], values["new"], values["new"] - values["old"], row.low, row.high]
+    expected = [values["new"] - values["old"], row.low, row.high]
     assert shown == pytest.approx(expected, abs=(row.high - row.low) / 20)
-    assert hint not in Path("cmp/report.html").read_text(encoding="utf-8")
+    page = Path("cmp/report.html").read_text(encoding="utf-8")
+    words = " ".join(re.sub("<.*?>", " ", page).replace("−", "-").split())
+    assert f"quiz logprob {values['old']:.4f} {values['new']:.4f}" in words
+    assert hint not in page
 
     evaluate(["old", "new"], quiz, Path("scored"))
     assert "logprob" not in shadows(*command)[1]
