@@ -24,7 +24,7 @@ matrix:
   - duplicated
   - random_removal
   start: runs/coverage
-conf_fingerprint: 4f5e103a04ce09bcf4b8df91cc463f0f
+conf_fingerprint: 4a1dbb16120b3ef5764224cb6d3d68ab
 source:
   kind: sotu
   paths: []

@@ -33,6 +33,7 @@
 #   answer_with     text or letter: what is scored of each choice
 #   label_format    index (from 0), number (from 1), letter or text, where detection fails
 #   extract         a regular expression that finds the answer in generated text
+#   tiles           false: the model's processor does not cut images into tiles
 # task:
 #   unsafe_code     allow a task that executes what the model wrote
 # generator:
