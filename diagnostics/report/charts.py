@@ -11,7 +11,7 @@ from diagnostics.report.colours import Colours
 ROWS = alt.NamedData("rows")
 
 #: The width of the page that is left for plots, and what each panel's axis takes of it.
-_WIDTH, _AXIS_WIDTH = 1020, 75
+_WIDTH, _AXIS_WIDTH = 1020, 85
 _AS_GIVEN = alt.EncodingSortField("row_number", op="min")
 _GUIDE = {"color": "#777777", "strokeDash": [4, 3]}
 # Between 0 and 1, Vega puts a tick at 0.5 in spite of the least step, and would label it "1".

@@ -135,13 +135,15 @@ def sentence(control: str, judged: Sequence[tuple[Metric, Verdict]]) -> str:
 
 def _clause(metric: Metric, verdict: Verdict) -> str:
     name = _IN_A_SENTENCE.get(metric.name, metric_title(metric.name))
-    units = (unit for end, unit in _UNITS.items() if metric.name.endswith(end))
-    size = effect_cell(verdict).text.lstrip("+−") + next(units, "")
+    unit = next((unit for end, unit in _UNITS.items() if metric.name.endswith(end)), "")
+    effect = effect_cell(verdict)
+    size = effect.text.lstrip("+−") + unit
     way = "higher" if verdict.difference > 0 else "lower"
     if verdict.saturated and verdict.trend == "Stable":
         return f"{name} ends the same in every run"
     if verdict.ending == "open":
-        return f"{name} is undecided"
+        ends = effect.detail.strip("[]").replace(", ", " and ")
+        return f"{name} is undecided, with a difference between {ends}{unit}"
     if verdict.ending in APART:
         worth = "worse" if verdict.ending == "below" else "better"
         text = f"{name} ends {size} {way}"

@@ -15,7 +15,7 @@ from diagnostics.comparison.metric_names import (
 from diagnostics.report.case_study.scores import instruction_means
 from diagnostics.report.evidence import Evidence, Witness, agreed, all_of, untested
 from diagnostics.report.page import Cell, Row, Table, Tone
-from diagnostics.report.paper import CONCENTRATED
+from diagnostics.report.paper import CONCENTRATED, TABLE_1
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
@@ -25,9 +25,10 @@ _DEDUPLICATED = "deduplicated"
 
 
 def claims_table(views: Sequence[View], study: StudyResults) -> Table:
+    witness = Witness(views)
     rows: list[Row] = [
         [claim, Cell("", _TONES[found.outcome], badge=found.outcome), Cell("", detail=found.text)]
-        for claim, found in _claims(Witness(views), study)
+        for claim, found in _claims(witness, study)
     ]
     caption = (
         "Supported: the difference goes the claimed way, beyond τ, and is significant. "
@@ -37,7 +38,11 @@ def claims_table(views: Sequence[View], study: StudyResults) -> Table:
         "condition minus control at the last checkpoint; * marks an exploratory metric."
     )
     header = ["The paper's claim", "Here", "Evidence"]
-    return Table("claims", "Each claim against this study", caption, header, rows, words=(0, 1, 2))
+    is_tested = any(map(witness.view_of, (*TABLE_1, _DEDUPLICATED))) or any(
+        declaration.doses for declaration in study.design
+    )
+    title = "Each claim against this study" + ("" if is_tested else ", which tests none of them")
+    return Table("claims", title, caption, header, rows, words=(0, 1, 2), folded=not is_tested)
 
 
 def _claims(witness: Witness, study: StudyResults) -> Iterator[tuple[str, Evidence]]:

@@ -29,6 +29,8 @@ def table_one(view: View) -> Table:
         f"seeds, and their range. Green from {paper.GREEN_FROM:g} and yellow from "
         f"{paper.YELLOW_FROM:g}, as in the paper. Step 0 is before training, and enters no trend."
     )
+    if SHARE in view.metrics and not view.metrics[SHARE].primary:
+        caption += " The share is no primary metric here, so its trends are exploratory."
     header = ["Condition", *(f"Step {step:,}" for step in steps), "Trend"]
     title = view.title("Table 1: well-conditioned matrices (%)")
     return Table(view.name("table1"), title, caption, header, rows, beside=True)

@@ -65,3 +65,11 @@ def test_duplicates_have_to_be_removed_and_to_change_a_skill_and_no_more(changed
     assert found == outcome
     if outcome == "Supported":
         assert "1 different, 2 level, 0 open" in evidence
+
+
+@pytest.mark.parametrize(("name", "folded"), [("repetition", False), ("my_filter", True)])
+def test_a_study_of_other_conditions_has_the_claims_folded_away(name, folded):
+    design = [Declaration("coverage"), Declaration(name, "coverage", ("repeat",))]
+    table = pd.DataFrame([(one.name, 0, 9, "loss", 2.0) for one in design], columns=COLUMNS)
+    views = views_of(compare(table, Plan(controls_of(design))), controls_of(design))
+    assert claims_table(views, StudyResults({}, None, design, {}, {})).folded == folded
