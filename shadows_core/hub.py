@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from shadows_core.errors import InputError
 
@@ -10,6 +11,7 @@ from shadows_core.errors import InputError
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model", "*.jinja")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_SECONDS_WITHOUT_A_BAR = 1.0
 
 
 def model_folder(
@@ -30,7 +32,11 @@ def model_folder(
     try:
         return Path(
             snapshot_download(
-                name, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]
+                name,
+                revision=revision,
+                allow_patterns=list(patterns),
+                ignore_patterns=["*/*"],
+                tqdm_class=_late_bar(),
             )
         )
     except errors.RevisionNotFoundError:
@@ -43,3 +49,19 @@ def model_folder(
             f'"{name}" is no folder here, and the Hub did not give a model of that name ({cause}). '
             "Check the spelling, the network and, for a private model, `hf auth login`."
         ) from None
+
+
+def _late_bar() -> Any:
+    """The Hub's progress bar, which would otherwise also show for files that are all cached."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": _SECONDS_WITHOUT_A_BAR, "leave": False})
+
+        def display(self, *args: Any, **options: Any) -> Any:
+            # tqdm's own delay does not hold back a bar whose description is set.
+            is_late = self.format_dict["elapsed"] >= _SECONDS_WITHOUT_A_BAR
+            return is_late and super().display(*args, **options)
+
+    return LateBar
