@@ -19,7 +19,7 @@ _CONFIDENCE = 0.95
 @dataclass(frozen=True)
 class Difference:
     difference: float
-    #: Student's t interval over items; None for a single one.
+    #: Student's t interval over items; None if they all differ alike, which shows no spread.
     low: float | None
     high: float | None
 
@@ -45,7 +45,7 @@ class _Items:
 def _difference(ours: _Items, theirs: _Items) -> Difference:
     differences = [value - theirs.values[item] for item, value in ours.values.items()]
     mean, stderr = weighted_mean(differences, list(ours.weights.values()))
-    if stderr is None:
+    if not stderr:
         return Difference(mean, None, None)
     margin = stderr * float(stdtrit(len(differences) - 1, (1 + _CONFIDENCE) / 2))
     return Difference(mean, mean - margin, mean + margin)

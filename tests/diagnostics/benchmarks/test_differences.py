@@ -5,7 +5,7 @@ from scipy import stats
 
 from diagnostics.benchmarks.api import evaluate
 from diagnostics.benchmarks.config import BenchmarkConfig
-from diagnostics.benchmarks.differences import paired_differences
+from diagnostics.benchmarks.differences import Difference, paired_differences
 from diagnostics.benchmarks.evaluation import Scored
 from diagnostics.benchmarks.scoring.outcomes import Score
 
@@ -42,4 +42,5 @@ def test_a_score_that_is_no_mean_of_its_items_has_no_difference(write, tmp_path)
     write("items.jsonl", records)
     scores = (Score("acc", 0.5, None, 2), Score("perplexity", 1.65, None, 2))
     scored = Scored(scores, tmp_path / "items.jsonl")
-    assert list(paired_differences(scored, scored)) == ["acc"]
+    # Nor do two items that did not change make it certain that none would.
+    assert paired_differences(scored, scored) == {"acc": Difference(0, None, None)}
