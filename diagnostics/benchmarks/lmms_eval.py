@@ -65,7 +65,7 @@ def _files(name: str, models: Mapping[str, str]) -> list[Path]:
     hint = f' No model is called "{model}".{nearest(model, models)}' if equals else ""
     raise InputError(
         f"--scores: {name} is no file, and no folder with a *_results.json.{hint} "
-        "Give lmms-eval's --output_path."
+        "Give lmms-eval's --output_path, or the --out of `shadows evaluate` with no MODEL=."
     )
 
 

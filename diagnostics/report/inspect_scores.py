@@ -60,12 +60,14 @@ def read_scores(arguments: Sequence[str], models: Mapping[str, str]) -> Scores:
         differences += _differences(table.with_name(_DIFFERENCES), models)
     seen: dict[tuple[str, str, str], Imported] = {}
     for score in values:
-        if (first := seen.setdefault((score.model, score.benchmark, score.metric), score)) != score:
+        first = seen.setdefault((score.model, score.benchmark, score.metric), score)
+        # Two calls of `evaluate` with one reference both hold that model's scores.
+        if first is not score and (first.value, first.items) != (score.value, score.items):
             raise InputError(
                 f"--scores: {first.file} and {score.file} both score {score.model} on "
                 f"{score.benchmark}. Give one of them, or name the benchmarks apart."
             )
-    return Scores(values, differences)
+    return Scores(list(seen.values()), differences)
 
 
 def _own_table(argument: str) -> Path | None:

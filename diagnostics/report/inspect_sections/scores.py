@@ -49,10 +49,11 @@ def scores_section(view: View, scores: Scores) -> Section:
     rows: list[Row] = []
     for (benchmark, _), by_model in sorted(found.items()):
         head = Cell(benchmark, detail=_metric(next(iter(by_model.values()))))
-        rows.append([head, *(_cell(by_model.get(name)) for name in view.names)])
+        most = max(score.items or 0 for score in by_model.values())
+        rows.append([head, *(_cell(by_model.get(name), most) for name in view.names)])
     caption = (
         "Each on its task's own scale, with the standard error where one was given. Yellow marks "
-        "a score that lmms-eval took on only a part of the task."
+        "a score taken on fewer items than the task has, or than another model answered."
     )
     header = ["Benchmark", *view.names.values()]
     table = Table("scores", "Scores by benchmark (the paper's Table 2)", caption, header, rows)
@@ -65,10 +66,11 @@ def _metric(score: Imported) -> str:
     return score.metric + ", lower is better" * (score.higher_is_better is False)
 
 
-def _cell(score: Imported | None) -> Cell:
+def _cell(score: Imported | None, most_items: int) -> Cell:
     if score is None:
         return Cell(ABSENT)
-    partial = (score.items or 0) < (score.of_items or 0)
+    whole = max(score.of_items or 0, most_items)
+    partial = score.items is not None and score.items < whole
     details = [f"± {number(score.stderr, 2)}"] * (score.stderr is not None)
-    details += [f"{count(score.items)} of {count(score.of_items)} items"] * partial
+    details += [f"{count(score.items)} of {count(whole)} items"] * partial
     return Cell(number(score.value, 4), "fair" if partial else "", "\n".join(details))

@@ -122,12 +122,17 @@ def _of_duplicates(witness: Witness, study: StudyResults) -> Evidence:
     regime = witness.stays(_DEDUPLICATED, HILL_ALPHA)
     if (view := witness.view_of(_DEDUPLICATED)) is None:
         return regime
-    refills = study.tables.get("refills", pd.DataFrame())
-    # Release 0.1.0 stored no such column.
-    if "shares_unmoved" in refills:
-        unmoved = refills.loc[refills["condition"] == _DEDUPLICATED, "shares_unmoved"]
-        if unmoved.eq(True).any():
-            return untested("Removal left the prompts' shares as they were.")
+    if _left_shares_unmoved(study.tables.get("refills", pd.DataFrame())):
+        return untested("Removal left the prompts' shares as they were.")
     if not (means := instruction_means(view)):
         return untested("No category was scored.")
     return all_of([witness.differs(_DEDUPLICATED, *means.values()), regime])
+
+
+def _left_shares_unmoved(refills: pd.DataFrame) -> bool:
+    # A row that was stored without the column has the verdict in its notice.
+    return any(
+        row.get("shares_unmoved") is True or "shares as they were" in str(row.get("notice"))
+        for row in refills.to_dict("records")
+        if row["condition"] == _DEDUPLICATED
+    )

@@ -1,8 +1,10 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from diagnostics.report.inspect_scores import ScoreDifference, read_scores
+from diagnostics.report.inspect_sections.scores import scores_section
 from shadows_core.errors import InputError
 
 SCORES = """\
@@ -43,6 +45,21 @@ def test_scores_go_to_the_models_with_their_paths_and_others_are_passed_over(arg
 def test_neither_a_chosen_name_nor_another_revision_takes_a_models_scores(models):
     with pytest.raises(InputError, match=r"scores\.csv has the scores of .*org/other"):
         read_scores(["scored"], models)
+
+
+def test_the_same_score_from_two_calls_stands_once():
+    Path("again.csv").write_text(SCORES)
+    scores = read_scores(["scored", "again.csv"], MODELS)
+    assert [score.model for score in scores.values] == ["Base", "Tuned"]
+
+
+def test_a_score_on_fewer_items_than_its_neighbour_is_marked():
+    Path("scored/scores.csv").write_text(SCORES.replace("0.5,,200", "0.5,,20"))
+    view = SimpleNamespace(names={name: name for name in MODELS})
+    view.inspection = SimpleNamespace(differences=[])
+    table, _ = scores_section(view, read_scores(["scored"], MODELS)).blocks
+    ((_, whole, part),) = table.rows
+    assert (whole.detail, part.detail) == ("± 0.010", "20 of 200 items")
 
 
 def test_two_scores_for_one_cell_are_refused():

@@ -52,6 +52,7 @@ def test_only_a_gain_that_is_shown_can_be_narrow_or_broad(gain, shadow, outcome)
         ({"a_reworded/acc": 0.2}, {"shares_unmoved": False}, "Supported"),
         ({"a_reworded/acc": 0.2}, {}, "Supported"),  # as release 0.1.0 stored it
         ({"a_reworded/acc": 0.2}, {"shares_unmoved": True}, "Undecided"),
+        ({"a_reworded/acc": 0.2}, {"notice": "It left the shares as they were."}, "Undecided"),
         ({"a_reworded/acc": 0.2, "median_hill_alpha": 0.3}, {}, "Contradicted"),
         ({"a_shuffled/acc": 0.2}, {}, "Contradicted"),
     ],
