@@ -24,7 +24,7 @@ matrix:
   - duplicated
   - random_removal
   start: runs/coverage
-conf_fingerprint: 4a1dbb16120b3ef5764224cb6d3d68ab
+conf_fingerprint: 83ceb0c1a47d67dfcfd3aa5ede7fea8e
 source:
   kind: sotu
   paths: []
@@ -92,6 +92,7 @@ tuning:
   revision: null
   removed_fraction: 0.75
   packing: true
+  packing_with_images: true
   fill: null
   training:
     steps: 200

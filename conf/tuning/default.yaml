@@ -5,6 +5,7 @@ pretrained: null # a Hub name or folder to start from instead
 revision: null # the Hub commit of `pretrained`
 removed_fraction: 0.75 # of each prompt's examples after the first
 packing: true # several examples to a row, kept apart, where the model allows it
+packing_with_images: true # also when vision is enabled
 fill: null # the share of positions that hold examples; null: nearly as many as fit
 # Any key of `training` but save_every; those not named here are the study's.
 training:

@@ -64,14 +64,15 @@ def parse_record(record: Mapping[str, Any], chosen: Mapping[str, str | None], id
     """`chosen` maps roles to fields. An `InputError` gives the cause and remedy, and no place."""
     roles = _Roles(record, chosen)
     image, messages = _one_image(roles.value("image")), _messages(roles)
+    reads_images = bool(roles.names("image"))
     if messages is None:
         system, (prompt, given) = "", _request(roles)
         turns = [(prompt, roles.text("response"))]
     else:
         (system, turns), given = _conversation(messages), ""
-        if image is None:
+        if image is None and reads_images:
             image = _one_image(list(_inline_images(messages)))
-    if image is not None:
+    if image is not None or not reads_images:
         turns = [(_unmarked(request), answer) for request, answer in turns]
         given = _unmarked(given)
     elif any(_PLACE_FOR_AN_IMAGE.search(request) for request, _ in turns):
@@ -113,10 +114,11 @@ def _request(roles: _Roles) -> tuple[str, str]:
     if not prompt:  # as in data with only `input` and `output`
         return given, ""
     is_detected = not {"prompt", "input"} & set(roles.chosen)
-    if is_detected and not given and field_value(roles.record, "instruction"):
+    if is_detected and field_value(roles.record, "instruction"):
         # Beside an instruction, a question is what it applies to.
         question = _text(_first_value(roles.record, _QUESTIONS), "input")
-        given = "" if question == prompt else question
+        if question not in (prompt, given):
+            given = f"{given}\n{question}".strip()
     return prompt, given
 
 

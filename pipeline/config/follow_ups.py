@@ -26,6 +26,8 @@ class TuningConfig:
     revision: str | None = None
     removed_fraction: float = 0.75
     packing: bool = True
+    #: Off unless conf/ sets it, so that a study without the key keeps its runs.
+    packing_with_images: bool = False
     fill: float | None = None
     training: dict[str, Any] = field(default_factory=dict)
     vision: VisionConfig = field(default_factory=VisionConfig)

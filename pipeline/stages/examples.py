@@ -33,7 +33,8 @@ class Spec:
 def specify(study: "Study", run: "Run") -> Spec:
     training, tuning = study.conditions[run.condition].training, study.tuning
     removals = [parse(Removal, op) for each in study.lineage(run.condition) for op in each.data]
-    packed = tuning.packing and _family(study) in PACKABLE
+    wanted = tuning.packing and (tuning.packing_with_images or not tuning.vision.enabled)
+    packed = wanted and _family(study) in PACKABLE
     if packed and study.launcher.attention not in PACKING_ATTENTION:
         raise InputError(
             f"launcher.attention is {study.launcher.attention}, under which packed examples may "

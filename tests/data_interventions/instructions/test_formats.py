@@ -28,6 +28,7 @@ def llava(image, *texts):
         {"instruction": "", "prompt": "Add.\n1 2", "response": " ", "output": "3", "messages": ""},
         {"instruction": "Add.", "question": "1 2", "answer": "3"},
         {"instruction": "Add.\n1 2", "question": "Add.\n1 2", "answer": "3"},
+        {"instruction": "Add.", "input": "1 2", "question": "1 2", "answer": "3"},
         {"messages": said("Add.\n1 2", "3", "Unanswered.")},
         {"messages": said("Add.\n1 2", "3", keys=("Role", "Content"), speakers=(" User ", "GPT"))},
         {"messages": json.dumps(said("Add.\n1 2", "3"))},
@@ -38,3 +39,22 @@ def llava(image, *texts):
 )
 def test_every_form_gives_the_same_turn(record):
     assert parse_record(record, {}, "x").example.turns("<{prompt}>") == [("<Add.\n1 2>", "3")]
+
+
+def test_a_question_follows_its_context():
+    record = {"instruction": "Answer.", "context": "Ann won.", "question": "Who?", "output": "Ann"}
+    assert parse_record(record, {}, "x").example.turns("{prompt}") == [
+        ("Answer.\nAnn won.\nWho?", "Ann")
+    ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        llava("a.png", "<image>\nWhat?", "3"),
+        {"messages": said([{"type": "image", "image": "a.png"}, {"text": "What?"}], "3")},
+    ],
+)
+def test_images_can_be_left_unread(record):
+    parsed = parse_record(record, {"image": None}, "x")
+    assert (parsed.image, parsed.example.turns("{prompt}")) == (None, [("What?", "3")])
