@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from diagnostics.comparison.contrasts import LEVEL
 from diagnostics.comparison.metric_names import (
     ALPHA,
     HELD_OUT,
@@ -142,6 +143,8 @@ def _clause(metric: Metric, verdict: Verdict) -> str:
     if verdict.saturated and verdict.trend == "Stable":
         return f"{name} ends the same in every run"
     if verdict.ending == "open":
+        if verdict.low * verdict.high > 0 and verdict.p_adjusted >= LEVEL:
+            return f"{name} is undecided: {size} {way}, but not significantly after correction"
         ends = effect.detail.strip("[]").replace(", ", " and ")
         return f"{name} is undecided, with a difference between {ends}{unit}"
     if verdict.ending in APART:
