@@ -40,6 +40,11 @@ class Job:
     executor: "Executor | None" = None
 
     @property
+    def stays_on_cpu(self) -> bool:
+        """Whether the user has asked that no stage take a GPU."""
+        return self.runtime.launcher.device == "cpu"
+
+    @property
     def run(self) -> Run:
         if self._run is None:
             raise TypeError("This stage belongs to the whole study, and has no run.")

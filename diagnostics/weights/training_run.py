@@ -15,6 +15,7 @@ def analyse_run(
     label: Row,
     cache: Path | None = None,
     workers: int | None = None,
+    device: str = "auto",
 ) -> dict[str, Table]:
     """The tables `spectra`, `changes`, `heads` and `concentration`, led by `label` and `step`.
 
@@ -22,7 +23,7 @@ def analyse_run(
     """
     steps = sorted(checkpoints)
     models = [find_matrices(open_checkpoint(checkpoints[step])) for step in steps]
-    analyser = Analyser(models, cache, workers)
+    analyser = Analyser(models, cache, workers, device)
     at = dict(zip(steps, analyser.spectra(), strict=True))
     pairs = [
         ({**label, "step": step, "reference": name}, at[step], at[reference])

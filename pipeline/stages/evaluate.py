@@ -45,7 +45,8 @@ def execute(spec: Spec, job: "Job") -> None:
     folders = {n: layout.tasks / n for n in spec.categories if (layout.tasks / n).exists()}
     own = Summary.read(layout.instructions).categories if spec.instructions else {}
     folders |= {name: benchmark_folder(layout.instructions, name) for name in own}
-    evaluator = Evaluator(folders, layout.cache / "scores", layout.root)
+    device = "cpu" if job.stays_on_cpu else None
+    evaluator = Evaluator(folders, layout.cache / "scores", layout.root, device)
     evaluated = [
         Evaluated(
             {"condition": run.condition, "seed": run.seed, "step": step},

@@ -33,7 +33,8 @@ def execute(spec: Spec, job: "Job") -> None:
     if 0 not in checkpoints:
         raise InputError(f"{folder} has no step0. Run `dvc repro` to train it, or `dvc pull`.")
     cache = job.layout.cache / "spectra" / job.code
-    tables = analyse_run(checkpoints, vars(spec), cache, job.workers)
+    device = "cpu" if job.stays_on_cpu else "auto"
+    tables = analyse_run(checkpoints, vars(spec), cache, job.workers, device)
     with atomic_folder(job.layout.spectra(job.run)) as scratch:
         for name, table in tables.items():
             table.write(scratch / f"{name}.csv")

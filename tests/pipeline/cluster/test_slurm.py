@@ -190,7 +190,8 @@ def test_slurm_starts_one_rank_on_each_of_two_nodes(finished, wait_for):
     (record, two), (alone, one) = weights(finished, "twin"), weights(finished, "coverage")
     assert record["hardware"]["nodes"] == 2
     assert record["hashes"] == alone["hashes"]
-    assert max(np.abs(two[name] - one[name]).max() for name in one) < 1e-4
+    # Adam magnifies the rounding of a gradient near 0, so the bound is a third of one step's move.
+    assert max(np.abs(two[name] - one[name]).max() for name in one) < 1e-3
 
 
 @pytest.mark.long

@@ -88,7 +88,7 @@ def test_a_fetched_task_is_scored_without_its_source(finished, monkeypatch):
         "doc_to_target": 0,
     }
     (finished.root / "pairs.yaml").write_text(yaml.safe_dump(task))
-    job = SimpleNamespace(layout=Layout(finished.root), run=Run("coverage", 0))
+    job = SimpleNamespace(layout=Layout(finished.root), run=Run("coverage", 0), stays_on_cpu=True)
     spec = specify(finished.root, pairs=BenchmarkConfig(task="pairs.yaml"))
     tasks.fetch(spec, job.layout)
 

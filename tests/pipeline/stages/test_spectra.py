@@ -3,12 +3,14 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 
-from pipeline.job import Job
+from pipeline.config.launcher import LauncherConfig
+from pipeline.job import Job, Runtime
 from pipeline.layout import Layout, Run
 from pipeline.stages import spectra
 from shadows_core.errors import InputError
 
 RUN = Run("coverage", 3)
+RUNTIME = Runtime(LauncherConfig(device="cpu"), save_every=1)
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def job(tmp_path):
         folder = layout.run(RUN) / f"step{step}"
         folder.mkdir(parents=True)
         save_file(weights, folder / "model.safetensors")
-    return Job(layout, "settings", "code", runtime=None, workers=2, _run=RUN)
+    return Job(layout, "settings", "code", runtime=RUNTIME, workers=2, _run=RUN)
 
 
 def execute(job):
@@ -44,4 +46,4 @@ def test_a_second_execution_gives_the_same_bytes_from_the_cache(job, monkeypatch
 
 def test_a_run_that_was_not_trained_is_named(tmp_path):
     with pytest.raises(InputError, match="seed3 has no step0"):
-        execute(Job(Layout(tmp_path), "settings", "code", runtime=None, workers=1, _run=RUN))
+        execute(Job(Layout(tmp_path), "settings", "code", runtime=RUNTIME, workers=1, _run=RUN))
