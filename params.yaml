@@ -24,7 +24,7 @@ matrix:
   - duplicated
   - random_removal
   start: runs/coverage
-conf_fingerprint: 83ceb0c1a47d67dfcfd3aa5ede7fea8e
+conf_fingerprint: 91d602e696dab2fced91eff32b0f5ef5
 source:
   kind: sotu
   paths: []

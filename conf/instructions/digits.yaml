@@ -11,5 +11,8 @@ tuning:
   vision: {enabled: true, image_size: 8, patch_size: 4}
   training:
     steps: 300
-    learning_rate: ${times:${training.learning_rate},0.75}
+    # So short a run learns more at its full rate; chosen by the control's training loss.
+    schedule: wsd
+    decay_fraction: 0.3
+    beta1: 0.8
     checkpoints: []
