@@ -16,6 +16,11 @@ def usable_cores() -> int:
     return min(cores, int(share)) if share.isdecimal() and int(share) else cores
 
 
+def thread_limits(threads: int) -> dict[str, str]:
+    """The environment of a child with so many threads. MKL's variable would overrule OpenMP's."""
+    return {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "RAYON")}
+
+
 def collect_rarely() -> None:
     """Importing torch and transformers makes so many objects that collecting takes seconds."""
     gc.set_threshold(200_000)

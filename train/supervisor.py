@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from shadows_core.errors import InputError
+from shadows_core.process import thread_limits
 from train.config import LaunchConfig
 from train.errors import STOPPED, RankError, Stopped, TrainingError
 from train.plan import RunPlan
@@ -119,7 +120,7 @@ def _listen(assignment: Assignment) -> socket.socket:
 
 
 def _environment(assignment: Assignment, port: int, rank: int, local_rank: int) -> dict[str, str]:
-    environment = dict(os.environ)
+    environment = os.environ | thread_limits(assignment.threads)
     if assignment.on_loopback:
         interface = "lo0" if sys.platform == "darwin" else "lo"
         environment |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
@@ -130,7 +131,6 @@ def _environment(assignment: Assignment, port: int, rank: int, local_rank: int) 
         "LOCAL_RANK": local_rank,
         "WORLD_SIZE": assignment.launcher.world_size,
         "LOCAL_WORLD_SIZE": assignment.launcher.processes,
-        "OMP_NUM_THREADS": assignment.threads,
     }
     return environment | {name: str(value) for name, value in settings.items()}
 

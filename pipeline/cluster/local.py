@@ -15,7 +15,7 @@ from pipeline.cluster.tickets import Scheduler, Ticket, log_path, write_ticket
 from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
-from shadows_core.process import usable_cores
+from shadows_core.process import thread_limits, usable_cores
 
 _SECONDS_A_BEAT = 10
 
@@ -96,13 +96,11 @@ def run_locally(
 
 
 def _start(layout: Layout, name: str, gpus: list[str], threads: int) -> _Running:
-    pools = ("OMP", "MKL", "OPENBLAS", "RAYON")
-    share = {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
     with log_path(layout, name).open("ab") as log:
         process = subprocess.Popen(
             job_command(name),
             cwd=layout.root,
-            env=os.environ | share | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)},
+            env=os.environ | thread_limits(threads) | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -127,6 +127,12 @@ def test_a_failing_rank_ends_the_run_with_its_error_and_one_process_can_finish_i
 
 
 @pytest.mark.long
+def test_ranks_keep_to_their_share_of_inherited_threads(make_plan, train, monkeypatch):
+    monkeypatch.setenv("MKL_NUM_THREADS", "2")
+    assert train(make_plan(), processes=2).record["hardware"]["threads"] == 1
+
+
+@pytest.mark.long
 def test_a_killed_rank_is_named(make_plan, train, toy, tmp_path):
     plan = make_plan(open_batches=toy.Mishap(kind="kill the rank", step=4, pids=tmp_path))
     with pytest.raises(RankError, match=r"(?s)in rank 1.*killed by SIGKILL"):
