@@ -11,6 +11,12 @@ from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig, Resources
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
+# Where Slurm pins no task, a job sees every core of its node. MKL and OpenBLAS follow OpenMP.
+_THREADS = [
+    f'export {name}="${{{name}:-$SLURM_CPUS_ON_NODE}}"'
+    for name in ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")
+]
+
 
 def job_command(name: str) -> list[str]:
     # -P keeps the study's folder off the module path, where a user's train.py would hide ours.
@@ -37,7 +43,7 @@ def resource_flags(resources: Resources) -> list[tuple[str, str | None]]:
 
 def setup_lines(launcher: LauncherConfig, stage: str) -> list[str]:
     offline = ["export HF_HUB_OFFLINE=1 HF_DATASETS_OFFLINE=1"] if launcher.slurm.offline else []
-    return [*offline, *launcher.slurm.resources(stage).setup]
+    return [*_THREADS, *offline, *launcher.slurm.resources(stage).setup]
 
 
 def job_script(layout: Layout, node: Node, launcher: LauncherConfig) -> str:

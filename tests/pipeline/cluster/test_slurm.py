@@ -195,6 +195,17 @@ def test_slurm_starts_one_rank_on_each_of_two_nodes(finished, wait_for):
 
 
 @pytest.mark.long
+def test_slurm_job_takes_no_more_threads_than_its_cpus(finished, wait_for):
+    """This Slurm pins no task: a job with one CPU can see all of the machine's."""
+    finished.configure("+conditions.twin={compare_to:coverage}")
+    unset = [f"--unset={pool}_NUM_THREADS" for pool in ("OMP", "MKL", "OPENBLAS", "RAYON")]
+    finished.run("env", *unset, "shadows", "submit")
+    slurm("scancel", job_of("spectra@twin-0"), job_of("evaluate@twin-0"))
+    wait_for(lambda: not queue(), pause=0.5)
+    assert weights(finished, "twin")[0]["hardware"]["threads"] == 1
+
+
+@pytest.mark.long
 def test_slurm_builds_the_same_pool_as_an_array(make_study, wait_for):
     alone, array = make_study("alone"), make_study("an array")
     alone.configure("preset=smoke", "pool.shard_mb=4")
