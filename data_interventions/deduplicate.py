@@ -4,25 +4,31 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.config import Source
 from data_interventions.operations.dedup import NO_VALUE, Dedup, repeats, value_hash
 from data_interventions.operations.random_removal import choose
 from data_interventions.pool.text_shards import dump_fields
-from data_interventions.sources.documents import DocumentReader
+from data_interventions.sources.documents import Document, DocumentReader
 from data_interventions.sources.fields import field_value
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
-from data_interventions.text.minhash import near_duplicates, sketch
+from data_interventions.text.minhash import SKETCH, near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
+from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError, nearest
 from shadows_core.progress import progress
 from shadows_core.records import Record
+
+_RECORDS_AT_ONCE = 2**16
 
 
 def deduplicate(
@@ -37,33 +43,38 @@ def deduplicate(
     check_json_lines_name(out)
     if out.exists() and any(out.samefile(path) for path in paths):
         raise InputError(f"{out} is one of the files to read. Give another name to write to.")
-    marks, dropped = [], Counter[str]()
-    with progress("Reading", len(paths)) as advance:
-        for own, counts in (executor or Processes()).map(partial(_marks, settings, source), paths):
-            marks.append(own)
-            dropped += counts
-            advance(1)
-    values = np.concatenate(marks)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    scratch = TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=out.parent)
+    with scratch as folder, ooc.scratch_in(Path(folder)):
+        values, dropped = _values(paths, settings, source, Path(folder), executor or Processes())
+        removed = choose(
+            _later(values, paths, settings, source), settings.fraction, np.random.default_rng(seed)
+        )
+        marks = (mark for (block,) in ooc.blocks(removed) for mark in block.tolist())
+        pairs = zip(_records(paths, source), marks, strict=True)
+        write_json_lines(out, (_line(record) for record, drop in pairs if not drop))
+        count = int(removed.sum())
+    return {
+        "documents": len(values),
+        "kept": len(values) - count,
+        "removed": count,
+        "empty": dropped["empty"],
+        "bad_rows": dropped["bad_row"],
+    }
+
+
+def _later(
+    values: NDArray[Any], paths: Sequence[Path], settings: Dedup, source: Source
+) -> NDArray[np.bool_]:
     if settings.method == "near":
-        later = near_duplicates(values, settings.threshold)
-    else:
-        later = repeats(values, np.arange(len(values)))
+        return near_duplicates(values, settings.threshold)
     if settings.field and len(values) and (values == NO_VALUE).all():
         names = list(next(_records(paths, source)).fields)
         raise InputError(
             f'--field: no record has a value for "{settings.field}".'
             f"{nearest(settings.field, names)} The first one has {', '.join(names)}."
         )
-    removed = choose(later, settings.fraction, np.random.default_rng(seed))
-    pairs = zip(_records(paths, source), removed.tolist(), strict=True)
-    write_json_lines(out, (_line(record) for record, drop in pairs if not drop))
-    return {
-        "documents": len(values),
-        "kept": int((~removed).sum()),
-        "removed": int(removed.sum()),
-        "empty": dropped["empty"],
-        "bad_rows": dropped["bad_row"],
-    }
+    return repeats(values, ooc.arange(len(values)))
 
 
 def _line(record: Record) -> bytes:
@@ -75,17 +86,38 @@ def _line(record: Record) -> bytes:
     return dump_fields(record.fields)
 
 
-def _marks(settings: Dedup, source: Source, path: Path) -> tuple[NDArray[Any], Counter[str]]:
-    """What each of a file's records is compared by."""
+def _values(
+    paths: Sequence[Path], settings: Dedup, source: Source, folder: Path, executor: Executor
+) -> tuple[NDArray[Any], Counter[str]]:
+    """What each record is compared by, and the counts of those that have no text."""
+    dtype = SKETCH if settings.method == "near" else np.dtype(np.uint64)
+    places, dropped = [folder / str(number) for number in range(len(paths))], Counter[str]()
+    write = partial(_write_values, settings, source)
+    with progress("Reading", len(paths)) as advance:
+        for counts in executor.map(write, zip(paths, places, strict=True)):
+            dropped += counts
+            advance(1)
+    stored = [ooc.open_raw(at, dtype, [at.stat().st_size // dtype.itemsize]) for at in places]
+    return ooc.concatenate(stored), dropped
+
+
+def _write_values(settings: Dedup, source: Source, files: tuple[Path, Path]) -> Counter[str]:
     reader = DocumentReader(source, key="")
-    found = reader.read_file(path)
+    found = reader.read_file(files[0])
+    with files[1].open("wb") as file:
+        while len(values := _of_records(islice(found, _RECORDS_AT_ONCE), settings)):
+            file.write(values.tobytes())
+    return reader.dropped
+
+
+def _of_records(found: Iterator[tuple[Record, Document]], settings: Dedup) -> NDArray[Any]:
     if settings.method == "near":
-        return sketch((document.text for _, document in found), settings.ngram), reader.dropped
+        return sketch((document.text for _, document in found), settings.ngram)
     if settings.field:
         hashes = (value_hash(field_value(record.fields, settings.field)) for record, _ in found)
     else:
         hashes = (xxh3_64_intdigest(document.text.encode()) for _, document in found)
-    return np.fromiter(hashes, np.uint64), reader.dropped
+    return np.fromiter(hashes, np.uint64)
 
 
 def _records(paths: Sequence[Path], source: Source) -> Iterator[Record]:

@@ -13,8 +13,8 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+from data_synthetic import synthetic_pool
 from data_timing import ratio, shown, timed
-from data_view import synthetic_pool
 
 from data_interventions.corpus import Corpus
 from data_interventions.corpus.export import export_corpus

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from data_synthetic import VOCABULARY, synthetic_pool
 from data_timing import ratio, shown, timed
 
 from data_interventions.corpus import Corpus, open_corpus
@@ -21,44 +22,10 @@ from data_interventions.corpus.recipe import Recipe
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.view import Shape, write_view
 from data_interventions.execution import ExecutionContext
-from data_interventions.pool.store import POOL, Pool, shard_name
+from data_interventions.pool.store import Pool
 
-SHARD_DOCUMENTS = 50_000
-VOCABULARY = 32768
 COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
 REPETITION = Recipe("repetition", ({"op": "repeat", "times": 10},), (0, 0.5))
-
-
-def synthetic_pool(folder: Path, documents: int, mean_length: int) -> Pool:
-    """Eight domains of unequal size, and one document in a hundred a copy."""
-    rng, shards = np.random.default_rng(0), documents // SHARD_DOCUMENTS
-    lengths = rng.integers(mean_length // 2, 3 * mean_length // 2, SHARD_DOCUMENTS)
-    for name in ("tokens", "index"):
-        (folder / name).mkdir(parents=True)
-    rng.integers(VOCABULARY, size=lengths.sum(), dtype="<u2").tofile(folder / "shard")
-    for shard in range(shards):
-        (folder / "tokens" / f"{shard_name(shard)}.bin").hardlink_to(folder / "shard")
-    count = shards * SHARD_DOCUMENTS
-    offsets, copies = np.concatenate([[0], np.cumsum(np.tile(lengths, shards))]), np.arange(count)
-    copies[1::100] -= 1
-    domains = (8 * rng.random(count) ** 2).astype(np.int32)
-    for name, column in {"offsets": offsets, "first_copies": copies, "domains": domains}.items():
-        np.save(folder / "index" / f"{name}.npy", column)
-    manifest = {
-        **dict.fromkeys(("identity", "content"), "synthetic"),
-        "documents": count,
-        "different_documents": count - len(copies[1::100]),
-        "tokens": int(offsets[-1]),
-        "vocab_size": VOCABULARY,
-        "dtype": "<u2",
-        "separator": 0,
-        "sources": {"source": {"weight": 1.0}},
-        "domains": [("source", str(number)) for number in range(8)],
-        "shard_documents": list(range(0, count + 1, SHARD_DOCUMENTS)),
-        "shard_tokens": offsets[::SHARD_DOCUMENTS].tolist(),
-    }
-    POOL.write(folder / "pool.json", manifest)
-    return Pool(folder)
 
 
 def make_view(lineage: list[Recipe], pool: Pool, shape: Shape, root: Path) -> None:

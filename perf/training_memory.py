@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from data_view import COVERAGE, SHARD_DOCUMENTS, make_view, synthetic_pool
+from data_synthetic import SHARD_DOCUMENTS, synthetic_pool
+from data_view import COVERAGE, make_view
 from training import alone
 
 from data_interventions.corpus import open_corpus

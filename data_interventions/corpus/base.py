@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw, permutation
+from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.interleave import interleave, weighted_quotas
 
 
@@ -17,12 +18,10 @@ class Base:
         pool = context.registry.main
         clean = context.decontaminate(draw, pool)
         # The order is drawn over the whole pool, so that dropping a document moves no other.
-        order = permutation(len(draw), context.rng)
+        order = ooc.permutation(len(draw), context.rng)
         if len(clean) < len(draw):
-            is_clean = np.zeros(len(draw), bool)
-            is_clean[clean.documents] = True
-            order = order[is_clean[order]]
-        return _at_their_weights(Draw(order, draw.lengths.take(order)), context)
+            order = ooc.compress(ooc.take(ooc.marks(len(draw), clean.documents), order), order)
+        return _at_their_weights(Draw(order, ooc.take(draw.lengths, order)), context)
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def _at_their_weights(draw: Draw, context: Context) -> Draw:
     if len(weights) == 1:
         return draw
     of_domain = np.array([list(weights).index(source) for source, _ in pool.domains])
-    sources = of_domain[context.registry.domains(draw.documents)]
-    sizes = dict(zip(weights, np.bincount(sources, draw.lengths, len(weights)), strict=True))
+    sources = ooc.take(of_domain, context.registry.domains(draw.documents))
+    sizes = dict(zip(weights, ooc.bincount(sources, draw.lengths, len(weights)), strict=True))
     quotas = np.array(list(weighted_quotas(weights, sizes, context.tokens).values()))
     return interleave(draw, sources, quotas, quotas)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.confounds import Pair, confounds
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import ShortageError
@@ -39,41 +40,42 @@ def build_corpus(
     It is empty for a condition that has no control. `trunks` are the runs that a branch has been
     through, the earliest first, and `first` is the position at which the earliest began.
     """
-    position = position_after(trunks, shape, seed, setting, first or Position())
-    ours = _planned(lineage, position, shape, seed, setting)
-    stream = in_training_order(ours.plan.stream, shape, seed)
-    corpus = Corpus(shape, stream, setting.registry.dataset)
-    control = lineage[:-1] if control is None else control
-    theirs = _planned(control, position, shape, seed, setting) if control else None
-    shifts = _confounds(ours, theirs, shape, seed, setting) if theirs else []
-    diluted = list(dilutions(ours.layers[-1].steps))
-    for message in [row["message"] for row in shifts] + [
-        f"{s.key}: {e.reason}" for s, e in diluted
-    ]:
-        if message:
-            print(f"Warning: {message}", file=sys.stderr)
+    with ooc.scratch_in(setting.registry.execution.cache):
+        position = position_after(trunks, shape, seed, setting, first or Position())
+        ours = _planned(lineage, position, shape, seed, setting)
+        stream = in_training_order(ours.plan.stream, shape, seed)
+        corpus = Corpus(shape, stream, setting.registry.dataset)
+        control = lineage[:-1] if control is None else control
+        theirs = _planned(control, position, shape, seed, setting) if control else None
+        shifts = _confounds(ours, theirs, shape, seed, setting) if theirs else []
+        diluted = list(dilutions(ours.layers[-1].steps))
+        for message in [row["message"] for row in shifts] + [
+            f"{s.key}: {e.reason}" for s, e in diluted
+        ]:
+            if message:
+                print(f"Warning: {message}", file=sys.stderr)
 
-    earlier = [layer for trunk in trunks for layer in layers_of(trunk.lineage, setting)]
-    operations = [step.operation for layer in (*earlier, *ours.layers) for step in layer.steps]
-    declared = setting.kept_overlap.union(
-        *(getattr(op, "declared_overlap", ()) for op in operations)
-    )
-    own = lineage[-1]
-    columns = {"condition": own.condition, "seed": seed}
-    subject = Subject(
-        columns,
-        shape,
-        seed,
-        own.window,
-        own.data,
-        sorted(declared),
-        spec_fingerprint,
-        position.past,
-    )
-    plan = replace(ours.plan, events=ours.plan.events + diluted)
-    write_proof(subject, plan, theirs.plan.stream if theirs else None, shifts, setting, proof)
-    write_view(corpus, view)
-    return corpus
+        earlier = [layer for trunk in trunks for layer in layers_of(trunk.lineage, setting)]
+        operations = [step.operation for layer in (*earlier, *ours.layers) for step in layer.steps]
+        declared = setting.kept_overlap.union(
+            *(getattr(op, "declared_overlap", ()) for op in operations)
+        )
+        own = lineage[-1]
+        columns = {"condition": own.condition, "seed": seed}
+        subject = Subject(
+            columns,
+            shape,
+            seed,
+            own.window,
+            own.data,
+            sorted(declared),
+            spec_fingerprint,
+            position.past,
+        )
+        plan = replace(ours.plan, events=ours.plan.events + diluted)
+        write_proof(subject, plan, theirs.plan.stream if theirs else None, shifts, setting, proof)
+        write_view(corpus, view)
+        return corpus
 
 
 def preview_confounds(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.interleave import Floats
 from data_interventions.corpus.proof import exposures
@@ -75,11 +76,13 @@ def _domains_and_length(pair: Pair, setting: Setting) -> Iterator[Row]:
     count, sums, means = len(registry.main.domains), [], []
     for spans in (pair.ours, pair.theirs):
         domains, lengths = registry.domains(spans.documents), registry.lengths(spans.documents)
-        sums += [
-            np.bincount(domains, w, count)[:count] for w in (spans.lengths, spans.lengths * lengths)
-        ]
-        own = spans.lengths * (domains < count)
-        means.append(float(np.average(lengths, weights=own if own.any() else spans.lengths)))
+        tokens, weighted = (
+            ooc.load(ooc.bincount(domains, weights, count))
+            for weights in (spans.lengths, spans.lengths * lengths)
+        )
+        sums += [tokens[:count], weighted[:count]]
+        own = slice(count if tokens[:count].any() else None)
+        means.append(float(weighted[own].sum() / tokens[own].sum()))
     ours, our_lengths, theirs, their_lengths = sums
     if ours.any() and theirs.any():
         yield _domains(pair, setting, ours / ours.sum(), theirs / theirs.sum())
@@ -193,9 +196,10 @@ def _overlap(pair: Pair, setting: Setting) -> Iterator[Row]:
         return
     registry, shares = setting.registry, {name: [0.0, 0.0] for name in setting.overlap.targets}
     for side, spans in enumerate((pair.ours, pair.theirs)):
-        for pool, places, documents in registry.dataset.split(spans.documents):
+        by_document = ooc.bincount(spans.documents, spans.lengths, registry.size)
+        for pool, first in registry.dataset.holding(spans.documents):
             for name, found in setting.overlap.find(pool, registry.execution).items():
-                tokens = spans.lengths[places][np.isin(documents, found)].sum() if len(found) else 0
+                tokens = ooc.take(by_document, first + found).sum()
                 shares[name][side] += float(tokens) / spans.tokens
     for name, (ours, theirs) in shares.items():
         finding = ""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.registry import PoolRegistry
@@ -36,7 +37,7 @@ class Setting:
     read: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64), kw_only=True)
 
     def was_read(self, documents: Ints) -> NDArray[np.bool_]:
-        return np.isin(self.registry.hashes(self.registry.unwritten(documents)), self.read)
+        return ooc.isin(self.registry.hashes(self.registry.unwritten(documents)), self.read)
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,16 @@ class Context:
 
     def drop(self, draw: Draw, unwanted: NDArray[np.bool_], reason: str) -> Draw:
         """The draw without the documents marked, which are counted under `reason`."""
-        unwanted = np.asarray(unwanted, bool)
+        if not isinstance(unwanted, ooc.DiskArray):
+            unwanted = np.asarray(unwanted, bool)
         if unwanted.shape != (len(draw),):
             raise InputError(
                 f"{self.key}: drop was given {unwanted.size:,} marks for {len(draw):,} documents. "
                 "Give it True or False for each, in the draw's order."
             )
-        count = int(np.count_nonzero(unwanted))
-        early = int(np.count_nonzero(unwanted[: draw.count(self.tokens)])) if count else 0
-        tokens = int(draw.lengths[unwanted].sum(dtype=np.int64)) if count else 0
+        count = int(unwanted.sum())
+        early = int(unwanted[: draw.count(self.tokens)].sum()) if count else 0
+        tokens = int((draw.lengths * unwanted).sum(dtype=np.int64)) if count else 0
         self.events.append(Event("dropped", reason, count, tokens, early))
         return draw[~unwanted] if count else draw
 
@@ -108,22 +110,22 @@ class Context:
     def read(self, draw: Draw) -> list[Document]:
         """Each document's text, domain and fields, in the draw's order."""
         documents = dict(self.documents(draw))
-        return [documents[number] for number in draw.documents.tolist()]
+        return [documents[number] for number in ooc.load(draw.documents).tolist()]
 
     def documents(self, draw: Draw) -> Iterator[tuple[int, Document]]:
         """Each different document's number, text and fields, in the order of storage."""
-        numbers = np.unique(draw.documents)
-        for pool, places, local in self.registry.dataset.split(numbers):
-            yield from zip(numbers[places].tolist(), read_documents(pool, local), strict=True)
+        for (numbers,) in ooc.blocks(ooc.unique(draw.documents)):
+            for pool, places, local in self.registry.dataset.split(numbers):
+                yield from zip(numbers[places].tolist(), read_documents(pool, local), strict=True)
 
     def decontaminate(self, draw: Draw, pool: Pool, keep: frozenset[str] = frozenset()) -> Draw:
         """Of all of a pool's documents, in its order, those that overlap no test item."""
         setting = self.setting
         found = setting.overlap.find(pool, self.registry.execution) if setting.overlap else {}
-        unwanted = np.zeros(len(draw), bool)
+        unwanted = np.empty(0, np.int64)
         for name, documents in found.items():
-            new = documents[~unwanted[documents]]
+            new = documents[~np.isin(documents, unwanted)]
             if len(new) and name not in setting.kept_overlap | keep:
-                unwanted[new] = True
+                unwanted = np.concatenate([unwanted, new])
                 self.note("dropped", f"overlaps {name}", draw[new])
-        return draw[~unwanted] if unwanted.any() else draw
+        return draw[~ooc.marks(len(draw), unwanted)] if len(unwanted) else draw

@@ -1,13 +1,15 @@
 """Documents in the order in which a window would take them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Stream
 from shadows_core.errors import InputError
@@ -17,20 +19,12 @@ class ShortageError(InputError):
     """There is less text than was asked for."""
 
 
-def permutation(size: int, rng: np.random.Generator) -> Ints:
-    """A random order. Sorting random keys is faster than swapping, which misses the cache."""
-    low_bits = np.uint64(2 ** size.bit_length() - 1)
-    keys = rng.bit_generator.random_raw(size)
-    keys &= ~low_bits
-    keys |= np.arange(size, dtype=np.min_scalar_type(size))
-    keys.sort()
-    keys &= low_bits
-    return keys.view(np.int64)
-
-
 @dataclass(frozen=True)
 class Draw:
-    """A window takes tokens from the front until it is full. The rest is its reserve."""
+    """A window takes tokens from the front until it is full. The rest is its reserve.
+
+    The arrays of a large one are on disk: see `out_of_core`.
+    """
 
     #: Numbers in the registry. One may occur many times.
     documents: Ints
@@ -42,14 +36,20 @@ class Draw:
 
     def __getitem__(self, which: Any) -> "Draw":
         """Index with a slice, a mask or positions, as in NumPy."""
-        if isinstance(which, np.ndarray) and which.dtype != bool:
-            return Draw(self.documents.take(which), self.lengths.take(which))  # quicker than []
-        return Draw(self.documents[which], self.lengths[which])
+        columns = (self.documents, self.lengths)
+        if not isinstance(which, np.ndarray | ooc.DiskArray):
+            return Draw(*(column[which] for column in columns))
+        if which.dtype == bool:
+            return Draw(*(ooc.compress(cast(ooc.Array, which), column) for column in columns))
+        return Draw(*ooc.take_columns(columns, cast(Ints, which)))
 
     @cached_property
     def ends(self) -> Ints:
-        ends = self.lengths.astype(np.int64)
-        return np.cumsum(ends, out=ends)
+        return ooc.cumsum(self.lengths)
+
+    @property
+    def middles(self) -> NDArray[np.float64]:
+        return self.ends - self.lengths / 2
 
     @property
     def tokens(self) -> int:
@@ -57,41 +57,57 @@ class Draw:
 
     def count(self, tokens: int) -> int:
         """How many documents it takes to reach `tokens`; all, if they do not."""
-        return min(int(np.searchsorted(self.ends, tokens)) + (tokens > 0), len(self))
+        return min(int(ooc.searchsorted(self.ends, tokens)) + (tokens > 0), len(self))
 
     def cut(self, tokens: int) -> "Draw":
         """The first `tokens` exactly, or all if there are fewer."""
         count = self.count(tokens)
-        lengths = self.lengths[:count].copy()
-        if count:
-            lengths[-1] -= max(self.ends[count - 1] - tokens, 0)
+        if not count:
+            return self[:0]
+        last = self.lengths[count - 1] - max(self.ends[count - 1] - tokens, 0)
+        lengths = ooc.concatenate([self.lengths[: count - 1], np.array([last], self.lengths.dtype)])
         return Draw(self.documents[:count], lengths)
 
     def stream(self, tokens: int) -> Stream:
         count = self.count(tokens)
         ends = np.minimum(self.ends[:count], tokens)
-        return Stream(self.documents[:count], np.zeros(count, np.int32), ends)
+        return Stream(self.documents[:count], ooc.full(count, 0, np.int32), ends)
+
+    def loaded(self) -> "Draw":
+        """With NumPy arrays, however large."""
+        return Draw(ooc.load(self.documents), ooc.load(self.lengths))
 
     @staticmethod
     def join(*draws: "Draw") -> "Draw":
         return Draw(
-            np.concatenate([draw.documents for draw in draws]),
-            np.concatenate([draw.lengths for draw in draws]),
+            ooc.concatenate([draw.documents for draw in draws]),
+            ooc.concatenate([draw.lengths for draw in draws]),
         )
 
-    def grouped(self, groups: NDArray[Any], count: int) -> list["Draw"]:
+    @staticmethod
+    def merge(parts: Iterable[tuple["Draw", NDArray[np.float64]]]) -> "Draw":
+        """The documents of all parts, in the order of the times that each comes with."""
+        columns = ((times, draw.documents, draw.lengths) for draw, times in parts)
+        return Draw(*ooc.sort_by(*ooc.collect_columns(columns)))
+
+    def grouped(self, groups: NDArray[Any], count: int) -> Iterator["Draw"]:
         """The documents of each group, from 0 to below `count`, in their order."""
         narrow = groups.astype(np.min_scalar_type(count))  # NumPy sorts these by radix
-        ordered = self[np.argsort(narrow, kind="stable")]
-        ends = np.cumsum(np.bincount(groups, minlength=count)).tolist()
-        return [ordered[first:end] for first, end in pairwise([0, *ends])]
+        ordered = Draw(*ooc.sort_by(narrow, self.documents, self.lengths))
+        ends = np.cumsum(ooc.load(ooc.bincount(groups, minlength=count))).tolist()
+        return (ordered[first:end] for first, end in pairwise([0, *ends]))
 
     def shuffled(self, rng: np.random.Generator) -> "Draw":
-        return self[permutation(len(self), rng)]
+        return self[ooc.permutation(len(self), rng)]
+
+    def passes(self, count: int, rng: np.random.Generator) -> "Draw":
+        """All of it so many times over, each time in a new order."""
+        each = (self.shuffled(rng) for _ in range(count))
+        columns = ((draw.documents, draw.lengths) for draw in each)
+        return Draw(*ooc.collect_columns(columns)) if count > 0 else self[:0]
 
     def blend(self, other: "Draw") -> "Draw":
         """Both draws, each spread evenly over the whole."""
         if not len(self) or not len(other):
             return self if len(self) else other
-        times = [(draw.ends - draw.lengths / 2) / draw.ends[-1] for draw in (self, other)]
-        return Draw.join(self, other)[np.argsort(np.concatenate(times), kind="stable")]
+        return Draw.merge((draw, draw.middles / draw.ends[-1]) for draw in (self, other))

@@ -4,12 +4,15 @@ Every other token stays where it was, so a run and its control differ in the ins
 and no other operation can change how often those are seen.
 """
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context, Event, Setting
 from data_interventions.corpus.draw import Draw, ShortageError
@@ -43,29 +46,26 @@ def insert(
 ) -> Inserted:
     """Carry out these `insert` steps, each in its window. A later one moves no earlier one."""
     width, events, offered = shape.sequence_length, [], {}
-    used = np.zeros(shape.steps * shape.batch_size if steps else 0, np.int64)
+    used = Counter[int]()
     for number, (step, window) in enumerate(steps):
         operation = cast("Insert", step.operation)
         ranges = ranges_read(shape, seed, *shape.window_steps(window))
-        # Backwards, so that texts lie at the ends of rows: a document begins with its separator,
-        # and the text that it would otherwise be followed by has none.
-        rows = np.concatenate([np.arange(*edges) for edges in ranges // width])[::-1]
-        size = len(rows) * width
+        taken = _Rows(ranges // width, used)
+        size = len(taken) * width
         # The seed alone decides what is withheld, so that all doses and windows agree on it.
         rng = np.random.default_rng([seed, _RANDOM_STREAM])
-        context = Context(setting, step.key, step.fingerprint, size, rng, rows[:0])
-        items, texts = operation.choose(context)
+        context = Context(setting, step.key, step.fingerprint, size, rng, np.empty(0, np.int64))
+        items, texts = (draw.loaded() for draw in operation.choose(context))
         offered[items.documents.tobytes()] = (operation, items, context)
 
         rng = np.random.default_rng([seed, _RANDOM_STREAM, number + 1])
-        taken = used[rows]
-        if texts.tokens * operation.times > (free := size - int(taken.sum())):
+        if texts.tokens * operation.times > (free := size - taken.total()):
             raise _no_room(step.key, texts, operation.times, free)
-        shown = Draw.join(*(texts.shuffled(rng) for _ in range(operation.times)))
+        shown = texts.passes(operation.times, rng).loaded()
         if (starts := place(shown.lengths.astype(np.int64), taken, width)) is None:
             raise _no_room(step.key, texts, operation.times, free)
-        used[rows], order = taken, np.argsort(-starts)
-        shown, ends = shown[order], size - starts[order]
+        order = np.argsort(-starts)
+        shown, ends = shown[order].loaded(), size - starts[order]
         spans = np.stack([ends - shown.lengths, ends], axis=1)
         inside = stream.select(ranges).replaced(spans, shown.stream(shown.tokens))
         stream = stream.replaced(ranges, inside)
@@ -78,7 +78,38 @@ def insert(
     return Inserted(stream, events, counts)
 
 
-def place(sizes: Ints, used: Ints, width: int) -> Ints | None:
+class _Rows:
+    """The tokens taken in each row of a window, from its last to its first.
+
+    Backwards, so that texts lie at the ends of rows: a document begins with its separator, and the
+    text that it would otherwise be followed by has none.
+    """
+
+    def __init__(self, ranges: Ints, used: Counter[int]) -> None:
+        """`used` is by the row's number in the run, and lacks the rows that are empty."""
+        self._used, self._ranges = used, ranges
+        self._ends: list[int] = ranges[::-1, 1].tolist()
+        self._firsts: list[int] = [0, *np.cumsum(np.diff(ranges[::-1])).tolist()]
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def __getitem__(self, row: int) -> int:
+        return self._used[self._in_run(row)]
+
+    def __setitem__(self, row: int, tokens: int) -> None:
+        self._used[self._in_run(row)] = tokens
+
+    def total(self) -> int:
+        inside = np.searchsorted(self._ranges.ravel(), list(self._used), side="right") % 2
+        return int(inside @ list(self._used.values()))
+
+    def _in_run(self, row: int) -> int:
+        which = bisect_right(self._firsts, row) - 1
+        return self._ends[which] - 1 - (row - self._firsts[which])
+
+
+def place(sizes: Ints, used: Ints | _Rows, width: int) -> Ints | None:
     """Where each text starts, spread evenly over rows of which `used` has the tokens taken.
 
     A text that fits in a row is never divided between two, since the model would then see an
@@ -93,11 +124,14 @@ def place(sizes: Ints, used: Ints, width: int) -> Ints | None:
             row = reached % rows
             start = row * width + int(used[row])
             last = (start + size - 1) // width
-            if last == row or (size > width and last < rows and not used[row + 1 : last + 1].any()):
+            if last == row or (
+                size > width and last < rows and not any(used[n + 1] for n in range(row, last))
+            ):
                 break
         else:
             return None
-        used[row:last] = width
+        for filled in range(row, last):
+            used[filled] = width
         used[last] = start + size - last * width
         starts.append(start)
     return np.array(starts)
@@ -115,10 +149,11 @@ def _no_room(key: str, texts: Draw, times: int, free: int) -> ShortageError:
 
 def _counts(stream: Stream, operation: "Insert", items: Draw, context: Context) -> Iterator[Row]:
     """Measured on the stream, and not taken from the settings."""
-    firsts = context.registry.copies(items.documents)
+    firsts = ooc.load(context.registry.copies(items.documents))
     low, high = firsts.min(), firsts.max()
     own = (low <= stream.documents) & (stream.documents <= high)
-    tokens = np.bincount(stream.documents[own] - low, stream.lengths[own], high - low + 1)
+    documents, lengths = (ooc.compress(own, one) for one in (stream.documents, stream.lengths))
+    tokens = ooc.load(ooc.bincount(documents - low, lengths, high - low + 1))
     times = tokens[firsts - low].astype(np.int64) // items.lengths
     for number, document in enumerate(context.read(items)):
         yield {

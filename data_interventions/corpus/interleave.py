@@ -1,11 +1,12 @@
 """Orders in which each group of documents keeps its share from start to end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw, ShortageError
 
@@ -17,32 +18,33 @@ def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) 
 
     Within a group the order stays as it is.
     """
-    narrow = groups.astype(np.min_scalar_type(len(quotas)))  # NumPy sorts these by radix
-    grouped = draw[np.argsort(narrow, kind="stable")]
-    # Placing each document by an arbitrary point inside it favours neither short nor long ones.
-    inside = (grouped.documents.astype(np.uint16) * np.uint16(40503)).astype(np.float32)
+    parts = zip(draw.grouped(groups, len(quotas)), quotas, later, strict=True)
+    return Draw.merge((part, _times(part, quota, rate)) for part, quota, rate in parts)
+
+
+def _times(part: Draw, quota: float, later: float) -> Floats:
+    own = ooc.apply(_point_inside, part.documents, part.lengths, part.ends)
+    within = ooc.searchsorted(own, quota)
+    return ooc.concatenate([own[:within] / quota, 1 + (own[within:] - quota) / later])
+
+
+def _point_inside(documents: Ints, lengths: NDArray[np.int32], ends: Ints) -> Floats:
+    """Placing each document by an arbitrary point inside it favours neither short nor long ones."""
+    inside = (documents.astype(np.uint16) * np.uint16(40503)).astype(np.float32)
     inside *= np.float32(2**-16)
-    np.multiply(inside, grouped.lengths, out=inside, dtype=np.float32)
-    times, first = grouped.lengths.astype(np.float64), 0
-    for group, count in enumerate(np.bincount(groups).tolist()):
-        own = times[first : first + count]
-        np.cumsum(own, out=own)
-        own -= inside[first : first + count]
-        within = np.searchsorted(own, quotas[group])
-        own[:within] /= quotas[group]
-        own[within:] = 1 + (own[within:] - quotas[group]) / later[group]
-        first += count
-    return grouped[np.argsort(times, kind="stable")]
+    np.multiply(inside, lengths, out=inside, dtype=np.float32)
+    return np.asarray(np.subtract(ends, inside, dtype=np.float64))
 
 
-def scheduled(parts: Sequence[Draw], first: Floats, last: Floats) -> Draw:
+def scheduled(parts: Iterable[Draw], first: Floats, last: Floats) -> Draw:
     """All of each part, at a rate that moves in a straight line from `first` to `last`."""
-    times = []
-    for part, start, end in zip(parts, first, last, strict=True):
+
+    def timed(part: Draw, start: float, end: float) -> tuple[Draw, Floats]:
         # By time t, a part has given start * t + (end - start) * t**2 / 2. This solves for t.
-        given = (part.ends - part.lengths / 2) / max(part.tokens, 1) * (start + end) / 2
-        times.append(2 * given / (start + np.sqrt(start**2 + 2 * (end - start) * given)))
-    return Draw.join(*parts)[np.argsort(np.concatenate(times), kind="stable")]
+        given = part.middles / max(part.tokens, 1) * (start + end) / 2
+        return part, 2 * given / (start + np.sqrt(start**2 + 2 * (end - start) * given))
+
+    return Draw.merge(timed(*each) for each in zip(parts, first, last, strict=True))
 
 
 def apportion(total: int, shares: Floats) -> Ints:

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Context, Event, intake_events
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.recipe import Step
@@ -54,11 +53,11 @@ def mix_in(
     for notes in pool.manifest["sources"].values():
         context.events.extend(intake_events(notes))
     other = context.decontaminate(registry.add(pool), pool, keep_overlap)
-    used = registry.hashes(registry.originals(np.concatenate([context.outside, own.documents])))
-    is_used = np.isin(registry.hashes(other.documents), used)
-    is_used |= registry.copies(other.documents) != other.documents
+    used = registry.hashes(registry.originals(ooc.concatenate([context.outside, own.documents])))
+    is_used = ooc.isin(registry.hashes(other.documents), used)
+    is_used = is_used | (registry.copies(other.documents) != other.documents)
     if max_passes == 1 and len(context.setting.read):
-        is_used |= context.setting.was_read(other.documents)
+        is_used = is_used | context.setting.was_read(other.documents)
     context.note("dropped", "the run has this text already", other[is_used])
     other = other[~is_used]
 
@@ -69,8 +68,7 @@ def mix_in(
             + _remedy(other.tokens, wanted, share, max_passes)
         )
     passes = max(math.ceil(wanted / other.tokens), 1)
-    mixed = Draw.join(*(other.shuffled(context.rng) for _ in range(passes)))
-    mixed = mixed.cut(wanted)
+    mixed = other.passes(passes, context.rng).cut(wanted)
     context.note("added", f"passes over the text: {wanted / other.tokens:.3g}", mixed)
     return own.blend(mixed)
 

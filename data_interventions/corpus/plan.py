@@ -11,6 +11,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.base import Base, Unread
 from data_interventions.corpus.context import LACKED, Context, Event, Setting
@@ -163,7 +164,7 @@ def _run(window: _Window, tokens: int, seed: int, setting: Setting) -> _Result:
     for position, (step, demand) in enumerate(zip(steps[::-1], demands[::-1], strict=True)):
         rng = np.random.default_rng([seed, window.position + position])
         context = Context(setting, step.key, step.fingerprint, demand, rng, window.outside)
-        draw = step.operation.apply(draw, context) if len(draw) else draw
+        draw = step.apply(draw, context) if len(draw) else draw
         if not isinstance(draw, Draw):
             raise InputError(
                 f"{step.key}: {step.name} returned {type(draw).__name__}. Return a Draw, such as "
@@ -212,22 +213,21 @@ def _fill_inside(
     registry = setting.registry
     inside, outside = control.select(ranges), control.select(control.gaps(ranges)).documents
     originals = registry.originals(inside.documents)
-    taken = np.zeros(registry.size, bool)
-    taken[registry.originals(outside)] = True
-    is_free = ~taken[originals] & (inside.skips == 0)
+    taken = ooc.marks(registry.size, registry.originals(outside))
+    is_free = ~ooc.take(taken, originals) & (inside.skips == 0)
     lengths = inside.lengths
     if len(setting.read):  # a branch's ends cut documents, whose other rows it does not have
-        is_free &= ~setting.was_read(inside.documents)
+        is_free = is_free & ~setting.was_read(inside.documents)
         lengths = registry.lengths(inside.documents)
     free = Draw(inside.documents, lengths.astype(np.int32))[is_free]
-    taken[originals] = True
+    taken = ooc.put(taken, originals, True)
     # The reserve is that of the nearest control whose operations span this window.
     donor, draw = next(
         (w, d) for w, d in done[::-1] if w.start <= window.start < window.end <= w.end
     )
     reserve = draw[draw.count(donor.end - donor.start) :]
     for growth in (2, 4, 8, None):
-        offer = Draw.join(free, reserve[~taken[registry.originals(reserve.documents)]])
+        offer = Draw.join(free, reserve[~ooc.take(taken, registry.originals(reserve.documents))])
         window = replace(window, offer=offer, outside=outside)
         try:
             return window, *_fill(window, seed, setting)
@@ -243,8 +243,12 @@ def _fill_inside(
 
 
 def _begins_with(draw: Draw, stream: Stream) -> bool:
-    is_alike = np.array_equal(draw.documents[: len(stream.documents)], stream.documents)
-    return is_alike and np.array_equal(draw.stream(stream.tokens).ends, stream.ends)
+    is_alike = _are_equal(draw.documents[: len(stream.documents)], stream.documents)
+    return is_alike and _are_equal(draw.stream(stream.tokens).ends, stream.ends)
+
+
+def _are_equal(one: Ints, other: Ints) -> bool:
+    return len(one) == len(other) and bool((one == other).all())
 
 
 def _shortage(

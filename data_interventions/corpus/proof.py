@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Setting, intake_events
 from data_interventions.corpus.decoding import span_texts
@@ -125,20 +127,26 @@ def exposures(spans: Stream, registry: PoolRegistry, past: Past | None = None) -
 
 def _exposures(parts: Sequence[Past], own: int | None = None) -> Ints:
     spans = Past.join(*parts) if len(parts) > 1 else parts[0]
-    texts = np.unique(spans.hashes, return_inverse=True)[1]
-    return statistics.exposures((texts << _DOCUMENT_BITS) + spans.skips, spans.lengths, own)
+    columns: list[ooc.Array] = [spans.hashes, spans.skips, spans.lengths.astype(np.int32)]
+    columns += [] if own is None else [ooc.arange(len(spans.hashes)) >= own]
+    hashes, skips, lengths, *is_past = ooc.sort_by(spans.hashes, *columns)
+    starts = (ooc.cumsum(ooc.is_new(hashes)) << _DOCUMENT_BITS) + skips
+    del hashes  # which frees its room on disk
+    if is_past:
+        starts, lengths = ooc.sort_by(is_past[0], starts, lengths)
+    return statistics.exposures(starts, lengths, own)
 
 
 def _describe(spans: Stream, seen: Ints, registry: PoolRegistry) -> Row:
     in_pool = np.load(registry.main.folder / "token_counts.npy")
-    counts, ngrams = np.zeros_like(in_pool), Row()
-    starts = range(0, spans.tokens, _BLOCK_TOKENS)
-    for start in starts[:: -(-len(starts) // _BLOCKS_COUNTED)]:
-        tokens = registry.dataset.read(
-            spans.between(start, min(start + _BLOCK_TOKENS, spans.tokens))
-        )
+    counts, of_first = np.zeros_like(in_pool), Row()
+    starts = np.arange(0, spans.tokens, _BLOCK_TOKENS)
+    starts = starts[:: -(-len(starts) // _BLOCKS_COUNTED)]
+    ranges = np.stack([starts, np.minimum(starts + _BLOCK_TOKENS, spans.tokens)], axis=1)
+    sample = Stream.collect(spans.between(*edges) for edges in ranges.tolist())
+    for block, tokens in registry.dataset.read_blocks(sample, _BLOCK_TOKENS):
         counts += np.bincount(tokens, minlength=len(counts))
-        ngrams = ngrams or statistics.distinct_ngrams(tokens)
+        of_first = of_first or statistics.distinct_ngrams(tokens) | _words(block, tokens, registry)
     by_count = np.argsort(in_pool, kind="stable")
     rare = by_count[np.cumsum(in_pool[by_count]) <= _RARE_MASS * in_pool.sum()]
     return {
@@ -150,15 +158,15 @@ def _describe(spans: Stream, seen: Ints, registry: PoolRegistry) -> Row:
         "unigram_entropy": statistics.entropy(counts),
         "zipf_slope": statistics.zipf_slope(counts),
         "rare_token_share": counts[rare].sum() / counts.sum(),
-        **ngrams,
-        **_words(spans.between(0, min(_BLOCK_TOKENS, spans.tokens)), registry),
+        **of_first,
         "counted_tokens": counts.sum(),
     }
 
 
-def _words(spans: Stream, registry: PoolRegistry) -> Row:
+def _words(spans: Stream, tokens: NDArray[Any], registry: PoolRegistry) -> Row:
     """A small vocabulary spells rare words with frequent tokens, so words are counted as well."""
-    split = [split_words(batch) for batch in batches(span_texts(spans, registry.dataset))]
+    texts = span_texts(spans, registry.dataset, tokens)
+    split = [split_words(batch) for batch in batches(texts)]
     _, counts = np.unique(np.concatenate([words.hashes for words in split]), return_counts=True)
     return {"distinct_words": len(counts), "word_entropy": statistics.entropy(counts)}
 
@@ -180,7 +188,7 @@ def _summary(windows: list[Row], stream: Stream, registry: PoolRegistry) -> Row:
 
 
 def _domains(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
-    sizes = np.bincount(registry.domains(spans.documents), spans.lengths)
+    sizes = ooc.load(ooc.bincount(registry.domains(spans.documents), spans.lengths))
     for number in sorted(np.flatnonzero(sizes), key=registry.domain_names.__getitem__):
         source, domain = registry.domain_names[number]
         share = sizes[number] / spans.tokens
@@ -189,7 +197,7 @@ def _domains(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
 
 def _clusters(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
     sizes = (
-        np.bincount(registry.clusters(spans.documents), spans.lengths) if registry.clusters else ()
+        ooc.bincount(registry.clusters(spans.documents), spans.lengths) if registry.clusters else ()
     )
     for cluster, size in enumerate(sizes):
         yield {"cluster": cluster, "tokens": int(size), "share": size / spans.tokens}
@@ -208,9 +216,10 @@ def _overlap(stream: Stream, setting: Setting, declared: Sequence[str]) -> Itera
     if setting.overlap is None:
         return
     consumed = dict.fromkeys(setting.overlap.targets, 0)
-    for pool, _, documents in setting.registry.dataset.split(np.unique(stream.documents)):
+    is_read = ooc.marks(setting.registry.size, stream.documents)
+    for pool, first in setting.registry.dataset.holding(stream.documents):
         for name, found in setting.overlap.find(pool, setting.registry.execution).items():
-            consumed[name] += int(np.isin(found, documents).sum())
+            consumed[name] += int(ooc.take(is_read, first + found).sum())
     for name, notes in setting.overlap.targets.items():
         yield {
             "benchmark": name,

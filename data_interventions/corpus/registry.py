@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.stream import ConcatenatedPools
@@ -30,8 +31,7 @@ class PoolRegistry:
         self.domain_names = list(main.domains)
         #: Gives documents their clusters, once an operation has used some.
         self.clusters: Callable[[Ints], NDArray[Any]] | None = None
-        self._domains = {main: main.column("domains")}
-        self._copy_flags: dict[Pool, NDArray[np.bool_]] = {}
+        self._domains = {main: main.whole_column("domains")}
         self._originals: dict[Pool, Ints] = {}
 
     @property
@@ -44,7 +44,7 @@ class PoolRegistry:
         if pool.folder not in known:
             known.append(pool.folder)
             if originals is None:
-                self._domains[pool] = pool.column("domains") + len(self.domain_names)
+                self._domains[pool] = pool.whole_column("domains") + len(self.domain_names)
                 self.domain_names += pool.domains
             else:
                 self._domains[pool] = self.domains(originals)
@@ -53,28 +53,23 @@ class PoolRegistry:
             self.firsts.append(self.size)
             self.size += pool.documents
         first = self.firsts[known.index(pool.folder)]
-        lengths = np.empty(pool.documents, np.int32)
-        np.subtract(pool.offsets[1:], pool.offsets[:-1], out=lengths, casting="unsafe")
-        return Draw(np.arange(first, first + pool.documents), lengths)
+        return Draw(ooc.arange(first, first + pool.documents), pool.lengths.astype(np.int32))
 
     def domains(self, documents: Ints) -> NDArray[np.int32]:
         """Positions in `domain_names`."""
-        return self._gather(documents, self._domains.__getitem__)
+        return self.dataset.gather(documents, self._domains.__getitem__)
 
     def lengths(self, documents: Ints) -> Ints:
-        return self._gather(documents, lambda pool: np.diff(pool.offsets))
+        return self.dataset.gather(documents, lambda pool: pool.lengths)
 
     def hashes(self, documents: Ints) -> NDArray[np.uint64]:
-        return self._gather(documents, lambda pool: pool.column("hashes"))
+        return self.dataset.gather(documents, lambda pool: pool.whole_column("hashes"))
 
     def copies(self, documents: Ints) -> Ints:
         """The first document of the same pool with the same text."""
         if all(p.manifest["different_documents"] == p.documents for p in self.pools):
             return documents
-        # Few documents are copies, and a table of flags is far quicker to look them up in.
-        places, firsts = np.flatnonzero(self._gather(documents, self._is_copy)), documents.copy()
-        firsts[places] = self._gather(documents[places], self._first_copies)
-        return firsts
+        return self.dataset.gather(documents, self._first_copies)
 
     def originals(self, documents: Ints) -> Ints:
         """Like `copies`, but for rewritten text the document that it came from."""
@@ -82,53 +77,43 @@ class PoolRegistry:
 
     def records(self, documents: Ints) -> Ints:
         """Equal for documents that were cut from one record."""
-        return self._gather(
+        return self.dataset.gather(
             self.unwritten(documents),
-            lambda pool: pool.column("records") + (self.pools.index(pool) << 48),
+            lambda pool: pool.whole_column("records") + (self.pools.index(pool) << 48),
         )
 
     def measure(
         self, documents: Ints, key: Any, measure: Measure, executor: Executor | None = None
     ) -> NDArray[Any]:
         """A measure of each document. It is taken once a pool, and kept under `key`."""
+        return ooc.take(self.measured(documents, key, measure, executor), documents)
+
+    def measured(
+        self, documents: Ints, key: Any, measure: Measure, executor: Executor | None = None
+    ) -> NDArray[Any]:
+        """Like `measure`, but by number: for rows too wide to be worth putting in order."""
 
         def column(pool: Pool) -> NDArray[Any]:
             folder = self.execution.cache / "measures" / fingerprint([key, pool.content])
             tasks = {folder / shard_name(s): partial(_save, measure, pool, s) for s in pool.shards}
             run_tasks("Measuring documents", tasks, executor or self.execution.executor)
-            return np.concatenate([np.load(place / "values.npy") for place in tasks])
+            return ooc.concatenate([ooc.open_npy(place / "values.npy") for place in tasks])
 
-        return self._gather(documents, column)
+        return self.dataset.joined(documents, column)
 
     def unwritten(self, documents: Ints) -> Ints:
         """Each document itself or, for rewritten text, the one that it came from."""
-        if self._originals:
-            documents = documents.copy()
-            for pool, places, local in list(self.dataset.split(documents)):
-                if pool in self._originals:
-                    documents[places] = self._originals[pool][local]
-        return documents
+        return self.dataset.gather(documents, self._unwritten) if self._originals else documents
 
-    def _is_copy(self, pool: Pool) -> NDArray[np.bool_]:
-        if pool not in self._copy_flags:
-            self._copy_flags[pool] = pool.column("first_copies") != np.arange(pool.documents)
-        return self._copy_flags[pool]
+    def _unwritten(self, pool: Pool) -> Ints:
+        first = self.firsts[self.pools.index(pool)]
+        if pool in self._originals:
+            return self._originals[pool]
+        return ooc.arange(first, first + pool.documents)
 
     def _first_copies(self, pool: Pool) -> Ints:
-        first = self.firsts[self.pools.index(pool)]
-        return pool.column("first_copies") + first if first else pool.column("first_copies")
-
-    def _gather(self, documents: Ints, column: Callable[[Pool], NDArray[Any]]) -> NDArray[Any]:
-        parts = [
-            (at, column(pool).take(local, axis=0))
-            for pool, at, local in self.dataset.split(documents)
-        ]
-        if len(parts) < 2:
-            return parts[0][1] if parts else column(self.main)[:0]
-        values = np.empty((len(documents), *parts[0][1].shape[1:]), parts[0][1].dtype)
-        for places, part in parts:
-            values[places] = part
-        return values
+        first, column = self.firsts[self.pools.index(pool)], pool.whole_column("first_copies")
+        return column + first if first else column
 
 
 def _save(measure: Measure, pool: Pool, shard: int, folder: Path) -> None:

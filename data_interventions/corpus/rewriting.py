@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.config import LARGEST_DOCUMENT_BYTES
 from data_interventions.corpus.context import Context, Event
@@ -24,6 +25,8 @@ from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 
 _TASK_TOKENS = 2**22
+#: Each holds the numbers of its documents while it waits.
+_TASKS_AT_ONCE = 1024
 _NOT_YET, _DROPPED = -1, -2
 #: A rewriter that has given nothing after this many documents is not given the whole pool.
 _PATIENCE = 20
@@ -46,22 +49,24 @@ def rewrite(
 ) -> Draw:
     """As much of the draw, rewritten, as makes `context.tokens`."""
     registry = context.registry
-    numbers = np.full(registry.size, _NOT_YET)
-    lengths, flaws = np.zeros(registry.size, np.int32), Counter[tuple[str, str]]()
+    numbers = ooc.full(registry.size, _NOT_YET)
+    lengths, flaws = ooc.full(registry.size, 0, np.int32), Counter[tuple[str, str]]()
     count = draw.count(context.tokens)
     while True:
         taken = draw.documents[:count]
-        waiting = np.unique(taken[numbers[taken] == _NOT_YET])
-        numbers[waiting] = _DROPPED
-        for pool, places, local in list(registry.dataset.split(waiting)):
-            first = int(waiting[places][0] - local[0]) if len(local) else 0
+        waiting = ooc.unique(ooc.compress(ooc.take(numbers, taken) == _NOT_YET, taken))
+        numbers = ooc.put(numbers, waiting, _DROPPED)
+        for pool, first in registry.dataset.holding(waiting):
+            low, high = (ooc.searchsorted(waiting, n) for n in (first, first + pool.documents))
+            local = waiting[low:high] - first
             if new := _rewritten(pool, local, context, rewriter, executor, flaws):
-                originals = first + new.column("records")
+                originals = first + new.whole_column("records")
                 added = registry.add(new, originals)
-                lengths[originals] = added.lengths
+                lengths = ooc.put(lengths, originals, added.lengths)
                 clean = context.decontaminate(added, new).documents
-                numbers[originals[clean - added.documents[0]]] = clean
-        result = Draw(numbers[taken], lengths[taken])[numbers[taken] >= 0]
+                numbers = ooc.put(numbers, ooc.take(originals, clean - added.documents[0]), clean)
+        offered = Draw(numbers, lengths)[taken]
+        result = offered[offered.documents >= 0]
         if not len(result) and count >= min(_PATIENCE, len(draw)):
             reasons = ", ".join(f"{n} {reason}" for (_, reason), n in flaws.items())
             raise InputError(f"{context.key} gave no usable text ({reasons}). Check its settings.")
@@ -70,7 +75,8 @@ def rewrite(
         growth = context.tokens / result.tokens if len(result) else 2
         count = draw.count(math.ceil(1.01 * min(growth, 4) * draw.ends[count - 1]))
     context.events.extend(Event(*flaw, n) for flaw, n in sorted(flaws.items()))
-    is_same = registry.hashes(result.documents) == registry.hashes(taken[numbers[taken] >= 0])
+    sources = ooc.compress(offered.documents >= 0, taken)
+    is_same = registry.hashes(result.documents) == registry.hashes(sources)
     context.note("rewrote", "text changed", result[~is_same])
     context.note("kept", "text unchanged", result[is_same])
     return draw if len(result) == count and is_same.all() else result
@@ -84,31 +90,28 @@ def _rewritten(
     executor: Executor | None,
     flaws: Counter[tuple[str, str]],
 ) -> Pool | None:
-    registry, tasks = context.registry, {}
-    for some in _groups(pool, documents):
-        key = [
-            context.fingerprint,
-            registry.main.content,
-            pool.content,
-            xxh3_128_hexdigest(some.data),
-        ]
-        tasks[registry.execution.cache / "text" / fingerprint(key)] = partial(
-            _write, rewriter, pool, some
-        )
-    run_tasks("Rewriting", tasks, executor or registry.execution.executor)
-    for folder in tasks:
+    registry, folders, groups = context.registry, list[Path](), _groups(pool, documents)
+    key = [context.fingerprint, registry.main.content, pool.content]
+    while batch := list(islice(groups, _TASKS_AT_ONCE)):
+        tasks = {}
+        for some in batch:
+            folder = registry.execution.cache / "text" / fingerprint([*key, ooc.digest(some)])
+            tasks[folder] = partial(_write, rewriter, pool, some)
+        run_tasks("Rewriting", tasks, executor or registry.execution.executor)
+        folders += tasks
+    for folder in folders:
         counts = INTAKE.read(folder / "intake.json")
         for action in ("dropped", "kept"):
             flaws.update({(action, reason): n for reason, n in counts[action].items()})
-    shards = [shard for folder in tasks for shard in shards_in(folder, "rewritten")]
+    shards = [shard for folder in folders for shard in shards_in(folder, "rewritten")]
     return cached_pool(shards, registry.main, registry.execution, {}) if shards else None
 
 
 def _groups(pool: Pool, documents: Ints) -> Iterator[Ints]:
     """Tasks of bounded size."""
-    ends = np.cumsum(pool.offsets[documents + 1] - pool.offsets[documents])
-    if len(documents):
-        yield from np.split(documents, np.flatnonzero(np.diff(ends // _TASK_TOKENS)) + 1)
+    tasks = ooc.cumsum(ooc.take(pool.lengths, documents)) // _TASK_TOKENS
+    for first, end in pairwise([*ooc.load(ooc.flatnonzero(ooc.is_new(tasks))), len(documents)]):
+        yield ooc.load(documents[first:end])
 
 
 def _write(rewriter: Rewriter, pool: Pool, numbers: Ints, folder: Path) -> None:

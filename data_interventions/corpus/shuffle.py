@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
-from data_interventions.corpus.draw import permutation
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
 
@@ -36,9 +36,14 @@ def in_training_order(text: Stream, shape: Shape, seed: int) -> Stream:
     """A run's text as its batches hold it."""
     if not shape.shuffle_rows:
         return text
-    width = shape.sequence_length
-    starts = (_rows(shape, seed, *block) * width for block in _own_blocks(shape))
-    return Stream.join(*(text.select(np.stack([at, at + width], axis=1)) for at in starts))
+    width, size = shape.sequence_length, shape.step_tokens
+
+    def shuffled(first: int, end: int, *whole: int) -> Stream:
+        starts = _rows(shape, seed, first, end, *whole) * width - first * size
+        ranges = np.stack([starts, starts + width], axis=1)
+        return text.between(first * size, end * size).select(ranges)
+
+    return Stream.collect(shuffled(*block) for block in _own_blocks(shape))
 
 
 def ranges_read(shape: Shape, seed: int, first: int, end: int) -> Ints:
@@ -70,7 +75,7 @@ def _own_blocks(shape: Shape) -> Iterator[tuple[int, int, int, int]]:
 
 def _rows(shape: Shape, seed: int, first: int, end: int, low: int, high: int) -> Ints:
     size, rng = shape.batch_size, np.random.default_rng([seed, _RANDOM_STREAM, low + shape.offset])
-    order = permutation((high - low) * size, rng)
+    order = ooc.load(ooc.permutation((high - low) * size, rng))
     if (first, end) != (low, high):
         order = order[(first - low) * size : (end - low) * size].argsort().argsort()
     rows: Ints = first * size + order

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.plan import Layer, Plan, plan_corpus
@@ -41,15 +42,15 @@ class Past:
     def of_view(cls, view: Path, pool: Path, steps: int) -> "Past":
         """The first steps of a stored corpus, which does not say what was rewritten from what."""
         corpus = open_corpus(view, pool)
-        spans = corpus.stream.between(0, steps * corpus.shape.step_tokens)
-        hashes = np.empty(len(spans.documents), np.uint64)
-        for own, places, local in corpus.dataset.split(spans.documents):
-            hashes[places] = own.column("hashes")[local]
+        spans = corpus.prefix(steps)
+        hashes = corpus.dataset.gather(spans.documents, lambda own: own.whole_column("hashes"))
         return cls(hashes, hashes, spans.skips, spans.lengths)
 
     @classmethod
     def join(cls, *parts: "Past") -> "Past":
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(
+            *map(ooc.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
+        )
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Position:
     def plan(self, layers: Sequence[Layer], shape: Shape, seed: int, setting: Setting) -> Plan:
         """The tokens of a run from here, with these operations of its own and of its bases."""
         if self.past and not self.repeats:
-            setting = replace(setting, read=np.union1d(self.past.hashes, self.past.originals))
+            setting = replace(setting, read=_union(self.past.hashes, self.past.originals))
         if self.carried is None:
             return plan_corpus([*self.layers, *layers], shape, seed, setting)
         inherited = self._inherited(self.carried, shape, seed, setting)
@@ -82,7 +83,7 @@ class Position:
         if not steps:
             return plan_corpus(layers, rest, seed, setting)
         ahead = Past.of(carried, setting.registry)
-        read = np.union1d(setting.read, np.append(ahead.hashes, ahead.originals))
+        read = _union(setting.read, ahead.hashes, ahead.originals)
         new = plan_corpus(layers, rest, seed, replace(setting, read=read))
         stream = Stream.join(carried, new.stream)
         for part, edges in ((carried, (0, steps)), (new.stream, (steps, shape.steps))):
@@ -113,6 +114,10 @@ def position_after(
 
 def layers_of(lineage: Sequence[Recipe], setting: Setting) -> list[Layer]:
     return [Layer(one.steps(setting.registry.execution.files), one.window) for one in lineage]
+
+
+def _union(*hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return ooc.unique(ooc.concatenate(hashes))
 
 
 def _from_step(layers: Sequence[Layer], shape: Shape, step: int, steps: int) -> tuple[Layer, ...]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import ConcatenatedPools, Stream
 from data_interventions.pool.store import Pool
@@ -75,7 +75,7 @@ class Corpus:
         # The text goes on in the next row, unless that is shuffled. Taking a target from the next
         # step would let a window leak into this one.
         goes_on = end < shape.batch_size and not shape.shuffle_rows
-        spans = self.stream.between(start + first * width, start + end * width + goes_on)
+        spans = self.stream.between(start + first * width, start + end * width + goes_on).loaded()
         tokens = self.dataset.read(spans).astype(np.int64)
         inputs = tokens[: len(tokens) - goes_on].reshape(-1, width)
         targets = np.roll(tokens, -1)[: inputs.size].reshape(-1, width)
@@ -85,19 +85,23 @@ class Corpus:
             targets[ending, -1] = self.dataset.following(spans, last_spans)
         return {"input_ids": inputs[wanted - first], "targets": targets[wanted - first]}
 
+    def prefix(self, steps: int) -> Stream:
+        """The spans of the first steps. Many of them are not copied into memory."""
+        stream = Stream(*(ooc.settled(getattr(self.stream, name)) for name in _COLUMNS))
+        return stream.between(0, steps * self.shape.step_tokens)
+
     def prefix_fingerprint(self, steps: int) -> str:
         """Equal for two corpora only if their first `steps` batches are. No token is read."""
-        spans = self.stream.between(0, steps * self.shape.step_tokens)
-        firsts = dict(zip(self.dataset.pools, self.dataset.firsts, strict=True))
-        pools = [(p.identity, firsts[p]) for p, _, _ in self.dataset.split(spans.documents)]
-        columns = [xxh3_128_hexdigest(getattr(spans, name).data) for name in _COLUMNS]
+        spans = self.prefix(steps)
+        pools = [(pool.identity, first) for pool, first in self.dataset.holding(spans.documents)]
+        columns = [ooc.digest(getattr(spans, name)) for name in _COLUMNS]
         return fingerprint([self.shape, pools, columns])
 
 
 def write_view(corpus: Corpus, folder: Path) -> None:
     """Store a corpus, with links to the tokens of any pool but the first."""
     dataset, pools = corpus.dataset, list[dict[str, object]]()
-    used = [pool for pool, _, _ in dataset.split(corpus.stream.documents)]
+    used = [pool for pool, _ in dataset.holding(corpus.stream.documents)]
     with atomic_folder(folder) as scratch:
         for pool, first in zip(dataset.pools, dataset.firsts, strict=True):
             if pools and pool not in used:
@@ -108,7 +112,7 @@ def write_view(corpus: Corpus, folder: Path) -> None:
                     link_or_copy(pool.folder / entry, scratch / name / entry)
             pools.append({"folder": name, "first_document": first, "identity": pool.identity})
         for column in _COLUMNS:
-            np.save(scratch / f"{column}.npy", getattr(corpus.stream, column))
+            ooc.save_npy(scratch / f"{column}.npy", getattr(corpus.stream, column))
         VIEW.write(scratch / "view.json", {"shape": plain(corpus.shape), "pools": pools})
 
 

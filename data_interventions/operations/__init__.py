@@ -128,6 +128,11 @@ def is_custom(name: str) -> bool:
     return "." in name
 
 
+def is_users_class(operation: object) -> bool:
+    """Such an operation is given NumPy arrays, and so needs memory for all that is on offer."""
+    return not type(operation).__module__.startswith("data_interventions.")
+
+
 def operation_code(name: str) -> str:
     """What stands for an operation's code: the version of ours, the fingerprint of a user's."""
     if is_custom(name):

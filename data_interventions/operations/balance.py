@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.clusters import clustering
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
@@ -49,14 +50,15 @@ class Balance:
                 "balance with by=cluster."
             )
         for name in {"auto": unlabelled, "domain": [], "cluster": names}[self.by]:
-            members = np.flatnonzero(np.array([source == name for source in sources])[groups])
+            members = ooc.flatnonzero(ooc.take(np.array([s == name for s in sources]), groups))
             if not len(members):
                 continue
             registry.clusters = clustering(context, self.clusters, self.model, self.revision)
-            groups[members] = len(sources) + registry.clusters(draw.documents[members]).astype(int)
+            clusters = registry.clusters(ooc.take(draw.documents, members)).astype(int)
+            groups = ooc.put(groups, members, len(sources) + clusters)
             sources += [name] * self.clusters
 
-        sizes = np.bincount(groups, draw.lengths, len(sources)).astype(np.float64)
+        sizes = ooc.load(ooc.bincount(groups, draw.lengths, len(sources))).astype(np.float64)
         own = {name: np.array([source == name for source in sources]) for name in names}
         totals = self._source_totals(draw, context, groups, sizes, own)
         quotas, later = np.zeros(len(sources)), np.ones(len(sources))
@@ -77,7 +79,7 @@ class Balance:
         if len(own) == 1:
             return dict.fromkeys(own, context.tokens)
         head = draw.cut(context.tokens)
-        held = np.bincount(groups[: len(head)], head.lengths, len(sizes))
+        held = ooc.load(ooc.bincount(groups[: len(head)], head.lengths, len(sizes)))
         totals = {name: float(held[mask].sum()) for name, mask in own.items()}
         left = {name: float(sizes[mask].sum()) for name, mask in own.items()}
         notes = context.registry.main.manifest["sources"]

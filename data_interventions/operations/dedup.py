@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
@@ -29,9 +30,10 @@ def value_hash(value: object) -> int:
 
 def repeats(values: NDArray[np.uint64], records: Ints) -> NDArray[np.bool_]:
     """Marks each document whose value an earlier record has."""
-    _, firsts, groups = np.unique(values, return_index=True, return_inverse=True)
-    repeated: NDArray[np.bool_] = (records != records[firsts[groups]]) & (values != NO_VALUE)
-    return repeated
+    later = ooc.repeats(values)
+    is_other = ooc.take(records, later.own) != ooc.take(records, later.first)
+    repeated = ooc.marks(len(values), ooc.compress(is_other, later.own))
+    return ooc.apply(np.logical_and, repeated, values != NO_VALUE)
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,16 @@ class Dedup:
                 raise missing_field(self.field, draw, context)
             # The documents that were cut from one record share its fields, and stay or go together.
             records = registry.records(draw.documents)
-            _, firsts, members = np.unique(records, return_index=True, return_inverse=True)
-            later = choose(repeats(values, records)[firsts], self.fraction, context.rng)
-            return context.drop(draw, later[members], f"repeats an earlier {self.field}")
+            firsts, members = ooc.distinct(records)
+            later = choose(ooc.take(repeats(values, records), firsts), self.fraction, context.rng)
+            return context.drop(draw, ooc.take(later, members), f"repeats an earlier {self.field}")
         if self.method == "near":
-            sketches = registry.measure(draw.documents, key, self._sketches)
-            later, reason = near_duplicates(sketches, self.threshold), "near duplicate"
+            sketches = registry.measured(draw.documents, key, self._sketches)
+            later = near_duplicates(sketches, self.threshold, draw.documents)
+            reason = "near duplicate"
         else:
-            later, reason = (
-                _later(registry.copies(draw.documents), registry.size),
-                "exact duplicate",
-            )
+            later = ooc.marks(len(draw), ooc.repeats(registry.copies(draw.documents)).own)
+            reason = "exact duplicate"
         return context.drop(draw, choose(later, self.fraction, context.rng), reason)
 
     def _values(self, pool: Pool, shard: int) -> NDArray[np.uint64]:
@@ -82,15 +83,3 @@ class Dedup:
 
     def _sketches(self, pool: Pool, shard: int) -> NDArray[np.void]:
         return sketch(read_columns(pool.text_file(shard), "text")["text"].to_pylist(), self.ngram)
-
-
-def _later(numbers: Ints, size: int) -> NDArray[np.bool_]:
-    """Marks each number, of those below `size`, that came before."""
-    ordered = numbers.astype(np.min_scalar_type(size))
-    ordered.sort()
-    is_repeated, later = np.zeros(size, bool), np.zeros(len(numbers), bool)
-    is_repeated[ordered[1:][ordered[1:] == ordered[:-1]]] = True
-    places = np.flatnonzero(is_repeated[numbers])
-    later[places] = True
-    later[places[np.unique(numbers[places], return_index=True)[1]]] = False
-    return later

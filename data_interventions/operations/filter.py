@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw, permutation
+from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import (
     LENGTHS,
     field_values,
@@ -139,11 +140,11 @@ class Filter:
         # A document without the field is none of those excluded, but passes no other test.
         if self._needs_value:
             draw = context.drop(draw, judged["verdict"] == _EMPTY, f"has no {name}")
-            judged = judged[judged["verdict"] != _EMPTY]
+            judged = ooc.compress(judged["verdict"] != _EMPTY, judged)
         draw = context.drop(draw, judged["verdict"] == _FAILS, f"{name} fails the filter")
         if self._fraction is None or not len(draw):
             return draw
-        numbers = judged["number"][judged["verdict"] != _FAILS]
+        numbers = ooc.compress(judged["verdict"] != _FAILS, judged["number"])
         return self._rank(draw, numbers, self._fraction, name, context)
 
     @property
@@ -176,9 +177,12 @@ class Filter:
         if self.model is None:
             measure = partial(self._of_shard, context.key)
             return registry.measure(documents, [context.fingerprint, "judged"], measure)
-        judged = np.empty(len(draw), _JUDGEMENT)
-        judged["number"] = self._scores(documents, context)
-        judged["verdict"] = np.where(self._in_range(judged["number"]), _PASSES, _FAILS)
+        return ooc.apply(self._of_scores, self._scores(documents, context))
+
+    def _of_scores(self, scores: Floats) -> NDArray[np.void]:
+        judged = np.empty(len(scores), _JUDGEMENT)
+        judged["number"] = scores
+        judged["verdict"] = np.where(self._in_range(scores), _PASSES, _FAILS)
         return judged
 
     def _scores(self, documents: Ints, context: Context) -> Floats:
@@ -190,11 +194,11 @@ class Filter:
         if self.unit == "document":
             return registry.measure(documents, key, measure, execution.model_executor)
         # A record's score is the mean over all its pieces by their tokens, offered or not.
-        every = Draw.join(*(registry.add(pool) for pool, _, _ in registry.dataset.split(documents)))
+        every = Draw.join(*(registry.add(pool) for pool, _ in registry.dataset.holding(documents)))
         pieces = registry.measure(every.documents, key, measure, execution.model_executor)
-        _, records = np.unique(registry.records(every.documents), return_inverse=True)
-        means = np.bincount(records, pieces * every.lengths) / np.bincount(records, every.lengths)
-        return np.asarray(means[records[np.searchsorted(every.documents, documents)]])
+        _, records = ooc.distinct(registry.records(every.documents))
+        means = ooc.bincount(records, pieces * every.lengths) / ooc.bincount(records, every.lengths)
+        return ooc.take(means, ooc.take(records, ooc.searchsorted(every.documents, documents)))
 
     def _of_shard(self, key: str, pool: Pool, shard: int) -> NDArray[np.void]:
         include, exclude = (
@@ -229,7 +233,7 @@ class Filter:
     def _rank(
         self, draw: Draw, numbers: Floats, fraction: float, name: str, context: Context
     ) -> Draw:
-        registry, groups = context.registry, np.zeros(len(draw), np.uint64)
+        registry, groups = context.registry, ooc.full(len(draw), _NO_GROUP, np.uint64)
         if self.per is not None:
             groups = registry.measure(
                 draw.documents, ["groups", self.per], partial(_groups, self.per)
@@ -237,18 +241,19 @@ class Filter:
             if (groups == _NO_GROUP).all():
                 raise missing_field(self.per, draw, context, "per")
         units = registry.records(draw.documents) if self.unit == "record" else draw.documents
-        _, firsts, members = np.unique(units, return_index=True, return_inverse=True)
-        ranks = numbers[firsts] if self.top is None else -numbers[firsts]
-        kept = lowest(ranks, groups[firsts], fraction, context.rng)[members]
+        firsts, members = ooc.distinct(units)
+        ranks, groups = ooc.take_columns(
+            [numbers if self.top is None else -numbers, groups], firsts
+        )
+        kept = ooc.take(lowest(ranks, groups, fraction, context.rng), members)
         side, where = (
             "bottom" if self.top is None else "top",
             f" of its {self.per}" * bool(self.per),
         )
         if kept.any():
+            values = ooc.compress(kept, numbers)
             context.note(
-                "kept",
-                f"{name} from {numbers[kept].min():.6g} to {numbers[kept].max():.6g}",
-                draw[kept],
+                "kept", f"{name} from {values.min():.6g} to {values.max():.6g}", draw[kept]
             )
         return context.drop(draw, ~kept, f"{name} is not in the {side} {fraction:g}{where}")
 
@@ -257,14 +262,16 @@ def lowest(
     numbers: Floats, groups: NDArray[Any], fraction: float, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
     """Marks the lowest `fraction` of each group. Among equal numbers, chance decides."""
-    order = permutation(len(numbers), rng)
-    order = order[np.lexsort((numbers[order], groups[order]))]
-    _, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
+    order = ooc.permutation(len(numbers), rng)
+    numbers, groups = ooc.take_columns([numbers, groups], order)
+    groups, order = ooc.sort_by(numbers, groups, order)
+    groups, order = ooc.sort_by(groups, groups, order)
+    starts = ooc.flatnonzero(ooc.is_new(groups))
+    ends = ooc.concatenate([starts, np.array([len(order)])])[1:]
     # Rounding the running total keeps the whole exact, even where the groups are tiny.
-    totals = np.floor((starts + counts) * fraction + 0.5).astype(np.int64)
-    marked = np.empty(len(numbers), bool)
-    marked[order] = np.arange(len(order)) < np.repeat(starts + np.diff(totals, prepend=0), counts)
-    return marked
+    totals = np.floor(ends * fraction + 0.5).astype(np.int64)
+    is_low = ooc.arange(len(order)) < ooc.repeat(starts + ooc.diff(totals), ends - starts)
+    return ooc.marks(len(order), ooc.compress(is_low, order))
 
 
 def _groups(name: str, pool: Pool, shard: int) -> NDArray[np.uint64]:

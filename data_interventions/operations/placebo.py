@@ -1,12 +1,15 @@
 """Other documents of the same kind: what a change of text does when nothing else changes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw, permutation
+from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.interleave import Floats
 from data_interventions.corpus.recipe import Step, make_step
 from data_interventions.execution import ExecutionContext
 from data_interventions.operations import Property, parse_operation, selects
@@ -50,34 +53,35 @@ class Placebo:
         kept = draw
         for step in self._steps(context.registry.execution.files, context.key):
             own = replace(context, key=step.key, fingerprint=step.fingerprint, events=[])
-            kept = step.operation.apply(kept, own) if len(kept) else kept
-            if not np.isin(kept.documents, draw.documents).all():
+            kept = step.apply(kept, own) if len(kept) else kept
+            if not ooc.isin(kept.documents, draw.documents).all():
                 raise InputError(f"{context.key}: {_not_a_filter(step.name)}")
         stays = _among(draw, kept)
         # The window is thinned apart from its reserve, so as much of the control's text stays.
-        in_window = np.arange(len(draw)) < draw.count(context.tokens)
-        length = (np.log2(draw.lengths.clip(1)) * _CLASSES_PER_DOUBLING).astype(np.int64)
+        in_window = ooc.arange(len(draw)) < draw.count(context.tokens)
+        length = (np.log2(np.maximum(draw.lengths, 1)) * _CLASSES_PER_DOUBLING).astype(np.int64)
         domains = context.registry.domains(draw.documents).astype(np.int64)
         kinds = (domains * (length.max() + 1) + length) * 2 + in_window
         # Each document that the operations keep gives its place to a random one of its kind.
-        order, stand_ins = permutation(len(draw), context.rng), np.empty(len(draw), np.int64)
-        stand_ins[np.argsort(kinds, kind="stable")] = order[np.argsort(kinds[order], kind="stable")]
-        unwanted = np.ones(len(draw), bool)
-        unwanted[stand_ins[stays]] = False
+        order = ooc.permutation(len(draw), context.rng)
+        (at_random,) = ooc.sort_by(ooc.take(kinds, order), order)
+        stand_ins = ooc.compress(
+            stays, ooc.put(ooc.full(len(draw), 0), ooc.argsort(kinds), at_random)
+        )
+        unwanted = ~ooc.marks(len(draw), stand_ins)
         context.drop(draw, unwanted, "chosen at random, matched by domain and length")
         context.note("kept", "the real operation keeps it too", draw[stays & ~unwanted])
-        return draw[stand_ins[stays]]
+        return draw[stand_ins]
 
 
 def _among(draw: Draw, kept: Draw) -> np.ndarray:
     """Marks the documents kept; of one that is offered many times, as many as were kept."""
-    order = np.argsort(draw.documents, kind="stable")
-    ordered, earlier = draw.documents[order], np.empty(len(draw), np.int64)
-    earlier[order] = np.arange(len(draw)) - np.searchsorted(ordered, ordered)
-    stays: np.ndarray = (
-        earlier < np.bincount(kept.documents, minlength=ordered[-1] + 1)[draw.documents]
+    places = ooc.arange(len(draw))
+    ordered, order = ooc.sort_by(draw.documents, draw.documents, places)
+    times = ooc.take(ooc.bincount(kept.documents, minlength=ordered[-1] + 1), ordered)
+    return ooc.marks(
+        len(draw), ooc.compress(places - ooc.searchsorted(ordered, ordered) < times, order)
     )
-    return stays
 
 
 def _exchange(draw: Draw, context: Context) -> Draw:
@@ -86,23 +90,24 @@ def _exchange(draw: Draw, context: Context) -> Draw:
     domains, count = registry.domains(draw.documents), len(registry.domain_names)
     owns = window.grouped(domains[: len(window)], count)
     reserves = draw[len(window) :].grouped(domains[len(window) :], count)
-    parts, times, middles = [], [], window.ends - window.lengths / 2
-    places = Draw(np.arange(len(window)), window.lengths).grouped(domains[: len(window)], count)
-    for own, reserve, at in zip(owns, reserves, places, strict=True):
-        new = reserve.cut(own.tokens)
-        parts.append(part := new.blend(own.shuffled(context.rng).cut(own.tokens - new.tokens)))
-        if len(own):
-            # The domain's tokens come when they came before, should the mix change with time.
-            when = np.interp(
-                part.ends - part.lengths / 2, own.ends - own.lengths / 2, middles[at.documents]
-            )
-            times.append(when)
-    result = Draw.join(*parts)[np.argsort(np.concatenate(times), kind="stable")]
-    is_old = np.isin(result.documents, window.documents)
+    (middles,) = ooc.sort_by(domains[: len(window)], window.middles)
+
+    def parts() -> Iterator[tuple[Draw, Floats]]:
+        first = 0
+        for own, reserve in zip(owns, reserves, strict=True):
+            if len(own):
+                new = reserve.cut(own.tokens)
+                part = new.blend(own.shuffled(context.rng).cut(own.tokens - new.tokens))
+                # The domain's tokens come when they came before, should the mix change with time.
+                yield part, ooc.interp(part.middles, own.middles, middles[first : first + len(own)])
+                first += len(own)
+
+    result = Draw.merge(parts())
+    is_old = ooc.isin(result.documents, window.documents)
     context.note("added", "other documents of the same domain", result[~is_old])
     context.note("kept", "its domain has no more in reserve", result[is_old])
     rest = draw[len(window) :]
-    return Draw.join(result, rest[~np.isin(rest.documents, result.documents)])
+    return Draw.join(result, rest[~ooc.isin(rest.documents, result.documents)])
 
 
 def _not_a_filter(name: str) -> str:

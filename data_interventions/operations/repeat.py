@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.operations import Property
@@ -52,7 +53,10 @@ class Repeat:
         if not len(subset):
             return draw
         context.note("repeated", f"{self.times:g} times" + " on average" * (self.skew > 0), subset)
-        passes = self._skewed(subset, context.rng) if self.skew else self._even(subset, context.rng)
+        if self.skew:
+            passes = self._skewed(subset, context.rng)
+        else:
+            passes = subset.passes(math.ceil(self.times), context.rng)
         return passes.cut(tokens - once).blend(draw[len(subset) :].cut(once))
 
     def _within_domains(self, window: Draw, context: Context) -> Draw:
@@ -63,21 +67,18 @@ class Repeat:
                 f'{context.key}.domains: there is no domain "{unknown[0]}".'
                 f"{nearest(unknown[0], names)} Some that exist: {', '.join(names[:20])}."
             )
-        chosen = np.isin(names, wanted)[context.registry.domains(window.documents)]
+        chosen = ooc.take(np.isin(names, wanted), context.registry.domains(window.documents))
         if not chosen.any():
             return window
         own = replace(context, tokens=window[chosen].tokens)
         return window[~chosen].blend(replace(self, domains=()).apply(window[chosen], own))
 
-    def _even(self, subset: Draw, rng: np.random.Generator) -> Draw:
-        return Draw.join(*(subset.shuffled(rng) for _ in range(math.ceil(self.times))))
-
     def _skewed(self, subset: Draw, rng: np.random.Generator) -> Draw:
-        weights = np.arange(1, len(subset) + 1) ** -self.skew
+        weights = ooc.apply(lambda ranks: ranks**-self.skew, ooc.arange(1, len(subset) + 1))
         extra = weights * (self.times - 1) * subset.tokens / (weights * subset.lengths).sum()
         counts = 1 + np.floor(extra).astype(np.int64)
         # The largest remainders are rounded up until the tokens add up.
-        order = np.argsort(-(extra % 1), kind="stable")
+        order = ooc.argsort(-(extra % 1))
         missing = math.ceil(self.times * subset.tokens) - int((counts * subset.lengths).sum())
-        counts[order[: subset[order].count(missing)]] += 1
-        return subset[np.repeat(np.arange(len(subset)), counts)].shuffled(rng)
+        counts = counts + ooc.marks(len(subset), order[: subset[order].count(missing)])
+        return subset[ooc.repeat(ooc.arange(len(subset)), counts)].shuffled(rng)

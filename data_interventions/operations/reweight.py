@@ -1,12 +1,13 @@
 """A mixture: each domain or source gets exactly its weight of the tokens."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.interleave import Floats, apportion, scheduled
@@ -51,22 +52,25 @@ class Reweight:
         names = list(self.weights | (self.to or {}))
         first, last = (_shares(given, names) for given in (self.weights, self.to or self.weights))
         shares = (first + last) / 2
-        *texts, others = draw.grouped(self._groups(draw, context, names), len(names) + 1)
-        context.note("dropped", f"its {self.by} has no weight", others)
+        groups = self._groups(draw, context, names)
+        context.note("dropped", f"its {self.by} has no weight", draw[groups == len(names)])
 
-        sizes = np.array([text.tokens for text in texts])
+        sizes = ooc.load(ooc.bincount(groups, draw.lengths, len(names)))[: len(names)].astype(int)
         limits, quotas = np.floor(sizes * self.max_passes), apportion(context.tokens, shares)
         if len(small := np.flatnonzero(quotas > limits)):
             context.lacks(self._too_small([(names[n], quotas[n], sizes[n]) for n in small]))
             # Given too little, it gives less in the same proportions, and is then offered more.
             quotas = (quotas * (limits[small] / quotas[small]).min()).astype(np.int64)
-        parts = []
-        for name, text, quota in zip(names, texts, quotas.tolist(), strict=True):
-            passes = quota / max(text.tokens, 1)
-            again = (text.shuffled(context.rng) for _ in range(math.ceil(passes) - 1))
-            parts.append(Draw.join(text, *again).cut(quota))
-            context.note("took", f"passes over {name}: {passes:.3g}", parts[-1])
-        return scheduled(parts, first, last)
+
+        def parts() -> Iterator[Draw]:
+            texts = draw.grouped(groups, len(names) + 1)
+            for name, quota, text in zip(names, quotas.tolist(), texts, strict=False):
+                passes = quota / max(text.tokens, 1)
+                part = Draw.join(text, text.passes(math.ceil(passes) - 1, context.rng)).cut(quota)
+                context.note("took", f"passes over {name}: {passes:.3g}", part)
+                yield part
+
+        return scheduled(parts(), first, last)
 
     def _groups(self, draw: Draw, context: Context, names: list[str]) -> np.ndarray:
         """Each document's place in `names`, or the one after the last."""
@@ -85,8 +89,7 @@ class Reweight:
                     else "The text has no domains. Set source.domain_field."
                 )
             )
-        groups: np.ndarray = np.array(places)[registry.domains(draw.documents)]
-        return groups
+        return ooc.take(np.array(places), registry.domains(draw.documents))
 
     def _too_small(self, small: list[tuple[str, int, int]]) -> str:
         causes = " ".join(

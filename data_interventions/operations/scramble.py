@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw, permutation
+from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.rewriting import rewrite
 from data_interventions.operations.random_removal import check_fraction
 from data_interventions.sources.documents import Document
@@ -40,6 +41,6 @@ def scrambled(text: str, fraction: float) -> str:
     """The order depends on the text alone, so that runs can share it. White space stays put."""
     parts = np.array(_WORD.split(text), object)
     words, rng = parts[1::2], np.random.default_rng(xxh3_64_intdigest(text.encode()))
-    moved = permutation(len(words), rng)[: round(fraction * len(words))]
+    moved = ooc.load(ooc.permutation(len(words), rng))[: round(fraction * len(words))]
     words[np.sort(moved)] = words[moved]
     return "".join(parts)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from xxhash import xxh3_128_hexdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.encoding import encode
+from data_interventions.pool.index import ShardIndex, write_index
 from data_interventions.pool.intake import TextShard
 from data_interventions.pool.store import POOL, InPlace, shard_name, write_place
 from data_interventions.pool.text_shards import read_columns
@@ -44,16 +44,12 @@ def assemble(
     }
     run_tasks("Tokenising", tasks, execution.executor)
 
-    columns: dict[str, list[NDArray[Any]]] = {
-        "lengths": [],
-        "hashes": [],
-        "domains": [],
-        "records": [],
-    }
     spellings: dict[tuple[str, str], tuple[str, str]] = {}
     domains: dict[tuple[str, str], int] = {}
     counts, texts = np.zeros(vocab_size, np.int64), []
-    for number, (shard, place) in enumerate(zip(shards, encoded, strict=True)):
+
+    def added(number: int) -> ShardIndex:
+        shard, place = shards[number], encoded[number]
         link_or_copy(shard.path, folder / "text" / f"{shard_name(number)}.parquet")
         stored = "starts.npy" if shard.tokens else "tokens.bin"
         link_or_copy(place / stored, folder / "tokens" / (shard_name(number) + Path(stored).suffix))
@@ -67,39 +63,29 @@ def assemble(
                 for name in index["domain_names"].tolist()
             ]
             numbers = np.array([domains.setdefault(name, len(domains)) for name in names], np.int32)
-            columns["lengths"].append(index["lengths"])
-            columns["hashes"].append(index["hashes"])
-            columns["domains"].append(numbers[index["domains"]])
-            columns["records"].append(index["records"] + shard.first_record)
             counts[index["used_ids"]] += index["counts"]
             texts.append([shard.source, str(index["text_digest"])])
+            records = index["records"] + shard.first_record
+            return ShardIndex(index["lengths"], index["hashes"], numbers[index["domains"]], records)
 
-    shard_documents = np.cumsum([0, *map(len, columns["lengths"])])
-    index = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
-    index["offsets"] = np.concatenate([[0], np.cumsum(index.pop("lengths"))])
-    _, firsts, kinds = np.unique(index["hashes"], return_index=True, return_inverse=True)
-    index["first_copies"] = firsts[kinds]
-    (folder / "index").mkdir()
-    for name, column in index.items():
-        np.save(folder / "index" / f"{name}.npy", column)
+    with ooc.scratch_in(execution.cache):
+        joined = write_index(map(added, range(len(shards))), folder / "index")
     np.save(folder / "token_counts.npy", counts)
-    arrays = (index["hashes"], index["offsets"], counts)
-    identity = fingerprint(
-        [tokenizer_fingerprint(tokenizer), [xxh3_128_hexdigest(a.data) for a in arrays]]
-    )
+    digests = [*joined.digests, ooc.digest(counts)]
+    identity = fingerprint([tokenizer_fingerprint(tokenizer), digests])
     manifest = {
         "identity": identity,
         "content": fingerprint([identity, texts]),
-        "documents": len(kinds),
-        "different_documents": len(firsts),
-        "tokens": int(index["offsets"][-1]),
+        "documents": joined.shard_documents[-1],
+        "different_documents": joined.different_documents,
+        "tokens": joined.shard_tokens[-1],
         "vocab_size": vocab_size,
         "dtype": dtype,
         "separator": prefix[0],
         **notes,
         "domains": list(domains),
-        "shard_documents": shard_documents.tolist(),
-        "shard_tokens": index["offsets"][shard_documents].tolist(),
+        "shard_documents": joined.shard_documents,
+        "shard_tokens": joined.shard_tokens,
         "shard_bytes": [shard.size for shard in shards],
     }
     POOL.write(folder / "pool.json", manifest)

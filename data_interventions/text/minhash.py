@@ -1,12 +1,13 @@
 """Near duplicates, by MinHash over word n-grams and locality-sensitive hashing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from rensa import RMinHash
 from xxhash import xxh3_64, xxh3_64_intdigest
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.text.words import (
     PIECE_CHARACTERS,
@@ -22,7 +23,10 @@ from data_interventions.text.words import (
 
 _PERMUTATIONS = 128
 _SEED = 0
-_PAIRS_AT_ONCE = 2**16
+#: Their keys are made in one pass over the sketches, and wait on disk if they are many.
+_BANDS_AT_ONCE = 20
+#: Pairs are compared when there is one for so many texts, since that takes a pass too.
+_TEXTS_A_PAIR = 8
 _FOUND_AT_THRESHOLD = 0.97
 
 #: `words` is a hash of all words, and `frame` the same with every number alike.
@@ -93,18 +97,23 @@ def _framed(words: Words) -> tuple[Hashes, Ints]:
     return framed, np.searchsorted(places, words.bounds)
 
 
-def near_duplicates(sketches: NDArray[np.void], threshold: float) -> NDArray[np.bool_]:
-    """Marks each text that is similar to an earlier one, unless they differ only in numbers."""
-    minima, later = sketches["minima"], np.zeros(len(sketches), bool)
-    rows = _band_rows(threshold)
-    for first in range(0, _PERMUTATIONS - rows + 1, rows):
-        keys = np.zeros(len(sketches), np.uint64)
-        for column in np.ascontiguousarray(minima[:, first : first + rows]).T:
-            keys = keys * np.uint64(0x9E3779B97F4A7C15) + column
-        later[_confirmed(sketches, keys, later, threshold)] = True
-    # Equal texts must meet even where texts that differ in a number crowd their buckets.
-    later[_confirmed(sketches, sketches["words"], later, threshold)] = True
-    return later
+def near_duplicates(
+    sketches: NDArray[np.void], threshold: float, texts: Ints | None = None
+) -> NDArray[np.bool_]:
+    """Marks each text that is similar to an earlier one, unless they differ only in numbers.
+
+    `texts` has the row of `sketches` for each text, in order. By default each row is one.
+    """
+    rows = ooc.arange(len(sketches)) if texts is None else texts
+    later = ooc.full(len(rows), False)
+    none = (np.empty(0, np.int64), np.empty(0, np.int64))
+    waiting: tuple[Ints, Ints] = none
+    for keys in _bucket_keys(sketches, _band_rows(threshold)):
+        found = _candidates(keys if texts is None else ooc.take(keys, texts), later)
+        waiting = _different(*map(ooc.concatenate, zip(waiting, found, strict=True)))
+        if len(waiting[0]) * _TEXTS_A_PAIR >= len(rows):
+            later, waiting = _confirmed(sketches, rows, *waiting, later, threshold), none
+    return _confirmed(sketches, rows, *waiting, later, threshold)
 
 
 def _band_rows(threshold: float) -> int:
@@ -116,19 +125,65 @@ def _band_rows(threshold: float) -> int:
     )
 
 
+def _bucket_keys(sketches: NDArray[np.void], rows: int) -> Iterator[Hashes]:
+    """For each band, the key of each sketch."""
+
+    def keys(some: NDArray[np.void], firsts: range) -> list[Hashes]:
+        minima = np.ascontiguousarray(some["minima"][:, firsts[0] : firsts[-1] + rows].T)
+        found = np.zeros((len(firsts), len(some)), np.uint64)
+        for row in range(rows):
+            found *= np.uint64(0x9E3779B97F4A7C15)
+            found += minima[row::rows]
+        return list(found)
+
+    bands = range(0, _PERMUTATIONS - rows + 1, rows)
+    for first in range(0, len(bands), _BANDS_AT_ONCE):
+        own = bands[first : first + _BANDS_AT_ONCE]
+        made = [*ooc.collect_columns(keys(some, own) for (some,) in ooc.blocks(sketches))]
+        while made:
+            yield ooc.settled(made.pop(0))
+    # Equal texts must meet even where texts that differ in a number crowd their buckets.
+    yield ooc.collect([sketches["words"]])
+
+
+def _candidates(keys: Hashes, known: NDArray[np.bool_]) -> tuple[Ints, Ints]:
+    """Pairs of a text and the first or the previous one of its bucket, which keeps it linear."""
+    own, previous, first = ooc.repeats(keys)
+    is_open = ~ooc.take(known, own)
+    is_third = is_open & (previous != first)
+    return (
+        ooc.concatenate([ooc.compress(is_open, own), ooc.compress(is_third, own)]),
+        ooc.concatenate([ooc.compress(is_open, first), ooc.compress(is_third, previous)]),
+    )
+
+
+def _different(own: Ints, other: Ints) -> tuple[Ints, Ints]:
+    """Each pair once. Similar texts meet in most bands."""
+    own, other = ooc.sort_by(other, own, other)
+    own, other = ooc.sort_by(own, own, other)
+    is_new = ooc.is_new(own) | ooc.is_new(other)
+    return ooc.compress(is_new, own), ooc.compress(is_new, other)
+
+
 def _confirmed(
-    sketches: NDArray[np.void], keys: NDArray[np.uint64], known: NDArray[np.bool_], threshold: float
-) -> Ints:
-    """The texts similar to the first or the previous one of their bucket, which keeps it linear."""
-    order = np.argsort(keys, kind="stable")
-    opens = np.concatenate([[True], np.diff(keys[order]) != 0])[: len(keys)]
-    heads = np.maximum.accumulate(np.where(opens, np.arange(len(keys)), 0))
-    places, found = np.flatnonzero(~opens & ~known[order]), [np.empty(0, np.int64)]
-    for first in range(0, len(places), _PAIRS_AT_ONCE):
-        some = places[first : first + _PAIRS_AT_ONCE]
-        own = sketches[order[some]]
-        for other in (sketches[order[heads[some]]], sketches[order[some - 1]]):
-            is_similar = (own["minima"] == other["minima"]).mean(axis=1) >= threshold
-            only_numbers = (own["frame"] == other["frame"]) & (own["words"] != other["words"])
-            found.append(order[some[is_similar & ~only_numbers]])
-    return np.concatenate(found)
+    sketches: NDArray[np.void],
+    rows: Ints,
+    own: Ints,
+    other: Ints,
+    known: NDArray[np.bool_],
+    threshold: float,
+) -> NDArray[np.bool_]:
+    """Marks, besides those known, each of `own` that is similar to its `other`."""
+
+    def is_duplicate(one: NDArray[np.void], two: NDArray[np.void]) -> NDArray[np.bool_]:
+        is_similar = (one["minima"] == two["minima"]).mean(axis=1) >= threshold
+        only_numbers = (one["frame"] == two["frame"]) & (one["words"] != two["words"])
+        return np.asarray(is_similar & ~only_numbers)
+
+    at_once = len(rows) // _TEXTS_A_PAIR + 1
+    for first in range(0, len(own), at_once):
+        some = own[first : first + at_once]
+        both = ooc.take(sketches, ooc.take(rows, ooc.concatenate([some, other[first:][:at_once]])))
+        are_duplicates = ooc.apply(is_duplicate, both[: len(some)], both[len(some) :])
+        known = ooc.put(known, ooc.compress(are_duplicates, some), True)
+    return known

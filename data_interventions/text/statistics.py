@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.text.words import Spans, scramble
 
@@ -51,14 +52,17 @@ def exposures(starts: Ints, lengths: Ints, own: int | None = None) -> Ints:
 
     Given `own`, only positions that lie in one of the first so many intervals are counted.
     """
-    edges = np.sort(np.concatenate([2 * starts + 1, 2 * (starts + lengths)]))
-    depths = np.cumsum(2 * (edges[:-1] & 1) - 1)
-    if own is not None:
-        begun, ended = (
-            np.searchsorted(np.sort(sides[:own]), edges[:-1] >> 1, side="right")
-            for sides in (starts, starts + lengths)
-        )
-        depths[begun == ended] = 0
-    histogram = np.bincount(depths, np.diff(edges >> 1), minlength=1).astype(np.int64)
+    # An edge is its position, then whether it opens an interval, then whether that one counts.
+    counted = 1 if own is None else ooc.arange(len(starts)) < own
+    edges = ooc.sort(ooc.concatenate([4 * starts + 2 + counted, 4 * (starts + lengths) + counted]))
+    histogram, depth, own_depth = np.zeros(1, np.int64), 0, 0
+    for here, following in ooc.blocks(edges[:-1], edges[1:]) if len(edges) else ():
+        steps = (here & 2) - 1
+        depths, own_depths = depth + np.cumsum(steps), own_depth + np.cumsum(steps * (here & 1))
+        depth, own_depth = depths[-1], own_depths[-1]
+        widths = ((following >> 2) - (here >> 2)) * (own_depths > 0)
+        more = np.bincount(depths, widths, len(histogram)).astype(np.int64)
+        more[: len(histogram)] += histogram
+        histogram = more
     histogram[0] = 0
     return histogram[: np.flatnonzero(histogram).max(initial=0) + 1]

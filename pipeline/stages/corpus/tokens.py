@@ -83,10 +83,12 @@ def _recipes(study: "Study", name: str | None) -> tuple[Recipe, ...]:
 
 def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.corpus.build import build_corpus
+    from data_interventions.out_of_core import scratch_in
 
     layout, run, setting = job.layout, job.run, _setting(spec, job.layout, job)
     places = (layout.view(run), layout.proof(run))
-    build = partial(build_corpus, trunks=spec.trunks, first=_first_position(spec, layout))
+    with scratch_in(setting.registry.execution.cache):
+        build = partial(build_corpus, trunks=spec.trunks, first=_first_position(spec, layout))
     build(spec.lineage, spec.shape, spec.seed, setting, *places, job.fingerprint, spec.control)
 
 

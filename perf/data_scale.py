@@ -1,0 +1,190 @@
+"""Memory, scratch disk and time of the steps that go through a whole pool, as the pool grows.
+
+Each case runs in a process of its own, whose address space is limited to 4 GB. At the first size it
+runs again with no limit and every array in memory, and must give the same files.
+
+    python perf/data_scale.py [--millions 25 50 100] [--cases coverage aligned near] [--folder DIR]
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import shutil
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, wait
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+from data_synthetic import SHARD_DOCUMENTS, VOCABULARY, synthetic_pool
+from data_view import COVERAGE
+
+from data_interventions import out_of_core as ooc
+from data_interventions.corpus.build import build_corpus
+from data_interventions.corpus.context import Setting
+from data_interventions.corpus.recipe import Recipe
+from data_interventions.corpus.registry import PoolRegistry
+from data_interventions.corpus.view import Shape
+from data_interventions.execution import ExecutionContext
+from data_interventions.operations.dedup import Dedup
+from data_interventions.overlap import Overlap
+from data_interventions.pool.store import Pool
+from data_interventions.pool.tokenizer import train_tokenizer
+from data_interventions.text.minhash import SKETCH
+from shadows_core.fingerprint import file_fingerprint
+
+LIMIT = 4 * 10**9
+#: Of the pool's tokens, what a run takes.
+SHARE = 0.25
+PLANTED = SHARD_DOCUMENTS // 100
+HALF = (0, 0.5)
+LINEAGES = {
+    "coverage": [COVERAGE],
+    "aligned": [COVERAGE, Recipe("a", ({"op": "align", "benchmark": "facts", "share": 0.1},))],
+    "near": [Recipe("near", ({"op": "dedup", "method": "near"},))],
+    "repetition": [COVERAGE, Recipe("r", ({"op": "repeat", "times": 10, "skew": 1},), HALF)],
+    "placebo": [COVERAGE, Recipe("p", ({"op": "placebo"},), HALF)],
+    "random_removal": [COVERAGE, Recipe("r", ({"op": "random_removal", "fraction": 0.3},), HALF)],
+    "reweight": [COVERAGE, Recipe("w", ({"op": "reweight", "weights": {"0": 2, "1": 1}},), HALF)],
+}
+
+
+@dataclass
+class Measured:
+    seconds: float
+    memory: int
+    digests: list[str]
+    remark: str
+
+
+class EveryThousandth(Overlap):
+    """Stands in for the search for test items, which needs text."""
+
+    def __init__(self) -> None:
+        self.targets = {"facts": {"items": 1}}
+
+    def find(self, pool: Pool, execution: ExecutionContext) -> dict[str, np.ndarray]:
+        return {"facts": np.arange(777, pool.documents, 1000)}
+
+
+def random_sketches(pool: Pool, shard: int) -> np.ndarray:
+    """A shard's first documents have nine in ten of the minima of the shard before's last."""
+
+    def drawn(seed: list[int], count: int) -> np.ndarray:
+        numbers = np.random.default_rng(seed).bit_generator.random_raw(count * SKETCH.itemsize // 8)
+        return numbers.view(SKETCH)
+
+    sketches = drawn([shard], SHARD_DOCUMENTS)
+    sketches[-PLANTED:] = drawn([shard, 1], PLANTED)
+    if shard:
+        alike = np.random.default_rng([shard, 2]).permuted(
+            np.tile(range(128), (PLANTED, 1)), axis=1
+        )
+        earlier = drawn([shard - 1, 1], PLANTED)["minima"]
+        np.copyto(sketches["minima"][:PLANTED], earlier, where=alike < 115)
+    return sketches
+
+
+def add_text(root: Path) -> None:
+    """A tokenizer of made-up words, and a benchmark of 20,000 items of ten tokens."""
+    letters = np.random.default_rng(0).integers(97, 123, (2 * VOCABULARY, 4), np.uint8)
+    words = letters.view("S4").ravel().astype(str).tolist()
+    (root / "pool/tokenizer").mkdir()
+    train_tokenizer([" ".join(words)], VOCABULARY, root / "pool/tokenizer")
+    items = (json.dumps({"text": " ".join(words[n : n + 4])}) + "\n" for n in range(20_000))
+    (root / "facts").mkdir()
+    (root / "facts/train.jsonl").write_text("".join(items))
+
+
+def run(case: str, root: Path, documents: int, limited: bool) -> Measured:
+    if limited:
+        resource.setrlimit(resource.RLIMIT_AS, (LIMIT, LIMIT))
+    out, remark = root / ("pool" if case == "index" else "run"), ""
+    shutil.rmtree(out, ignore_errors=True)
+    with ooc.scratch_in(root), nullcontext() if limited else ooc.in_memory():
+        start = time.perf_counter()
+        if case == "index":
+            synthetic_pool(out, documents, 1000)
+        else:
+            remark = build(case, root, out)
+        seconds = time.perf_counter() - start
+    files = sorted(path for path in out.glob("*/*.*") if path.suffix != ".bin")
+    memory = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Measured(seconds, memory, [*map(file_fingerprint, files)], remark)
+
+
+def build(case: str, root: Path, out: Path) -> str:
+    pool = Pool(root / "pool")
+    registry = PoolRegistry(pool, ExecutionContext(root / "cache"))
+    overlap = None if case == "near" else EveryThousandth()  # which would drop planted ones
+    shape = Shape(int(SHARE * pool.tokens) // 2**22, 1024, 4096, shuffle_rows=True)
+    with patch.object(Dedup, "_sketches", staticmethod(random_sketches)):
+        setting = Setting(registry, overlap, benchmarks=root)
+        corpus = build_corpus(LINEAGES[case], shape, 0, setting, out / "view", out / "proof")
+    remark = f"{len(corpus.stream.ends) / 1e6:.0f}M spans"
+    if case == "near":
+        import pandas as pd
+
+        found = pd.read_csv(out / "proof/operations.csv").set_index("reason")["documents"]
+        remark += f", {found['near duplicate']:,} of {PLANTED * pool.shards[-1]:,} found"
+    return remark
+
+
+def in_new_process(case: str, root: Path, documents: int, limited: bool) -> tuple[Measured, int]:
+    """With the most bytes that its scratch files held. They have no names, only descriptors."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        result, scratch = process.submit(run, case, root, documents, limited), 0
+        while not wait([result], timeout=0.5).done:
+            scratch = max(scratch, sum(map(unnamed_bytes, psutil.Process().children())))
+        return result.result(), scratch
+
+
+def unnamed_bytes(process: psutil.Process) -> int:
+    try:
+        files = [path.stat() for path in Path(f"/proc/{process.pid}/fd").iterdir()]
+    except OSError:  # one was closed meanwhile
+        return 0
+    return sum(file.st_size for file in files if not file.st_nlink)
+
+
+def measure(case: str, root: Path, documents: int, with_peer: bool) -> None:
+    peer = in_new_process(case, root, documents, False)[0] if with_peer else None
+    shutil.rmtree(root / "cache", ignore_errors=True)
+    ours, scratch = in_new_process(case, root, documents, True)
+    shutil.rmtree(root / "cache", ignore_errors=True)
+    print(
+        f"{case}, {documents / 1e6:g}M documents: {ours.memory / 1e9:.2f} GB, {ours.seconds:.0f} s "
+        f"({1e6 * ours.seconds / documents:.2f} µs a document), {scratch / 1e9:.1f} GB of scratch. "
+        f"{ours.remark}",
+        flush=True,
+    )
+    if peer:
+        print(
+            f"    in memory: {peer.memory / 1e9:.2f} GB, {peer.seconds:.0f} s; ours takes "
+            f"{ours.seconds / peer.seconds:.2f} times as long",
+            flush=True,
+        )
+        if not ours.digests or ours.digests != peer.digests:
+            raise SystemExit("The files differ.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--millions", type=float, nargs="+", default=[25, 50, 100])
+    parser.add_argument("--cases", nargs="*", choices=LINEAGES, default=[*LINEAGES][:3])
+    parser.add_argument("--folder", type=Path, help="It needs 0.6 GB for each million documents.")
+    parser.add_argument("--no-peer", action="store_true")
+    options = parser.parse_args()
+    for millions in options.millions:
+        documents = round(millions * 1e6)
+        with_peer = millions == options.millions[0] and not options.no_peer
+        with tempfile.TemporaryDirectory(dir=options.folder) as name:
+            measure("index", Path(name), documents, with_peer)
+            add_text(Path(name))
+            for case in options.cases:
+                measure(case, Path(name), documents, with_peer)
