@@ -1,7 +1,7 @@
 """Memory, scratch disk and time of the steps that go through a whole pool, as the pool grows.
 
-Each case runs in a process of its own, whose address space is limited to 4 GB. At the first size it
-runs again with no limit and every array in memory, and must give the same files.
+Each case runs in a process of its own. Its memory is the peak of its resident pages, with those of
+mapped files. At the first size it also runs with every array in memory, for the same files.
 
     python perf/data_scale.py [--millions 25 50 100] [--cases coverage aligned near] [--folder DIR]
 """
@@ -38,7 +38,6 @@ from data_interventions.pool.tokenizer import train_tokenizer
 from data_interventions.text.minhash import SKETCH
 from shadows_core.fingerprint import file_fingerprint
 
-LIMIT = 4 * 10**9
 #: Of the pool's tokens, what a run takes.
 SHARE = 0.25
 PLANTED = SHARD_DOCUMENTS // 100
@@ -102,8 +101,6 @@ def add_text(root: Path) -> None:
 
 
 def run(case: str, root: Path, documents: int, limited: bool) -> Measured:
-    if limited:
-        resource.setrlimit(resource.RLIMIT_AS, (LIMIT, LIMIT))
     out, remark = root / ("pool" if case == "index" else "run"), ""
     shutil.rmtree(out, ignore_errors=True)
     with ooc.scratch_in(root), nullcontext() if limited else ooc.in_memory():

@@ -110,8 +110,15 @@ class ConcatenatedPools:
         """Each pool that holds some of `documents`, however many, and its first number."""
         if len(self.pools) == 1:
             return [(self.pools[0], self.firsts[0])]
-        found = {pool for (some,) in ooc.blocks(documents) for pool, _, _ in self.split(some)}
-        return [pair for pair in zip(self.pools, self.firsts, strict=True) if pair[0] in found]
+        pairs = list(zip(self.pools, self.firsts, strict=True))
+        unseen = dict(pairs)
+        for (some,) in ooc.blocks(documents):
+            for pool, first in list(unseen.items()):
+                if ((first <= some) & (some < first + pool.documents)).any():
+                    del unseen[pool]
+            if not unseen:
+                break
+        return [(pool, first) for pool, first in pairs if pool not in unseen]
 
     def gather(self, documents: Ints, column: Callable[[Pool], ooc.Array]) -> ooc.Array:
         """For each document, its row of its pool's column."""
