@@ -15,7 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -38,8 +38,6 @@ from data_interventions.pool.tokenizer import train_tokenizer
 from data_interventions.text.minhash import SKETCH
 from shadows_core.fingerprint import file_fingerprint
 
-#: Of the pool's tokens, what a run takes.
-SHARE = 0.25
 PLANTED = SHARD_DOCUMENTS // 100
 HALF = (0, 0.5)
 LINEAGES = {
@@ -51,6 +49,16 @@ LINEAGES = {
     "random_removal": [COVERAGE, Recipe("r", ({"op": "random_removal", "fraction": 0.3},), HALF)],
     "reweight": [COVERAGE, Recipe("w", ({"op": "reweight", "weights": {"0": 2, "1": 1}},), HALF)],
 }
+
+
+@dataclass(frozen=True)
+class Job:
+    case: str
+    root: Path
+    documents: int
+    #: Of the pool's tokens, what a run takes.
+    share: float
+    in_memory: bool = False
 
 
 @dataclass
@@ -100,26 +108,27 @@ def add_text(root: Path) -> None:
     (root / "facts/train.jsonl").write_text("".join(items))
 
 
-def run(case: str, root: Path, documents: int, limited: bool) -> Measured:
-    out, remark = root / ("pool" if case == "index" else "run"), ""
-    shutil.rmtree(out, ignore_errors=True)
-    with ooc.scratch_in(root), nullcontext() if limited else ooc.in_memory():
+def run(job: Job) -> Measured:
+    out, remark = job.root / ("pool" if job.case == "index" else "run"), ""
+    for folder in (out, job.root / "cache"):
+        shutil.rmtree(folder, ignore_errors=True)
+    with ooc.scratch_in(job.root), ooc.in_memory() if job.in_memory else nullcontext():
         start = time.perf_counter()
-        if case == "index":
-            synthetic_pool(out, documents, 1000)
+        if job.case == "index":
+            synthetic_pool(out, job.documents, 1000)
         else:
-            remark = build(case, root, out)
+            remark = build(job.case, job.root, job.share, out)
         seconds = time.perf_counter() - start
     files = sorted(path for path in out.glob("*/*.*") if path.suffix != ".bin")
     memory = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return Measured(seconds, memory, [*map(file_fingerprint, files)], remark)
 
 
-def build(case: str, root: Path, out: Path) -> str:
+def build(case: str, root: Path, share: float, out: Path) -> str:
     pool = Pool(root / "pool")
     registry = PoolRegistry(pool, ExecutionContext(root / "cache"))
     overlap = None if case == "near" else EveryThousandth()  # which would drop planted ones
-    shape = Shape(int(SHARE * pool.tokens) // 2**22, 1024, 4096, shuffle_rows=True)
+    shape = Shape(int(share * pool.tokens) // 2**22, 1024, 4096, shuffle_rows=True)
     with patch.object(Dedup, "_sketches", staticmethod(random_sketches)):
         setting = Setting(registry, overlap, benchmarks=root)
         corpus = build_corpus(LINEAGES[case], shape, 0, setting, out / "view", out / "proof")
@@ -132,10 +141,10 @@ def build(case: str, root: Path, out: Path) -> str:
     return remark
 
 
-def in_new_process(case: str, root: Path, documents: int, limited: bool) -> tuple[Measured, int]:
+def in_new_process(job: Job) -> tuple[Measured, int]:
     """With the most bytes that its scratch files held. They have no names, only descriptors."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        result, scratch = process.submit(run, case, root, documents, limited), 0
+        result, scratch = process.submit(run, job), 0
         while not wait([result], timeout=0.5).done:
             scratch = max(scratch, sum(map(unnamed_bytes, psutil.Process().children())))
         return result.result(), scratch
@@ -149,11 +158,9 @@ def unnamed_bytes(process: psutil.Process) -> int:
     return sum(file.st_size for file in files if not file.st_nlink)
 
 
-def measure(case: str, root: Path, documents: int, with_peer: bool) -> None:
-    peer = in_new_process(case, root, documents, False)[0] if with_peer else None
-    shutil.rmtree(root / "cache", ignore_errors=True)
-    ours, scratch = in_new_process(case, root, documents, True)
-    shutil.rmtree(root / "cache", ignore_errors=True)
+def measure(job: Job, with_peer: bool) -> None:
+    peer = in_new_process(replace(job, in_memory=True))[0] if with_peer else None
+    (ours, scratch), case, documents = in_new_process(job), job.case, job.documents
     print(
         f"{case}, {documents / 1e6:g}M documents: {ours.memory / 1e9:.2f} GB, {ours.seconds:.0f} s "
         f"({1e6 * ours.seconds / documents:.2f} µs a document), {scratch / 1e9:.1f} GB of scratch. "
@@ -174,6 +181,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=float, nargs="+", default=[25, 50, 100])
     parser.add_argument("--cases", nargs="*", choices=LINEAGES, default=[*LINEAGES][:3])
+    parser.add_argument("--share", type=float, default=0.25, help="Of the pool, what a run takes.")
     parser.add_argument("--folder", type=Path, help="It needs 0.6 GB for each million documents.")
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
@@ -181,7 +189,7 @@ if __name__ == "__main__":
         documents = round(millions * 1e6)
         with_peer = millions == options.millions[0] and not options.no_peer
         with tempfile.TemporaryDirectory(dir=options.folder) as name:
-            measure("index", Path(name), documents, with_peer)
+            measure(Job("index", Path(name), documents, options.share), with_peer)
             add_text(Path(name))
             for case in options.cases:
-                measure(case, Path(name), documents, with_peer)
+                measure(Job(case, Path(name), documents, options.share), with_peer)

@@ -1,0 +1,218 @@
+"""A pool and a corpus have the same bytes whether their arrays were in memory or on disk."""
+
+import dataclasses
+import errno
+import sys
+import tempfile
+import tracemalloc
+import types
+from itertools import count
+
+import numpy as np
+import pytest
+
+from data_interventions import out_of_core as ooc
+from data_interventions.config import Source
+from data_interventions.corpus import proof
+from data_interventions.corpus.build import build_corpus
+from data_interventions.corpus.context import Setting
+from data_interventions.corpus.recipe import Recipe, Trunk
+from data_interventions.corpus.registry import PoolRegistry
+from data_interventions.corpus.view import Shape
+from data_interventions.deduplicate import deduplicate
+from data_interventions.operations.dedup import Dedup
+from data_interventions.pool.index import ShardIndex, write_index
+from data_interventions.pool.store import POOL, Pool
+from data_interventions.text.minhash import SKETCH, near_duplicates
+from shadows_core.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("nothing_loaded_whole")
+
+SHAPE = Shape(40, 4, 64, shuffle_rows=True)
+COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
+ALIGN = {"op": "align", "benchmark": "facts", "share": 0.2}
+TOP = {"op": "filter", "field": "score", "top": 0.7, "per": "site", "unit": "record"}
+CHAINS = {
+    "align": [ALIGN],
+    "clusters": [{"op": "balance", "by": "cluster", "clusters": 3}],
+    "near": [{"op": "repeat", "times": 2, "share": 0.3}, {"op": "dedup", "method": "near"}],
+    "field": [{"op": "dedup", "field": "site", "fraction": 0.5}],
+    "filter": [TOP],
+    "matched placebo": [{"op": "placebo", "of": [TOP]}],
+    "placebo": [{"op": "placebo"}],
+    "random removal": [{"op": "random_removal", "fraction": 0.3}],
+    "skewed": [{"op": "repeat", "times": 5, "skew": 0.7, "domains": ["news"]}],
+    "reweight": [{"op": "reweight", "weights": {"law": 1}, "to": {"code": 1}, "max_passes": 9}],
+    "mixture": [{"op": "sample_mixture", "number": 1}],
+    "frequent": [{"op": "select_frequent"}],
+    "rewritten": [ALIGN, {"op": "scramble"}, {"op": "dedup"}],
+    "insert": [{"op": "insert", "benchmark": "facts", "times": 3}],
+}
+
+
+def on_disk():
+    return ooc.limited(rows=40, block=32)
+
+
+def contents(folder, *patterns):
+    paths = [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
+    assert paths
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture(scope="module")
+def rows(make_texts):
+    """Copies, near copies, and records that are cut into several documents."""
+    found = [
+        {"text": text, "domain": domain, "score": number % 7, "site": number % 170}
+        for domain, size in {"news": 400, "law": 200, "code": 30}.items()
+        for number, text in enumerate(make_texts(size, domain, words=(30, 70)))
+    ]
+    return found + found[::9] + [row | {"text": row["text"] + " ba"} for row in found[::7]]
+
+
+@pytest.fixture(scope="module")
+def messy(bench, rows, tmp_path_factory, make_texts, write_jsonl):
+    root = tmp_path_factory.mktemp("messy")
+    write_jsonl(root / "tasks/facts/train.jsonl", make_texts(60, "code", seed=3, words=(2, 5)))
+    write_jsonl(root / "tasks/facts/test.jsonl", [row["text"] for row in rows[:200:20]])
+    return type(bench)(root, rows, pool={"shard_mb": 0.03, "document_bytes": 256})
+
+
+@pytest.fixture
+def build(messy, tmp_path):
+    overlap, folders = messy.overlap(messy.root / "tasks"), (tmp_path / str(n) for n in count())
+
+    def build(lineage, shape=SHAPE, trunks=()):
+        folder, registry = next(folders), PoolRegistry(messy.pool, messy.execution)
+        setting = Setting(registry, overlap, benchmarks=messy.root / "tasks")
+        places = (folder / "view", folder / "proof")
+        corpus = build_corpus(lineage, shape, 0, setting, *places, trunks=trunks)
+        return contents(folder, "**/*"), corpus.prefix_fingerprint(shape.steps - 1)
+
+    return build
+
+
+def test_a_pool(messy, rows, make_bench):
+    with on_disk():
+        again = make_bench(rows, pool={"shard_mb": 0.03, "document_bytes": 256}).pool
+    assert again.manifest["different_documents"] < again.documents > len(rows)
+    files = ("index/*", "pool.json")
+    assert contents(again.folder, *files) == contents(messy.pool.folder, *files)
+    _, firsts, kinds = np.unique(again.column("hashes"), return_index=True, return_inverse=True)
+    assert again.column("first_copies").tolist() == firsts[kinds].tolist()
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_an_operation(build, name):
+    window = (0.22, 0.83) if len(name) % 2 else (0, 1)
+    lineage = [Recipe("plain"), Recipe("mine", tuple(CHAINS[name]), window)]
+    expected = build(lineage)
+    with on_disk():
+        assert build(lineage) == expected
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_branch_that_goes_past_its_trunks_end(build, repeats):
+    trunk = Trunk((COVERAGE, Recipe("aligned", (ALIGN,), (0.5, 1))), SHAPE, 0, 31, repeats)
+    shape = dataclasses.replace(SHAPE, steps=30, first_step=31).after(SHAPE)
+    arguments = ([Recipe("cool"), Recipe("mine", (TOP,))], shape, [trunk])
+    expected = build(*arguments)
+    with on_disk():
+        assert build(*arguments) == expected
+
+
+@dataclasses.dataclass(frozen=True)
+class InPlace:
+    def apply(self, draw, context):
+        domains = context.registry.domains(draw.documents)
+        domains[::2] = -1
+        arrays = (draw.documents, draw.ends, draw[1:].lengths, domains, context.outside)
+        assert [type(array) for array in arrays] == [np.ndarray] * 5
+        return context.drop(draw, (context.domains(draw) == "law") & (domains < 0), "chosen")
+
+
+@pytest.mark.parametrize("as_placebo", [False, True])
+def test_a_users_class_gets_numpy_arrays(build, monkeypatch, as_placebo):
+    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(InPlace=InPlace))
+    monkeypatch.setattr("data_interventions.operations.code_fingerprint", str)
+    own = {"op": "mine.InPlace"}
+    data = ({"op": "placebo", "of": [own]} if as_placebo else own, {"op": "balance"})
+    lineage = [COVERAGE, Recipe("mine", data, (0, 0.5))]
+    expected = build(lineage)
+    with on_disk():
+        assert build(lineage) == expected
+
+
+@pytest.mark.parametrize("settings", [Dedup(), Dedup("near", fraction=0.5), Dedup(field="site")])
+def test_files_without_a_study(messy, tmp_path, settings, monkeypatch):
+    arguments = ([messy.root / "texts.jsonl"] * 2, tmp_path / "out.jsonl", settings, Source())
+    counts, expected = deduplicate(*arguments), contents(tmp_path, "**/*")
+    assert counts["removed"] > 300 and [path.name for path in tmp_path.iterdir()] == ["out.jsonl"]
+    monkeypatch.setattr("data_interventions.deduplicate._RECORDS_AT_ONCE", 100)
+    with ooc.limited(rows=400, block=400):
+        assert (deduplicate(*arguments), contents(tmp_path, "**/*")) == (counts, expected)
+
+
+def test_scratch_files_go_to_the_cache_or_where_named_and_a_full_disk_is_explained(
+    build, messy, tmp_path, monkeypatch
+):
+    def full_disk(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full_disk)
+    monkeypatch.delenv("SHADOWS_SCRATCH", raising=False)
+    with on_disk(), pytest.raises(InputError, match=rf"{messy.execution.cache} \(No space left"):
+        build([COVERAGE])
+    monkeypatch.setenv("SHADOWS_SCRATCH", str(tmp_path / "local"))
+    with on_disk(), pytest.raises(InputError, match=rf"{tmp_path}/local .* SHADOWS_SCRATCH"):
+        build([COVERAGE])
+    assert [path.name for path in tmp_path.iterdir()] == ["local"]
+
+
+def peak(work, *arguments):
+    tracemalloc.start()
+    try:
+        work(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_the_pool(messy, tmp_path, monkeypatch):
+    """The pools are the first shard of a real one, many times over, as if its texts were new."""
+    size, rng = messy.pool.shard_documents[1], np.random.default_rng(0)
+    lengths, tokens = messy.pool.lengths[:size], int(messy.pool.shard_tokens[1])
+    monkeypatch.setattr(proof, "_BLOCK_TOKENS", 2**10)  # samples, whose size is fixed
+    monkeypatch.setattr(proof, "_BLOCKS_COUNTED", 2)
+
+    def index(folder, shards):
+        def one_shard(_):
+            domains = rng.integers(3, size=size, dtype=np.int32)
+            return ShardIndex(lengths, rng.integers(10**6, size=size, dtype="u8"), domains, lengths)
+
+        joined = write_index(map(one_shard, range(shards)), folder / "index")
+        totals = {"documents": int(shards * size), "tokens": shards * tokens}
+        POOL.write(folder / "pool.json", messy.pool.manifest | vars(joined) | totals)
+
+    def aligned(folder, shards):
+        setting = Setting(PoolRegistry(Pool(folder), messy.execution), benchmarks=tasks)
+        shape = Shape(shards * tokens // 2**13, 4, 1024, shuffle_rows=True)
+        lineage = [COVERAGE, Recipe("aligned", (ALIGN | {"share": 0.02},))]
+        build_corpus(lineage, shape, 0, setting, folder / "view", folder / "proof")
+
+    def near(_, shards):
+        sketches = (rng.bit_generator.random_raw(34 * size).view(SKETCH) for _ in range(shards))
+        near_duplicates(ooc.collect(sketches), 0.8)
+
+    peaks, tasks = {}, messy.root / "tasks"
+    for shards in (3, 300, 1200):  # the first imports and caches what the others need
+        (folder := tmp_path / str(shards)).joinpath("tokens").mkdir(parents=True)
+        for name in ("tokenizer", "token_counts.npy"):
+            (folder / name).symlink_to(messy.pool.folder / name)
+        for shard in range(shards):
+            (folder / f"tokens/{shard:06d}.bin").symlink_to(messy.pool.folder / "tokens/000000.bin")
+        with ooc.limited(rows=10_000, block=8192):
+            peaks[shards] = [peak(work, folder, shards) for work in (index, aligned, near)]
+    bytes_a_document = np.subtract(peaks[1200], peaks[300]) / (900 * size)
+    assert bytes_a_document.max() < 4, bytes_a_document  # one array of lengths would take that
