@@ -1,6 +1,6 @@
 """The memory and time that each stage will take, from the size of its work.
 
-`docs/slurm.md` says where each rate comes from, and `perf/job_memory.py` checks those of a corpus.
+`docs/slurm.md` says where each rate comes from, and `perf/data_scale.py` measures those of data.
 """
 
 import math
@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from data_interventions.operations import is_custom, is_users_class, parse_operation
 from data_interventions.pool.estimate import PoolSize
 from pipeline.cluster.graph import Node
 from pipeline.config.launcher import AUTO, TRAINING_STAGES, UNKNOWN_NEED, Need
@@ -19,15 +20,16 @@ from train.cost import RunCost
 
 _GB = 2**30
 _MEMORY_MARGIN, _TIME_MARGIN = 1.25, 2
-#: For starting Python, hashing and all else that does not grow with the work.
+#: For starting Python, hashing, arrays worked on in blocks, and all else that does not grow.
 _BASE_BYTES, _BASE_SECONDS = 4 * _GB, 900
 
 #: Seconds of one core for a byte of text.
 _TOKENISING, _SEARCHING, _MEASURING, _REWRITING = 101e-9, 23e-9, 6.5e-9, 200e-9
 _SKETCHING, _HASHING = 15e-9, 2e-9
-_SECONDS_AN_ENTRY = 3e-6
-#: Bytes for each document of the pool.
-_INDEX_BYTES, _SKETCH_BYTES = 100, 272
+#: For each document and span; and for each document, in the search for near duplicates.
+_SECONDS_AN_ENTRY, _SECONDS_A_SKETCH = 3e-6, 6e-6
+#: Bytes of scratch disk, likewise.
+_SCRATCH_AN_ENTRY, _SCRATCH_A_SKETCH = 100, 200
 _REWRITERS = ("replace_rare_words", "scramble", "teacher_rewrite")
 #: Tokens in an item that `align` mixes in: of a generated benchmark, and of any other.
 _GENERATED_ITEM, _ITEM = 10, 40
@@ -40,7 +42,7 @@ _UNITS = {"K": 2**10, "M": 2**20, "": 2**20, "G": 2**30, "T": 2**40}
 
 
 def corpus_bytes(documents: float, spans: float) -> float:
-    """The peak is in ordering the pool's documents, or in the proof of the run's spans."""
+    """With every array in memory, as a user's class has them."""
     return max(115 * documents, 40 * documents + 140 * spans)
 
 
@@ -64,6 +66,13 @@ def estimate_needs(study: Study, nodes: Sequence[Node], pool: PoolSize | None) -
     return needs
 
 
+def largest_scratch(study: Study, nodes: Sequence[Node], pool: PoolSize | None) -> int:
+    """The bytes of scratch files that the largest of these corpora takes while it is built."""
+    names = {node.run.condition for node in nodes if node.stage == "corpus" and node.run}
+    sizes = (_corpus_size(study, study.conditions[name], pool) for name in names if pool)
+    return round(max((size.scratch_bytes for size in sizes), default=0))
+
+
 def too_little_memory(study: Study, needs: Mapping[str, Need]) -> Iterator[str]:
     """A warning for the largest stage of each kind that is given less than it needs."""
     short = {}
@@ -80,6 +89,51 @@ def too_little_memory(study: Study, needs: Mapping[str, Need]) -> Iterator[str]:
                 f"gives it {memory}. Raise its memory, or set that to auto."
             )
     return iter(short.values())
+
+
+@dataclass
+class _CorpusSize:
+    documents: float
+    spans: float
+    #: Of one core, in work that is spread over the pool's shards.
+    shared_seconds: float
+    sketches: float = 0
+    has_users_class: bool = False
+
+    @property
+    def scratch_bytes(self) -> float:
+        entries = self.documents + self.spans
+        return _SCRATCH_AN_ENTRY * entries + _SCRATCH_A_SKETCH * self.sketches
+
+
+def _corpus_size(study: Study, condition: Condition, pool: PoolSize) -> _CorpusSize:
+    """A run plans the operations of all its bases too."""
+    training, length = condition.training, max(pool.tokens / max(pool.documents, 1), 1)
+    rows = training.steps * training.batch_size * training.shuffle_rows
+    size = _CorpusSize(
+        pool.documents, training.tokens / length + rows, _MEASURING * pool.text_bytes
+    )
+    for recipe in study.table.lineage(condition.name):
+        tokens = training.tokens * (recipe.window[1] - recipe.window[0])
+        inner = [
+            one for step in recipe.data if step["op"] == "placebo" for one in step.get("of", ())
+        ]
+        for operation in (*recipe.data, *inner):
+            if operation["op"] == "align":
+                benchmark = study.benchmarks[operation["benchmark"]]
+                item = _GENERATED_ITEM if benchmark.generator else _ITEM
+                size.spans += operation["share"] * tokens / item
+            elif operation["op"] in _REWRITERS or is_custom(operation["op"]):
+                size.documents += tokens / length
+                size.shared_seconds += _REWRITING * tokens * pool.text_bytes / max(pool.tokens, 1)
+            elif operation.get("method") == "near":
+                size.sketches = pool.documents
+                size.shared_seconds += _SKETCHING * pool.text_bytes
+            if is_custom(operation["op"]):
+                size.has_users_class |= is_users_class(parse_operation(operation))
+            if operation.get("model"):  # whose speed is unknown, so the job takes the longest
+                size.shared_seconds = math.inf
+    return size
 
 
 @dataclass
@@ -114,32 +168,17 @@ class _Work:
         if stage == "overlap":
             return self._workers_bytes, _SEARCHING * pool.text_bytes / self._workers
         sample = min(self.study.pool.tokenizer.sample_mb * 1e6, pool.text_bytes)
-        memory = max(self._workers_bytes, 10 * sample, _INDEX_BYTES * pool.documents)
-        return memory, (_TOKENISING / self._workers + _HASHING) * pool.text_bytes
+        memory = max(self._workers_bytes, 10 * sample)
+        seconds = (_TOKENISING / self._workers + _HASHING) * pool.text_bytes
+        return memory, seconds + _SECONDS_AN_ENTRY * pool.documents
 
     def _corpus(self, condition: Condition, pool: PoolSize) -> tuple[float, float]:
-        """A run plans the operations of all its bases too."""
-        training, length = condition.training, max(pool.tokens / max(pool.documents, 1), 1)
-        documents, spans = float(pool.documents), training.tokens / length
-        spans += training.steps * training.batch_size * training.shuffle_rows
-        sketches, shared = 0.0, _MEASURING * pool.text_bytes
-        for recipe in self.study.table.lineage(condition.name):
-            tokens = training.tokens * (recipe.window[1] - recipe.window[0])
-            for operation in recipe.data:
-                if operation["op"] == "align":
-                    benchmark = self.study.benchmarks[operation["benchmark"]]
-                    item = _GENERATED_ITEM if benchmark.generator else _ITEM
-                    spans += operation["share"] * tokens / item
-                elif operation["op"] in _REWRITERS or "." in operation["op"]:
-                    documents += tokens / length
-                    shared += _REWRITING * tokens * pool.text_bytes / max(pool.tokens, 1)
-                elif operation.get("method") == "near":
-                    sketches = _SKETCH_BYTES * pool.documents
-                    shared += _SKETCHING * pool.text_bytes
-                if operation.get("model"):  # whose speed is unknown, so the job takes the longest
-                    shared = math.inf
-        memory = self._workers_bytes + sketches + corpus_bytes(documents, spans)
-        return memory, shared / self._workers + _SECONDS_AN_ENTRY * (documents + spans)
+        size = _corpus_size(self.study, condition, pool)
+        whole = corpus_bytes(size.documents, size.spans) if size.has_users_class else 0
+        alone = (
+            _SECONDS_AN_ENTRY * (size.documents + size.spans) + _SECONDS_A_SKETCH * size.sketches
+        )
+        return self._workers_bytes + whole, size.shared_seconds / self._workers + alone
 
     def _training(self, cost: RunCost) -> tuple[float, float]:
         """Each process builds the whole model, and the first gathers all state to save it."""

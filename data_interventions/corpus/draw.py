@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Stream
+from data_interventions.out_of_core import permutation
 from shadows_core.errors import InputError
 
 
@@ -90,15 +91,19 @@ class Draw:
         columns = ((times, draw.documents, draw.lengths) for draw, times in parts)
         return Draw(*ooc.sort_by(*ooc.collect_columns(columns)))
 
-    def grouped(self, groups: NDArray[Any], count: int) -> Iterator["Draw"]:
+    def grouped(self, groups: NDArray[Any], count: int) -> list["Draw"]:
         """The documents of each group, from 0 to below `count`, in their order."""
+        return list(self.each_group(groups, count))
+
+    def each_group(self, groups: NDArray[Any], count: int) -> Iterator["Draw"]:
+        """Like `grouped`, with one group in memory at a time."""
         narrow = groups.astype(np.min_scalar_type(count))  # NumPy sorts these by radix
         ordered = Draw(*ooc.sort_by(narrow, self.documents, self.lengths))
         ends = np.cumsum(ooc.load(ooc.bincount(groups, minlength=count))).tolist()
         return (ordered[first:end] for first, end in pairwise([0, *ends]))
 
     def shuffled(self, rng: np.random.Generator) -> "Draw":
-        return self[ooc.permutation(len(self), rng)]
+        return self[permutation(len(self), rng)]
 
     def passes(self, count: int, rng: np.random.Generator) -> "Draw":
         """All of it so many times over, each time in a new order."""

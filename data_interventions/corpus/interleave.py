@@ -18,7 +18,7 @@ def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) 
 
     Within a group the order stays as it is.
     """
-    parts = zip(draw.grouped(groups, len(quotas)), quotas, later, strict=True)
+    parts = zip(draw.each_group(groups, len(quotas)), quotas, later, strict=True)
     return Draw.merge((part, _times(part, quota, rate)) for part, quota, rate in parts)
 
 

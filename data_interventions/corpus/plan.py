@@ -62,6 +62,9 @@ class _Window:
     #: The control's documents outside the window.
     outside: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
+    def spans(self, other: "_Window") -> bool:
+        return self.start <= other.start < other.end <= self.end
+
     @property
     def is_sized(self) -> bool:
         """Whether an operation makes only as much text as it is asked for."""
@@ -93,11 +96,12 @@ def plan_corpus(
     else:
         draw, events = _fill(first, seed, setting)
         stream, done = draw.stream(shape.tokens), [(first, draw)]
-    for window in others:
+    for number, window in enumerate(others):
         steps = (edge // shape.step_tokens for edge in (window.start, window.end))
         ranges = ranges_read(shape, seed, *steps)
         window, draw, more = _fill_inside(window, ranges, stream, done, seed, setting)
-        done.append((window, draw))
+        later = others[number + 1 :]
+        done = [one for one in (*done, (window, draw)) if any(map(one[0].spans, later))]
         events += more
         inside = draw.stream(window.end - window.start)
         # Operations that changed nothing leave the control as it is, so the audit can say so.
@@ -222,9 +226,7 @@ def _fill_inside(
     free = Draw(inside.documents, lengths.astype(np.int32))[is_free]
     taken = ooc.put(taken, originals, True)
     # The reserve is that of the nearest control whose operations span this window.
-    donor, draw = next(
-        (w, d) for w, d in done[::-1] if w.start <= window.start < window.end <= w.end
-    )
+    donor, draw = next((w, d) for w, d in done[::-1] if w.spans(window))
     reserve = draw[draw.count(donor.end - donor.start) :]
     for growth in (2, 4, 8, None):
         offer = Draw.join(free, reserve[~ooc.take(taken, registry.originals(reserve.documents))])

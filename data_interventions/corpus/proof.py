@@ -126,10 +126,14 @@ def exposures(spans: Stream, registry: PoolRegistry, past: Past | None = None) -
 
 
 def _exposures(parts: Sequence[Past], own: int | None = None) -> Ints:
-    spans = Past.join(*parts) if len(parts) > 1 else parts[0]
-    columns: list[ooc.Array] = [spans.hashes, spans.skips, spans.lengths.astype(np.int32)]
-    columns += [] if own is None else [ooc.arange(len(spans.hashes)) >= own]
-    hashes, skips, lengths, *is_past = ooc.sort_by(spans.hashes, *columns)
+    keys, skips, lengths = (
+        ooc.concatenate([getattr(part, name) for part in parts])
+        for name in ("hashes", "skips", "lengths")
+    )
+    marks: list[ooc.Array] = [] if own is None else [ooc.arange(len(keys)) >= own]
+    hashes, skips, lengths, *is_past = ooc.sort_by(
+        keys, keys, skips, lengths.astype(np.int32), *marks
+    )
     starts = (ooc.cumsum(ooc.is_new(hashes)) << _DOCUMENT_BITS) + skips
     del hashes  # which frees its room on disk
     if is_past:

@@ -78,7 +78,7 @@ class Stream:
         pieces[::2] = self.gaps(ranges)
         pieces[1::2, 1] = self.tokens + np.cumsum(ranges[:, 1] - ranges[:, 0])
         pieces[1::2, 0] = pieces[1::2, 1] - (ranges[:, 1] - ranges[:, 0])
-        return Stream.join(self, other).select(pieces)
+        return Stream.collect([Stream.join(self, other).select(pieces)])  # which lets both go
 
     @staticmethod
     def join(*streams: "Stream") -> "Stream":
@@ -150,8 +150,8 @@ class ConcatenatedPools:
         tokens, lengths = np.empty(stream.tokens, self.pools[0].dtype), ooc.load(stream.lengths)
         for pool, places, documents in self.split(stream.documents):
             starts = pool.offsets[documents] if offsets is None else offsets[places]
-            starts = starts + stream.skips[places]
-            pool.read(starts, lengths[places], tokens, (stream.ends - lengths)[places])
+            skips, at = stream.skips[places], (stream.ends - lengths)[places]
+            pool.read(starts + skips, lengths[places], tokens, at, (documents, skips))
         return tokens
 
     def read_blocks(self, stream: Stream, size: int) -> Iterator[tuple[Stream, NDArray[Any]]]:

@@ -48,9 +48,7 @@ class Past:
 
     @classmethod
     def join(cls, *parts: "Past") -> "Past":
-        return cls(
-            *map(ooc.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
-        )
+        return cls(*ooc.collect_columns([*vars(part).values()] for part in parts))
 
 
 @dataclass(frozen=True)

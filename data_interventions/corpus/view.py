@@ -62,6 +62,8 @@ class Corpus:
     #: In the order of training. If rows are shuffled, no span goes past the end of a row.
     stream: Stream
     dataset: ConcatenatedPools
+    #: Where it is stored, if it was opened from there.
+    folder: Path | None = None
 
     def batch(self, step: int, rows: slice = slice(None)) -> dict[str, Ints]:
         """These rows of the global batch at `step`, which counts from 0."""
@@ -86,8 +88,10 @@ class Corpus:
         return {"input_ids": inputs[wanted - first], "targets": targets[wanted - first]}
 
     def prefix(self, steps: int) -> Stream:
-        """The spans of the first steps. Many of them are not copied into memory."""
-        stream = Stream(*(ooc.settled(getattr(self.stream, name)) for name in _COLUMNS))
+        """The spans of the first steps. Many of them are neither copied into memory nor mapped."""
+        stream = self.stream
+        if self.folder:
+            stream = Stream(*(ooc.open_npy(self.folder / f"{name}.npy") for name in _COLUMNS))
         return stream.between(0, steps * self.shape.step_tokens)
 
     def prefix_fingerprint(self, steps: int) -> str:
@@ -127,4 +131,6 @@ def open_corpus(view_folder: str | Path, pool_folder: str | Path) -> Corpus:
             )
     columns = (np.load(view_folder / f"{name}.npy", mmap_mode="r") for name in _COLUMNS)
     dataset = ConcatenatedPools(pools, [entry["first_document"] for entry in view["pools"]])
-    return Corpus(Shape(**view["shape"]), Stream(*map(np.asarray, columns)), dataset)
+    return Corpus(
+        Shape(**view["shape"]), Stream(*map(np.asarray, columns)), dataset, view_folder.absolute()
+    )

@@ -88,8 +88,8 @@ def _exchange(draw: Draw, context: Context) -> Draw:
     """Each domain keeps exactly its tokens. It takes them from its reserve, as far as that goes."""
     registry, window = context.registry, draw.cut(context.tokens)
     domains, count = registry.domains(draw.documents), len(registry.domain_names)
-    owns = window.grouped(domains[: len(window)], count)
-    reserves = draw[len(window) :].grouped(domains[len(window) :], count)
+    owns = window.each_group(domains[: len(window)], count)
+    reserves = draw[len(window) :].each_group(domains[len(window) :], count)
     (middles,) = ooc.sort_by(domains[: len(window)], window.middles)
 
     def parts() -> Iterator[tuple[Draw, Floats]]:

@@ -63,7 +63,7 @@ class Reweight:
             quotas = (quotas * (limits[small] / quotas[small]).min()).astype(np.int64)
 
         def parts() -> Iterator[Draw]:
-            texts = draw.grouped(groups, len(names) + 1)
+            texts = draw.each_group(groups, len(names) + 1)
             for name, quota, text in zip(names, quotas.tolist(), texts, strict=False):
                 passes = quota / max(text.tokens, 1)
                 part = Draw.join(text, text.passes(math.ceil(passes) - 1, context.rng)).cut(quota)

@@ -4,23 +4,25 @@ import math
 import os
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 from xxhash import xxh3_128
 
-from data_interventions.out_of_core.array import Array, blocks, lazy, load, row_bytes
+from data_interventions.out_of_core.array import Array, blocks, concatenate, lazy, load, row_bytes
 from data_interventions.out_of_core.limits import fits, scratch_folder
 from shadows_core.errors import InputError
 
 
 def collect(parts: Iterable[Array]) -> Array:
-    """One or more arrays of one type, end to end. Each is let go once it is written."""
+    """One or more arrays, end to end. Each is let go once it is written."""
     return collect_columns((part,) for part in parts)[0]
 
 
@@ -30,20 +32,31 @@ def collect_columns(parts: Iterable[Sequence[Array]]) -> tuple[Array, ...]:
     for columns in parts:
         rows += len(columns[0])
         if not fits(rows, sum(map(row_bytes, columns))):
-            files = [_Scratch(column) for column in columns]
-            held = [columns, *reversed(held)]
-            for part in chain((held.pop() for _ in range(len(held))), parts):
-                for file, column in zip(files, part, strict=True):
-                    file.append(column)
-            return tuple(lazy(file.rows, file.read) for file in files)
+            held.append(columns)
+            held.reverse()
+            return _written(chain((held.pop() for _ in range(len(held))), parts))
         # A slice would keep all of the array that it was cut from.
         held.append([c if c.base is None else c.copy() for c in map(load, columns)])
     return tuple(held[0]) if len(held) == 1 else tuple(map(np.concatenate, zip(*held, strict=True)))
 
 
+def _written(parts: Iterable[Sequence[Array]]) -> tuple[Array, ...]:
+    """A column goes on in another file when a part needs a wider type."""
+    files: dict[int, list[_Scratch]] = defaultdict(list)
+    for part in parts:
+        for number, column in enumerate(part):
+            own = files[number]
+            dtype = np.result_type(column.dtype, *[file.dtype for file in own])
+            if not own or dtype != own[-1].dtype:
+                own.append(_Scratch(dtype, column.shape[1:]))
+            own[-1].append(column)
+    stored = ([lazy(file.rows, file.read) for file in own] for own in files.values())
+    return tuple(concatenate(own) if own[1:] else own[0] for own in stored)
+
+
 class _Scratch:
-    def __init__(self, like: Array) -> None:
-        self.rows, self._dtype, self._row = 0, like.dtype, like.shape[1:]
+    def __init__(self, dtype: np.dtype[Any], row: tuple[int, ...]) -> None:
+        self.rows, self.dtype, self._row = 0, dtype, row
         self._folder = scratch_folder() or Path(tempfile.gettempdir())
         with self._explained():
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -52,14 +65,14 @@ class _Scratch:
 
     def append(self, array: Array) -> None:
         for (block,) in blocks(array):
-            left = _bytes(block.astype(self._dtype, casting="safe", copy=False))
+            left = _bytes(block.astype(self.dtype, copy=False))
             with self._explained():
                 while len(left):  # a disk that is nearly full takes a part, and then refuses
                     left = left[self._file.write(left) :]
         self.rows += len(array)
 
     def read(self, start: int, end: int) -> Array:
-        rows = np.empty((end - start, *self._row), self._dtype)
+        rows = np.empty((end - start, *self._row), self.dtype)
         return _filled(rows, self._file.fileno(), start * row_bytes(rows), self._folder)
 
     @contextmanager

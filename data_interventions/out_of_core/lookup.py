@@ -14,6 +14,7 @@ from data_interventions.out_of_core.array import (
     are_small,
     blocks,
     full,
+    load,
     read,
     row_bytes,
 )
@@ -33,6 +34,8 @@ def take(table: Array, places: Array) -> Array:
 
 def take_columns(tables: Sequence[Array], places: Ints) -> Sequence[Array]:
     """The same rows of each table. A table on disk takes no negative places."""
+    if not getattr(places, "shape", ()):  # a number, or a list
+        return [load(table).take(places, axis=0) for table in tables]
 
     def answer(asked: Ints, first: int, held: Sequence[Array]) -> list[Array]:
         local = asked - first if first else asked

@@ -84,8 +84,18 @@ class Pool:
         """Each document's first token, and then the total."""
         return self.column("offsets")
 
-    def read(self, starts: Ints, counts: Ints, out: NDArray[Any], places: Ints) -> None:
-        """Copy `counts` tokens from each of `starts` to `places` in `out`; none spans documents."""
+    def read(
+        self,
+        starts: Ints,
+        counts: Ints,
+        out: NDArray[Any],
+        places: Ints,
+        within: tuple[Ints, ooc.Array] | None = None,
+    ) -> None:
+        """Copy `counts` tokens from each of `starts` to `places` in `out`; none spans documents.
+
+        `within` has each start's document and its position there, and spares a search of the index.
+        """
         shards = np.searchsorted(self.shard_tokens, starts, side="right") - 1
         order = np.argsort(starts, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(order) else []
@@ -93,8 +103,11 @@ class Pool:
         def read_shard(members: Ints) -> None:
             shard, some = int(shards[members[0]]), (counts[members], out, places[members])
             if in_place := self._in_place(shard):
-                documents = np.searchsorted(self.offsets, starts[members], side="right") - 1
-                skips = starts[members] - self.offsets[documents]
+                if within:
+                    documents, skips = within[0][members], within[1][members]
+                else:
+                    documents = np.searchsorted(self.offsets, starts[members], side="right") - 1
+                    skips = starts[members] - self.offsets[documents]
                 in_place.read(documents - self.shard_documents[shard], skips, *some)
             else:
                 own = TokenFile(self._token_file(shard), self.dtype.str)

@@ -8,12 +8,15 @@ from pipeline.cluster.graph import Node, read_graph
 from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.config.study import Study
 from pipeline.estimate import Estimate, estimate
-from pipeline.needs import estimate_needs, too_little_memory
+from pipeline.needs import estimate_needs, largest_scratch, too_little_memory
 from pipeline.resolve import resolve
 from pipeline.stages.corpus import tokens
 from pipeline.stages.pool import Available, tokens_available
 from pipeline.starts import lacking_states
 from shadows_core.errors import InputError
+
+#: A corpus whose estimate is below this keeps its arrays in memory.
+_NOTABLE_SCRATCH = 10**9
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def plan(study: Study, tokens_per_second: float | None = None) -> Plan:
         needs = estimate_needs(study, outdated, available.size)
         name = max(needs, key=lambda name: needs[name].gigabytes)
         costs["Memory"] = f"on Slurm, up to {needs[name].gigabytes:,} GB for a job, which is {name}"
+        if (scratch := largest_scratch(study, outdated, available.size)) > _NOTABLE_SCRATCH:
+            costs["Scratch"] = f"up to {_size(scratch)} of disk for each corpus while it is built"
         warnings += too_little_memory(study, needs)
     warnings += [
         f"{trunk.run} has kept no state at step {trunk.step}, so {runs[0]} first trains it up to "

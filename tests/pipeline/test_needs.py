@@ -30,7 +30,8 @@ def test_a_preset_has_twice_the_text_of_a_run_and_jobs_of_its_size(study_with, p
         assert max(need.gigabytes for need in (pool, coverage, aligned)) < 32
         assert f"--time={pool.minutes}\n" in script
     else:  # the figures of docs/performance/data.md, for less text than this
-        assert 135 < coverage.gigabytes < 800 < aligned.gigabytes
+        assert pool.gigabytes == coverage.gigabytes == aligned.gigabytes
+        assert 60 < coverage.minutes < aligned.minutes
         assert pool.minutes * study.launcher.slurm.data.cpus > 155 * 60
         assert needs["train@coverage-0"].minutes > 1440
         assert "--time=1440\n" in script
@@ -40,6 +41,29 @@ def test_plan_knows_of_too_few_tokens_and_too_little_memory_before_anything_is_b
     enough = plan(study_with("source=fineweb_edu", "launcher.slurm.data.memory=64G"))
     assert "TOO FEW" not in str(enough)
     assert "launcher.slurm gives" not in str(enough)
-    short = ("source=fineweb_edu", "training.batch_size=1000000", "launcher.slurm.data.memory=8G")
+    assert "Scratch" not in plan(study_with()).costs
+    short = ("source=fineweb_edu", "training.batch_size=1000000", "launcher.slurm.data.memory=2G")
     assert "TOO FEW" in (planned := plan(study_with(*short))).costs["Tokens"]
-    assert any("corpus@aligned" in line and "gives it 8G" in line for line in planned.warnings)
+    assert any("corpus@" in line and "gives it 2G" in line for line in planned.warnings)
+    assert "GB of disk for each corpus" in planned.costs["Scratch"]
+
+
+def test_only_a_users_class_needs_memory_for_the_whole_pool(study_with, tmp_path, monkeypatch):
+    (tmp_path / "sized.py").write_text(
+        "import dataclasses\n"
+        "def keep(document): return True\n"
+        "@dataclasses.dataclass(frozen=True)\n"
+        "class Keep:\n"
+        "    def apply(self, draw, context): return draw\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    study = study_with(
+        "preset=paper",
+        "launcher.slurm.data.cpus=1",
+        "+conditions.function={data:[{op:sized.keep}]}",
+        "+conditions.whole={data:[{op:sized.Keep}],placebo:true}",
+    )
+    names = [f"corpus@{name}-0" for name in ("coverage", "function", "whole", "whole_placebo")]
+    needs = needs_of_jobs(study, [Node(name, (), "new") for name in names])
+    coverage, function, whole, placebo = (needs[name].gigabytes for name in names)
+    assert coverage == function < 16 < 135 < whole == placebo

@@ -60,6 +60,8 @@ def test_slices_and_arithmetic(rng, keys):
     same((ours[1:] > ours[:-1]) | (keys[1:] == 1), (keys[1:] > keys[:-1]) | (keys[1:] == 1))
     same(ooc.apply(np.where, ours > 0, ours, 0).astype(float), np.where(keys > 0, keys, 0) * 1.0)
     same(ooc.concatenate([ours, np.arange(3.0), ours[:0], ours]), np.r_[keys, 0.0, 1, 2, keys])
+    parts = [(keys > 0).astype(np.int32), np.arange(3) << 40, keys > 0, keys / 2]
+    same(ooc.collect(parts), np.concatenate(parts))
     assert ((ours > 0).any(), (ours > 0).all()) == ((keys > 0).any(), (keys > 0).all())
     if len(keys):
         assert (ours[0], ours[-1], ours.min(), ours.max()) == (*keys[[0, -1]], min(keys), max(keys))

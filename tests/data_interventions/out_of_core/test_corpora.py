@@ -13,9 +13,10 @@ import pytest
 
 from data_interventions import out_of_core as ooc
 from data_interventions.config import Source
-from data_interventions.corpus import proof
+from data_interventions.corpus import open_corpus, proof
 from data_interventions.corpus.build import build_corpus
 from data_interventions.corpus.context import Setting
+from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.recipe import Recipe, Trunk
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.view import Shape
@@ -88,7 +89,9 @@ def build(messy, tmp_path):
         setting = Setting(registry, overlap, benchmarks=messy.root / "tasks")
         places = (folder / "view", folder / "proof")
         corpus = build_corpus(lineage, shape, 0, setting, *places, trunks=trunks)
-        return contents(folder, "**/*"), corpus.prefix_fingerprint(shape.steps - 1)
+        both = (corpus, open_corpus(places[0], messy.pool.folder))
+        (prefix,) = {one.prefix_fingerprint(shape.steps - 1) for one in both}
+        return contents(folder, "**/*"), prefix
 
     return build
 
@@ -129,6 +132,10 @@ class InPlace:
         domains[::2] = -1
         arrays = (draw.documents, draw.ends, draw[1:].lengths, domains, context.outside)
         assert [type(array) for array in arrays] == [np.ndarray] * 5
+        first, second = draw.grouped(draw.documents % 2, 2)
+        assert context.library.lengths(first.documents[0]) >= first.lengths[0]
+        assert len(context.library.lengths(second.documents.tolist())) == len(second)
+        draw = Draw(draw.documents, draw.lengths.astype(np.int64))
         return context.drop(draw, (context.domains(draw) == "law") & (domains < 0), "chosen")
 
 
@@ -137,7 +144,7 @@ def test_a_users_class_gets_numpy_arrays(build, monkeypatch, as_placebo):
     monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(InPlace=InPlace))
     monkeypatch.setattr("data_interventions.operations.code_fingerprint", str)
     own = {"op": "mine.InPlace"}
-    data = ({"op": "placebo", "of": [own]} if as_placebo else own, {"op": "balance"})
+    data = ({"op": "placebo", "of": [own]} if as_placebo else own, {"op": "balance"}, ALIGN)
     lineage = [COVERAGE, Recipe("mine", data, (0, 0.5))]
     expected = build(lineage)
     with on_disk():
