@@ -12,13 +12,15 @@ from threadpoolctl import threadpool_limits
 
 from diagnostics.comparison.config import Direction
 from diagnostics.comparison.metrics import default_metric
+from diagnostics.forecast import FEWEST_RUNGS
 from diagnostics.forecast.decisions import called, further_runs, last_crossing, training_flops
 from diagnostics.forecast.ladder import Ladder, distance, reach, rungs_of
 from diagnostics.forecast.prediction import Prediction, pairs, predict
 from diagnostics.forecast.scales import Array, Kind, Scale
+from diagnostics.names import first_few
 from shadows_core.errors import InputError
 
-FEWEST_RUNGS, MOST_CONDITIONS, MOST_POINTS, MOST_METRICS = 3, 100, 250, 200
+MOST_CONDITIONS, MOST_POINTS, MOST_METRICS = 100, 250, 200
 _RUNGS_DRAWN, _STEPS_BEYOND = 10, 6
 #: Some pair must be this sure on the ladder's upper half for a metric to tell conditions apart.
 _SEPARATES = 0.95
@@ -238,16 +240,12 @@ def _long_enough(runs: pd.DataFrame, params: float) -> tuple[pd.DataFrame, list[
     short = runs[rungs < FEWEST_RUNGS]
     lacking: dict[str, list[str]] = {}
     for condition, own in short.groupby("condition", sort=False)["metric"]:
-        lacking.setdefault(_first_few(list(own.unique())), []).append(str(condition))
+        lacking.setdefault(first_few(own, 5), []).append(str(condition))
     notes = [
-        f"Left out for {metrics}, with fewer than {FEWEST_RUNGS} {what}: {_first_few(names)}."
+        f"Left out for {metrics}, with fewer than {FEWEST_RUNGS} {what}: {first_few(names, 5)}."
         for metrics, names in lacking.items()
     ]
     return runs[rungs >= FEWEST_RUNGS], notes
-
-
-def _first_few(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def _check_limits(runs: pd.DataFrame) -> None:

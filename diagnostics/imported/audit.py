@@ -12,6 +12,7 @@ from diagnostics.comparison.audit import AUDIT
 from diagnostics.imported.manifest import CHECKS
 from diagnostics.imported.record import ImportedRecord
 from diagnostics.imported.settings import MODEL, NAMED, may_differ
+from diagnostics.names import first_few
 
 Status: TypeAlias = Literal["passed", "failed", "unknown"]
 _Outcome: TypeAlias = tuple[Status, str]
@@ -175,10 +176,11 @@ def _test_items(own: ImportedRecord) -> _Outcome:
             return "failed", f"{detail} Drop or declare them, under the study's `decontamination`."
     tasks = {*(task for _, task, _ in own.scoring), *(own.scored_by_study or ())}
     if unsearched := sorted(tasks - own.test_overlap.keys()):
-        return "unknown", f"Its corpus was not searched for the items of {_some(unsearched)}."
+        names = first_few(unsearched, 8)
+        return "unknown", f"Its corpus was not searched for the items of {names}."
     if kept := [name for name, documents in own.test_overlap.items() if documents]:
-        return "passed", f"By declaration, its corpus has test items of {_some(kept)}."
-    return "passed", f"Its corpus has no test items of {_some(sorted(own.test_overlap))}."
+        return "passed", f"By declaration, its corpus has test items of {first_few(kept, 8)}."
+    return "passed", f"Its corpus has no test items of {first_few(sorted(own.test_overlap), 8)}."
 
 
 def _against(
@@ -237,8 +239,8 @@ def _settings(own: ImportedRecord, control: ImportedRecord, same_seed: bool) -> 
     if not set(kinds) - {MODEL}:
         return "unknown", "That needs `settings` of both runs, or their training_args.bin."
     if one_sided:
-        return "unknown", f"Only one of the two runs states {_some(one_sided)}."
-    apart = f", apart from {_some(declared)} as declared" if declared else ""
+        return "unknown", f"Only one of the two runs states {first_few(one_sided, 8)}."
+    apart = f", apart from {first_few(declared, 8)} as declared" if declared else ""
     return "passed", f"Its {' and '.join(kinds)} agree with its control's{apart}."
 
 
@@ -293,7 +295,3 @@ def _intervention(own: ImportedRecord, control: ImportedRecord) -> _Outcome:
 
 def _differing(ours: Sequence[str], theirs: Sequence[str]) -> list[int]:
     return [step for step, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -24,6 +24,7 @@ from diagnostics.imported.record import ImportedRecord, read_batches, weights_re
 from diagnostics.imported.results import Results, Score, read_results
 from diagnostics.imported.samples import item_scores, task_of
 from diagnostics.imported.settings import stated_settings
+from diagnostics.names import first_few
 from shadows_core.errors import InputError
 
 #: What trainers call the columns of our own training log.
@@ -156,7 +157,7 @@ def _results(
             "lm-evaluation-harness or lighteval, or the scores.csv of `shadows evaluate`."
         )
     if passed_over:
-        notes.append(f"Passed over, as they hold no results: {_listed(passed_over)}.")
+        notes.append(f"Passed over, as they hold no results: {first_few(passed_over, 3)}.")
     files = with_steps([file for file, _ in found], [each.step for _, each in found])
     files = _all_with_steps(files, run, "results", last, notes)
     return [(file, each) for file, (_, each) in zip(files, found, strict=True)]
@@ -218,7 +219,7 @@ def _once_each(
                 replaced.append(old.file.shown)
             scored[file.step or 0, name] = new
     if replaced:
-        notes.append(f"Scored again with other values, which were taken: {_listed(replaced)}.")
+        notes.append(f"Scored again with other values, which were taken: {first_few(replaced, 3)}.")
     return scored
 
 
@@ -244,7 +245,7 @@ def _samples(
             samples[step][path].append(each.score)
     used = {path for own in samples.values() for path in own}
     if unused := [file.shown for file in named if file.path not in used]:
-        notes.append(f"Samples that belong to none of its scores: {_listed(unused)}.")
+        notes.append(f"Samples that belong to none of its scores: {first_few(unused, 3)}.")
     return samples
 
 
@@ -280,8 +281,3 @@ def _of_weights(
 
 def _time(path: Path) -> str:
     return found[0] if (found := TIMESTAMP.search(path.name)) else ""
-
-
-def _listed(names: Sequence[str]) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

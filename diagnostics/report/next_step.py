@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from diagnostics.comparison.verdicts import Verdict
+from diagnostics.forecast import FEWEST_RUNGS
 from diagnostics.report.wording import MOST_SEEDS, listed
-
-#: The fewest that `shadows forecast` takes.
-_SIZES_OF_A_LADDER = 3
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ def next_step(verdicts: Sequence[Verdict], reach: Reach, *, confounded: bool) ->
         return "Add seeds, to decide whether it holds."
     if "untested" in states:
         return "Repeat it in a grid, under another optimiser or learning rate."
-    if reach.sizes >= _SIZES_OF_A_LADDER:
+    if reach.sizes >= FEWEST_RUNGS:
         return "Forecast it at your own size, with shadows forecast."
     return "Repeat it on a ladder of sizes, and forecast it at your own."
 
