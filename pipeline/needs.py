@@ -16,6 +16,7 @@ from pipeline.config.run_table import Condition
 from pipeline.config.study import Study
 from pipeline.estimate import measured_speed, run_costs
 from pipeline.stages.pool import tokens_available
+from train.config import TrainingConfig
 from train.cost import RunCost
 
 _GB = 2**30
@@ -28,8 +29,8 @@ _TOKENISING, _SEARCHING, _MEASURING, _REWRITING = 101e-9, 23e-9, 6.5e-9, 200e-9
 _SKETCHING, _HASHING = 15e-9, 2e-9
 #: For each document and span; and for each document, in the search for near duplicates.
 _SECONDS_AN_ENTRY, _SECONDS_A_SKETCH = 3e-6, 6e-6
-#: Bytes of scratch disk, likewise.
-_SCRATCH_AN_ENTRY, _SCRATCH_A_SKETCH = 100, 200
+#: Bytes of scratch disk, likewise. Where duplicates are rare, a sketch takes half of that.
+_SCRATCH_AN_ENTRY, _SCRATCH_A_SKETCH = 100, 400
 _REWRITERS = ("replace_rare_words", "scramble", "teacher_rewrite")
 #: Tokens in an item that `align` mixes in: of a generated benchmark, and of any other.
 _GENERATED_ITEM, _ITEM = 10, 40
@@ -107,13 +108,30 @@ class _CorpusSize:
 
 
 def _corpus_size(study: Study, condition: Condition, pool: PoolSize) -> _CorpusSize:
-    """A run plans the operations of all its bases too."""
-    training, length = condition.training, max(pool.tokens / max(pool.documents, 1), 1)
-    rows = training.steps * training.batch_size * training.shuffle_rows
-    size = _CorpusSize(
-        pool.documents, training.tokens / length + rows, _MEASURING * pool.text_bytes
+    """A corpus plans its bases and its control too, and each trunk of a branch with its bases."""
+    size = _CorpusSize(pool.documents, 0, _MEASURING * pool.text_bytes)
+    own = study.table.lineage(condition.name)
+    control = study.table.lineage(condition.compare_to) if condition.compare_to else []
+    _add_run(
+        size, condition.training, own + [one for one in control if one not in own], study, pool
     )
-    for recipe in study.table.lineage(condition.name):
+    while trunk := condition.trunk_here:
+        condition = study.conditions[trunk.condition]
+        _add_run(size, condition.training, study.table.lineage(condition.name), study, pool)
+    return size
+
+
+def _add_run(
+    size: _CorpusSize,
+    training: TrainingConfig,
+    recipes: Sequence[Condition],
+    study: Study,
+    pool: PoolSize,
+) -> None:
+    length = max(pool.tokens / max(pool.documents, 1), 1)
+    rows = training.steps * training.batch_size * training.shuffle_rows
+    size.spans += training.tokens / length + rows
+    for recipe in recipes:
         tokens = training.tokens * (recipe.window[1] - recipe.window[0])
         inner = [
             one for step in recipe.data if step["op"] == "placebo" for one in step.get("of", ())
@@ -133,7 +151,6 @@ def _corpus_size(study: Study, condition: Condition, pool: PoolSize) -> _CorpusS
                 size.has_users_class |= is_users_class(parse_operation(operation))
             if operation.get("model"):  # whose speed is unknown, so the job takes the longest
                 size.shared_seconds = math.inf
-    return size
 
 
 @dataclass

@@ -62,8 +62,12 @@ def test_only_a_users_class_needs_memory_for_the_whole_pool(study_with, tmp_path
         "launcher.slurm.data.cpus=1",
         "+conditions.function={data:[{op:sized.keep}]}",
         "+conditions.whole={data:[{op:sized.Keep}],placebo:true}",
+        "+conditions.other={base:coverage,data:[{op:repeat,times:2}],compare_to:whole}",
+        "+conditions.cool={start:{condition:whole,at:0.5,steps:100},compare_to:null}",
+        "+conditions.cooler={start:{condition:cool,at:0.5,steps:20},compare_to:null}",
     )
-    names = [f"corpus@{name}-0" for name in ("coverage", "function", "whole", "whole_placebo")]
+    conditions = ("coverage", "function", "whole", "whole_placebo", "other", "cool", "cooler")
+    names = [f"corpus@{name}-0" for name in conditions]
     needs = needs_of_jobs(study, [Node(name, (), "new") for name in names])
-    coverage, function, whole, placebo = (needs[name].gigabytes for name in names)
-    assert coverage == function < 16 < 135 < whole == placebo
+    coverage, function, whole, placebo, other, cool, cooler = (needs[n].gigabytes for n in names)
+    assert coverage == function < 16 < 135 < whole == placebo == other <= cool <= cooler
