@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from data_interventions.sources.fields import field_value
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
 from data_interventions.text.minhash import SKETCH, near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
-from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError, nearest
 from shadows_core.progress import progress
 from shadows_core.records import Record
@@ -44,8 +42,7 @@ def deduplicate(
     if out.exists() and any(out.samefile(path) for path in paths):
         raise InputError(f"{out} is one of the files to read. Give another name to write to.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    scratch = TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=out.parent)
-    with scratch as folder, ooc.scratch_in(Path(folder)):
+    with ooc.scratch_in(out.parent), ooc.scratch_directory() as folder:
         values, dropped = _values(paths, settings, source, Path(folder), executor or Processes())
         removed = choose(
             _later(values, paths, settings, source), settings.fraction, np.random.default_rng(seed)
@@ -104,10 +101,12 @@ def _values(
 def _write_values(settings: Dedup, source: Source, files: tuple[Path, Path]) -> Counter[str]:
     reader = DocumentReader(source, key="")
     found = reader.read_file(files[0])
-    with files[1].open("wb") as file:
-        while len(values := _of_records(islice(found, _RECORDS_AT_ONCE), settings)):
+    while True:
+        values = _of_records(islice(found, _RECORDS_AT_ONCE), settings)
+        with ooc.writing_scratch(files[1].parent.parent), files[1].open("ab") as file:
             file.write(values.tobytes())
-    return reader.dropped
+        if not len(values):
+            return reader.dropped
 
 
 def _of_records(found: Iterator[tuple[Record, Document]], settings: Dedup) -> NDArray[Any]:

@@ -31,7 +31,9 @@ class PoolRegistry:
         self.domain_names = list(main.domains)
         #: Gives documents their clusters, once an operation has used some.
         self.clusters: Callable[[Ints], NDArray[Any]] | None = None
-        self._domains = {main: main.whole_column("domains")}
+        self._domains = [main.whole_column("domains")]
+        #: Kept, since a user's class may ask for a few domains at a time.
+        self._joined_domains = self._domains[0]
         self._originals: dict[Pool, Ints] = {}
 
     @property
@@ -44,20 +46,22 @@ class PoolRegistry:
         if pool.folder not in known:
             known.append(pool.folder)
             if originals is None:
-                self._domains[pool] = pool.whole_column("domains") + len(self.domain_names)
+                self._domains.append(pool.whole_column("domains") + len(self.domain_names))
                 self.domain_names += pool.domains
             else:
-                self._domains[pool] = self.domains(originals)
+                self._domains.append(self.domains(originals))
                 self._originals[pool] = self.unwritten(originals)
             self.pools.append(pool)
             self.firsts.append(self.size)
             self.size += pool.documents
+            self._joined_domains = ooc.concatenate(self._domains)
         first = self.firsts[known.index(pool.folder)]
         return Draw(ooc.arange(first, first + pool.documents), pool.lengths.astype(np.int32))
 
     def domains(self, documents: Ints) -> NDArray[np.int32]:
         """Positions in `domain_names`."""
-        return self.dataset.gather(documents, self._domains.__getitem__)
+        self._joined_domains = ooc.settled(self._joined_domains)
+        return ooc.take(self._joined_domains, documents)
 
     def lengths(self, documents: Ints) -> Ints:
         return self.dataset.gather(documents, lambda pool: pool.lengths)

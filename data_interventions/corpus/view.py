@@ -1,6 +1,6 @@
 """A stored corpus, and the batch at each step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,8 +62,8 @@ class Corpus:
     #: In the order of training. If rows are shuffled, no span goes past the end of a row.
     stream: Stream
     dataset: ConcatenatedPools
-    #: Where it is stored, if it was opened from there.
-    folder: Path | None = None
+    #: Where `stream` is stored, if it was opened from there. A changed copy has none.
+    _folder: Path | None = field(default=None, init=False, repr=False, compare=False)
 
     def batch(self, step: int, rows: slice = slice(None)) -> dict[str, Ints]:
         """These rows of the global batch at `step`, which counts from 0."""
@@ -90,8 +90,8 @@ class Corpus:
     def prefix(self, steps: int) -> Stream:
         """The spans of the first steps. Many of them are neither copied into memory nor mapped."""
         stream = self.stream
-        if self.folder:
-            stream = Stream(*(ooc.open_npy(self.folder / f"{name}.npy") for name in _COLUMNS))
+        if self._folder:
+            stream = Stream(*(ooc.open_npy(self._folder / f"{name}.npy") for name in _COLUMNS))
         return stream.between(0, steps * self.shape.step_tokens)
 
     def prefix_fingerprint(self, steps: int) -> str:
@@ -131,6 +131,6 @@ def open_corpus(view_folder: str | Path, pool_folder: str | Path) -> Corpus:
             )
     columns = (np.load(view_folder / f"{name}.npy", mmap_mode="r") for name in _COLUMNS)
     dataset = ConcatenatedPools(pools, [entry["first_document"] for entry in view["pools"]])
-    return Corpus(
-        Shape(**view["shape"]), Stream(*map(np.asarray, columns)), dataset, view_folder.absolute()
-    )
+    corpus = Corpus(Shape(**view["shape"]), Stream(*map(np.asarray, columns)), dataset)
+    object.__setattr__(corpus, "_folder", view_folder.absolute())
+    return corpus

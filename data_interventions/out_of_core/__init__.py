@@ -23,6 +23,8 @@ from data_interventions.out_of_core.files import (
     open_npy,
     open_raw,
     save_npy,
+    scratch_directory,
+    writing_scratch,
 )
 from data_interventions.out_of_core.limits import fits, in_memory, limited, scratch_in
 from data_interventions.out_of_core.lookup import (
@@ -74,6 +76,7 @@ __all__ = [
     "repeats",
     "sample",
     "save_npy",
+    "scratch_directory",
     "scratch_in",
     "searchsorted",
     "settled",
@@ -82,4 +85,5 @@ __all__ = [
     "take",
     "take_columns",
     "unique",
+    "writing_scratch",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, wraps
 from operator import itemgetter, methodcaller
 from typing import Any, cast
 
@@ -20,8 +20,24 @@ Reader = Callable[[int, int], Array]
 _PAIRWISE_BLOCK = 128
 
 
+def _reduction(method: Callable[..., Any]) -> Callable[..., Any]:
+    """With NumPy's arguments. The method itself reduces over all axes, and takes only `dtype`."""
+
+    @wraps(method)
+    def reduce(array: "DiskArray", *arguments: Any, **options: Any) -> Any:
+        given = {key: value for key, value in options.items() if value is not None}
+        if arguments or given.keys() - {"dtype"}:
+            return getattr(np.asarray(array), method.__name__)(*arguments, **options)
+        return method(array, **given)
+
+    return reduce
+
+
 class DiskArray(NDArrayOperatorsMixin):
-    """It cannot be changed. Slices and arithmetic are lazy: they are done as blocks are read."""
+    """It cannot be changed. Slices and arithmetic are lazy: they are done as blocks are read.
+
+    Whatever else a NumPy array can do is done by loading it whole.
+    """
 
     def __init__(self, length: int, reader: Reader, width: int = 0) -> None:
         empty = reader(0, 0)
@@ -48,13 +64,32 @@ class DiskArray(NDArrayOperatorsMixin):
         return np.asarray(load(cast(Array, self)), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or "out" in options or ufunc.nout > 1:
+        changed = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(one, DiskArray) for one in changed):
             return NotImplemented
-        return apply(partial(ufunc, **options), *inputs)
+        is_by_row = method == "__call__" and ufunc.nout == 1 and not ufunc.signature
+        if is_by_row and options.keys() <= {"dtype"}:
+            return apply(partial(ufunc, **options), *inputs)
+        options = {key: _for_numpy(value) for key, value in options.items()}
+        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
 
-    def astype(self, dtype: DTypeLike) -> Array:
-        return apply(methodcaller("astype", dtype), cast(Array, self))
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A DiskArray has no {name}.")
+        whole = np.asarray(self).view()
+        whole.flags.writeable = False  # or `sort` would change a copy, and seem to have worked
+        return getattr(whole, name)
 
+    def __iter__(self) -> Iterator[Any]:
+        return (row for (block,) in blocks(cast(Array, self)) for row in block)
+
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()
+
+    def astype(self, dtype: DTypeLike, **options: Any) -> Array:
+        return apply(methodcaller("astype", dtype, **options), cast(Array, self))
+
+    @_reduction
     def sum(self, dtype: DTypeLike | None = None) -> Any:
         """In NumPy's order of pairs, so that a sum of floats is rounded as NumPy rounds it."""
         return self._sum(0, len(self), dtype)
@@ -65,17 +100,25 @@ class DiskArray(NDArrayOperatorsMixin):
         middle = start + (end - start) // 16 * 8
         return self._sum(start, middle, dtype) + self._sum(middle, end, dtype)
 
+    @_reduction
     def any(self) -> bool:
         return any(block.any() for (block,) in blocks(cast(Array, self)))
 
+    @_reduction
     def all(self) -> bool:
         return all(block.all() for (block,) in blocks(cast(Array, self)))
 
+    @_reduction
     def min(self) -> Any:
         return np.min([block.min() for (block,) in blocks(cast(Array, self))])
 
+    @_reduction
     def max(self) -> Any:
         return np.max([block.max() for (block,) in blocks(cast(Array, self))])
+
+
+def _for_numpy(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, DiskArray) else value
 
 
 def lazy(length: int, reader: Reader, width: int = 0) -> Array:

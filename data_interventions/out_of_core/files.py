@@ -1,5 +1,6 @@
 """Arrays in files: scratch files, which vanish with the array or the process, and stored ones."""
 
+import errno
 import math
 import os
 import tempfile
@@ -18,6 +19,7 @@ from xxhash import xxh3_128
 
 from data_interventions.out_of_core.array import Array, blocks, concatenate, lazy, load, row_bytes
 from data_interventions.out_of_core.limits import fits, scratch_folder
+from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError
 
 
@@ -57,8 +59,8 @@ def _written(parts: Iterable[Sequence[Array]]) -> tuple[Array, ...]:
 class _Scratch:
     def __init__(self, dtype: np.dtype[Any], row: tuple[int, ...]) -> None:
         self.rows, self.dtype, self._row = 0, dtype, row
-        self._folder = scratch_folder() or Path(tempfile.gettempdir())
-        with self._explained():
+        self._folder = scratch_folder()
+        with writing_scratch(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -66,7 +68,7 @@ class _Scratch:
     def append(self, array: Array) -> None:
         for (block,) in blocks(array):
             left = _bytes(block.astype(self.dtype, copy=False))
-            with self._explained():
+            with writing_scratch(self._folder):
                 while len(left):  # a disk that is nearly full takes a part, and then refuses
                     left = left[self._file.write(left) :]
         self.rows += len(array)
@@ -75,15 +77,29 @@ class _Scratch:
         rows = np.empty((end - start, *self._row), self.dtype)
         return _filled(rows, self._file.fileno(), start * row_bytes(rows), self._folder)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(
-                f"An array that is too large for memory could not be written to {self._folder} "
-                f"({error.strerror}). Make room there, or name another folder in SHADOWS_SCRATCH."
-            ) from None
+
+@contextmanager
+def writing_scratch(folder: Path) -> Iterator[None]:
+    """A failure within it names the folder and a remedy."""
+    try:
+        yield
+    except OSError as error:
+        remedy = (
+            "Raise `ulimit -n`"
+            if error.errno == errno.EMFILE
+            else "Make room there, or name another folder in SHADOWS_SCRATCH"
+        )
+        raise InputError(
+            f"A scratch file could not be written to {folder} ({error.strerror}). {remedy}."
+        ) from None
+
+
+def scratch_directory() -> tempfile.TemporaryDirectory[str]:
+    """For scratch files that need names, since other processes write them."""
+    folder = scratch_folder()
+    with writing_scratch(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder)
 
 
 def open_raw(path: Path, dtype: DTypeLike, shape: Sequence[int], header: int = 0) -> Array:

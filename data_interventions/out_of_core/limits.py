@@ -1,6 +1,7 @@
 """How large an array may be in memory, and where larger ones go. Neither changes a result."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -44,9 +45,9 @@ def scratch_in(folder: Path) -> AbstractContextManager[None]:
     return limited(folder=folder)
 
 
-def scratch_folder() -> Path | None:
-    named = os.environ.get("SHADOWS_SCRATCH")
-    return Path(named) if named else _LIMITS.get().folder
+def scratch_folder() -> Path:
+    named = os.environ.get("SHADOWS_SCRATCH") or _LIMITS.get().folder
+    return Path(named or tempfile.gettempdir()).expanduser()
 
 
 def fits(rows: int, row_bytes: int = 0) -> bool:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import signal
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -81,13 +83,24 @@ def dedup(
     from data_interventions.deduplicate import deduplicate
     from data_interventions.operations.dedup import Dedup
     from data_interventions.workers import Processes
+    from pipeline.cluster.lifetime import handling
     from shadows_core.process import usable_cores
 
     settings = Dedup(method or ("field" if field else "near"), field, fraction, threshold, ngram)
     paths, source = _find(files), Source(text_field=text_field, skip_bad_rows=skip_bad_rows)
     is_large = sum(path.stat().st_size for path in paths) > _PARALLEL_BYTES
     executor = Processes(usable_cores() if is_large else 1)
-    _print(deduplicate(paths, out, settings, source, seed, executor), as_json)
+    with handling([signal.SIGTERM], _unwind):
+        _print(deduplicate(paths, out, settings, source, seed, executor), as_json)
+
+
+def _unwind(number: int, _: object) -> None:
+    """Exit without waiting for workers, and so that scratch files are deleted on the way."""
+    from multiprocessing import active_children
+
+    for worker in active_children():
+        worker.terminate()
+    sys.exit(128 + number)
 
 
 @app.command()

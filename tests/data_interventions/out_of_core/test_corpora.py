@@ -2,6 +2,8 @@
 
 import dataclasses
 import errno
+import os
+import resource
 import sys
 import tempfile
 import tracemalloc
@@ -46,6 +48,7 @@ CHAINS = {
     "reweight": [{"op": "reweight", "weights": {"law": 1}, "to": {"code": 1}, "max_passes": 9}],
     "mixture": [{"op": "sample_mixture", "number": 1}],
     "frequent": [{"op": "select_frequent"}],
+    "rare words": [{"op": "replace_rare_words"}],
     "rewritten": [ALIGN, {"op": "scramble"}, {"op": "dedup"}],
     "insert": [{"op": "insert", "benchmark": "facts", "times": 3}],
 }
@@ -115,6 +118,34 @@ def test_an_operation(build, name):
         assert build(lineage) == expected
 
 
+def test_a_mixed_in_source(build, make_texts, write_jsonl, tmp_path):
+    write_jsonl(tmp_path / "more.jsonl", make_texts(200, "code", seed=5, words=(30, 70)))
+    mix = {"op": "mix", "source": {"paths": [str(tmp_path / "more.jsonl")]}, "share": 0.3}
+    lineage = [COVERAGE, Recipe("mine", (mix, {"op": "balance"}), (0.2, 1))]
+    expected = build(lineage)
+    with on_disk():
+        assert build(lineage) == expected
+
+
+def test_a_changed_copy_of_a_stored_corpus_has_another_fingerprint(build, messy, tmp_path):
+    build([COVERAGE])
+    stored = open_corpus(tmp_path / "0/view", messy.pool.folder)
+    later = stored.stream.between(SHAPE.step_tokens, SHAPE.tokens)
+    changed, same = dataclasses.replace(stored, stream=later), dataclasses.replace(stored)
+    assert changed.prefix_fingerprint(5) != stored.prefix_fingerprint(5)
+    assert same.prefix_fingerprint(5) == stored.prefix_fingerprint(5)
+
+
+def test_domains_asked_for_bit_by_bit_are_read_once(messy, monkeypatch):
+    with on_disk():
+        registry = PoolRegistry(messy.pool, messy.execution)
+        with ooc.in_memory():
+            registry.domains(np.arange(3))
+            monkeypatch.delattr(os, "preadv")
+            found = registry.domains(np.arange(500, 900))
+    assert found.tolist() == messy.pool.column("domains")[500:900].tolist()
+
+
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_branch_that_goes_past_its_trunks_end(build, repeats):
     trunk = Trunk((COVERAGE, Recipe("aligned", (ALIGN,), (0.5, 1))), SHAPE, 0, 31, repeats)
@@ -175,6 +206,21 @@ def test_scratch_files_go_to_the_cache_or_where_named_and_a_full_disk_is_explain
     with on_disk(), pytest.raises(InputError, match=rf"{tmp_path}/local .* SHADOWS_SCRATCH"):
         build([COVERAGE])
     assert [path.name for path in tmp_path.iterdir()] == ["local"]
+
+
+def test_the_values_of_files_go_where_named_and_a_refusal_is_explained(
+    messy, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SHADOWS_SCRATCH", "~/local")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(InputError, match=rf"{tmp_path}/local \(File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
+        try:
+            deduplicate([messy.root / "texts.jsonl"], tmp_path / "o.jsonl", Dedup("near"), Source())
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert list(tmp_path.rglob("*")) == [tmp_path / "local"]
 
 
 def peak(work, *arguments):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import signal
 
 import pytest
 from typer.testing import CliRunner
@@ -34,6 +35,17 @@ def test_stats_counts_documents_words_and_copies(run, tmp_path):
     }
     assert {name: found[name] for name in expected} == expected
     assert "documents" in run("stats", "a.csv")
+
+
+def test_a_terminated_dedup_leaves_nothing_behind(tmp_path, monkeypatch):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("multiprocessing.active_children", list)  # those of other tests
+    monkeypatch.setattr(
+        "data_interventions.deduplicate._line", lambda _: signal.raise_signal(signal.SIGTERM)
+    )
+    assert CliRunner().invoke(app, ["dedup", "a.jsonl", "--out", "b.jsonl"]).exit_code == 143
+    assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
 
 def test_an_empty_file_has_no_documents(run, tmp_path):
