@@ -115,9 +115,8 @@ def _corpus_size(study: Study, condition: Condition, pool: PoolSize) -> _CorpusS
     _add_run(
         size, condition.training, own + [one for one in control if one not in own], study, pool
     )
-    while trunk := condition.trunk_here:
-        condition = study.conditions[trunk.condition]
-        _add_run(size, condition.training, study.table.lineage(condition.name), study, pool)
+    for trunk in study.table.trunks(condition.name):
+        _add_run(size, trunk.training, study.table.lineage(trunk.name), study, pool)
     return size
 
 

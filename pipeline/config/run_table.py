@@ -171,3 +171,8 @@ class RunTable:
         """The chain of bases from the root down to this condition, itself included."""
         condition = self.conditions[name]
         return [*(self.lineage(condition.base) if condition.base else []), condition]
+
+    def trunks(self, name: str) -> list[Condition]:
+        """The conditions of this study that a branch has been through, the latest first."""
+        start = self.conditions[name].trunk_here
+        return [self.conditions[start.condition], *self.trunks(start.condition)] if start else []

@@ -125,10 +125,10 @@ def check_branch(branch: Condition, trunk: Condition, given: set[str], key: str)
 def check_insertions_stay(table: RunTable) -> None:
     """A branch carries on with the texts that its trunk inserts, so it may not write over them."""
     for branch in table.conditions.values():
-        has_operations = branch.data and branch.reads == "tokens"
-        trunk = branch.trunk_here if has_operations else None
-        while trunk:
-            for source in table.lineage(trunk.condition):
+        if not branch.data or branch.reads != "tokens":
+            continue
+        for trunk in table.trunks(branch.name):
+            for source in table.lineage(trunk.name):
                 (first, end), (own_first, own_end) = source.window_steps, branch.window_steps
                 inserts = any(operation["op"] == "insert" for operation in source.data)
                 if inserts and own_first < end and first < own_end:
@@ -137,7 +137,6 @@ def check_insertions_stay(table: RunTable) -> None:
                         "texts, so they would be shown less often than declared. Start it, or its "
                         f"window, at step {end} or later."
                     )
-            trunk = table.conditions[trunk.condition].trunk_here
 
 
 def other_studys(config: StartConfig, root: Path, model: ModelConfig, key: str) -> Condition:
