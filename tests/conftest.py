@@ -1,4 +1,6 @@
 import os
+import resource
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,3 +17,19 @@ def shared():
     if not folder:
         pytest.skip("SHADOWS_SHARED names no folder of outside data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def full_disk():
+    """Within the context that it gives, no file grows past `room` bytes."""
+
+    @contextmanager
+    def full_disk(room=0):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    return full_disk

@@ -1,9 +1,9 @@
 import dataclasses
 import json
-import resource
 import shutil
 import signal
 import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -218,21 +218,20 @@ def test_half_written_folders_go_also_when_the_run_had_finished(make_plan, train
     assert not list(plan.output.parent.rglob(".partial-*"))
 
 
-def test_a_full_disk_stops_the_run_and_loses_nothing(uninterrupted, make_plan, train, toy):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+def test_a_full_disk_stops_the_run_and_loses_nothing(
+    uninterrupted, make_plan, train, toy, full_disk
+):
+    until_stopped = ExitStack()
 
     class FillsTheDisk(toy.ToyBatches):
         def batch(self, step, rows=slice(None)):
             if step == 8:
-                resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+                until_stopped.enter_context(full_disk(30_000))
             return super().batch(step, rows)
 
     plan = make_plan(DROPOUT)
-    try:
-        with pytest.raises(TrainingError, match=r"cannot write.*free some space"):
-            train(dataclasses.replace(plan, open_batches=FillsTheDisk()))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with until_stopped, pytest.raises(TrainingError, match=r"cannot write.*free some space"):
+        train(dataclasses.replace(plan, open_batches=FillsTheDisk()))
     assert {path.name for path in plan.output.iterdir()} == {"step0", "step6"}
     run = train(plan)
     assert run.record["resumed_from"] == [6]

@@ -3,7 +3,6 @@
 import dataclasses
 import errno
 import os
-import resource
 import sys
 import tempfile
 import tracemalloc
@@ -209,17 +208,12 @@ def test_scratch_files_go_to_the_cache_or_where_named_and_a_full_disk_is_explain
 
 
 def test_the_values_of_files_go_where_named_and_a_refusal_is_explained(
-    messy, tmp_path, monkeypatch
+    messy, tmp_path, monkeypatch, full_disk
 ):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("SHADOWS_SCRATCH", "~/local")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(InputError, match=rf"{tmp_path}/local \(File too large"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
-        try:
-            deduplicate([messy.root / "texts.jsonl"], tmp_path / "o.jsonl", Dedup("near"), Source())
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    with pytest.raises(InputError, match=rf"{tmp_path}/local \(File too large"), full_disk(100_000):
+        deduplicate([messy.root / "texts.jsonl"], tmp_path / "o.jsonl", Dedup("near"), Source())
     assert list(tmp_path.rglob("*")) == [tmp_path / "local"]
 
 

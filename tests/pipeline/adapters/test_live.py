@@ -1,21 +1,9 @@
 import json
-import resource
-from contextlib import contextmanager
 
 import pytest
 
 from pipeline.adapters.live import live_tracker
 from shadows_core.errors import InputError
-
-
-@contextmanager
-def full_disk():
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.fixture
@@ -36,7 +24,7 @@ def test_a_run_without_points_still_leaves_what_dvc_expects(folder):
     assert (folder / "plots").is_dir()
 
 
-def test_a_full_disk_gives_a_message(folder):
+def test_a_full_disk_gives_a_message(folder, full_disk):
     message = r"DVCLive cannot write.*free some space"
     with pytest.raises(InputError, match=message), full_disk(), live_tracker(folder):
         pass
