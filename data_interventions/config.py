@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shadows_core.errors import InputError
+from shadows_core.schema import added_later
 
 #: In `out_of_domain`, the World English Bible.
 BUILTIN_BIBLE = "builtin:bible"
@@ -41,10 +42,10 @@ class Source:
     max_records: int | None = None
     weight: float = 1.0
     #: For `tokens`: the type that the ids must have; by default, whichever the files show.
-    dtype: Literal["uint16", "uint32", "int32", "int64"] | None = None
+    dtype: Literal["uint16", "uint32", "int32", "int64"] | None = added_later(None)
     #: For `tokens` with no index: the id that ends a document; by default the tokenizer's.
-    separator: int | None = None
-    check_tokenizer: bool = True
+    separator: int | None = added_later(None)
+    check_tokenizer: bool = added_later(True)
 
     def __post_init__(self) -> None:
         self._check_keys_are_read()
@@ -91,7 +92,7 @@ class TokenizerConfig:
     revision: str | None = None
     sample_mb: float = 8.0
     #: Train on as much text of each source as of any other, whatever their sizes.
-    equal_sources: bool = False
+    equal_sources: bool = added_later(False)
 
     def __post_init__(self) -> None:
         if self.vocab_size < _SMALLEST_VOCABULARY:
@@ -113,11 +114,11 @@ class PoolConfig:
     heldout_documents: int = 200
     shard_mb: float = 32.0
     #: The held-out text that each domain should have; 0 leaves it to chance.
-    domain_bytes: int = 0
+    domain_bytes: int = added_later(0)
     #: Further held-out text, of other records, on which settings are chosen.
-    validation_bytes: int = 0
+    validation_bytes: int = added_later(0)
     #: What counts as a domain in both.
-    heldout_by: Literal["domain", "source"] = "domain"
+    heldout_by: Literal["domain", "source"] = added_later("domain")
 
     def __post_init__(self) -> None:
         if not 64 <= self.document_bytes <= LARGEST_DOCUMENT_BYTES:
@@ -150,7 +151,7 @@ class DecontaminationConfig:
     #: Benchmarks whose overlap stays in the corpora, by declaration.
     keep: tuple[str, ...] = ()
     #: A document also overlaps a short item if it holds its question and its answer apart.
-    any_layout: bool = False
+    any_layout: bool = added_later(False)
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_words <= self.ngram:

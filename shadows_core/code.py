@@ -23,7 +23,7 @@ _INERT = frozenset(
     f"shadows_core.{name}"
     for name in (
         *("atomic", "code", "errors", "formats", "hub", "imports", "process", "progress"),
-        *("released_keys", "schema", "versions"),
+        *("schema", "versions"),
     )
 )
 #: Other files in a package, such as an editor's backups, are not code.

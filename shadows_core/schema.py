@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shadows_core.errors import InputError, nearest
-from shadows_core.released_keys import RELEASED_KEYS
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -18,17 +17,28 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _UNKNOWN_KEY = ("unexpected_keyword_argument", "extra_forbidden")
+_ADDED_LATER = "added_later"
+
+
+def added_later(default: T) -> T:
+    """The default of a setting that its class gained after a release.
+
+    At that default the setting is in no spec or fingerprint, so it outdates no finished work. The
+    default must therefore keep the earlier behaviour, and never change; new studies get another
+    value from `conf/`.
+    """
+    return dataclasses.field(default=default, metadata={_ADDED_LATER: True})
 
 
 def plain(value: Any) -> Any:
-    """`value` as dicts, lists and scalars, ready for JSON.
-
-    Of a released class of settings, a key that came later is left out while it has its default.
-    """
+    """`value` as dicts, lists and scalars, ready for JSON."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        entries = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-        later = _later_defaults(typing.cast(type, type(value)))
-        return {k: plain(v) for k, v in entries.items() if k not in later or v != later[k]}
+        entries = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {
+            field.name: plain(item)
+            for field, item in entries
+            if _ADDED_LATER not in field.metadata or item != field.default
+        }
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -36,15 +46,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, PurePath):
         return value.as_posix()
     return value
-
-
-@cache
-def _later_defaults(cls: type) -> dict[str, Any]:
-    released = RELEASED_KEYS.get(f"{cls.__module__}.{cls.__name__}")
-    later = [f for f in dataclasses.fields(cls) if released and f.name not in released]
-    return {
-        f.name: f.default_factory() if callable(f.default_factory) else f.default for f in later
-    }
 
 
 def parse(cls: type[T], data: Any, key: str = "") -> T:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from shadows_core.errors import InputError
+from shadows_core.schema import added_later
 
 
 def _require_positive(config: object, *names: str) -> None:
@@ -81,9 +82,9 @@ class TrainingConfig:
     checkpoints: tuple[float, ...] = (2 / 72, 20 / 72, 40 / 72, 60 / 72)
     save_every: int = 100
     #: Read by whatever makes the batches; the trainer takes them as they come.
-    shuffle_rows: bool = False
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    muon_momentum: float = 0.95
+    shuffle_rows: bool = added_later(False)
+    optimizer: Literal["adamw", "muon"] = added_later("adamw")
+    muon_momentum: float = added_later(0.95)
 
     def __post_init__(self) -> None:
         _require_positive(self, "steps", "batch_size", "sequence_length", "save_every")

@@ -13,7 +13,7 @@ from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
-from shadows_core.schema import plain
+from shadows_core.schema import added_later, plain
 
 VIEW = Format("benchmark-shadows-view", 1)
 _COLUMNS = ("documents", "skips", "ends")
@@ -25,12 +25,12 @@ class Shape:
     batch_size: int
     sequence_length: int
     #: Whether rows are shuffled across steps. Otherwise a batch is consecutive text.
-    shuffle_rows: bool = False
+    shuffle_rows: bool = added_later(False)
     #: Of a branch: the number that its first step has in tables. Here steps always count from 0.
-    first_step: int = 0
+    first_step: int = added_later(0)
     #: A branch shuffles its rows as a run of `period` steps does, from that run's step `offset` on.
-    period: int = 0
-    offset: int = 0
+    period: int = added_later(0)
+    offset: int = added_later(0)
 
     def has_batches_of(self, other: "Shape") -> bool:
         keys = ("batch_size", "sequence_length", "shuffle_rows")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from shadows_core.errors import InputError, nearest
 from shadows_core.records import saved_dataset_files
+from shadows_core.schema import added_later
 
 Precision = Literal["float32", "bfloat16"]
 LabelFormat = Literal["index", "number", "letter", "text"]
@@ -44,7 +45,7 @@ class BenchmarkConfig:
     seed: int = 1234  # the harness's own seed for few-shot examples
     precision: Precision = "float32"
     context: int | None = None
-    every: int | None = None
+    every: int | None = added_later(None)
 
     fewshot: int | None = None
     chat_template: bool = False
@@ -74,8 +75,8 @@ class BenchmarkConfig:
 
     max_characters: int | None = None
     rare_share: float = 0.1
-    domain_bytes: int | None = None
-    equal_domains: bool = False
+    domain_bytes: int | None = added_later(None)
+    equal_domains: bool = added_later(False)
 
     def __post_init__(self) -> None:
         self._check_source()

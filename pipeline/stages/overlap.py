@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from data_interventions.config import DecontaminationConfig
 from pipeline.adapters.execution import execution_context
 from shadows_core.errors import InputError, nearest
+from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
@@ -18,7 +19,7 @@ _HELDOUT = ("heldout_in_domain", "heldout_out_of_domain", "heldout_validation")
 class Spec:
     ngram: int
     min_words: int
-    any_layout: bool = False
+    any_layout: bool = added_later(False)
 
 
 def specify(study: "Study") -> Spec:

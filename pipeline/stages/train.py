@@ -23,7 +23,7 @@ from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import MODEL_FILES, model_folder
-from shadows_core.schema import parse, plain
+from shadows_core.schema import added_later, parse, plain
 from train.architecture import model_class, stored_config, transformers_config
 from train.config import ModelConfig, TrainingConfig
 from train.cost import has_closed_form
@@ -44,10 +44,10 @@ class Trunk:
     step: int
     #: Of that run's spec.
     fingerprint: str
-    optimizer: bool = False
-    repeat: bool = False
-    seed: int | None = None
-    study: str | None = None
+    optimizer: bool = added_later(False)
+    repeat: bool = added_later(False)
+    seed: int | None = added_later(None)
+    study: str | None = added_later(None)
 
     def of(self, seed: int, layout: Layout) -> TrunkRun:
         start = Branch(self.condition, self.step, seed=self.seed, study=self.study)

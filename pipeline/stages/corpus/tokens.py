@@ -11,6 +11,7 @@ from pipeline.config.run_table import Branch
 from pipeline.starts import TrunkRun
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
+from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
     from data_interventions.corpus.context import Setting
@@ -31,11 +32,11 @@ class Spec:
     kept_overlap: tuple[str, ...]
     document_bytes: int
     #: The lineage of its control, where that is not its base. The proof compares the two.
-    control: tuple[Recipe, ...] | None = None
+    control: tuple[Recipe, ...] | None = added_later(None)
     #: The runs of this study that a branch has been through, the earliest first.
-    trunks: tuple[Trunk, ...] = ()
+    trunks: tuple[Trunk, ...] = added_later(())
     #: Where the earliest left from a run of another study, and a fingerprint of what that read.
-    other_study: tuple[Branch, str] | None = None
+    other_study: tuple[Branch, str] | None = added_later(None)
 
 
 def specify(study: "Study", run: "Run") -> Spec:
