@@ -2,13 +2,23 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from shadows_core.errors import InputError
 
 _LARGEST_BYTES = 200_000_000
+#: A metric's name, and that of the filter which the responses went through.
+Metric = tuple[str, str]
+
+
+def metric_name(metric: Metric, among: Iterable[Metric]) -> str:
+    """The filter is named only where a task has several: `exact_match_strict_match`."""
+    if len({each for _, each in among}) == 1:
+        return metric[0]
+    return re.sub(r"[^\w@]+", "_", "_".join(metric))
 
 
 def read_json(path: Path) -> Any:

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.estimates import LEVEL, corrected, estimate
 from diagnostics.comparison.interactions import Pair, effects
-from diagnostics.comparison.measured import Measured
-from diagnostics.comparison.metric_names import CATEGORY_MEAN, VALIDATION, scored_text
+from diagnostics.comparison.metrics import CATEGORY_MEAN, VALIDATION, scored_text
 from diagnostics.comparison.stops import has_stopped
 
 _HELD_OUT = re.compile(r"held.?out|(^|[^a-z])(val|valid|validation|dev)([^a-z]|$)", re.IGNORECASE)

@@ -6,8 +6,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import CATEGORY_MEAN, form_of, score_name
-from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.metrics import CATEGORY_MEAN, Metric, form_of, score_name
 from diagnostics.comparison.pairing import Controls, families
 
 # A benchmark with several metrics counts once, with the first of these that it has.

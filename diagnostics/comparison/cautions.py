@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Literal
 
 from diagnostics.comparison.contrasts import Case
-from diagnostics.comparison.measured import Measured
-from diagnostics.comparison.metric_names import CATEGORY_MEAN
+from diagnostics.comparison.curves import Measured
+from diagnostics.comparison.metrics import CATEGORY_MEAN
 from diagnostics.comparison.verdicts import Verdict
 
 #: Percentages are 100 times their fractions, give or take a large effect.

@@ -10,6 +10,7 @@ from diagnostics.comparison.best_levels import BestLevel, best_levels
 from diagnostics.comparison.categories import Member
 from diagnostics.comparison.cautions import Caution, cautions
 from diagnostics.comparison.contrasts import Case, Contrast, corrected_contrasts
+from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.interactions import (
     DesignRow,
     Interaction,
@@ -17,9 +18,7 @@ from diagnostics.comparison.interactions import (
     interactions,
     with_robustness,
 )
-from diagnostics.comparison.measured import Measured
-from diagnostics.comparison.metric_names import CATEGORY_MEAN, VALIDATION, domain_of
-from diagnostics.comparison.metrics import Metric, covered
+from diagnostics.comparison.metrics import CATEGORY_MEAN, VALIDATION, Metric, covered, domain_of
 from diagnostics.comparison.noise import Noise, noise_of
 from diagnostics.comparison.noise_floors import NoiseFloor, noise_floors
 from diagnostics.comparison.pairing import Missing, families, unmatched

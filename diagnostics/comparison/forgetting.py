@@ -15,8 +15,7 @@ from diagnostics.comparison.csv_files import read_csv
 from diagnostics.comparison.decay import Band, Samples, band, half_life
 from diagnostics.comparison.design import Declaration, Insertion
 from diagnostics.comparison.estimates import LEVEL, corrected
-from diagnostics.comparison.metric_names import score_name
-from diagnostics.comparison.metrics import default_metric
+from diagnostics.comparison.metrics import default_metric, score_name
 from diagnostics.comparison.result import frame
 from shadows_core.checkpoints import checkpoints_in
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metric_names import HELD_OUT
-from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.metrics import HELD_OUT, Metric
 from diagnostics.comparison.verdicts import APART, Verdict
 
 Status = Literal["passed", "failed", "undecided"]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.estimates import LEVEL, corrected, estimate
-from diagnostics.comparison.measured import Measured
 from diagnostics.comparison.pairing import baseline_of
 from diagnostics.comparison.plan import Plan
 from diagnostics.comparison.stops import either_stopped

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import holds_percentages, score_name
+from diagnostics.comparison.metrics import holds_percentages, score_name
 from diagnostics.comparison.pairing import COLUMNS
 from diagnostics.comparison.plan import Divergence, GridCell
 from diagnostics.comparison.table_rows import (

@@ -5,8 +5,16 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison import metric_names
-from diagnostics.comparison.metric_names import HELD_OUT, VALIDATION, score_name
+from diagnostics.comparison.metrics import (
+    BLOCKS,
+    HELD_OUT,
+    OF_A_BLOCK,
+    OF_CONCENTRATION,
+    OF_SPECTRA,
+    SINCE_THE_START,
+    VALIDATION,
+    score_name,
+)
 from diagnostics.weights.power_law import WELL_CONDITIONED
 
 CHECKPOINT = ["condition", "seed", "step"]
@@ -41,14 +49,14 @@ def _by_domain(tables: Mapping[str, pd.DataFrame]) -> Iterator[pd.DataFrame]:
 def _of_weights(tables: Mapping[str, pd.DataFrame]) -> Iterator[pd.DataFrame]:
     spectra, changes = tables["spectra"], tables["changes"]
     spectra = spectra.assign(well_conditioned=is_well_conditioned(spectra["alpha"]))
-    yield _summed_up(spectra, metric_names.OF_SPECTRA)
-    for block in metric_names.BLOCKS:
-        metrics = {f"{block}_{name}": how for name, how in metric_names.OF_A_BLOCK.items()}
+    yield _summed_up(spectra, OF_SPECTRA)
+    for block in BLOCKS:
+        metrics = {f"{block}_{name}": how for name, how in OF_A_BLOCK.items()}
         yield _summed_up(spectra[spectra["block"] == block], metrics)
-    yield _summed_up(changes[changes["reference"] == "initial"], metric_names.SINCE_THE_START)
+    yield _summed_up(changes[changes["reference"] == "initial"], SINCE_THE_START)
     if (spread := tables.get("concentration")) is not None:
         over_matrices = (spread["reference"] == "initial") & (spread["across"] == "matrix")
-        yield _summed_up(spread[over_matrices], metric_names.OF_CONCENTRATION)
+        yield _summed_up(spread[over_matrices], OF_CONCENTRATION)
 
 
 def _summed_up(rows: pd.DataFrame, metrics: Mapping[str, tuple[str, str]]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import pandas as pd
 from diagnostics.benchmarks.scoring.outcomes import is_per_byte, weighted_mean
 from diagnostics.comparison.contrasts import Case, Contrast
 from diagnostics.comparison.estimates import deviation
-from diagnostics.comparison.metric_names import score_name
+from diagnostics.comparison.metrics import score_name
 
 ITEM_COLUMNS = ["condition", "seed", "step", "metric", "item", "value", "weight"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metric_names import HELD_OUT, HELD_OUT_ELSEWHERE, score_name
+from diagnostics.comparison.metrics import HELD_OUT, HELD_OUT_ELSEWHERE, score_name
 from diagnostics.comparison.pairing import Controls, baseline_of
 
 #: The contrasts that are shown together, by their name in shadows.csv.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagnostics.comparison.measured import Measured
+from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.pairing import Curve, baseline_of
 from diagnostics.comparison.verdicts import Reason
 

@@ -14,8 +14,7 @@ from diagnostics.comparison.design import Declaration, controls_of
 from diagnostics.comparison.headline import headline
 from diagnostics.comparison.instrument import InstrumentCheck, instrument_checks
 from diagnostics.comparison.measurements import measurements_of
-from diagnostics.comparison.metric_names import is_held_out, score_name
-from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.metrics import Metric, is_held_out, score_name
 from diagnostics.comparison.noise_floors import read_items
 from diagnostics.comparison.plan import Divergence, GridCell, Plan
 from diagnostics.comparison.result import frame, records

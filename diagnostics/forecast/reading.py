@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import holds_percentages, score_name
+from diagnostics.comparison.metrics import holds_percentages, score_name
 from diagnostics.comparison.table_rows import (
     Row,
     Source,

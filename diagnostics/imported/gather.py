@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import score_name
+from diagnostics.comparison.metrics import score_name
 from diagnostics.imported.files import (
     TIMESTAMP,
     Found,

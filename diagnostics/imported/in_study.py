@@ -13,12 +13,12 @@ from diagnostics.comparison.audit import Audit, Finding
 from diagnostics.comparison.config import ComparisonConfig, MetricRule
 from diagnostics.comparison.csv_files import read_csv, write_frame
 from diagnostics.comparison.long_table import divergences
-from diagnostics.comparison.metric_names import score_name
+from diagnostics.comparison.metrics import score_name
 from diagnostics.comparison.pairing import COLUMNS
 from diagnostics.comparison.study import Imports
 from diagnostics.imported.audit import ImportAudit, audit_imported
 from diagnostics.imported.gather import TRAINING_CURVES, Gathered
-from diagnostics.imported.measurements import directions, item_table, thinned
+from diagnostics.imported.join import directions, item_table, thinned
 from diagnostics.imported.record import ImportedRecord
 from shadows_core.errors import InputError
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from diagnostics.benchmarks.harness.metric_names import metric_name
-from diagnostics.benchmarks.result_files import at, item_counts, number, read_json
+from diagnostics.benchmarks.result_files import at, item_counts, metric_name, number, read_json
 from diagnostics.weights.steps import step_in
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from diagnostics.comparison.design import controls_of
-from diagnostics.comparison.metric_names import score_name
+from diagnostics.comparison.metrics import score_name
 from diagnostics.comparison.result import Comparison
 from diagnostics.report.case_study.examples import notices
 from diagnostics.report.case_study.section import case_study

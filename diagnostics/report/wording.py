@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from diagnostics.comparison.contrasts import Contrast
 from diagnostics.comparison.estimates import LEVEL
-from diagnostics.comparison.metric_names import (
+from diagnostics.comparison.metrics import (
     ALPHA,
     HELD_OUT,
     HELD_OUT_ELSEWHERE,
@@ -13,9 +13,9 @@ from diagnostics.comparison.metric_names import (
     HILL_ALPHA,
     SHARE,
     VALIDATION,
+    Metric,
     domain_of,
 )
-from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import APART, Verdict
 from diagnostics.report.numbers import ABSENT, counted, estimate
 from diagnostics.report.page import Cell, Tone

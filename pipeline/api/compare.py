@@ -18,8 +18,7 @@ from diagnostics.comparison.config import (
     NoiseModel,
 )
 from diagnostics.comparison.long_table import LongTable, read_long_tables
-from diagnostics.comparison.metric_names import CATEGORY_MEAN, score_name
-from diagnostics.comparison.metrics import check_rules
+from diagnostics.comparison.metrics import CATEGORY_MEAN, check_rules, score_name
 from diagnostics.comparison.noise_floors import ITEM_COLUMNS
 from diagnostics.comparison.plan import Plan
 from diagnostics.comparison.result import Comparison

@@ -14,8 +14,8 @@ from diagnostics.comparison.csv_files import write_tables
 from diagnostics.comparison.result import Comparison
 from diagnostics.imported.audit import ImportAudit, audit_imported
 from diagnostics.imported.gather import Gathered, gather_run
+from diagnostics.imported.join import TABLES, Joined, join
 from diagnostics.imported.manifest import Manifest, parse_manifest, read_manifest
-from diagnostics.imported.measurements import TABLES, Joined, join
 from pipeline.adapters.imported import with_corpus
 from pipeline.api.arguments import as_texts, writable_folder
 from pipeline.api.compare import compare

@@ -9,7 +9,7 @@ from typing import get_args
 import pandas as pd
 
 from diagnostics.comparison.config import FigureFormat
-from diagnostics.comparison.metric_names import HELD_OUT
+from diagnostics.comparison.metrics import HELD_OUT
 from diagnostics.forecast.reading import count_of
 from diagnostics.mixture import mixture as mixing
 from diagnostics.mixture.reading import read_available, read_swarm, read_weights

@@ -12,7 +12,7 @@ from diagnostics.comparison.checks import Expected, Weights, budget_breach, twin
 from diagnostics.comparison.config import ComparisonConfig
 from diagnostics.comparison.design import Declaration, with_runs
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
-from diagnostics.comparison.metric_names import check_study_rules
+from diagnostics.comparison.metrics import check_study_rules
 from diagnostics.comparison.run_record import RunRecord, read_run
 from pipeline import specs
 from pipeline.adapters.checkpoints import checkpoint_files, read_measured

@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval.api.metrics import mean
 
-from diagnostics.benchmarks.harness.metric_names import Metric, metric_name
+from diagnostics.benchmarks.result_files import Metric, metric_name
 from diagnostics.benchmarks.scoring.outcomes import (
     FLAGS,
     Outcome,

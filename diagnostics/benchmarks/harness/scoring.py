@@ -11,10 +11,10 @@ from diagnostics.benchmarks.engine.model import Model
 from diagnostics.benchmarks.engine.requests import Generated, Likelihood, Prompt, Request
 from diagnostics.benchmarks.frozen import Frozen
 from diagnostics.benchmarks.harness.documents import Document, encode_task
-from diagnostics.benchmarks.harness.metric_names import Metric, metric_name
 from diagnostics.benchmarks.harness.metrics import Judged, combined_scores, task_scores
 from diagnostics.benchmarks.harness.questions import item_id, kind_of
 from diagnostics.benchmarks.harness.tasks import Tasks, explained
+from diagnostics.benchmarks.result_files import Metric, metric_name
 from diagnostics.benchmarks.scoring.choices import ChoiceScorer, continuous_measures
 from diagnostics.benchmarks.scoring.matching import after_reasoning, sample_measures
 from diagnostics.benchmarks.scoring.outcomes import Measure, Outcome, Result

@@ -6,7 +6,7 @@ from dataclasses import replace
 from diagnostics.comparison.categories import Member
 from diagnostics.comparison.compare import Plan, compare
 from diagnostics.comparison.config import MetricRule
-from diagnostics.comparison.metric_names import FORMS, form_of, score_name
+from diagnostics.comparison.metrics import FORMS, form_of, score_name
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Row, Table
 from diagnostics.report.sections.scores import COLOURED

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from diagnostics.comparison.metric_names import ALPHA, HILL_ALPHA, SHARE, score_name
+from diagnostics.comparison.metrics import ALPHA, HILL_ALPHA, SHARE, score_name
 from diagnostics.comparison.shift import Shift, judge_shift
 from diagnostics.comparison.verdicts import Verdict
 from diagnostics.report.page import Cell, Row, Table

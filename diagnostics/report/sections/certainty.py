@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from diagnostics.comparison.metric_names import HELD_OUT_SCORES
+from diagnostics.comparison.metrics import HELD_OUT_SCORES
 from diagnostics.comparison.noise import Noise
 from diagnostics.comparison.power import Power
 from diagnostics.comparison.result import records

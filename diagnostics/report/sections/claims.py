@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metric_names import (
+from diagnostics.comparison.metrics import (
     ALPHA,
     HELD_OUT,
     HELD_OUT_ELSEWHERE,

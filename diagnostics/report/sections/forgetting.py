@@ -7,7 +7,7 @@ import pandas as pd
 
 from diagnostics.benchmarks.item_scores import SCORES
 from diagnostics.comparison.forgetting import Retention
-from diagnostics.comparison.metric_names import score_name
+from diagnostics.comparison.metrics import score_name
 from diagnostics.comparison.result import records
 from diagnostics.report import charts
 from diagnostics.report.axes import BANDS, STEP

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import SHARE
+from diagnostics.comparison.metrics import SHARE
 from diagnostics.report import paper
 from diagnostics.report.numbers import count, counted, number
 from diagnostics.report.page import Bullets

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import CATEGORY_MEAN, HILL_ALPHA
+from diagnostics.comparison.metrics import CATEGORY_MEAN, HILL_ALPHA
 from diagnostics.comparison.relations import Relation, Separation, chance_correlation, final_values
 from diagnostics.comparison.result import records
 from diagnostics.report import charts

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 
 from diagnostics.comparison.categories import Member
-from diagnostics.comparison.metric_names import HELD_OUT, HELD_OUT_SCORES, domain_of
+from diagnostics.comparison.metrics import HELD_OUT, HELD_OUT_SCORES, domain_of
 from diagnostics.report import charts
 from diagnostics.report.axes import BANDS, CHECKPOINT, DIFFERENCE, STEP
 from diagnostics.report.charts import Axis, Panels

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from diagnostics.comparison.metric_names import ALPHA, HELD_OUT_SCORES, HILL_ALPHA, SHARE
+from diagnostics.comparison.metrics import ALPHA, HELD_OUT_SCORES, HILL_ALPHA, SHARE
 from diagnostics.report import paper, wording
 from diagnostics.report.numbers import ABSENT, number
 from diagnostics.report.page import Cell, Row, Table, Text

@@ -1,8 +1,13 @@
 import pytest
 
-from diagnostics.comparison.config import MetricRule
-from diagnostics.comparison.metric_names import WEIGHT_METRICS
-from diagnostics.comparison.metrics import apply_rules, default_metric
+from diagnostics.comparison.config import ComparisonConfig, MetricRule
+from diagnostics.comparison.metrics import (
+    WEIGHT_METRICS,
+    apply_rules,
+    check_study_rules,
+    default_metric,
+)
+from shadows_core.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -39,3 +44,9 @@ def test_a_rule_for_one_benchmark_wins_over_a_general_one():
     rules = [MetricRule("arc/acc", tolerance=0.2), MetricRule("acc", "lower", 0.1)]
     metric = apply_rules(default_metric("arc/acc", 0.5, 0.5), rules)
     assert (metric.direction, metric.tolerance) == ("lower", 0.2)
+
+
+@pytest.mark.parametrize(("name", "hint"), [("fact/acc", "facts"), ("median_alfa", "median_alpha")])
+def test_a_misspelt_primary_metric_is_refused_before_training(name, hint):
+    with pytest.raises(InputError, match=rf'comparison.primary.0.metric.*mean "{hint}"'):
+        check_study_rules(ComparisonConfig((MetricRule(name),)), ["facts"])

@@ -11,7 +11,7 @@ from diagnostics.comparison.audit import Audit, AuditedRun
 from diagnostics.comparison.config import ComparisonConfig, MetricRule
 from diagnostics.comparison.csv_files import read_csv, read_tables, write_tables
 from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metric_names import HELD_OUT, VALIDATION
+from diagnostics.comparison.metrics import HELD_OUT, VALIDATION
 from diagnostics.comparison.study import compare_study
 from diagnostics.report.html_page import write_page
 from diagnostics.report.page import Figure, Table, Text

@@ -11,8 +11,7 @@ import pandas as pd
 from diagnostics.comparison.config import Direction
 from diagnostics.comparison.long_table import read_long_tables
 from diagnostics.comparison.measurements import measurements_of
-from diagnostics.comparison.metric_names import SHARE, WEIGHT_METRICS, score_name
-from diagnostics.comparison.metrics import default_metric
+from diagnostics.comparison.metrics import SHARE, WEIGHT_METRICS, default_metric, score_name
 from diagnostics.comparison.noise_floors import ITEM_COLUMNS
 from diagnostics.imported.gather import TRAINING_CURVES, Gathered
 from diagnostics.imported.manifest import Manifest, matches

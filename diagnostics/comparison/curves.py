@@ -12,8 +12,8 @@ from diagnostics.comparison import categories
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.contrasts import Case
 from diagnostics.comparison.estimates import Term
-from diagnostics.comparison.metric_names import CATEGORY_MEAN
 from diagnostics.comparison.metrics import (
+    CATEGORY_MEAN,
     Metric,
     apply_rules,
     check_rules,
