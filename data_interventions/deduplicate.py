@@ -47,6 +47,8 @@ def deduplicate(
         removed = choose(
             _later(values, paths, settings, source), settings.fraction, np.random.default_rng(seed)
         )
+        if settings.missing == "drop":
+            removed = removed | (values == NO_VALUE)
         marks = (mark for (block,) in ooc.blocks(removed) for mark in block.tolist())
         pairs = zip(_records(paths, source), marks, strict=True)
         write_json_lines(out, (_line(record) for record, drop in pairs if not drop))
@@ -64,12 +66,18 @@ def _later(
     values: NDArray[Any], paths: Sequence[Path], settings: Dedup, source: Source
 ) -> NDArray[np.bool_]:
     if settings.method == "near":
-        return near_duplicates(values, settings.threshold)
+        return near_duplicates(values, settings.similarity)
     if settings.field and len(values) and (values == NO_VALUE).all():
         names = list(next(_records(paths, source)).fields)
         raise InputError(
             f'--field: no record has a value for "{settings.field}".'
             f"{nearest(settings.field, names)} The first one has {', '.join(names)}."
+        )
+    if settings.field and not settings.missing and (count := int((values == NO_VALUE).sum())):
+        raise InputError(
+            f"--field: {count:,} of the {len(values):,} records have no value for "
+            f'"{settings.field}". Give them one, or add `--missing drop` to leave them out, or '
+            "`--missing keep` to count each as unique."
         )
     return repeats(values, ooc.arange(len(values)))
 
@@ -111,7 +119,7 @@ def _write_values(settings: Dedup, source: Source, files: tuple[Path, Path]) -> 
 
 def _of_records(found: Iterator[tuple[Record, Document]], settings: Dedup) -> NDArray[Any]:
     if settings.method == "near":
-        return sketch((document.text for _, document in found), settings.ngram)
+        return sketch((document.text for _, document in found), settings.words)
     if settings.field:
         hashes = (value_hash(field_value(record.fields, settings.field)) for record, _ in found)
     else:

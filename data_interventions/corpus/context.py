@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,9 @@ from shadows_core.errors import InputError
 
 #: The action of an event whose reason says why an operation gave too few tokens.
 LACKED = "lacked"
+
+#: What becomes of documents that lack a value which an operation reads. None refuses them.
+Missing = Literal["keep", "drop"] | None
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,34 @@ class Context:
         tokens = int((draw.lengths * unwanted).sum(dtype=np.int64)) if count else 0
         self.events.append(Event("dropped", reason, count, tokens, early))
         return draw[~unwanted] if count else draw
+
+    def settle_missing(
+        self, draw: Draw, lacks: NDArray[np.bool_], name: str, missing: Missing, keep: str = ""
+    ) -> Draw:
+        """The draw after the user's choice for the documents that `lacks` marks.
+
+        `keep` says what keeping them means, where the operation can keep them.
+        """
+        if missing is None and lacks.any():
+            ((_, first),) = self.documents(draw[lacks][:1])
+            raise InputError(
+                f"{self.key}: {int(lacks.sum()):,} of the {len(draw):,} documents on offer have no "
+                f'value for "{name}", such as the one that starts {first.text[:40]!r}. Give them '
+                "one, or add `missing: drop` to the operation to leave them out"
+                + (f", or `missing: keep` {keep}." if keep else ".")
+            )
+        if missing == "drop":
+            return self.drop(draw, lacks, f"has no {name}")
+        if missing == "keep":
+            self.note("kept", f"has no {name}", draw[lacks])
+        return draw
+
+    def unlabelled(self, draw: Draw) -> NDArray[np.bool_]:
+        """Marks the documents with no domain, in sources whose other documents have one."""
+        names = self.registry.domain_names
+        labelled = {source for source, name in names if name}
+        is_gap = np.array([not name and source in labelled for source, name in names])
+        return is_gap[self.registry.domains(draw.documents)]
 
     def note(self, action: str, reason: str, draw: Draw) -> None:
         self.events.append(Event(action, reason, len(draw), draw.tokens))

@@ -59,6 +59,14 @@ def values_of(name: str, documents: Iterable[Document]) -> Iterator[Any]:
         yield LENGTHS[name](document.text) if value is None and name in LENGTHS else value
 
 
+def is_null(result: Any) -> bool:
+    """Whether a user's function gave None, NaN or pandas' NA."""
+    try:
+        return result is None or bool(result != result)
+    except TypeError:  # NA has no truth value
+        return True
+
+
 def missing_field(name: str, draw: Draw, context: Context, setting: str = "field") -> InputError:
     ((_, document),) = context.documents(draw[:1])
     names = sorted({"text", *document.fields, *["domain"] * bool(document.domain)})

@@ -7,7 +7,7 @@ import numpy as np
 
 from data_interventions import out_of_core as ooc
 from data_interventions.corpus.clusters import clustering
-from data_interventions.corpus.context import Context
+from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.interleave import equal_quotas, interleave, weighted_quotas
 from data_interventions.execution import ExecutionContext
@@ -15,22 +15,38 @@ from data_interventions.operations import Property
 from data_interventions.sources.files import Files
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
+from shadows_core.schema import added_later
+
+_CLUSTERS = 16
 
 
 @dataclass(frozen=True)
 class Balance:
     #: `auto` takes domains in a source that has several, and clusters in any other.
     by: Literal["auto", "domain", "cluster"] = "auto"
-    clusters: int = 16
+    #: How many; by default 16.
+    clusters: int | None = None
     #: An encoder for the clusters' embeddings. Without one, they come from token counts.
     model: str | None = None
     revision: str | None = None
+    #: Of the documents that lack the label which others of their source have.
+    missing: Missing = added_later(None)
 
     changes: ClassVar[tuple[Property, ...]] = ("domains",)
 
     def __post_init__(self) -> None:
-        if not 2 <= self.clusters <= 4096:
+        if self.clusters is not None and not 2 <= self.clusters <= 4096:
             raise InputError(f"clusters is {self.clusters}, but should be from 2 to 4096.")
+        if self.revision is not None and self.model is None:
+            raise InputError("revision goes with model. Add that, or remove it.")
+        if self.by == "domain" and self._cluster_key:
+            raise InputError(f"{self._cluster_key} goes with by: cluster. Set that, or remove it.")
+        if self.by == "cluster" and self.missing:
+            raise InputError("every document has a cluster, so missing does nothing. Remove it.")
+
+    @property
+    def _cluster_key(self) -> str | None:
+        return next((key for key in ("clusters", "model") if getattr(self, key) is not None), None)
 
     def inputs(self, files: Files, key: str) -> str:
         return files.model_fingerprint(self.model)
@@ -40,7 +56,13 @@ class Balance:
             model_folder(execution.files.model(self.model), self.revision)
 
     def apply(self, draw: Draw, context: Context) -> Draw:
-        registry = context.registry
+        registry, count = context.registry, self.clusters or _CLUSTERS
+        # Labels are detected, so under `auto` the text without one is simply one more domain.
+        if self.by == "domain" or self.missing:
+            keep = "to treat them as one more domain"
+            draw = context.settle_missing(
+                draw, context.unlabelled(draw), "domain", self.missing, keep
+            )
         groups, sources = registry.domains(draw.documents), [s for s, _ in registry.domain_names]
         names = list(dict.fromkeys(sources))
         unlabelled = [name for name in names if sources.count(name) == 1]
@@ -49,14 +71,19 @@ class Balance:
                 f"{context.key}: the text has only one domain. Set source.domain_field, or "
                 "balance with by=cluster."
             )
+        if self.by == "auto" and self._cluster_key and not unlabelled:
+            raise InputError(
+                f"{context.key}.{self._cluster_key}: the text has domains, and those are what is "
+                "balanced. Add by: cluster, or remove the key."
+            )
         for name in {"auto": unlabelled, "domain": [], "cluster": names}[self.by]:
             members = ooc.flatnonzero(ooc.take(np.array([s == name for s in sources]), groups))
             if not len(members):
                 continue
-            registry.clusters = clustering(context, self.clusters, self.model, self.revision)
+            registry.clusters = clustering(context, count, self.model, self.revision)
             clusters = registry.clusters(ooc.take(draw.documents, members)).astype(int)
             groups = ooc.put(groups, members, len(sources) + clusters)
-            sources += [name] * self.clusters
+            sources += [name] * count
 
         sizes = ooc.load(ooc.bincount(groups, draw.lengths, len(sources))).astype(np.float64)
         own = {name: np.array([source == name for source in sources]) for name in names}

@@ -17,13 +17,15 @@ from numpy.typing import NDArray
 
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
-from data_interventions.corpus.fields import shard_documents
+from data_interventions.corpus.fields import is_null, shard_documents
 from data_interventions.corpus.rewriting import Flawed, rewrite
 from data_interventions.operations import Operation, is_custom
 from data_interventions.pool.store import Pool
 from data_interventions.sources.documents import Document
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import parse
+
+_FALSE, _TRUE, _NONE, _NAN = range(4)
 
 
 def load(name: str, settings: Mapping[str, Any], key: str) -> Operation:
@@ -119,17 +121,31 @@ class Function:
 
 class Keep(Function):
     def apply(self, draw: Draw, context: Context) -> Draw:
-        kept = context.registry.measure(draw.documents, context.fingerprint, self._verdicts)
-        return context.drop(draw, ~kept, f"rejected by {self.name}")
+        key = [context.fingerprint, "verdicts"]
+        verdicts = context.registry.measure(draw.documents, key, self._verdicts)
+        # None is the only "no" of a function such as `re.search`. Beside False it is no answer.
+        lacks = (verdicts == _NAN) | ((verdicts == _NONE) & (verdicts == _FALSE).any())
+        if lacks.any():
+            raise InputError(
+                f"{context.key}: {self.name} gave no value (None or NaN) for {int(lacks.sum()):,} "
+                f"of the {len(draw):,} documents on offer. Return True or False for each."
+            )
+        return context.drop(draw, verdicts != _TRUE, f"rejected by {self.name}")
 
-    def _verdicts(self, pool: Pool, shard: int) -> NDArray[np.bool_]:
+    def _verdicts(self, pool: Pool, shard: int) -> NDArray[np.int8]:
         results = list(self.results(shard_documents(pool, shard)))
         if any(isinstance(result, str) and result for result in results):
             raise InputError(
                 f"{self.key}: {self.name} returned text. To rewrite documents, annotate it "
                 "with `-> str`; to filter them, return True or False."
             )
-        return np.array([bool(result) for result in results])
+        return np.fromiter(map(_verdict, results), np.int8)
+
+
+def _verdict(result: Any) -> int:
+    if is_null(result):
+        return _NONE if result is None else _NAN
+    return _TRUE if result else _FALSE
 
 
 class Rewrite(Function):

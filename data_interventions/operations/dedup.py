@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
-from data_interventions.corpus.context import Context
+from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import field_values, missing_field
 from data_interventions.operations import Property
@@ -19,6 +19,7 @@ from data_interventions.pool.text_shards import read_columns
 from data_interventions.text.minhash import near_duplicates, sketch
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
+from shadows_core.schema import added_later
 
 NO_VALUE = 0
 
@@ -44,8 +45,10 @@ class Dedup:
     #: Of the duplicates, the part to remove.
     fraction: float = 1.0
     #: For `near`: the Jaccard similarity of word n-grams from which two texts are duplicates.
-    threshold: float = 0.8
-    ngram: int = 5
+    threshold: float | None = None
+    ngram: int | None = None
+    #: For `field`: of the records that have no value.
+    missing: Missing = added_later(None)
 
     changes: ClassVar[tuple[Property, ...]] = ("repeats",)
 
@@ -53,17 +56,34 @@ class Dedup:
         check_fraction(self.fraction)
         if self.method is not None and (self.method == "field") != (self.field is not None):
             raise InputError('the method "field", and no other, needs a field. Change one of them.')
-        if not 0.3 <= self.threshold <= 1:
+        for key in ("threshold", "ngram"):
+            if getattr(self, key) is not None and self.method != "near":
+                raise InputError(f'{key} goes with the method "near". Set that, or remove it.')
+        if self.missing and self.field is None:
+            raise InputError("missing goes with field. Add that, or remove it.")
+        if not 0.3 <= self.similarity <= 1:
             raise InputError(f"threshold is {self.threshold:g}, but should be from 0.3 to 1.")
-        if self.ngram < 1:
+        if self.words < 1:
             raise InputError(f"ngram is {self.ngram}, but should be 1 or more.")
+
+    @property
+    def similarity(self) -> float:
+        return 0.8 if self.threshold is None else self.threshold
+
+    @property
+    def words(self) -> int:
+        return 5 if self.ngram is None else self.ngram
 
     def apply(self, draw: Draw, context: Context) -> Draw:
         registry, key = context.registry, context.fingerprint
         if self.field is not None:
             values = registry.measure(draw.documents, key, self._values)
-            if (values == NO_VALUE).all():
+            if (lacks := values == NO_VALUE).all():
                 raise missing_field(self.field, draw, context)
+            if lacks.any():
+                keep = "to count each as unique"
+                draw = context.settle_missing(draw, lacks, self.field, self.missing, keep)
+                values = values[~lacks] if self.missing == "drop" else values
             # The documents that were cut from one record share its fields, and stay or go together.
             records = registry.records(draw.documents)
             firsts, members = ooc.distinct(records)
@@ -71,7 +91,7 @@ class Dedup:
             return context.drop(draw, ooc.take(later, members), f"repeats an earlier {self.field}")
         if self.method == "near":
             sketches = registry.measured(draw.documents, key, self._sketches)
-            later = near_duplicates(sketches, self.threshold, draw.documents)
+            later = near_duplicates(sketches, self.similarity, draw.documents)
             reason = "near duplicate"
         else:
             later = ooc.marks(len(draw), ooc.repeats(registry.copies(draw.documents)).own)
@@ -82,4 +102,4 @@ class Dedup:
         return np.fromiter(map(value_hash, field_values(pool, shard, str(self.field))), np.uint64)
 
     def _sketches(self, pool: Pool, shard: int) -> NDArray[np.void]:
-        return sketch(read_columns(pool.text_file(shard), "text")["text"].to_pylist(), self.ngram)
+        return sketch(read_columns(pool.text_file(shard), "text")["text"].to_pylist(), self.words)

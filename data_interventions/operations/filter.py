@@ -13,11 +13,12 @@ from xxhash import xxh3_64_intdigest
 
 from data_interventions import out_of_core as ooc
 from data_interventions.arrays import Ints
-from data_interventions.corpus.context import Context
+from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import (
     LENGTHS,
     field_values,
+    is_null,
     missing_field,
     record_values,
     shard_documents,
@@ -34,10 +35,13 @@ from data_interventions.sources.documents import Document
 from data_interventions.sources.files import Files
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
+from shadows_core.schema import added_later
 
 _PASSES, _FAILS, _EMPTY = range(3)
 _JUDGEMENT = np.dtype([("verdict", "i1"), ("number", "<f8")])
 _NO_GROUP = 0
+#: How tables of text spell a number that is missing.
+_NO_NUMBER = frozenset({"", "nan", "na", "n/a", "null", "none"})
 
 Value = str | bool | int | float
 
@@ -70,13 +74,15 @@ class Filter:
     label: str | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
     batch_size: int = 8
+    #: Of the documents that have no value, or none of `per`.
+    missing: Missing = added_later(None)
 
     def __post_init__(self) -> None:
         if [self.field, self.function, self.model].count(None) != 2:
             raise InputError(
                 "give exactly one of field, function and model, for the value to test."
             )
-        if not self._needs_value and self.exclude is None:
+        if not self._needs_value and not self.exclude:
             raise InputError(
                 "it tests nothing. Give top, bottom, min, max, include, exclude or matches."
             )
@@ -84,6 +90,8 @@ class Filter:
             re.compile(self.matches or "")
         except re.error as error:
             raise InputError(f"matches is no regular expression ({error}). Mend it.") from None
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise InputError(f"min is {self.min:g} and max is {self.max:g}. Exchange them.")
         self._check_fraction()
         self._check_source()
 
@@ -103,13 +111,14 @@ class Filter:
     def _check_source(self) -> None:
         for setting, owner in {
             "arguments": "function",
-            "revision": "model",
-            "label": "model",
+            **dict.fromkeys(("revision", "label", "precision", "batch_size"), "model"),
         }.items():
-            if getattr(self, setting) is not None and getattr(self, owner) is None:
+            if getattr(self, setting) != getattr(Filter, setting) and getattr(self, owner) is None:
                 raise InputError(f"{setting} goes with {owner}. Add that, or remove it.")
         if self.model is not None and {self.include, self.exclude, self.matches} != {None}:
             raise InputError("a model's score is a number. Test it with top, bottom, min or max.")
+        if self.model is not None and self.missing and self.per is None:
+            raise InputError("a model scores every document, so missing does nothing. Remove it.")
         if self.batch_size < 1:
             raise InputError(f"batch_size is {self.batch_size}, but should be 1 or more.")
         self._reader("function")
@@ -137,15 +146,28 @@ class Filter:
             if self.field is None:
                 raise InputError(f"{context.key}: {name} gave no value at all. Return one.")
             raise missing_field(self.field, draw, context)
-        # A document without the field is none of those excluded, but passes no other test.
-        if self._needs_value:
-            draw = context.drop(draw, judged["verdict"] == _EMPTY, f"has no {name}")
-            judged = ooc.compress(judged["verdict"] != _EMPTY, judged)
+        lacks = judged["verdict"] == _EMPTY
+        # A filter that only excludes has no row in the proof for documents without a value.
+        if self._needs_value or self.missing or lacks.any():
+            choice = self.missing if lacks.any() else "drop"
+            draw = context.settle_missing(draw, lacks, name, choice, "to train on them untested")
+            judged = judged[~lacks] if choice == "drop" else judged
         draw = context.drop(draw, judged["verdict"] == _FAILS, f"{name} fails the filter")
+        numbers = judged["number"][judged["verdict"] != _FAILS]
         if self._fraction is None or not len(draw):
             return draw
-        numbers = ooc.compress(judged["verdict"] != _FAILS, judged["number"])
-        return self._rank(draw, numbers, self._fraction, name, context)
+        groups = np.full(len(draw), _NO_GROUP, np.uint64)
+        if self.per is not None:
+            measure = partial(_groups, self.per)
+            groups = context.registry.measure(draw.documents, ["groups", self.per], measure)
+            if (lacks := groups == _NO_GROUP).all():
+                raise missing_field(self.per, draw, context, "per")
+            if lacks.any():
+                keep = "to rank them among themselves"
+                draw = context.settle_missing(draw, lacks, self.per, self.missing, keep)
+                if self.missing == "drop":
+                    numbers, groups = numbers[~lacks], groups[~lacks]
+        return self._rank(draw, numbers, groups, self._fraction, name, context)
 
     @property
     def _fraction(self) -> float | None:
@@ -206,9 +228,11 @@ class Filter:
         )
 
         def judge(value: Any) -> tuple[int, float]:
-            if value is None or value != value:
+            if is_null(value):
                 return _EMPTY, math.nan
             plain = _plain(value)
+            if self._needs_number and plain in _NO_NUMBER:
+                return _EMPTY, math.nan
             passes = (self.include is None or plain in include) and plain not in exclude
             passes &= self.matches is None or re.search(self.matches, str(value)) is not None
             if not passes or not self._needs_number:
@@ -231,21 +255,22 @@ class Filter:
         return (low <= number) & (number <= (math.inf if self.max is None else self.max))
 
     def _rank(
-        self, draw: Draw, numbers: Floats, fraction: float, name: str, context: Context
+        self,
+        draw: Draw,
+        numbers: Floats,
+        groups: NDArray[np.uint64],
+        fraction: float,
+        name: str,
+        context: Context,
     ) -> Draw:
-        registry, groups = context.registry, ooc.full(len(draw), _NO_GROUP, np.uint64)
-        if self.per is not None:
-            groups = registry.measure(
-                draw.documents, ["groups", self.per], partial(_groups, self.per)
-            )
-            if (groups == _NO_GROUP).all():
-                raise missing_field(self.per, draw, context, "per")
-        units = registry.records(draw.documents) if self.unit == "record" else draw.documents
+        """A document whose number is NaN has no value, and is kept without a rank."""
+        is_ranked = ~np.isnan(numbers)
+        documents = draw.documents[is_ranked]
+        units = context.registry.records(documents) if self.unit == "record" else documents
         firsts, members = ooc.distinct(units)
-        ranks, groups = ooc.take_columns(
-            [numbers if self.top is None else -numbers, groups], firsts
-        )
-        kept = ooc.take(lowest(ranks, groups, fraction, context.rng), members)
+        ranks = (numbers if self.top is None else -numbers)[is_ranked][firsts]
+        kept = np.zeros(len(draw), bool)
+        kept[is_ranked] = lowest(ranks, groups[is_ranked][firsts], fraction, context.rng)[members]
         side, where = (
             "bottom" if self.top is None else "top",
             f" of its {self.per}" * bool(self.per),
@@ -255,7 +280,9 @@ class Filter:
             context.note(
                 "kept", f"{name} from {values.min():.6g} to {values.max():.6g}", draw[kept]
             )
-        return context.drop(draw, ~kept, f"{name} is not in the {side} {fraction:g}{where}")
+        return context.drop(
+            draw, is_ranked & ~kept, f"{name} is not in the {side} {fraction:g}{where}"
+        )
 
 
 def lowest(

@@ -7,11 +7,12 @@ from typing import ClassVar
 import numpy as np
 
 from data_interventions import out_of_core as ooc
-from data_interventions.corpus.context import Context
+from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
 from data_interventions.operations import Property
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError, nearest
+from shadows_core.schema import added_later
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Repeat:
     share: float = 1.0
     #: If given, only these domains are repeated, within the tokens that they had.
     domains: tuple[str, ...] = ()
+    #: With `domains`: of the documents that lack the label which others of their source have.
+    missing: Missing = added_later(None)
 
     changes: ClassVar[tuple[Property, ...]] = ("repeats",)
 
@@ -34,6 +37,8 @@ class Repeat:
             raise InputError(f"skew is {self.skew:g}, but should be 0 or more.")
         if not 0 < self.share <= 1:
             raise InputError(f"share is {self.share:g}, but should be above 0 and up to 1.")
+        if self.missing and not self.domains:
+            raise InputError("missing goes with domains. Add those, or remove it.")
 
     def needs(self, tokens: int) -> int:
         if self.domains:
@@ -45,6 +50,8 @@ class Repeat:
         if self.times == 1:
             return draw
         if self.domains:
+            lacks = context.unlabelled(draw)
+            draw = context.settle_missing(draw, lacks, "domain", self.missing, "to show them once")
             return self._within_domains(draw.cut(context.tokens), context)
         # Given too little, it gives less in the same proportions, and is then offered more.
         tokens = min(context.tokens, context.tokens * draw.tokens // self.needs(context.tokens))
@@ -71,7 +78,9 @@ class Repeat:
         if not chosen.any():
             return window
         own = replace(context, tokens=window[chosen].tokens)
-        return window[~chosen].blend(replace(self, domains=()).apply(window[chosen], own))
+        return window[~chosen].blend(
+            replace(self, domains=(), missing=None).apply(window[chosen], own)
+        )
 
     def _skewed(self, subset: Draw, rng: np.random.Generator) -> Draw:
         weights = ooc.apply(lambda ranks: ranks**-self.skew, ooc.arange(1, len(subset) + 1))

@@ -14,6 +14,7 @@ from data_interventions.corpus.interleave import Floats, apportion, scheduled
 from data_interventions.operations import Property
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError, nearest
+from shadows_core.schema import added_later
 
 _MOST_PASSES = 100_000
 
@@ -27,6 +28,8 @@ class Reweight:
     by: Literal["domain", "source"] = "domain"
     #: How often a text may be seen.
     max_passes: float = 1.0
+    #: Of the documents that have no domain.
+    missing: Literal["drop"] | None = added_later(None)
 
     changes: ClassVar[tuple[Property, ...]] = ("domains",)
     is_exact: ClassVar[bool] = True
@@ -40,6 +43,8 @@ class Reweight:
                     f"{key} is {weights}, but should give each {self.by} a weight of 0 or more, "
                     "and at least one a weight above 0."
                 )
+        if self.missing and self.by == "source":
+            raise InputError("every document has a source, so missing does nothing. Remove it.")
         if not 1 <= self.max_passes <= _MOST_PASSES:
             raise InputError(
                 f"max_passes is {self.max_passes:g}, but should be from 1 to {_MOST_PASSES}."
@@ -53,6 +58,10 @@ class Reweight:
         first, last = (_shares(given, names) for given in (self.weights, self.to or self.weights))
         shares = (first + last) / 2
         groups = self._groups(draw, context, names)
+        if self.by == "domain" and "" not in names and not self.missing:
+            has_none = np.array([not name for _, name in context.registry.domain_names])
+            lacks = has_none[context.registry.domains(draw.documents)]
+            context.settle_missing(draw, lacks, "domain", None)
         context.note("dropped", f"its {self.by} has no weight", draw[groups == len(names)])
 
         sizes = ooc.load(ooc.bincount(groups, draw.lengths, len(names)))[: len(names)].astype(int)

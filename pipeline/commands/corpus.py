@@ -70,8 +70,15 @@ def dedup(
         typer.Option(help="By default near, which removes exact copies too."),
     ] = None,
     field: Annotated[str | None, typer.Option(help="Compare this field, not the text.")] = None,
-    threshold: Annotated[float, typer.Option(help="Jaccard similarity of near duplicates.")] = 0.8,
-    ngram: Annotated[int, typer.Option(help="Words in the n-grams that are compared.")] = 5,
+    missing: Annotated[
+        Literal["keep", "drop"] | None, typer.Option(help="What to do with records that lack it.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="Jaccard similarity of near duplicates; by default 0.8.")
+    ] = None,
+    ngram: Annotated[
+        int | None, typer.Option(help="Words in the n-grams that are compared; by default 5.")
+    ] = None,
     fraction: Annotated[float, typer.Option(help="The part of the duplicates to remove.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Chooses that part.")] = 0,
     text_field: TextField = None,
@@ -86,7 +93,8 @@ def dedup(
     from pipeline.cluster.lifetime import handling
     from shadows_core.process import usable_cores
 
-    settings = Dedup(method or ("field" if field else "near"), field, fraction, threshold, ngram)
+    method = method or ("field" if field else "near")
+    settings = Dedup(method, field, fraction, threshold, ngram, missing)
     paths, source = _find(files), Source(text_field=text_field, skip_bad_rows=skip_bad_rows)
     is_large = sum(path.stat().st_size for path in paths) > _PARALLEL_BYTES
     executor = Processes(usable_cores() if is_large else 1)
