@@ -1,6 +1,8 @@
 """A figure as a Vega-Lite specification and rows, for the page and for export."""
 
+import json
 import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -10,6 +12,8 @@ import pandas as pd
 from diagnostics.report.page import Figure, chosen
 
 _DIGITS = 6
+#: In JSON: an escaped backslash, which is kept, or a character that an SVG file cannot hold.
+_NOT_IN_XML = re.compile(r"(\\\\)|\\u00[01].|\\[bf]|[\ufffe\uffff]")
 _STYLE = {
     "font": "Helvetica, Arial, sans-serif",
     "title": {"anchor": "start", "fontSize": 14, "subtitleFontSize": 12, "offset": 8},
@@ -28,8 +32,8 @@ def specification(figure: Figure) -> dict[str, Any]:
     return dict(figure.chart.to_dict(validate=False)) | {"config": _STYLE}
 
 
-def first_view(figure: Figure) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The titled specification of what the page shows first, and what each selector has chosen."""
+def first_view(figure: Figure) -> tuple[str, list[str]]:
+    """What the page shows first, as titled JSON, and what each selector has chosen, in words."""
     rows, choices = figure.rows(), {}
     for selector in figure.selectors:
         options = rows[selector.column].drop_duplicates().tolist()
@@ -38,9 +42,11 @@ def first_view(figure: Figure) -> tuple[dict[str, Any], dict[str, Any]]:
     columns = {str(name): _values(rows[name]) for name in rows}
     records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     titles = {chosen(column): str(value) for column, value in choices.items()}
-    shown = " · ".join(f"{one.label}: {choices[one.column]}" for one in figure.selectors)
-    whole = {"title": {"text": figure.title, "subtitle": shown}, "datasets": {"rows": records}}
-    return _retitled(specification(figure), titles) | whole, choices
+    shown = [f"{one.label}: {choices[one.column]}" for one in figure.selectors]
+    title = {"text": figure.title, "subtitle": " · ".join(shown)}
+    spec = _retitled(specification(figure), titles) | {"title": title}
+    text = json.dumps(spec | {"datasets": {"rows": records}}, ensure_ascii=False)
+    return _NOT_IN_XML.sub(lambda found: found[1] or " ", text), shown
 
 
 def packed(data: pd.DataFrame) -> dict[str, Any]:
@@ -63,13 +69,15 @@ def _values(column: "pd.Series[Any]") -> list[Any]:
 
 
 def _rounded(number: float) -> float:
-    return int(number) if number.is_integer() else float(f"{number:.{_DIGITS}g}")
+    is_count = number.is_integer() and abs(number) < 2**53
+    return int(number) if is_count else float(f"{number:.{_DIGITS}g}")
 
 
 def _retitled(node: Any, titles: Mapping[str, str]) -> Any:
+    """Vega takes a title such as `constructor` or `if` for code, unless it ends in a space."""
     if isinstance(node, dict):
         return {
-            key: titles.get(value, value)
+            key: f"{titles.get(value, value)} "
             if key == "title" and isinstance(value, str)
             else _retitled(value, titles)
             for key, value in node.items()

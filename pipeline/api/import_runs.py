@@ -150,9 +150,8 @@ def _report(
     show: bool,
 ) -> None:
     from diagnostics.report import terminal
-    from diagnostics.report.export import export_figures, export_tables
-    from diagnostics.report.html_page import write_page
     from diagnostics.report.import_page import import_page
+    from diagnostics.report.publish import publish
     from diagnostics.report.view import views_of
 
     files = {file.shown: file.path for run in runs for file in run.files}
@@ -165,8 +164,6 @@ def _report(
                 (folder / f"{name}.csv").unlink(missing_ok=True)
         write_tables(tables, folder)
         audit.write(folder / "audit.json")
-        export_tables(page, folder / "paper")
-        export_figures(page, folder / "figures", [figure_format])
-        write_page(page, folder / "report.html")
+        publish(page, folder, [figure_format])
     if show:
         terminal.show_sections(page.sections[:1], folder)

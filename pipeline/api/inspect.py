@@ -46,17 +46,13 @@ class Inspected:
         return inspect_page(self.inspection, self._scores)
 
     def write(self, out: str | Path, figures: bool = False) -> None:
-        """The tables and `report.html`; with `figures`, each figure as SVG and PDF too."""
-        from diagnostics.report.html_page import write_page
+        """The tables and `report.html`; with `figures`, also `figures/` and `paper/`."""
+        from diagnostics.report.publish import publish
 
         out = writable_folder(out)
         self.inspection.write(out)
         self._scores.write(out / "imported_scores.csv")
-        write_page(self.page, out / "report.html")
-        if figures:
-            from diagnostics.report.export import export_figures
-
-            export_figures(self.page, out / "figures", ("svg", "pdf"))
+        publish(self.page, out, ("svg", "pdf") if figures else None)
 
 
 def inspect(

@@ -53,16 +53,13 @@ def publish(
 ) -> None:
     """Write the tables, the page and its figures to `out`, and print its first sections."""
     from diagnostics.report import terminal
-    from diagnostics.report.export import export_figures, export_tables
-    from diagnostics.report.html_page import write_page
+    from diagnostics.report.publish import publish as publish_page
 
     if out is not None:
         outputs = {(out / f"{name}.csv").resolve() for name in tables}
         if clash := [one for one in sources if isinstance(one, Path) and one.resolve() in outputs]:
             raise InputError(f"{clash[0]} would be overwritten by a result. Choose another --out.")
         write_tables(tables, out)
-        export_tables(page, out / "paper")
-        export_figures(page, out / "figures", [figure_format])
-        write_page(page, out / "report.html")
+        publish_page(page, out, [figure_format])
     if sections_shown:
         terminal.show_sections(page.sections[:sections_shown], out)

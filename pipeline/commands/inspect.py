@@ -47,7 +47,7 @@ def command(
     ] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep any.")] = False,
     figures: Annotated[
-        bool, typer.Option("--figures", help="Also write each figure as SVG and PDF.")
+        bool, typer.Option("--figures", help="Also write figures and tables for a paper.")
     ] = False,
 ) -> None:
     """Spectra of any checkpoints, and their changes from an ancestor: tables and a page."""

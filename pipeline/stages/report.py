@@ -1,5 +1,6 @@
 """The `report` stage: from the tables and the audit to the page, the figures and the tables."""
 
+import shutil
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ from diagnostics.comparison.failed_audit import require_passed, withdraw_report
 from pipeline.adapters.descriptions import descriptions_of
 from pipeline.adapters.design import design_of
 from pipeline.sweeps import tuned_values
-from shadows_core.atomic import atomic_folder
 from shadows_core.schema import plain
 
 if TYPE_CHECKING:
@@ -64,8 +64,7 @@ def _without_defaults(condition: "Imported") -> dict[str, Any]:
 
 def execute(spec: Spec, job: "Job") -> None:
     from diagnostics.comparison.csv_files import read_tables
-    from diagnostics.report.export import export_figures, export_tables
-    from diagnostics.report.html_page import write_page
+    from diagnostics.report.publish import publish
     from diagnostics.report.study import StudyResults
     from diagnostics.report.study_page import study_page
     from pipeline.adapters.origin import origin_of
@@ -81,8 +80,6 @@ def execute(spec: Spec, job: "Job") -> None:
     page = study_page(
         StudyResults(tables, audit, design, spec.labels, spec.settings, spec.descriptions, origin)
     )
-    with atomic_folder(results / "figures") as folder:
-        export_figures(page, folder, spec.figure_formats)
-    with atomic_folder(results / "paper") as folder:
-        export_tables(page, folder)
-    write_page(page, results / "report.html")
+    for name in ("figures", "paper"):
+        shutil.rmtree(results / name, ignore_errors=True)
+    publish(page, results, spec.figure_formats)

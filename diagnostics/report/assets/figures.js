@@ -2,6 +2,8 @@
 const { tables, figures } = JSON.parse(document.getElementById("figures").textContent);
 const narrow = matchMedia("screen and (max-width: 700px)");
 const COLUMN_NAMES = { low: "Lower end", high: "Upper end", end: "Up to", percent: "% of all" };
+// Vega keeps panels in objects by their names, where this one would set the prototype.
+delete Object.prototype.__proto__;
 
 function valueAt(column, index) {
   const value = column.values[index];
@@ -31,7 +33,9 @@ function chosenView({ table, where, spec, menus }) {
     kept = kept.filter((index) => valueAt(column, index) === choice);
     titles.set(`{chosen:${menu.column}}`, String(choice));
   }
-  const retitle = (key, value) => (key === "title" && titles.get(value)) || value;
+  // Vega takes a title such as `constructor` or `if` for code, unless it ends in a space.
+  const retitle = (key, value) =>
+    key === "title" && typeof value === "string" ? `${titles.get(value) ?? value} ` : value;
   const row = (index) => Object.entries(columns).map(([name, c]) => [name, valueAt(c, index)]);
   const rows = kept.map((index) => Object.fromEntries(row(index)));
   return { ...JSON.parse(JSON.stringify(spec), retitle), datasets: { rows } };
@@ -54,7 +58,7 @@ function encodings(node) {
 function tooltipOptions(spec) {
   const names = {};
   for (const channel of encodings(spec).flatMap(({ x, y }) => [x, y])) {
-    if (channel?.axis?.title) names[channel.field] = channel.axis.title;
+    if (channel?.axis?.title) names[channel.field] = channel.axis.title.trim();
   }
   const inWords = (column) => column[0].toUpperCase() + column.slice(1).replaceAll("_", " ");
   const formatTooltip = (values, escape) => {

@@ -13,8 +13,8 @@ from diagnostics.comparison.csv_files import read_csv, read_tables, write_tables
 from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.metrics import HELD_OUT, VALIDATION
 from diagnostics.comparison.study import compare_study
-from diagnostics.report.html_page import write_page
 from diagnostics.report.page import Figure, Table, Text
+from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
 from diagnostics.report.study_page import study_page
 from diagnostics.report.summary import Settings, print_summary

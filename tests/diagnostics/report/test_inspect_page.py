@@ -3,11 +3,11 @@ import pytest
 from safetensors.numpy import save_file
 
 from diagnostics.benchmarks.lmms_eval import Imported
-from diagnostics.report.html_page import write_page
 from diagnostics.report.inspect_page import inspect_page
 from diagnostics.report.inspect_scores import Scores
 from diagnostics.report.inspect_sections.view import short_names
 from diagnostics.report.page import Figure
+from diagnostics.report.publish import write_page
 from diagnostics.weights import inspect_models
 
 MARKUP = "<b>tuned</b> & 'more'"

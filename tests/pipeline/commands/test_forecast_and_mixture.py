@@ -39,6 +39,14 @@ def test_forecast_writes_its_tables_and_a_page_where_names_stay_text(tmp_path):
     assert "=raw" in (tmp_path / "figures" / "curves.svg").read_text(encoding="utf-8")
 
 
+def test_a_forecast_at_a_real_size_has_its_page_and_figures(tmp_path):
+    ladder().to_csv(table := tmp_path / "runs.csv", index=False)
+    shadows_command("forecast", table, "--params", "7B", "--tokens", "140B", "--out", tmp_path)
+    found = pd.read_csv(tmp_path / "forecasts.csv").iloc[0]
+    assert found["low"] < 1.8 + 2 * 700**-0.3 < found["high"]
+    assert "1e+21" in (tmp_path / "figures" / "curves.svg").read_text(encoding="utf-8")
+
+
 def test_mixture_predicts_in_the_order_of_the_rows_and_can_maximise(tmp_path):
     share = np.linspace(0.1, 0.9, 9)
     runs = pd.DataFrame({"w_a": share, "w_b": 1 - share, "acc": 0.5 - (share - 0.3) ** 2})

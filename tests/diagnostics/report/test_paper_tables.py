@@ -1,7 +1,9 @@
 import re
 
-from diagnostics.report.latex import escape, latex_table
+from markdown_it import MarkdownIt
+
 from diagnostics.report.page import Cell, Table
+from diagnostics.report.paper_tables import escape, latex_table, markdown_table
 
 LABEL = r"[=a_b] & 5% <i>{x}|$#^~\input *α* − τ"
 
@@ -25,3 +27,9 @@ def test_a_long_table_is_continued_under_one_number_and_loses_no_row(pdflatex):
     assert "too large" not in log
     assert "Overfull" not in log
     assert "tables: 1." in log
+
+
+def test_markdown_shows_a_label_as_it_is():
+    tokens = MarkdownIt("commonmark").enable("table").parse(markdown_table(TABLE))
+    texts = [[(c.type, c.content) for c in token.children] for token in tokens if token.children]
+    assert texts[1:5] == [[("text", text)] for text in (LABEL, "b", LABEL, "1 [0, 2]")]

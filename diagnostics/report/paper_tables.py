@@ -1,5 +1,6 @@
-"""Tables for LaTeX. They need the packages booktabs and graphicx."""
+"""A page's tables as Markdown, and as LaTeX, which needs the packages booktabs and graphicx."""
 
+import re
 import textwrap
 
 from diagnostics.report.page import Row, Table
@@ -31,6 +32,19 @@ _ESCAPES = str.maketrans(
 _LONGEST_LINE = 45
 #: A float cannot break across pages, so a table with more lines than this is continued in another.
 _MOST_LINES = 32
+
+
+def markdown_table(table: Table) -> str:
+    rules = [":--" if index in table.words else "--:" for index in range(len(table.header))]
+    header, *body = (
+        [markdown_text(str(cell)) for cell in row] for row in (table.header, *table.rows)
+    )
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rules, *body))
+    return f"**{markdown_text(table.title)}**\n\n{lines}\n\n{markdown_text(table.caption)}\n"
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
 
 
 def escape(text: str) -> str:
