@@ -8,7 +8,8 @@ from shadows_core.errors import InputError
 
 Direction = Literal["higher", "lower"]
 FigureFormat = Literal["svg", "pdf"]
-NoiseModel = Literal["own", "pooled"]
+NoiseModel = Literal["own", "pooled", "equal"]
+Stopping = Literal["anytime", "fixed"]
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,15 @@ class ComparisonConfig:
     #: The chance of detection behind the detectable effects and the seeds needed.
     power: float = 0.8
     figure_formats: tuple[FigureFormat, ...] = ("svg",)
-    #: Whether each contrast goes by its own noise, or the conditions of a baseline share theirs.
-    noise: NoiseModel = "own"
+    #: `own`: each contrast goes by its own noise. `pooled`: contrasts that are alike share theirs,
+    #: as far as is safe if one condition is noisier. `equal`: all runs are declared equally noisy.
+    noise: NoiseModel = "pooled"
     #: Further contrasts, each as a condition and the one that it is set against.
     pairs: tuple[tuple[str, str], ...] = ()
     #: The primary metrics of fine-tuning runs. If these match none, `primary` applies.
     fine_tuning_primary: tuple[MetricRule, ...] = ()
+    #: `anytime`: seeds may be added after any look. `fixed`: their number was chosen beforehand.
+    stopping: Stopping = "anytime"
 
     def __post_init__(self) -> None:
         if not self.primary:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from diagnostics.comparison.config import MetricRule, NoiseModel
+from diagnostics.comparison.config import MetricRule, NoiseModel, Stopping
 from diagnostics.comparison.metrics import is_loss
 from diagnostics.comparison.pairing import Controls, lineage
 
@@ -19,6 +19,16 @@ class GridCell:
     @property
     def setting(self) -> str:
         return ", ".join(f"{factor}={level}" for factor, level in self.levels.items())
+
+
+@dataclass(frozen=True)
+class DoseLevel:
+    """A condition's place among those that differ in one number alone."""
+
+    #: The condition that was given several values of the setting.
+    base: str
+    setting: str
+    value: float
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,12 @@ class Plan:
     #: Conditions of another trainer, which share no noise, and those that are paired with none.
     imported: tuple[str, ...] = ()
     unpaired: tuple[str, ...] = ()
+    stopping: Stopping = "anytime"
+    #: The step up to which a condition is its control. Where none is given, the values show it.
+    parts_at: Mapping[str, int] = field(default_factory=dict)
+    doses: Mapping[str, DoseLevel] = field(default_factory=dict)
+    #: Placebos and known harms, which are not ranked.
+    checks: tuple[str, ...] = ()
 
     def contrast_pairs(self) -> list[tuple[str, str]]:
         """Each condition with its control, and then the further pairs."""
