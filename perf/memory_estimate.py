@@ -15,13 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from shadows_core.attention import choose_attention_kernels
-from train import loss
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
 from train.cost import size_of
-from train.hardware import choose_layout
-from train.memory import fixed_bytes, row_bytes
-from train.objective import Objective
+from train.engines.hardware import choose_layout
+from train.engines.memory import fixed_bytes, row_bytes
+from train.engines.objective import Objective
+from train.kernels import loss
 
 CARD_BYTES = 85 * 10**9
 PAPER = ModelConfig("qwen3", 32, 1024, 3584, 16, 8, 128)
@@ -77,7 +77,7 @@ def trace(
         # Finding that out takes real logits.
         mock.patch.object(loss, "_logits_are_the_heads", lambda _: shape is not GEMMA2),
         mock.patch.dict(loss._CHUNK_LOGITS, cpu=loss._CHUNK_LOGITS["cuda"]),
-        mock.patch("train.objective.prefers_onednn", bool),
+        mock.patch("train.engines.objective.prefers_onednn", bool),
     ):
         model = AutoModelForCausalLM.from_config(transformers_config(shape, vocabulary, length))
         if recomputed:

@@ -91,7 +91,7 @@ def median_step(ends):
 
 def ours(size, precision, compiled, clock):
     from shadows_core.formats import RUN
-    from train.checkpoints import read_history
+    from train.checkpoints.tensors import read_history
     from train.launch import launch
 
     ends = []

@@ -27,7 +27,7 @@ def own_megabytes():
 
 
 def growth(view, pool):
-    from train.feed import feed
+    from train.stepper import feed
 
     before = own_megabytes()
     corpus = open_corpus(view, pool)

@@ -12,8 +12,8 @@ from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import RUN
+from train.checkpoints.prefixes import KeptState, keep_stand_in, kept_for, state_of
 from train.plan import BranchPoint, RunPlan
-from train.prefixes import KeptState, keep_stand_in, kept_for, state_of
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study

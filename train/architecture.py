@@ -1,4 +1,4 @@
-"""From our model settings to a configuration of transformers."""
+"""From our model settings to a configuration of transformers, and what each family can do."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +22,17 @@ _NAMES = {
     "head_size": ("head_dim",),
     "context": ("max_position_embeddings", "max_seq_len"),
 }
+
+#: Families that start a new sequence wherever `position_ids` go back to 0. The tests hold each
+#: against its examples taken one by one.
+PACKABLE = frozenset(
+    {
+        *("gemma", "gemma2", "gpt2", "gpt_neox", "granite", "llama", "mistral", "olmo2"),
+        *("phi", "phi3", "qwen2", "qwen3", "smollm3"),
+    }
+)
+#: Flash attention looks for those starts only in a batch of one row.
+PACKING_ATTENTION = (None, "eager", "sdpa")
 
 
 def transformers_config(

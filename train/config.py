@@ -7,6 +7,25 @@ from typing import Any, Literal
 from shadows_core.errors import InputError
 from shadows_core.schema import added_later
 
+#: The training settings that act through the learning rate alone.
+SCHEDULE_KEYS = (
+    "learning_rate",
+    "schedule",
+    "warmup_fraction",
+    "decay_fraction",
+    "final_rate_fraction",
+)
+
+Part = Literal["vision", "projector", "decoder"]
+
+_PARAMETERS: dict[Part, tuple[str, ...]] = {
+    "vision": ("*vision_tower.*",),
+    "projector": ("*multi_modal_projector.*",),
+    "decoder": ("*language_model.*", "*lm_head.*"),
+}
+#: LLaVA reads the encoder before its last norm, and DDP would wait for that gradient.
+_UNUSED = "*vision_tower*.post_layernorm.*"
+
 
 def _require_positive(config: object, *names: str) -> None:
     for name in names:
@@ -174,3 +193,88 @@ class LaunchConfig:
     def shards_weights(self) -> bool:
         """Whether each process holds only a part of the weights."""
         return self.engine == "deepspeed" and self.zero_stage == 3
+
+
+def learning_rate(training: TrainingConfig, step: int) -> float:
+    """The learning rate of the update that consumes batch `step`, counted from 0.
+
+    It is a pure function of the step, so that no engine or resume can shift it.
+    """
+    peak, steps = training.learning_rate, training.steps
+    warmup = round(training.warmup_fraction * steps)
+    if step < warmup:
+        return peak * (step + 1) / warmup
+
+    decay_start = warmup
+    if training.has_stable_phase:
+        decay_start = max(warmup, steps - round(training.decay_fraction * steps))
+    if training.schedule == "constant" or step <= decay_start:
+        return peak
+
+    done = (step - decay_start) / (steps - decay_start)
+    if training.schedule == "cosine":
+        left = (1 + math.cos(math.pi * done)) / 2
+    else:
+        left = 1 - (math.sqrt(done) if training.schedule == "wsd_sqrt" else done)
+    return peak * (training.final_rate_fraction + (1 - training.final_rate_fraction) * left)
+
+
+@dataclass(frozen=True)
+class VisionConfig:
+    enabled: bool = False
+    image_size: int = 64
+    patch_size: int = 16
+    layers: int = 2
+    hidden_size: int = 64
+    intermediate_size: int = 128
+    heads: int = 4
+    frozen: tuple[Part, ...] = ()
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            if type(value) is int and value < 1:
+                raise InputError(f"{key} is {value}. Set it to a number above 0.")
+        for whole, part in (("image_size", "patch_size"), ("hidden_size", "heads")):
+            if getattr(self, whole) % getattr(self, part):
+                raise InputError(f"{whole} is no multiple of {part}. Change one of them.")
+        if self.frozen and not self.enabled:
+            raise InputError("frozen is set but enabled is not. Use tuning.training.freeze.")
+        if set(self.frozen) == set(_PARAMETERS):
+            raise InputError("frozen names every part. Leave one to train.")
+
+    @property
+    def tokens_an_image(self) -> int:
+        return (self.image_size // self.patch_size) ** 2
+
+    @property
+    def freeze(self) -> tuple[str, ...]:
+        """All that is not trained, as patterns for `TrainingConfig.freeze`."""
+        return (*(pattern for part in self.frozen for pattern in _PARAMETERS[part]), _UNUSED)
+
+
+@dataclass(frozen=True)
+class BatchLayout:
+    """Each process takes `accumulation_steps` micro-batches of `micro_batch_size` rows."""
+
+    micro_batch_size: int
+    accumulation_steps: int
+
+    def rows(self, rank: int) -> slice:
+        local_rows = self.micro_batch_size * self.accumulation_steps
+        return slice(rank * local_rows, (rank + 1) * local_rows)
+
+
+def rows_per_process(batch_size: int, world_size: int) -> int:
+    if batch_size % world_size:
+        raise InputError(
+            f"training.batch_size is {batch_size}, which {world_size} processes cannot share "
+            f"equally. Make launcher.processes times launcher.nodes a divisor of {batch_size}."
+        )
+    return batch_size // world_size
+
+
+def batch_layout(batch_size: int, world_size: int, most_rows: int) -> BatchLayout:
+    """The fewest micro-batches of one shape with at most `most_rows` rows each."""
+    local_rows = rows_per_process(batch_size, world_size)
+    size = max(n for n in range(1, min(local_rows, max(1, most_rows)) + 1) if local_rows % n == 0)
+    return BatchLayout(size, local_rows // size)

@@ -9,13 +9,11 @@ from functools import partial
 
 from shadows_core.errors import InputError
 from shadows_core.process import spin_briefly, usable_cores
-from train.config import LaunchConfig, TrainingConfig
+from train.config import LaunchConfig, TrainingConfig, rows_per_process
+from train.engines.supervisor import Assignment, run_node, run_nodes, stop_on_sigterm
 from train.errors import Stopped
-from train.halving import shortage_noted, with_halving
-from train.layout import rows_per_process
+from train.out_of_memory import shortage_noted, with_retries
 from train.plan import RunPlan
-from train.signals import stop_on_sigterm
-from train.supervisor import Assignment, run_node, run_nodes
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def launch(
     with stop_on_sigterm() as stop:
         attempt = partial(_attempt, plan, placement, cores, stop)
         # Nodes that were started by hand would not all start again at one time.
-        with_halving(plan, launcher, attempt, retry=launcher.nodes == 1 or bool(placement.prefix))
+        with_retries(plan, launcher, attempt, retry=launcher.nodes == 1 or bool(placement.prefix))
 
 
 def _attempt(
@@ -103,8 +101,8 @@ def _run_here(
 ) -> None:
     import torch
 
-    from train.hardware import choose_device
-    from train.ranks import Ranks
+    from train.engines.hardware import choose_device
+    from train.engines.ranks import Ranks
     from train.run import run
 
     # Left by an outer launcher, these would make Accelerate wait for ranks that never come.

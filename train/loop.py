@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 
 from shadows_core.checkpoints import checkpoints_in
-from train import checkpoints
+from train.checkpoints import tensors
+from train.checkpoints.history import StepRecord
+from train.checkpoints.prefixes import KeptState, Sharing
 from train.config import LaunchConfig
-from train.engine import Engine
+from train.engines.engine import Engine
+from train.engines.ranks import Ranks
+from train.engines.setup import Setup
 from train.errors import DivergedError, Stopped
-from train.feed import LocalBatch, feed
-from train.history import StepRecord
 from train.plan import RunPlan
-from train.prefixes import KeptState, Sharing
-from train.save_clock import SaveClock
-from train.setup import Setup
 from train.state import RunState
-from train.stepper import Stepper
+from train.stepper import LocalBatch, Stepper, feed
 from train.tracking import tracking
 
 _log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def loop(
     ):
         if stored:
             _restore(engine, stored, start + age, batches)
-        history = checkpoints.read_history(state.resume_checkpoint(start)) if resumes else []
+        history = tensors.read_history(state.resume_checkpoint(start)) if resumes else []
         stepper, saved = Stepper(engine, plan, batches, history), start
         clock = SaveClock(launcher.save_minutes, ranks)
         measure = _measuring(plan, engine, state)
@@ -73,7 +73,7 @@ def loop(
                 is_due = stepper.step % training.save_every == 0 or clock.is_due()
                 if is_due and stepper.step < last:
                     stepper.settle()
-                    checkpoints.save_resume_checkpoint(state, engine, history)
+                    tensors.save_resume_checkpoint(state, engine, history)
                     saved = stepper.step
                     clock.restart()
                 report(history, stepper.step == last)
@@ -89,7 +89,7 @@ def loop(
             return history
 
         if stepper.step > saved:
-            checkpoints.save_resume_checkpoint(state, engine, history)
+            tensors.save_resume_checkpoint(state, engine, history)
     if ranks.writes:
         state.note_progress(stepper.step, last)
         _log.warning(f"Stopped {plan.name} at step {stepper.step}. Run again to continue.")
@@ -104,7 +104,7 @@ def _restore(engine: Engine, folder: Path, steps: int, batches: Iterator[LocalBa
     engine.step(
         batch.tensors, sum(engine.ranks.gather(batch.counted)), learning_rate=0.0, seed=(steps,)
     )
-    checkpoints.load_optimizer_state(folder, engine, steps)
+    tensors.load_optimizer_state(folder, engine, steps)
 
 
 def _keep(
@@ -118,13 +118,13 @@ def _keep(
     if engine.ranks.from_writer(place is not None):
         keeping = place and sharing.keeping(place, state, history, optimizer_steps)
         with keeping or nullcontext() as folder:
-            checkpoints.write_state(folder, engine, history)
+            tensors.write_state(folder, engine, history)
 
 
 def _checkpoint(plan: RunPlan, engine: Engine, state: RunState, step: int) -> None:
     weights = engine.weights()
     if engine.ranks.writes:
-        checkpoints.save_checkpoint(state, step, engine.model, weights, plan.tokenizer)
+        tensors.save_checkpoint(state, step, engine.model, weights, plan.tokenizer)
 
 
 def _measuring(
@@ -141,3 +141,20 @@ def _measuring(
         return replace(record, measured=probe(record.step, weights)) if probe else record
 
     return measure
+
+
+class SaveClock:
+    """Resume checkpoints by the clock: a preempted job may be killed before its step has ended."""
+
+    def __init__(self, minutes: float | None, ranks: Ranks) -> None:
+        self._minutes, self._ranks = minutes, ranks
+        self.restart()
+
+    def restart(self) -> None:
+        self._since = monotonic()
+
+    def is_due(self) -> bool:
+        """Collective. The writer's clock decides, since all ranks must save at one step."""
+        if self._minutes is None:
+            return False
+        return self._ranks.from_writer(monotonic() - self._since >= 60 * self._minutes)

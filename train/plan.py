@@ -1,6 +1,6 @@
 """All that a run is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from shadows_core.errors import InputError
 from shadows_core.schema import plain
 from train.config import ModelConfig, TrainingConfig
-from train.probe import Probe
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,6 +18,9 @@ IGNORED = -100
 
 #: Opens a destination for metrics, and gives `log(step, metrics)`.
 Tracker = Callable[[], AbstractContextManager[Callable[[int, Mapping[str, float]], None]]]
+
+#: By the name of a table, its rows at one step. A cell is text, a number or None.
+Rows = Mapping[str, Sequence[Sequence[Any]]]
 
 
 class Batches(Protocol):
@@ -31,6 +33,27 @@ class Batches(Protocol):
         IGNORED. Any further key has the rows as its first axis, and goes to the model. For several
         images in a row, `pixel_values` is [rows, slots, ...] and `has_image` is [rows, slots].
         """
+
+
+class Probe(Protocol):
+    """It is given a copy of the weights, and never the model that trains. It must pickle.
+
+    Its rows become part of the step's record, and so go wherever a run's history goes.
+    """
+
+    @property
+    def fingerprint(self) -> str:
+        """Of what it measures, and when. Resume state is only used under the same one."""
+
+    @property
+    def columns(self) -> Mapping[str, Sequence[str]]:
+        """By the name of each table, its columns after `condition, seed, step`."""
+
+    def is_due(self, step: int) -> bool:
+        """Whether it measures the weights after so many updates."""
+
+    def open(self, checkpoint: Path, device: str) -> Callable[[int, Mapping[str, Any]], Rows]:
+        """Give `measure(step, state_dict)`. `checkpoint` shows it the model and the tokenizer."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import errno
 import logging
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
@@ -15,18 +16,18 @@ import transformers
 from safetensors import SafetensorError
 
 from shadows_core.fingerprint import file_fingerprint, fingerprint
-from train import checkpoints, hardware
+from train.checkpoints import tensors
+from train.checkpoints.history import StepRecord, write_tables
+from train.checkpoints.prefixes import KeptState, Sharing
 from train.config import LaunchConfig
-from train.errors import TrainingError
-from train.history import StepRecord, write_tables
-from train.lock import run_lock
+from train.engines import hardware
+from train.engines.ranks import Ranks
+from train.engines.setup import Setup, set_up
+from train.errors import Stopped, TrainingError
 from train.loop import loop
 from train.model import initial_model, weights_hash
 from train.plan import RunPlan
-from train.prefixes import KeptState, Sharing
-from train.ranks import Ranks
-from train.setup import Setup, set_up
-from train.state import RunState, state_folder, tidy
+from train.state import RunState, state_folder, state_lock, tidy, try_to_acquire
 from train.tracking import Throughput, tracking
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -43,6 +44,8 @@ _OF_NO_CONSEQUENCE = (
 
 _log = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.2
+
 
 def run(plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Event) -> None:
     """Train to the end; or, once `stop` is set on any rank, save and raise Stopped."""
@@ -51,7 +54,7 @@ def run(plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Eve
     with imports, _shortages_explained(plan, launcher), run_lock(plan, launcher, ranks, stop):
         model = initial_model(plan)
         if plan.branch and plan.branch.state:
-            checkpoints.load_weights(plan.branch.state, model)
+            tensors.load_weights(plan.branch.state, model)
         hashes = _initial_hashes(plan, model)
         state = _open_state(plan, hashes, ranks)
 
@@ -59,11 +62,11 @@ def run(plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Eve
             sharing = Sharing(plan, hashes, _numerics(plan, launcher, ranks))
             start = ranks.from_writer(_begin(plan, state, sharing, model) if ranks.writes else 0)
             if start > plan.first_step:
-                checkpoints.load_weights(state.resume_checkpoint(start), model)
+                tensors.load_weights(state.resume_checkpoint(start), model)
             setup = set_up(model, plan.training, launcher, ranks)
             history = loop(plan, launcher, setup, state, sharing, start, stop)
             if ranks.writes:
-                checkpoints.write_history(state.folder, history)
+                tensors.write_history(state.folder, history)
                 write_tables(state.outputs, plan, history)
                 state.write_record(_record(plan, launcher, setup, state, hashes, history))
         elif ranks.writes:
@@ -112,7 +115,7 @@ def _shortages_explained(plan: RunPlan, launcher: LaunchConfig) -> Iterator[None
 
 
 def _initial_hashes(plan: RunPlan, model: Any) -> dict[str, str]:
-    tokenizer = {p.name: file_fingerprint(p) for p in checkpoints.tokenizer_files(plan.tokenizer)}
+    tokenizer = {p.name: file_fingerprint(p) for p in tensors.tokenizer_files(plan.tokenizer)}
     hashes = {"initial_weights": weights_hash(model), "tokenizer": fingerprint(tokenizer)}
     if plan.branch and plan.branch.state and plan.branch.optimizer:
         hashes["initial_optimizer"] = KeptState.read(plan.branch.state).optimizer_hash
@@ -156,7 +159,7 @@ def _begin(plan: RunPlan, state: RunState, sharing: Sharing, model: Any) -> int:
             _log.warning(f"Resuming {plan.name} from step {start} of {plan.last_step}.")
         note(start)
     state.note_progress(start, plan.last_step)
-    checkpoints.save_checkpoint(state, plan.first_step, model, model.state_dict(), plan.tokenizer)
+    tensors.save_checkpoint(state, plan.first_step, model, model.state_dict(), plan.tokenizer)
     return start
 
 
@@ -166,7 +169,7 @@ def _report_finished(plan: RunPlan, launcher: LaunchConfig, state: RunState) -> 
     throughput = Throughput(plan.training.batch_size * plan.training.sequence_length, 0, None)
     own_trackers_only = LaunchConfig(log_every=launcher.log_every)
     with tracking(plan, own_trackers_only, state, throughput, plan.last_step) as report:
-        report(checkpoints.read_history(state.folder), True)
+        report(tensors.read_history(state.folder), True)
 
 
 def _record(
@@ -216,3 +219,30 @@ def _record(
         "seconds_waiting_for_data": sum(record.waited for record in own),
         **setup.throughput.over(own),
     }
+
+
+@contextmanager
+def run_lock(
+    plan: RunPlan, launcher: LaunchConfig, ranks: Ranks, stop: threading.Event
+) -> Iterator[None]:
+    """Collective. Wait for any other trainer of this run, which can outlive what started it."""
+    lock = state_lock(plan.state)
+    deadline = time.monotonic() + 60 * launcher.timeout_minutes
+    other = f"Another process is training {plan.name}, and holds {lock.lock_file}."
+    try:
+        has_warned = not ranks.writes
+        while not ranks.from_writer(ranks.writes and try_to_acquire(lock)):
+            if any(ranks.gather(stop.is_set())):
+                raise Stopped
+            if ranks.from_writer(time.monotonic() > deadline):
+                raise TrainingError(
+                    f"{other} It has not ended within launcher.timeout_minutes. Let it finish, or "
+                    "stop it with SIGTERM, on which it saves. Then run again."
+                )
+            if not has_warned:
+                _log.warning(f"{other} Waiting for it to end.")
+                has_warned = True
+            time.sleep(_POLL_SECONDS)
+        yield
+    finally:
+        lock.release()

@@ -2,7 +2,7 @@
 
     progress.json                  the step reached
     lock                           held by the process that trains
-    most-rows-*                    limits on the micro-batch, which `halving` writes on any rank
+    most-rows-*                    limits on the micro-batch, once memory has run out
     <identity>/outputs/            the run's folder so far; the published files are links to these
     <identity>/saves/step<N>/      a resume checkpoint: weights, optimiser state, history, and
                                    save.json with their fingerprints

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from shadows_core.progress import progress
+from train.checkpoints.history import StepRecord
 from train.config import LaunchConfig
-from train.history import StepRecord
 from train.plan import RunPlan
 from train.state import RunState
 

@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 
 from shadows_core.errors import InputError
 from train.architecture import stored_config
+from train.config import VisionConfig
 from train.model import load_checkpoint
-from train.vision_config import VisionConfig
 
 _IMAGE_MARK = "<image>"
 _EVERY_PATCH = "full"

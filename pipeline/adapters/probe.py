@@ -10,7 +10,7 @@ from diagnostics.benchmarks.preparation import source_fingerprint
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
-from train.probe import Rows
+from train.plan import Rows
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study

@@ -13,8 +13,7 @@ from itertools import combinations, takewhile
 from pipeline.config.run_table import Condition, RunTable
 from pipeline.layout import Run
 from shadows_core.fingerprint import fingerprint
-from train.config import TrainingConfig
-from train.schedule import SCHEDULE_KEYS, learning_rate
+from train.config import SCHEDULE_KEYS, TrainingConfig, learning_rate
 
 #: A shorter prefix, as a share of the steps, is not worth the disk of a state.
 _SHORTEST = 0.05

@@ -8,8 +8,7 @@ from pipeline.layout import Layout
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import RUN
 from shadows_core.schema import parse, plain
-from train.config import ModelConfig, TrainingConfig
-from train.schedule import learning_rate
+from train.config import ModelConfig, TrainingConfig, learning_rate
 
 #: The training keys that decide which tensors the optimiser's state has.
 _OF_THE_OPTIMISER = ("optimizer", "freeze")

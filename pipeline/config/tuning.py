@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shadows_core.errors import InputError
-from train.vision_config import VisionConfig
+from train.config import VisionConfig
 
 
 @dataclass(frozen=True)

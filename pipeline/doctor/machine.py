@@ -104,7 +104,7 @@ def driver(site: Site) -> str:
 def compiler(site: Site) -> str:
     import torch
 
-    from train.hardware import why_no_compiling
+    from train.engines.hardware import why_no_compiling
 
     if not site.gpus and not shutil.which(os.environ.get("CXX", "g++")):
         raise Skipped("There is no C++ compiler, so long runs on CPUs go uncompiled.")

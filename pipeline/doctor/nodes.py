@@ -13,7 +13,7 @@ from typing import Any
 from pipeline.doctor.check import Failed, Site
 from pipeline.doctor.machine import is_locked
 from pipeline.doctor.worker import child_environment
-from train.network import interface_towards, listen
+from train.engines.network import interface_towards, listen
 
 _SECONDS_TO_CONNECT = 20
 

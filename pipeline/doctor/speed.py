@@ -11,9 +11,9 @@ from pipeline.doctor.check import Failed, Site
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
 from train.cost import model_size
-from train.hardware import why_no_compiling
-from train.ranks import Ranks
-from train.setup import Setup, set_up
+from train.engines.hardware import why_no_compiling
+from train.engines.ranks import Ranks
+from train.engines.setup import Setup, set_up
 
 #: A model, its vocabulary, and the rows and length of a batch. The first two are the presets'.
 SHAPES = {

@@ -13,10 +13,9 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from pipeline.doctor.check import Site
-from train.config import ModelConfig, TrainingConfig
+from train.config import ModelConfig, TrainingConfig, learning_rate
 from train.model import initial_model
 from train.plan import IGNORED, RunPlan
-from train.schedule import learning_rate
 
 VOCABULARY = 128
 MODEL = ModelConfig(layers=2, hidden_size=64, intermediate_size=128, heads=4, kv_heads=2)

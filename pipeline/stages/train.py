@@ -25,11 +25,10 @@ from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import MODEL_FILES, model_folder
 from shadows_core.schema import added_later, parse, plain
 from train.architecture import model_class, stored_config, transformers_config
-from train.config import ModelConfig, TrainingConfig
+from train.config import ModelConfig, TrainingConfig, VisionConfig
 from train.cost import has_closed_form
 from train.launch import check_launcher, launch
 from train.plan import Prefixes, RunPlan, result_settings
-from train.vision_config import VisionConfig
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study

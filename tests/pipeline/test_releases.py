@@ -162,7 +162,7 @@ def code_of_run(layout, _):
 
 
 def open_history(_, path):
-    from train.checkpoints import read_history
+    from train.checkpoints.tensors import read_history
 
     return read_history(path.parent)
 

@@ -140,13 +140,13 @@ def edit_code(finished, tmp_path):
 
 def test_editing_code_or_adding_a_setting_retrains_nothing(finished, edit_code, tmp_path):
     edit_code("diagnostics/report/charts.py", "EDITED = True")
-    edit_code("train/schedule.py", "EDITED = True")
+    edit_code("train/loop.py", "EDITED = True")
     edit_code("data_interventions/operations/repeat.py", "EDITED = True")
     config = tmp_path / "code/train/config.py"
     text = config.read_text()
     config.write_text(text.replace("    save_every: int", "    new: int = 1\n    save_every: int"))
     assert config.read_text() != text
-    edit_code("train/schedule.py~", "An editor's backup.")
+    edit_code("train/loop.py~", "An editor's backup.")
     assert set(finished.repro()) - {"compare"} == {"resolve", "report"}
 
 

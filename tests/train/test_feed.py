@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shadows_core.batches import batch_hash, row_digests
-from train.feed import feed
-from train.layout import batch_layout
+from train.config import batch_layout
+from train.stepper import feed
 
 
 @given(st.integers(1, 8), st.integers(1, 24), st.integers(0, 30))

@@ -6,13 +6,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AttentionInterface, AutoModelForCausalLM
 
 from shadows_core.errors import InputError, note
-from train import hardware
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
 from train.cost import model_size
-from train.hardware import choose_device, choose_layout, should_compile
-from train.memory import Unfused
-from train.objective import Objective
+from train.engines import hardware
+from train.engines.hardware import choose_device, choose_layout, should_compile
+from train.engines.memory import Unfused
+from train.engines.objective import Objective
 
 CPU = torch.device("cpu")
 

@@ -9,10 +9,10 @@ from transformers import AutoModelForCausalLM
 
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
+from train.engines.objective import Objective
+from train.engines.ranks import Ranks
+from train.engines.setup import set_up
 from train.errors import TrainingError
-from train.objective import Objective
-from train.ranks import Ranks
-from train.setup import set_up
 
 CPU = torch.device("cpu")
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 96}

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 from torch.distributed import HashStore
 
-from train import network
 from train.config import LaunchConfig
-from train.worker import _interface
+from train.engines import network
+from train.engines.worker import _interface
 
 
 def test_the_route_to_this_machine_is_loopback():

@@ -12,13 +12,13 @@ from transformers.models.qwen3.modeling_qwen3 import Qwen3RMSNorm
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
 from train.cost import size_of
-from train.loss import LossHead
-from train.matmul import use_onednn
-from train.memory import activation_bytes
-from train.norm import use_fast_norms
-from train.objective import Objective
-from train.ranks import Ranks
-from train.setup import set_up
+from train.engines.memory import activation_bytes
+from train.engines.objective import Objective
+from train.engines.ranks import Ranks
+from train.engines.setup import set_up
+from train.kernels.loss import LossHead
+from train.kernels.matmul import use_onednn
+from train.kernels.norm import use_fast_norms
 
 sizes = st.integers(1, 40)
 

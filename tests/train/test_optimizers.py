@@ -6,10 +6,9 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from shadows_core.errors import InputError
-from train.config import TrainingConfig
-from train.optimizers import Muon
+from train.config import TrainingConfig, learning_rate
+from train.engines.optimizers import Muon
 from train.plan import result_settings
-from train.schedule import learning_rate
 
 MUON = {"optimizer": "muon", "muon_momentum": 0.9}
 EXPERTS = {

@@ -2,10 +2,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from train.architecture import transformers_config
+from train.architecture import PACKABLE, transformers_config
 from train.config import ModelConfig
-from train.objective import Objective
-from train.packing import PACKABLE
+from train.engines.objective import Objective
 
 
 @pytest.mark.parametrize("family", sorted(PACKABLE))

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
+from train.checkpoints.prefixes import _first_to_finish, state_of
 from train.errors import Stopped
 from train.plan import BranchPoint, Prefixes
-from train.prefixes import _first_to_finish, state_of
 
 DROPOUT = {"options": {"attention_dropout": 0.3}}
 FORK = 8

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from shadows_core.errors import InputError
+from train.config import learning_rate
 from train.errors import TrainingError
-from train.schedule import learning_rate
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,10 @@ def test_the_launcher_does_not_change_the_experiment(baseline, make_plan, train,
 
 @pytest.mark.long
 def test_compiling_does_not_change_the_experiment(baseline, make_plan, train, monkeypatch):
-    for module in ("train.matmul", "train.objective"):  # the harder route, on any processor
+    for module in (
+        "train.kernels.matmul",
+        "train.engines.objective",
+    ):
         monkeypatch.setattr(f"{module}.prefers_onednn", torch.backends.mkldnn.is_available)
     run = train(make_plan(), compile=True)
     assert run.record["hardware"]["compiled"]

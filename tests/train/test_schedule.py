@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import get_scheduler
 
-from train.config import TrainingConfig
-from train.schedule import learning_rate
+from train.config import TrainingConfig, learning_rate
 
 PEERS = {
     "cosine": ("cosine_with_min_lr", {"min_lr_rate": 0.1}),

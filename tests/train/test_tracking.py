@@ -4,7 +4,7 @@ from statistics import mean
 
 import pytest
 
-from train.history import StepRecord
+from train.checkpoints.history import StepRecord
 from train.tracking import Throughput
 
 

@@ -14,10 +14,9 @@ from data_interventions.instructions.view import ExampleBatches
 from data_interventions.pool.tokenizer import train_tokenizer
 from data_interventions.sources.files import Files
 from train.architecture import transformers_config
-from train.config import ModelConfig
-from train.objective import Objective
+from train.config import ModelConfig, VisionConfig
+from train.engines.objective import Objective
 from train.vision import write_vision_model
-from train.vision_config import VisionConfig
 
 VISION = VisionConfig(True, 8, 4, 1, 16, 16)
 

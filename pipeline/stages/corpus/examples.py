@@ -15,7 +15,7 @@ from shadows_core.errors import InputError
 from shadows_core.formats import PROOF
 from shadows_core.hub import model_folder
 from shadows_core.schema import parse, plain
-from train.packing import PACKABLE, PACKING_ATTENTION
+from train.architecture import PACKABLE, PACKING_ATTENTION
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study

@@ -40,7 +40,7 @@ def test_the_dataset_of_a_study_or_an_export_is_the_batches(bench, control, expo
 
 def test_the_planned_hashes_are_those_of_our_trainer(control, exported):
     from shadows_core.batches import batch_hash
-    from train.feed import feed
+    from train.stepper import feed
 
     shares = feed(control.corpus, range(20), slice(0, 4), 64, pin=False)
     assert planned_batches(exported) == [batch_hash([share.row_digests]) for share in shares]

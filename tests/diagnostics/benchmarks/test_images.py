@@ -13,8 +13,8 @@ from diagnostics.benchmarks.engine.requests import Generated
 from diagnostics.benchmarks.engine.sampling import Answers
 from shadows_core.atomic import link_or_copy
 from shadows_core.errors import InputError
+from train.config import VisionConfig
 from train.vision import write_vision_model
-from train.vision_config import VisionConfig
 
 CHOICES = ["cat", "dog", "small red house", "small red", "small green mat", "q"]
 ITEMS = [

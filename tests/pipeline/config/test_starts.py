@@ -14,7 +14,7 @@ from pipeline.config.run_table import Branch, Released
 from pipeline.config.settings import parse_settings
 from pipeline.layout import Run
 from shadows_core.errors import InputError
-from train.schedule import learning_rate
+from train.config import learning_rate
 
 PARAMS = compose(Path(pipeline.__file__).parents[1] / "conf", ["preset=smoke", "training.steps=40"])
 INSERT = {"op": "insert", "benchmark": "facts", "times": 2}

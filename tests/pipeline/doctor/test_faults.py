@@ -25,9 +25,9 @@ from pipeline.doctor.check import Check, Failed, Site, Skipped
 from pipeline.doctor.checks import checks
 from pipeline.doctor.worker import Worker
 from shadows_core.errors import InputError
-from train import checkpoints
+from train.checkpoints import tensors
 from train.config import ModelConfig
-from train.engine import Engine
+from train.engines.engine import Engine
 from train.launch import Placement
 
 PROJECT = Path(pipeline.__file__).parent.parent
@@ -120,7 +120,7 @@ def test_a_resume_that_loses_the_optimisers_state(site, monkeypatch):
                 training.train(plan, launcher)
 
     monkeypatch.setattr(training, "Worker", InThisProcess)
-    monkeypatch.setattr(checkpoints, "load_optimizer_state", lambda *_: None)
+    monkeypatch.setattr(tensors, "load_optimizer_state", lambda *_: None)
     with pytest.raises(Failed, match="differs from an undisturbed one"):
         training.resume(site)
 
@@ -168,7 +168,7 @@ def test_a_peak_above_the_estimate(site, monkeypatch, tiny_shape):
 
 
 def test_steps_that_are_all_overhead(site, monkeypatch, tiny_shape):
-    monkeypatch.setattr("train.setup.peak_flops", lambda *_: 1e9)
+    monkeypatch.setattr("train.engines.setup.peak_flops", lambda *_: 1e9)
     with pytest.raises(Failed, match=r"is 0% of .* counted causally"):
         speed.speed(site)
 

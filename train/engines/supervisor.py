@@ -26,12 +26,12 @@ from typing import IO
 from shadows_core.errors import InputError
 from shadows_core.process import thread_limits
 from train.config import LaunchConfig
+from train.engines.network import is_loopback, listen
 from train.errors import STOPPED, RankError, Stopped, TrainingError
-from train.network import is_loopback, listen
 from train.plan import RunPlan
 
 # -P keeps the working folder off the path, where a user's train.py would hide this package.
-_WORKER = (sys.executable, "-P", "-m", "train.worker")
+_WORKER = (sys.executable, "-P", "-m", "train.engines.worker")
 _POLL_SECONDS = 0.05
 
 
@@ -191,3 +191,17 @@ def _cause_of(status: int) -> str:
         return f"It exited with status {status}."
     hint = " The system does that when memory runs out." if -status == signal.SIGKILL else ""
     return f"It was killed by {signal.Signals(-status).name}.{hint}"
+
+
+@contextmanager
+def stop_on_sigterm() -> Iterator[threading.Event]:
+    """Yield an event that SIGTERM sets, in place of ending the process."""
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():  # only it can have handlers
+        yield stop
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGTERM, before)

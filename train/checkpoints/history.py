@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shadows_core.tables import write_csv
-from train.plan import RunPlan
-from train.probe import Rows
+from train.plan import Rows, RunPlan
 
 
 @dataclass(frozen=True)

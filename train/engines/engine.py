@@ -10,12 +10,11 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor, nn
 
-from train.config import TrainingConfig
+from train.config import BatchLayout, TrainingConfig
+from train.engines.objective import Objective
+from train.engines.optimizers import ADAM_STATE, MUON_STATE, Muon, adamw, hidden_matrices
+from train.engines.ranks import Ranks
 from train.errors import MicroBatchTooLarge
-from train.layout import BatchLayout
-from train.objective import Objective
-from train.optimizers import ADAM_STATE, MUON_STATE, Muon, adamw, hidden_matrices
-from train.ranks import Ranks
 
 #: Families in which every parameter gets a gradient, so that DDP need not search for idle ones.
 _DENSE = ("qwen3", "llama")

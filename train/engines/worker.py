@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from shadows_core.errors import InputError
 from shadows_core.process import collect_rarely
-from train import network
+from train.engines import network
+from train.engines.supervisor import Assignment, run_node, stop_on_sigterm
 from train.errors import STOPPED, Stopped
-from train.halving import shortage_noted
-from train.signals import stop_on_sigterm
-from train.supervisor import Assignment, run_node
+from train.out_of_memory import shortage_noted
 
 if TYPE_CHECKING:
-    from train.ranks import Ranks
+    from train.engines.ranks import Ranks
 
 
 def main(role: str, files: list[int]) -> None:
@@ -85,8 +84,8 @@ def _exit(status: int) -> NoReturn:
 def _join(assignment: Assignment, listener: int | None) -> "Ranks":
     import torch.distributed as dist
 
-    from train.hardware import choose_device
-    from train.ranks import Ranks
+    from train.engines.hardware import choose_device
+    from train.engines.ranks import Ranks
 
     launcher, rank = assignment.launcher, int(os.environ["RANK"])
     device = choose_device(launcher, int(os.environ["LOCAL_RANK"]))

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from shadows_core.onednn import prefers_onednn
-from train.experts import use_bf16_experts
-from train.loss import chunk_rows, loss_and_gradient, with_loss_head
-from train.matmul import use_onednn
-from train.memory import Unfused
-from train.norm import use_fast_norms
+from train.engines.memory import Unfused
+from train.kernels.experts import use_bf16_experts
+from train.kernels.loss import chunk_rows, loss_and_gradient, with_loss_head
+from train.kernels.matmul import use_onednn
+from train.kernels.norm import use_fast_norms
 from train.plan import IGNORED
 
 

@@ -23,9 +23,9 @@ from typing import Any
 from shadows_core.atomic import SCRATCH_PREFIX, link_or_copy
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
-from train.history import StepRecord
+from train.checkpoints.history import StepRecord
+from train.config import SCHEDULE_KEYS, learning_rate
 from train.plan import RunPlan
-from train.schedule import SCHEDULE_KEYS, learning_rate
 from train.state import SAVE, RunState, first_changed, seal
 
 _KEYS = ("condition", "step", "optimizer_steps", "losses", "files", "checkpoints")

@@ -12,12 +12,11 @@ from deepspeed.utils import safe_get_full_optimizer_state, safe_set_full_optimiz
 from torch import Tensor, nn
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from train.config import TrainingConfig
-from train.engine import Engine
-from train.layout import BatchLayout
-from train.objective import Objective
-from train.optimizers import ADAM_STATE
-from train.ranks import Ranks
+from train.config import BatchLayout, TrainingConfig
+from train.engines.engine import Engine
+from train.engines.objective import Objective
+from train.engines.optimizers import ADAM_STATE
+from train.engines.ranks import Ranks
 
 _LARGEST_BUCKET = 50_000_000
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from train.matmul import product
+from train.kernels.matmul import product
 from train.plan import IGNORED
 
 #: Logits a chunk: a CPU wants them in its cache, a GPU wants few and large kernels.

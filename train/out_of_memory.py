@@ -20,7 +20,7 @@ _PREFIX = "most-rows"
 _log = logging.getLogger(__name__)
 
 
-def with_halving(
+def with_retries(
     plan: RunPlan, launcher: LaunchConfig, attempt: Callable[[LaunchConfig], None], retry: bool
 ) -> None:
     """Call `attempt` until it does not fail for lack of memory. Without `retry`, only once."""

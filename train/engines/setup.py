@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from shadows_core.errors import InputError, note
-from train import hardware
 from train.config import LaunchConfig, TrainingConfig
 from train.cost import peak_flops, size_of
-from train.engine import Engine
-from train.memory import fixed_bytes, row_bytes
-from train.objective import Objective
-from train.ranks import Ranks
+from train.engines import hardware
+from train.engines.engine import Engine
+from train.engines.memory import fixed_bytes, row_bytes
+from train.engines.objective import Objective
+from train.engines.ranks import Ranks
 from train.tracking import Throughput
 
 
@@ -53,7 +53,7 @@ def set_up(model: Any, training: TrainingConfig, launcher: LaunchConfig, ranks: 
         gpu_bytes = min(ranks.gather(torch.cuda.get_device_properties(device).total_memory))
     layout = hardware.choose_layout(size, training, launcher, gpu_bytes, unfused)
     if launcher.engine == "deepspeed":
-        from train.zero import ZeroEngine
+        from train.engines.zero import ZeroEngine
 
         engine: Engine = ZeroEngine(objective, training, layout, ranks, launcher.zero_stage)
         engine_name = f"zero{launcher.zero_stage}"

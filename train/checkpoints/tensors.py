@@ -15,8 +15,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from shadows_core.formats import Format
-from train.engine import Engine
-from train.history import StepRecord
+from train.checkpoints.history import StepRecord
+from train.engines.engine import Engine
 from train.state import RunState
 
 HISTORY = Format("benchmark-shadows-history", 1)

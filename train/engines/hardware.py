@@ -12,10 +12,9 @@ from shadows_core.attention import choose_attention_kernels
 from shadows_core.errors import InputError
 from shadows_core.gpus import best_device, has_gpus, why_no_cuda
 from shadows_core.process import keep_freed_memory
-from train.config import LaunchConfig, TrainingConfig
+from train.config import BatchLayout, LaunchConfig, TrainingConfig, batch_layout
 from train.cost import ModelSize
-from train.layout import BatchLayout, batch_layout
-from train.memory import Unfused, activation_bytes, fixed_bytes, row_bytes
+from train.engines.memory import Unfused, activation_bytes, fixed_bytes, row_bytes
 
 #: FLOPs of one process from which compiling pays.
 _COMPILE_FROM = {"cpu": 1e14, "cuda": 3e16}

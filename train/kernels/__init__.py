@@ -1,0 +1,1 @@
+"""Faster or leaner forms of a model's own operations."""
