@@ -84,7 +84,7 @@ def _choosers(measured: Measured) -> list[str]:
         for name, metric in measured.metrics.items()
         # One domain or the rare tokens are too small a part of a text to choose by.
         if _HELD_OUT.search(name) and name.startswith(scored_text(name)) and name.count("/") < 2
-        if metric.basis != "assumed" and not name.endswith(CATEGORY_MEAN)
+        if metric.direction and not name.endswith(CATEGORY_MEAN)
     ]
     return sorted(names, key=lambda name: name != VALIDATION)
 

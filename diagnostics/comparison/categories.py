@@ -75,7 +75,7 @@ def category_metrics(found: list[Member], metrics: Mapping[str, Metric]) -> list
             name,
             own[0].direction,
             round(fmean(metric.tolerance for metric in own), 12),
-            basis="assumed" if any(metric.basis == "assumed" for metric in own) else "known",
+            basis="known" if own[0].direction else "unknown",
             ceiling=own[0].ceiling if len({metric.ceiling for metric in own}) == 1 else None,
         )
         for name, own in parts.items()

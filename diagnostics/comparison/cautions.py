@@ -1,5 +1,6 @@
 """What a reader has to know before trusting the verdicts: the rows of warnings.csv."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -9,6 +10,7 @@ from diagnostics.comparison.contrasts import Case
 from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.metrics import CATEGORY_MEAN
 from diagnostics.comparison.verdicts import Verdict
+from diagnostics.names import first_few
 
 #: Percentages are 100 times their fractions, give or take a large effect.
 _RATIOS = (20, 500)
@@ -16,7 +18,7 @@ _RATIOS = (20, 500)
 
 @dataclass(frozen=True)
 class Caution:
-    kind: Literal["diverged", "ended_early", "units", "unequal_noise", "two_seeds"]
+    kind: Literal["diverged", "ended_early", "units", "unequal_noise", "two_seeds", "meaning"]
     condition: str
     #: None if it concerns several.
     metric: str | None
@@ -27,7 +29,27 @@ def cautions(
     measured: Measured, cases: Sequence[Case], verdicts: Sequence[Verdict]
 ) -> list[Caution]:
     found = [*_diverged(measured), *_ended_early(verdicts), *_units(cases), *_unequal_noise(cases)]
-    return list(dict.fromkeys([*found, *_two_seeds(cases)]))
+    return list(dict.fromkeys([*found, *_two_seeds(cases), *_meaning(measured)]))
+
+
+def _meaning(measured: Measured) -> Iterator[Caution]:
+    plan, metrics = measured.plan, measured.metrics.values()
+    baseline = next(iter(plan.controls))
+    asked = [m for m in metrics if m.primary or not (plan.primary or m.name in plan.exploratory)]
+    if unknown := [m.name for m in asked if not (m.direction or m.name.endswith(CATEGORY_MEAN))]:
+        text = (
+            f"It is not known which way is better for {first_few(unknown, 5)}, so a difference is "
+            f"only called Higher or Lower. Give each its direction, as in --direction "
+            f"{shlex.quote(f'{unknown[0]}=lower')}, or under `comparison` in a study."
+        )
+        yield Caution("meaning", baseline, None, text)
+    if not any(metric.primary for metric in metrics):
+        text = (
+            "No metric is primary, so every verdict is exploratory. A metric is primary by default "
+            "only if its direction is known and it is not measured on training data. Name those "
+            f"that the comparison is about with --primary: {first_few(measured.metrics, 5)}."
+        )
+        yield Caution("meaning", baseline, None, text)
 
 
 def _diverged(measured: Measured) -> Iterator[Caution]:

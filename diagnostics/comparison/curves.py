@@ -19,6 +19,7 @@ from diagnostics.comparison.metrics import (
     check_rules,
     covered,
     default_metric,
+    primary_by_default,
 )
 from diagnostics.comparison.pairing import (
     COLUMNS,
@@ -70,7 +71,8 @@ class Measured:
                 metrics[mean.name] = apply_rules(mean, rules)
         check_rules(plan.primary, list(metrics), "primary")
         check_rules((*plan.rules, *plan.outcomes), list(metrics), "exploratory")
-        primary = set(covered(plan.primary, metrics) if plan.primary else direct)
+        by_default = primary_by_default([metrics[name] for name in direct]) - {*plan.exploratory}
+        primary = set(covered(plan.primary, metrics)) if plan.primary else by_default
         of_fine_tuning = _of_fine_tuning(curves, plan)
         apart = plan.fine_tuning if of_fine_tuning else ()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import holds_percentages, score_name
+from diagnostics.comparison.metrics import holds_percentages, is_loss, score_name
 from diagnostics.comparison.pairing import COLUMNS
 from diagnostics.comparison.plan import Divergence, GridCell
 from diagnostics.comparison.table_rows import (
@@ -168,8 +168,16 @@ def _cells(table: pd.DataFrame, factors: Sequence[str]) -> dict[str, GridCell]:
 
 
 def divergences(table: pd.DataFrame) -> tuple[Divergence, ...]:
-    """A NaN with no value after it, where other runs have one and the condition has any."""
+    """A NaN with no value after it, where other runs have one and the condition has any.
+
+    While a run has another loss that is finite, a NaN loss is a value that was not measured, as
+    OLMo logs for a domain that an evaluation did not reach.
+    """
     finite, found = table.dropna(subset="value"), table[table["value"].isna()]
+    losses = [name for name in table["metric"].unique() if is_loss(name)]
+    working = finite[finite["metric"].isin(losses)].groupby(["condition", "seed"])["step"].max()
+    found = found.merge(working.rename("works_until").reset_index(), "left")
+    found = found[~(found["metric"].isin(losses) & (found["works_until"] >= found["step"]))]
     for shared in (["step", "metric"], ["condition", "metric"]):
         found = found.merge(finite[shared].drop_duplicates())
     run = ["condition", "seed", "metric"]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from diagnostics.comparison.config import ComparisonConfig, Direction, MetricRule
@@ -51,13 +52,14 @@ WEIGHT_METRICS = (
 )
 
 #: Where a direction comes from. A `convention` only orients the trend: neither end is better.
-Basis = Literal["known", "convention", "configured", "assumed"]
+Basis = Literal["known", "convention", "configured", "unknown"]
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    direction: Direction
+    #: The better one. None if neither its file, the table of known names nor the user says.
+    direction: Direction | None
     tolerance: float
     primary: bool = False
     basis: Basis = "known"
@@ -71,14 +73,15 @@ class Metric:
     @property
     def sign(self) -> int:
         """Multiplying by this makes higher the better direction."""
-        return 1 if self.direction == "higher" else -1
+        return -1 if self.direction == "lower" else 1
 
 
 @dataclass(frozen=True)
-class _Default:
+class _Known:
+    #: Whole words of a name, joined by underscores.
     pattern: str
-    direction: Direction
-    tolerance: float
+    direction: Direction | None
+    tolerance: float = 0.0
     #: The tolerance of a `fraction` is 100 times as large where the values are percentages.
     #: A `relative` one is a share of the control's last value.
     scale: Literal["absolute", "fraction", "relative"] = "absolute"
@@ -86,65 +89,132 @@ class _Default:
     spectral: bool = False
     #: It cannot pass 1, or 100. A word error rate can.
     share: bool = False
+    #: A loss or a function of one, which is finite for any model that works.
+    loss: bool = False
 
 
-def _of_weights(pattern: str, direction: Direction, size: float, *, relative: bool) -> _Default:
+def _of_weights(pattern: str, direction: Direction, size: float, *, relative: bool) -> _Known:
     scale: Literal["absolute", "relative"] = "relative" if relative else "absolute"
-    return _Default(pattern, direction, size, scale, "convention", spectral=True)
+    return _Known(pattern, direction, size, scale, "convention", spectral=True)
 
 
-_LOSS, _PERPLEXITY = "bits_per_byte|bpb|loss|nll|cross_entropy", "perplexity|ppl"
-# The first whose pattern matches whole words of the name applies.
-_DEFAULTS = (
-    _Default("well_conditioned_pct", "higher", 1.0, spectral=True, share=True),
+#: These words make a name that of another quantity, as in `acc_stderr` and `loss_scale`.
+_OTHER_QUANTITY = _Known(
+    r"(std|standard)_?(err|error|dev|deviation)?|sem|var|variance|ci|count|num|scale|weight|coeff?"
+    r"|runtime|seconds|steps|grad|dropout|gap|(?<=_)drop$|delta|diff|difference|ratio|reduction"
+    r"|improvement|gain|neg|negative|toxic|toxicity|memori[sz]ation",
+    None,
+    basis="unknown",
+)
+#: Every known name. Where several rows fit, the first applies.
+_KNOWN = (
+    _Known("well_conditioned_pct", "higher", 1.0, spectral=True, share=True),
     _of_weights("hill_alpha", "lower", 0.02, relative=False),
-    _of_weights("alpha", "lower", 0.1, relative=False),
+    _of_weights("(median|mean)_alpha|^alpha$", "lower", 0.1, relative=False),
     _of_weights("delta_effective_rank|xmin|tail_size", "higher", 0.05, relative=True),
     _of_weights("relative_change|change_variance", "higher", 0.05, relative=True),
     _of_weights("stable_rank|effective_rank", "higher", 0.02, relative=True),
     _of_weights("change_evenness|weight_correlation", "higher", 0.01, relative=False),
-    _Default("shadow|wording_gap", "lower", 0.05, basis="convention"),
-    _Default(_LOSS, "lower", 0.01),
-    _Default(_PERPLEXITY, "lower", 0.01, "relative"),
-    _Default("logprob", "higher", 0.05),
-    _Default("error|wer|cer|brier", "lower", 0.01, "fraction"),
-    _Default(
-        r"acc|accuracy|exact_match|em|f1|(pass|avg)(@|_at_)\d+|psr|^avg$|prob|probability",
+    _Known("shadow|wording_gap", "lower", 0.05, basis="convention"),
+    _Known("perplexity|ppl", "lower", 0.01, "relative", loss=True),
+    _Known(
+        r"bits_per_(byte|char|character)|bp[bc]|loss|nll|neg(ative)?_log_?likelihood"
+        r"|cross_?entropy(loss)?",
+        "lower",
+        0.01,
+        loss=True,
+    ),
+    # OLMo's "soft loss" is the probability of the right choice.
+    _Known("log_?(prob|likelihood)|log_soft_loss", "higher", 0.05, loss=True),
+    _Known("error|wer|cer|brier", "lower", 0.01, "fraction"),
+    _Known(
+        r"acc|accuracy|exact_match|extractive_match|em|qem|f1|mc[12]|(pass|avg|maj)(@|_at_)\d+|psr"
+        r"|^avg$|prob|probability|soft_loss|len_norm|pmi_dc|win_rate|bleu|chrf|rouge_?(\d|l|lsum)?",
         "higher",
         0.01,
         "fraction",
         share=True,
     ),
+    _Known("^(score|reward)$", "higher"),
+    _OTHER_QUANTITY,
 )
+# One pass from the left, so that a phrase such as `soft_loss` uses up its words.
+_PHRASES = re.compile(
+    "|".join(f"(?<![^_])(?P<row{at}>{known.pattern})(?![^_])" for at, known in enumerate(_KNOWN))
+)
+_HELD_OUT_WORDS = {"val", "valid", "validation", "eval", "evaluation", "test", "dev", "heldout"}
+_TRAINING_WORDS = {"train", "training"}
+#: What Megatron and torchtitan call their training losses.
+_TRAINING_LOSS = re.compile(r"lm[ _]loss|loss_metrics/.*")
 
 
 def default_metric(name: str, typical: float, largest: float, smallest: float = 0.0) -> Metric:
-    """The metric as its name suggests, given the control's last value and the extremes.
+    """The metric by the table of known names, given the control's last value and the extremes.
 
-    An unknown one is taken to be better when higher, with no tolerance: nothing can then be
-    called level with the control until someone says how small is small.
+    An unknown one has no direction and no tolerance: nothing is then called better than the
+    control, or level with it, until someone says which way is better and how small is small.
     """
-    words = _words(name)
-    percent = 100 if largest > 1 or words.endswith(("_pct", "_percent")) else 1
-    ceiling = float(percent) if 0 <= smallest <= largest <= percent else None
-    for known in _DEFAULTS:
-        if re.search(f"(^|_)({known.pattern})(_|$)", words):
-            unit = 100 if largest > 1 else 1
-            factor = {"absolute": 1, "fraction": unit, "relative": abs(typical)}[known.scale]
-            tolerance = float(f"{known.tolerance * factor:.2g}")
-            metric = Metric(name, known.direction, tolerance, False, known.basis, known.spectral)
-            return replace(metric, ceiling=ceiling if known.share else None)
-    is_share = words.endswith(("_pct", "_percent"))
-    return Metric(name, "higher", 0.0, basis="assumed", ceiling=ceiling if is_share else None)
+    known = _look_up(name)
+    is_percentage = _words(name).endswith(("_pct", "_percent"))
+    percent = 100 if largest > 1 or is_percentage else 1
+    is_share = known.share or (is_percentage and not known.direction)
+    ceiling = float(percent) if is_share and 0 <= smallest <= largest <= percent else None
+    factor = {"absolute": 1, "fraction": 100 if largest > 1 else 1, "relative": abs(typical)}
+    tolerance = float(f"{known.tolerance * factor[known.scale]:.2g}")
+    return Metric(
+        name, known.direction, tolerance, False, known.basis, known.spectral, ceiling=ceiling
+    )
 
 
 def is_loss(name: str) -> bool:
     """Whether it is a loss or a function of one, which is finite for any model that works."""
-    return bool(re.search(f"(^|_)({_LOSS}|{_PERPLEXITY}|logprob)(_|$)", _words(name)))
+    return _look_up(name).loss
+
+
+def measured_on(name: str) -> Literal["training", "held-out"] | None:
+    """The data that a name says it was measured on, as `train/PPL` and `loss/val` do."""
+    words = _words(name).replace("held_out", "heldout").split("_")
+    if _TRAINING_WORDS.intersection(words):
+        return "training"
+    if _HELD_OUT_WORDS.intersection(words):
+        return "held-out"
+    return "training" if _TRAINING_LOSS.fullmatch(name) else None
+
+
+def primary_by_default(metrics: Collection[Metric]) -> set[str]:
+    """Those with a direction, but for any measured on training data, which memorising improves.
+
+    A bare `loss` beside a `val_loss` is the training loss.
+    """
+    losses = [metric.name for metric in metrics if is_loss(metric.name)]
+    has_held_out = any(measured_on(name) == "held-out" for name in losses)
+    bare = [name for name in losses if has_held_out and _PHRASES.fullmatch(_words(name))]
+    return {
+        metric.name
+        for metric in metrics
+        if metric.direction and measured_on(metric.name) != "training" and metric.name not in bare
+    }
+
+
+@lru_cache(maxsize=4096)
+def _look_up(name: str) -> _Known:
+    """The quantity stands after the last slash, or in brackets, or alone before a slash.
+
+    That is: `arc/acc`, OLMo-core's `eval/arc (accuracy)`, and `loss/val`.
+    """
+    *folders, last = name.split("/")
+    alone = [folder for folder in folders if _PHRASES.fullmatch(_words(folder))]
+    for part in (*re.findall(r"\(([^()]+)\)$", last), last, *alone):
+        rows = sorted({int(str(m.lastgroup)[3:]) for m in _PHRASES.finditer(_words(part))})
+        if rows:  # words that point both ways, as in `accuracy_loss`, say nothing
+            agree = len({_KNOWN[at].direction for at in rows}) == 1
+            return _KNOWN[rows[0]] if agree else _OTHER_QUANTITY
+    return _OTHER_QUANTITY
 
 
 def _words(name: str) -> str:
-    return re.sub(r"[^a-z0-9@]+", "_", name.rpartition("/")[2].lower())
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[^a-z0-9@]+", "_", apart.lower()).strip("_")
 
 
 def apply_rules(metric: Metric, rules: Sequence[MetricRule]) -> Metric:

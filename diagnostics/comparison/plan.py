@@ -50,7 +50,7 @@ class Divergence:
 @dataclass(frozen=True)
 class Plan:
     controls: Controls
-    #: With none, every metric that was measured is primary.
+    #: With none, every metric that has a direction and is not measured on training data.
     primary: tuple[MetricRule, ...] = ()
     rules: tuple[MetricRule, ...] = ()
     #: Conditions that change the learning rate or its schedule, and not the data.
@@ -82,6 +82,8 @@ class Plan:
     doses: Mapping[str, DoseLevel] = field(default_factory=dict)
     #: Placebos and known harms, which are not ranked.
     checks: tuple[str, ...] = ()
+    #: Metrics that are primary only if `primary` names them.
+    exploratory: tuple[str, ...] = ()
 
     def contrast_pairs(self) -> list[tuple[str, str]]:
         """Each condition with its control, and then the further pairs."""

@@ -12,7 +12,7 @@ from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.pairing import ROUNDING, Curve, Paired
 from diagnostics.comparison.power import PowerAnalysis
 
-Trend = Literal["Stuck", "Gap", "Recover", "Ahead", "Stable", "Inconclusive"]
+Trend = Literal["Stuck", "Gap", "Recover", "Ahead", "Stable", "Inconclusive", "Higher", "Lower"]
 #: Where a condition stands against its control, with the better direction taken as up.
 Standing = Literal["below", "above", "level", "no worse", "open"]
 #: Whether the standing is the same at every level of a grid.
@@ -66,7 +66,7 @@ def standing(contrast: Contrast, metric: Metric) -> Standing:
     if not contrast.is_tested:
         return "level"
     worst, best = sorted([metric.sign * contrast.low, metric.sign * contrast.high])
-    if worst < -tolerance:
+    if worst < -tolerance or (best > tolerance and not metric.direction):
         return "open"
     return "level" if best <= tolerance else "no worse"
 
@@ -82,9 +82,11 @@ def verdict(case: Case, contrasts: Sequence[Contrast], power: float) -> Verdict:
 
     saturated = ending not in APART and _is_saturated(paired, last, metric)
     trend: Trend = "Inconclusive"
-    if ending == "below":
+    if not metric.direction and ending in APART:  # neither is known to be the better
+        trend = "Higher" if ending == "above" else "Lower"
+    elif ending == "below":
         trend = "Stuck" if _is_stuck(paired, metric, _with_rounding(metric, last)) else "Gap"
-    elif below_at is not None and ending != "open":
+    elif metric.direction and below_at is not None and ending != "open":
         trend = "Recover"
     elif ending == "above":
         trend = "Ahead"

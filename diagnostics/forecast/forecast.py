@@ -206,8 +206,8 @@ def _counts(point: Array) -> tuple[float, ...]:
 def _direction(name: str, runs: pd.DataFrame, given: Direction | None) -> tuple[Direction, bool]:
     """The better direction, and whether only the trend with scale tells it."""
     known = default_metric(name, 1.0, 1.0)
-    if given or known.basis != "assumed":
-        return given or known.direction, False
+    if direction := given or known.direction:
+        return direction, False
     compute = np.log(runs["params"] * runs["tokens"])
     return "lower" if np.cov(compute, runs["value"])[0, 1] < 0 else "higher", True
 

@@ -1,7 +1,6 @@
 """From the gathered runs to what a comparison takes."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,15 @@ import pandas as pd
 from diagnostics.comparison.config import Direction
 from diagnostics.comparison.long_table import read_long_tables
 from diagnostics.comparison.measurements import measurements_of
-from diagnostics.comparison.metrics import SHARE, WEIGHT_METRICS, default_metric, score_name
+from diagnostics.comparison.metrics import (
+    SHARE,
+    WEIGHT_METRICS,
+    default_metric,
+    measured_on,
+    score_name,
+)
 from diagnostics.comparison.noise_floors import ITEM_COLUMNS
-from diagnostics.imported.gather import TRAINING_CURVES, Gathered
+from diagnostics.imported.gather import Gathered
 from diagnostics.imported.manifest import Manifest, matches
 from shadows_core.errors import InputError, nearest
 
@@ -33,6 +38,7 @@ class Joined:
     factors: list[str]
     controls: dict[str, str | None]
     primary: list[str]
+    exploratory: list[str]
     directions: dict[str, Direction]
     items: pd.DataFrame | None
 
@@ -69,6 +75,7 @@ def join(manifest: Manifest, runs: Sequence[Gathered]) -> Joined:
         factors,
         controls,
         _primary(manifest, metrics),
+        exploratory(runs, metrics),
         dict(directions(runs, metrics)),
         item_table(runs, own),
     )
@@ -110,32 +117,33 @@ def _check_globs(key: str, globs: Sequence[str], metrics: Sequence[str]) -> None
 
 
 def _primary(manifest: Manifest, metrics: Sequence[str]) -> list[str]:
-    """A training loss is on each run's own data, so it counts only if it is all there is."""
-    if manifest.primary:
-        return [metric for metric in metrics if matches(metric, manifest.primary)]
+    """Those that the user names."""
+    return [metric for metric in metrics if matches(metric, manifest.primary)]
+
+
+def exploratory(runs: Sequence[Gathered], metrics: Sequence[str]) -> list[str]:
+    """Those that are primary only if the user says so.
+
+    They are the measures of weights but the paper's own, and whatever a trainer logs under a name
+    that does not say that its data were held out.
+    """
+    scores = [run.tables["scores"] for run in runs]
+    logged = {name for own in scores for name in own.loc[own["benchmark"] == "", "metric"]}
     return [
         metric
         for metric in metrics
-        if metric == SHARE
-        or not (
-            metric.rpartition("/")[2] in WEIGHT_METRICS or TRAINING_CURVES["loss"].fullmatch(metric)
-        )
+        if (metric != SHARE and metric.rpartition("/")[2] in WEIGHT_METRICS)
+        or (metric in logged and measured_on(metric) != "held-out")
     ]
 
 
 def directions(runs: Sequence[Gathered], metrics: Sequence[str]) -> Iterator[tuple[str, Direction]]:
-    """For the metrics whose names the comparison does not know, or whose files say otherwise."""
+    """Those that result files state, where the table of known names has none or the other."""
     stated = {name: way for run in runs for name, way in run.higher_is_better.items()}
-    for metric in metrics:
-        known = default_metric(metric, 0, 0)
-        # As in OLMo's CrossEntropyLoss, and in loss/validation.
-        words = default_metric(re.sub(r"(?<=[a-z])(?=[A-Z])|/", "_", metric), 0, 0)
-        if metric in stated:
-            way: Direction = "higher" if stated[metric] else "lower"
-            if known.basis == "assumed" or way != known.direction:
-                yield metric, way
-        elif known.basis == "assumed" and words.basis == "known":
-            yield metric, words.direction
+    for metric in (metric for metric in metrics if metric in stated):
+        way: Direction = "higher" if stated[metric] else "lower"
+        if way != default_metric(metric, 0, 0).direction:
+            yield metric, way
 
 
 def _stacked(table: str, runs: Sequence[Gathered], names: Sequence[str]) -> pd.DataFrame:

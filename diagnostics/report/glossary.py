@@ -9,6 +9,8 @@ MEANINGS = {
     "Recover": "it was worse than its control at an earlier checkpoint, and no longer is",
     "Stable": "it ends within the tolerance τ of its control, or is the baseline",
     "Inconclusive": "these runs show neither a difference nor that there is none",
+    "Higher": "it ends above its control, and which way is better is not known",
+    "Lower": "it ends below its control, and which way is better is not known",
     "Diverged": "its loss stopped being finite",
     "No gain": "the first score after the insertion rules out a gain of more than τ at that step",
     "Forgotten": "it gained, and a gain of more than τ at the last step is ruled out",

@@ -56,6 +56,8 @@ TREND_TONES: dict[str, Tone] = {
     "Recover": "fair",
     "Ahead": "good",
     "Stable": "neutral",
+    "Higher": "neutral",
+    "Lower": "neutral",
     "Inconclusive": "muted",
 }
 #: More primary metrics than this are counted, and not gone through one by one.
@@ -83,8 +85,9 @@ def score_unit(metric: Metric) -> str:
 
 
 def rule_of(metric: Metric) -> str:
-    basis = {"convention": "taken as better", "assumed": "assumed better"}
-    better = basis.get(metric.basis, "better")
+    if not metric.direction:
+        return f"its better direction is unknown; τ = {metric.tolerance:g}"
+    better = "taken as better" if metric.basis == "convention" else "better"
     return f"{metric.direction} is {better}; τ = {metric.tolerance:g}"
 
 
@@ -149,6 +152,8 @@ def decided_tone(verdict: Verdict | None) -> Tone:
     """Green for a score that a test shows to be better, and red for one that it shows worse."""
     if verdict is None or verdict.descriptive or verdict.ending not in APART:
         return ""
+    if verdict.trend in ("Higher", "Lower"):
+        return "neutral"
     return "good" if verdict.ending == "above" else "bad"
 
 
@@ -237,7 +242,7 @@ def _clause(metric: Metric, verdict: Verdict) -> str:
     if verdict.ending in APART:
         worth = "worse" if verdict.ending == "below" else "better"
         text = f"{name} ends {_size(metric, effect.text, verdict.difference)}"
-        text += "" if metric.basis in ("convention", "assumed") else f" ({worth})"
+        text += "" if metric.basis in ("convention", "unknown") else f" ({worth})"
         return text + ", and no better than at its first checkpoint" * (verdict.trend == "Stuck")
     if verdict.ending == "level":
         return f"{name} ends the same, to within {verdict.tolerance:g}{_unit(metric)}"
@@ -266,7 +271,9 @@ def _what_is_open(metric: Metric, verdict: Verdict) -> str:
 
 def _tally(verdicts: Sequence[Verdict]) -> str:
     words = {"below": "behind", "above": "ahead", "level": "level"}
-    words |= {"no worse": "no worse", "open": "undecided"}
-    endings = ["open" if verdict.saturated else str(verdict.ending) for verdict in verdicts]
+    words |= {"no worse": "no worse", "open": "undecided", "Higher": "higher", "Lower": "lower"}
+    endings = [
+        "open" if v.saturated else v.trend if v.trend in words else str(v.ending) for v in verdicts
+    ]
     parts = [f"{word} on {n}" for key, word in words.items() if (n := endings.count(key))]
     return f"of {counted(len(verdicts), 'primary metric')} it ends {listed(parts)}"

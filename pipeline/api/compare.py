@@ -45,6 +45,7 @@ def compare(
     *,
     out: str | os.PathLike[str] | None = None,
     primary: Names = (),
+    exploratory: Names = (),
     direction: Mapping[str, Direction] | None = None,
     tolerance: Mapping[str, float] | None = None,
     effect: Mapping[str, float] | None = None,
@@ -106,6 +107,7 @@ def compare(
         cells=table.cells,
         choose_by=choose_by,
         diverged=table.diverged,
+        exploratory=tuple(as_names(exploratory)),
     )
     comparison = statistics.compare(rows, plan, items)
     if comparison.contrasts.empty:

@@ -85,6 +85,7 @@ def import_runs(
             joined.measurements,
             plan.control,
             primary=joined.primary,
+            exploratory=joined.exploratory,
             direction={**joined.directions, **(direction or {})},
             tolerance=tolerance,
             factor=joined.factors,

@@ -278,9 +278,6 @@ def cautions(view: View) -> Iterator[Block]:
         text = "A result from one seed describes those runs, and cannot tell an effect from noise."
         yield Text(f"{text} Run three seeds or more before concluding.", "fair", "Descriptive.")
         yield floor_table(view, lone, "lower_bounds", "Lower bounds on the noise")
-    if assumed := [metric.name for metric in view.primary if metric.basis == "assumed"]:
-        text = f"Higher is taken as better for {_some(assumed)}. If that is wrong, so is the trend."
-        yield Text(f"{text} State the direction and the tolerance.", "fair", "Assumed.")
     if lines := _missing_lines(view):
         yield Text("Each contrast uses what is paired.", "fair", "Measurements are missing.")
         yield Bullets(lines)

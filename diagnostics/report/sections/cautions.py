@@ -19,6 +19,7 @@ _LEADS: dict[str, tuple[str, Tone]] = {
     "ended_early": ("Ended early.", "fair"),
     "units": ("Warning: units.", "bad"),
     "two_seeds": ("Warning.", "fair"),
+    "meaning": ("Not known.", "fair"),
     "unequal_noise": ("Warning.", "fair"),
 }
 

@@ -105,7 +105,7 @@ def test_a_trend_survives_a_change_of_unit_and_direction(seed, seeds, unit):
 
 def test_a_rule_sets_direction_and_tolerance(long_table):
     table = long_table({"base": [10], "other": [12]}, "latency")
-    assert verdict_of(table)["trend"] == "Ahead"
+    assert verdict_of(table)["trend"] == "Higher"
     for tolerance, trend in ((1, "Gap"), (3, "Stable")):
         rule = MetricRule("latency", "lower", tolerance)
         assert verdict_of(table, Plan(PAIR.controls, rules=(rule,)))["trend"] == trend
