@@ -28,29 +28,25 @@ stages:
     outs: [work/instructions]
 
   corpus:
-    foreach: ${matrix.rows.pretraining}
+    foreach: ${matrix.rows.all}
     do:
       cmd: shadows stage corpus --condition ${item.condition} --seed ${item.seed}
-      deps: ["work/specs/corpus/${key}.json", work/pool, work/tasks, work/overlap]
-      outs: &corpus
+      deps:
+        - work/specs/corpus/${key}.json
+        - ${item.data} # work/pool, or for a fine-tuning run work/instructions
+        - work/tasks
+        - work/overlap
+      outs:
         - work/corpora/${item.condition}/seed${item.seed}/view
         - work/corpora/${item.condition}/seed${item.seed}/proof
 
-  # The same stage, for the runs that read instruction examples.
-  examples:
-    foreach: ${matrix.rows.fine_tuning}
-    do:
-      cmd: shadows stage examples --condition ${item.condition} --seed ${item.seed}
-      deps: ["work/specs/examples/${key}.json", work/instructions]
-      outs: *corpus
-
   train:
-    foreach: ${matrix.rows.pretraining}
-    do: &train
+    foreach: ${matrix.rows.all}
+    do:
       cmd: shadows stage train --condition ${item.condition} --seed ${item.seed}
       deps:
         - work/specs/train/${key}.json
-        - ${item.start} # work/pool, or for a branch the run of its trunk
+        - ${item.start} # the run that it starts from, or else the tokens that it reads
         - work/corpora/${item.condition}/seed${item.seed}/view
       outs:
         - runs/${item.condition}/seed${item.seed}
@@ -58,18 +54,6 @@ stages:
         - work/live/${item.condition}/seed${item.seed}/metrics.json
       plots:
         - work/live/${item.condition}/seed${item.seed}/plots: {x: step}
-
-  # The same stage, for the runs that read examples and start from other weights.
-  follow_up:
-    foreach: ${matrix.rows.fine_tuning}
-    do:
-      <<: *train
-      cmd: shadows stage follow_up --condition ${item.condition} --seed ${item.seed}
-      deps:
-        - work/specs/follow_up/${key}.json
-        - work/instructions/examples
-        - work/corpora/${item.condition}/seed${item.seed}/view
-        - ${item.start}
 
   spectra:
     foreach: ${matrix.rows.all}

@@ -22,7 +22,9 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
         raise InputError(f"The stage {stage} {'takes no' if run else 'needs a'} --condition.")
 
     # The code may have been edited since `resolve`; what DVC records must be what really ran.
-    spec = replace(specs.read_spec(layout, stage, run), code=specs.stage_code(stage))
+    spec = specs.read_spec(layout, stage, run)
+    parsed = spec.parsed(stage)
+    spec = replace(spec, code=specs.stage_code(stage, parsed))
     specs.write_spec(layout, stage, run, spec)
 
     job = Job(layout, spec.fingerprint, spec.code, _runtime(layout), usable_cores(), run)
@@ -34,7 +36,7 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
         from train.state import discard_finished
 
         discard_finished(layout.resume(run))
-    specs.stage_module(stage).execute(spec.parsed(stage), job)
+    specs.stage_module(stage).execute(parsed, job)
     if run and stage in TRAINING_STAGES:  # it may have put back a run that older code finished
         spec = replace(spec, code=specs.recorded_code(layout, run, spec) or spec.code)
         specs.write_spec(layout, stage, run, spec)

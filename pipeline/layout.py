@@ -11,6 +11,12 @@ from shadows_core.errors import InputError
 from shadows_core.imports import own_packages, user_modules
 
 
+def template_folder() -> Path:
+    """What a new study is made from. A wheel carries a copy of the checkout's files."""
+    package = Path(__file__).parent
+    return package / "template" if (package / "template").is_dir() else package.parent
+
+
 @dataclass(frozen=True, order=True)
 class Run:
     """One condition with one seed."""
@@ -65,6 +71,10 @@ class Layout:
     @property
     def graph(self) -> Path:
         return self.root / "dvc.yaml"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "dvc.lock"
 
     @property
     def sweeps(self) -> Path:

@@ -18,7 +18,7 @@ from pipeline.specs import (
     recorded_code,
     write_spec,
 )
-from pipeline.study_files import check_graph
+from pipeline.upgrade import keep_former_specs, remove_former_specs
 from shadows_core.schema import plain
 from shadows_core.versions import same_version
 
@@ -51,9 +51,8 @@ def resolve(study: Study) -> Resolved:
     return Resolved(specs, on_older_code)
 
 
-def write_specs(study: Study, resolved: Resolved) -> None:
+def write_specs(study: Study, resolved: Resolved, just_upgraded: bool = False) -> None:
     layout, specs = study.layout, resolved.specs
-    check_graph(study)
     wanted = {
         run: (study.conditions[run.condition].origin, spec.fingerprint)
         for (stage, run), spec in specs.items()
@@ -66,6 +65,11 @@ def write_specs(study: Study, resolved: Resolved) -> None:
     current = {layout.runtime, *(layout.spec(stage, run) for stage, run in specs)}
     for path in set(layout.specs.rglob("*.json")) - current:
         path.unlink()
+    if just_upgraded:
+        tuned = [run for run in study.runs if study.conditions[run.condition].reads == "examples"]
+        keep_former_specs(layout, tuned)
+    else:
+        remove_former_specs(layout)
 
 
 def _finished(layout: Layout, stage: str, run: Run, spec: StoredSpec) -> str | None:

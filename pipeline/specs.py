@@ -25,27 +25,23 @@ RUNTIME = Format("benchmark-shadows-runtime", 1)
 
 @dataclass(frozen=True)
 class Stage:
-    #: Its module in `pipeline.stages`.
-    module: str
     per_run: bool = False
     #: The declared version that stands for its code; with none, the code's own fingerprint does.
     version: str | None = None
 
 
-#: Every stage but `resolve` by its name in `dvc.yaml`, in the order of the work.
+#: Every stage but `resolve` by its name in `dvc.yaml` and in `pipeline.stages`, in order.
 STAGES = {
-    "pool": Stage("pool", version="pool"),
-    "tasks": Stage("tasks"),
-    "overlap": Stage("overlap", version="overlap"),
-    "instructions": Stage("instructions", version="instructions"),
-    "corpus": Stage("corpus", per_run=True, version="corpus"),
-    "examples": Stage("corpus", per_run=True, version="examples"),
-    "train": Stage("train", per_run=True, version="train"),
-    "follow_up": Stage("train", per_run=True, version="follow_up"),
-    "spectra": Stage("spectra", per_run=True),
-    "evaluate": Stage("evaluate", per_run=True),
-    "compare": Stage("compare"),
-    "report": Stage("report"),
+    "pool": Stage(version="pool"),
+    "tasks": Stage(),
+    "overlap": Stage(version="overlap"),
+    "instructions": Stage(version="instructions"),
+    "corpus": Stage(per_run=True, version="corpus"),
+    "train": Stage(per_run=True, version="train"),
+    "spectra": Stage(per_run=True),
+    "evaluate": Stage(per_run=True),
+    "compare": Stage(),
+    "report": Stage(),
 }
 
 
@@ -71,22 +67,27 @@ Specs = Mapping[tuple[str, Run | None], StoredSpec]
 
 
 def stage_module(stage: str) -> ModuleType:
-    return importlib.import_module(f"pipeline.stages.{STAGES[stage].module}")
+    return importlib.import_module(f"pipeline.stages.{stage}")
+
+
+def stage_code(stage: str, spec: Any = None) -> str:
+    """A `spec` may name a declared version of its own, as those of fine-tuning runs do."""
+    if version := STAGES[stage].version:
+        return declared_version(getattr(spec, "version", version))
+    return _code_of(stage)
 
 
 @cache
-def stage_code(stage: str) -> str:
-    if version := STAGES[stage].version:
-        return declared_version(version)
-    return code_fingerprint(f"pipeline.stages.{STAGES[stage].module}")
+def _code_of(stage: str) -> str:
+    return code_fingerprint(f"pipeline.stages.{stage}")
 
 
 def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
     """The spec of a stage under today's settings and code."""
     specify = stage_module(stage).specify
     spec = specify(study, run) if run else specify(study)
-    stage = study.conditions[run.condition].stage(stage) if run else stage
-    return StoredSpec(spec.stored() if hasattr(spec, "stored") else plain(spec), stage_code(stage))
+    settings = spec.stored() if hasattr(spec, "stored") else plain(spec)
+    return StoredSpec(settings, stage_code(stage, spec))
 
 
 def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]:
@@ -95,8 +96,7 @@ def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]
             yield name, None, expected(study, name)
             continue
         for run in study.runs:
-            if study.conditions[run.condition].stage(stage.module) == name:
-                yield name, run, expected(study, name, run)
+            yield name, run, expected(study, name, run)
 
 
 def read_spec(layout: Layout, stage: str, run: Run | None = None) -> StoredSpec:

@@ -14,5 +14,8 @@ class StudyPlugin(SearchPathPlugin):
             is_study = primary.is_file() and b"benchmark_shadows/" in primary.read_bytes()
             if entry.provider == "main" and is_study:
                 from pipeline.config.generated import register
+                from pipeline.layout import Layout
+                from pipeline.upgrade import upgrade
 
+                upgrade(Layout(primary.parents[1]))  # an old dvc.yaml cannot read today's matrix
                 register(primary.parent)

@@ -33,8 +33,8 @@ def verified_checkpoints(layout: Layout, run: Run) -> str:
     ):
         raise InputError(
             f"{layout.run(run) / changed[0]} is not as training wrote it, so it is not measured. "
-            f"Restore it, or train the run again: `dvc repro --force --single-item train@{run}` "
-            "(follow_up@ for a fine-tuning run), and then `dvc repro`."
+            f"Restore it, or train the run again: `dvc repro --force --single-item train@{run}`, "
+            "and then `dvc repro`."
         )
     return fingerprint(found)
 

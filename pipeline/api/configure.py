@@ -8,7 +8,7 @@ from pipeline.config.params import add_overrides, compose, write_params
 from pipeline.config.study import Study, parse_study
 from pipeline.layout import Layout
 from pipeline.resolve import resolve
-from pipeline.study_files import upgrade_graph
+from pipeline.upgrade import upgrade
 
 
 def configure(
@@ -20,11 +20,10 @@ def configure(
     params = compose(layout.conf, in_force)
     study = parse_study(params, layout.root)
     specs = resolve(study).specs  # each stage validates its own settings
-    if is_running := bool(read_activity(layout)):
+    if read_activity(layout):
         refuse_change(layout, specs)
 
+    upgrade(layout)
     write_overrides(layout.conf, in_force)
     write_params(layout, params)
-    if not is_running and (news := upgrade_graph(layout)):
-        say(news)
     return study

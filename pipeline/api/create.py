@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pipeline.api.configure import configure
 from pipeline.config.params import compose, write_params
-from pipeline.layout import Layout
-from pipeline.study_files import template_folder
+from pipeline.layout import Layout, template_folder
 from shadows_core.errors import InputError
 
 _DEFINITION = ("conf", "dvc.yaml", "params.yaml", ".dvc")

@@ -8,7 +8,7 @@ DVC takes before and after it.
 import hashlib
 import json
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
@@ -18,6 +18,7 @@ from typing import Any
 from pipeline.cluster.locks import exclusive, has_flock
 from pipeline.cluster.shared_hashes import SharedHashes
 from pipeline.layout import Layout
+from pipeline.upgrade import upgrade
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
 
@@ -201,12 +202,33 @@ class _LockFile:
 def open_repository(layout: Layout) -> Iterator[Repository]:
     from dvc.repo import Repo
 
+    upgrade(layout)
     # Without `flock`, DVC's usual lock would look busy for ever.
     config = {} if has_flock(layout) else {"core": {"hardlink_lock": True}}
     with _user_errors(), Repo(str(layout.root), config=config, _wait_for_lock=True) as dvc:
         if dvc.config["core"].get("hardlink_lock"):
             dvc.lock.lifetime = _OUR_LIFETIME
         yield Repository(layout, dvc)
+
+
+def copy_run_cache(
+    layout: Layout, rewrite: Callable[[dict[str, Any]], dict[str, Any] | None]
+) -> None:
+    """Give entries of DVC's run cache a second form, under which a renamed stage finds them."""
+    from dvc.repo import Repo
+    from dvc.stage.cache import _get_cache_hash
+    from dvc.utils.serialize import dump_yaml, load_yaml
+
+    if not (layout.root / ".dvc").is_dir():
+        return
+    with _user_errors(), Repo(str(layout.root)) as dvc:
+        folder = Path(dvc.stage_cache.cache_dir)
+    for path in list(folder.glob("*/*/*")):
+        with suppress(InputError), _user_errors():  # DVC does without a damaged entry too
+            if (stored := load_yaml(str(path))) and (entry := rewrite(stored)):
+                key = _get_cache_hash(dict(entry), key=True)
+                with atomic_file(folder / key[:2] / key / _get_cache_hash(entry)) as scratch:
+                    dump_yaml(str(scratch), entry)
 
 
 def _extend_state(state: Any, shared: SharedHashes) -> None:

@@ -10,6 +10,7 @@ from pipeline.cluster.locks import stage_runs
 from pipeline.cluster.threads import is_small
 from pipeline.cluster.warm import run_warm
 from pipeline.layout import Layout, Run
+from pipeline.upgrade import current_stage, upgrade
 from shadows_core.process import asked_threads, thread_limits
 
 
@@ -23,6 +24,7 @@ def command(
     if name == "resolve":
         _resolve(layout)
         return
+    name = current_stage(layout, name)
     run = Run(condition, seed) if condition else None
     if run and not asked_threads() and is_small(layout, run):
         os.environ.update(thread_limits(1))
@@ -48,11 +50,12 @@ def _resolve(layout: Layout) -> None:
     study = load_study(layout)
     if read_activity(layout):
         raise still_running("and DVC would delete their outputs")
+    just_upgraded = upgrade(layout)
     remove_leftovers(layout)
     with open_repository(layout) as repository:
         remove_damaged(repository, typer.echo)
     resolved = resolve(study)
-    write_specs(study, resolved)
+    write_specs(study, resolved, just_upgraded)
     drop_job_records(layout)
     if count := len(resolved.on_older_code):
         outcome = (

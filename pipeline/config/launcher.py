@@ -10,7 +10,7 @@ from train.config import LaunchConfig
 #: As `time` or `memory`: worked out from the stage's work.
 AUTO = "auto"
 #: The stages that train a model, on the launcher's processes and nodes.
-TRAINING_STAGES = ("train", "follow_up")
+TRAINING_STAGES = ("train",)
 _KINDS = {
     **dict.fromkeys(TRAINING_STAGES, "train"),
     "spectra": "spectra",

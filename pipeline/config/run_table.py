@@ -42,9 +42,6 @@ class Branch:
 
 Start = Scratch | Released | Branch
 
-#: The names under which DVC knows the stages of a run that reads examples.
-_STAGES_OF_EXAMPLES = {"corpus": "examples", "train": "follow_up"}
-
 
 @dataclass(frozen=True)
 class Condition:
@@ -107,10 +104,6 @@ class Condition:
     @property
     def runs(self) -> list[Run]:
         return [Run(self.name, seed) for seed in self.seeds]
-
-    def stage(self, job: str) -> str:
-        """The name in `dvc.yaml` of the stage that does this job for its runs."""
-        return _STAGES_OF_EXAMPLES.get(job, job) if self.reads == "examples" else job
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pipeline.config.run_table import Condition, RunTable
 from pipeline.config.settings import Settings, parse_settings
 from pipeline.job import Runtime
 from pipeline.layout import Layout, Run
+from pipeline.upgrade import current_matrix
 from shadows_core.errors import InputError
 
 
@@ -49,21 +50,13 @@ def parse_study(params: Mapping[str, Any], root: Path) -> Study:
     """Validate the content of `params.yaml`."""
     settings = parse_settings(params)
     table = expand(settings, root)
-    if not _agree(params.get("matrix"), matrix_of(table)):
+    if current_matrix(params) != matrix_of(table):
         raise InputError(
             "params.yaml: matrix does not list the study's runs. The file is generated: "
             "make the change with `shadows configure` or in conf/."
         )
     changed: dict[str, Any] = {"conditions": table.conditions, "pool": _pool_for(settings)}
     return Study(**vars(settings) | changed, table=table, root=root)
-
-
-def _agree(stored: Any, expected: Mapping[str, Any]) -> bool:
-    """Release 0.1.0 stored no rows, and its names in the order in which they were written."""
-    if not isinstance(stored, dict) or "rows" in stored:
-        return bool(stored == expected)
-    names = all(set(stored.get(key, ())) == set(expected[key]) for key in ("conditions", "runs"))
-    return names and (stored.get("start") == expected["start"] or not expected["follow_ups"])
 
 
 def _pool_for(settings: Settings) -> PoolConfig:

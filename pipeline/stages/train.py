@@ -68,6 +68,10 @@ class Spec:
     #: The benchmarks that are scored during training.
     scored: dict[str, Scheduled] = field(default_factory=dict)
 
+    @property
+    def version(self) -> str:
+        return "follow_up" if self.reads_examples else "train"
+
     def stored(self) -> dict[str, Any]:
         """The two layouts that finished runs have the fingerprint of."""
         run = {"model": self.model, "training": self.training, "seed": self.seed}

@@ -54,7 +54,7 @@ def test_only_follow_ups_are_scored_on_instructions_and_the_report_shows_them(sm
 def test_another_fraction_redoes_only_that_follow_up(finished):
     finished.configure("follow_ups.deduplicated.data.0.fraction=0.5")
     plan = finished.run("shadows", "plan").split("\n\n")[0]
-    own = {f"{name}@deduplicated-0" for name in ("examples", "follow_up", "spectra", "evaluate")}
+    own = {f"{name}@deduplicated-0" for name in ("corpus", "train", "spectra", "evaluate")}
     assert {line.split()[0] for line in plan.splitlines()} == own | {"compare", "report"}
 
 
@@ -66,22 +66,22 @@ def test_with_images_a_run_resumes_and_spreads_over_ranks_with_its_decoder_froze
     finished.configure(
         "instructions=digits", "tuning.vision.frozen=[decoder]", "training.save_every=5", *settings
     )
-    stage(finished, "resolve", "instructions", "examples")
+    stage(finished, "resolve", "instructions", "corpus")
     launchers = {"ddp": (), "deepspeed": ("launcher.zero_stage=3",)}
     spread = {name: finished.copy_to(tmp_path / name) for name in launchers}
-    command = ("shadows", "stage", "follow_up", "--condition", "duplicated")
+    command = ("shadows", "stage", "train", "--condition", "duplicated")
     process = finished.start(*command, start_new_session=True)
     any_save = "work/resume/duplicated/seed0/*/saves/step*"
     wait_for(lambda: any(finished.root.glob(any_save)) or process.poll() is not None, pause=0.005)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
-    stage(finished, "follow_up", "spectra")
+    stage(finished, "train", "spectra")
 
     run = finished.root / "runs/duplicated/seed0"
     assert json.loads((run / "run.json").read_text())["resumed_from"]
     for name, study in spread.items():
         study.configure(f"launcher={name}", *launchers[name])
-        stage(study, "resolve", "follow_up")
+        stage(study, "resolve", "train")
         theirs = study.root / "runs/duplicated/seed0"
         losses = [pd.read_csv(folder / "log.csv").loss.tolist() for folder in (run, theirs)]
         assert losses[0] == pytest.approx(losses[1], rel=1e-3), name

@@ -75,6 +75,6 @@ def test_runs_that_start_from_a_diverged_one_hold_up_no_others(finished):
     finished.repro()
     after = pd.read_csv(finished.root / "results/tables/verdicts.csv")
     assert set(before.condition) - set(after.condition) == set(finished.params()["follow_ups"])
-    detail = finished.states()["follow_up@duplicated-0"]["detail"]
+    detail = finished.states()["train@duplicated-0"]["detail"]
     assert detail.startswith("not trained, since boom-0 diverged at step")
     assert "Some runs were not trained" in (finished.root / "results/report.html").read_text()

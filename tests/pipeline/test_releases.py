@@ -71,7 +71,7 @@ def test_a_stored_study_resumes_and_gives_its_tables_again(stored):
         np.testing.assert_allclose(tensor, weights[name], atol=1e-5)
     for condition in ("coverage", "repetition"):  # an edit to an operation outdates its corpus
         stage("corpus", condition)  # the overlap
-    stage("follow_up", "duplicated")  # instruction examples and their view
+    stage("train", "duplicated")  # instruction examples and their view
     for condition in ("coverage", "repetition", "duplicated"):
         stage("spectra", condition)  # checkpoints
         stage("evaluate", condition)  # frozen benchmarks

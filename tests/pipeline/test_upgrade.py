@@ -8,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from safetensors.numpy import load_file
 
 from pipeline.adapters.view_fingerprint import view_fingerprint
+from pipeline.cluster.repository import open_repository
+from pipeline.layout import Layout
 
 ARCHIVES = sorted(Path(__file__).parents[1].glob("releases/upgrade/*.tar.xz"))
 TODAYS_GRAPH = (Path(__file__).parents[2] / "dvc.yaml").read_text()
@@ -48,9 +51,11 @@ def assert_same_weights(ours, theirs):
 
 
 def test_an_upgrade_retrains_nothing_resumes_and_keeps_the_effects(stored):
-    root, graph = stored.root, (stored.root / "dvc.yaml").read_text()
+    root = stored.root
     finished = contents(root, "runs/[!r]*/**/*")
     assert costly(stored.repro()) == ["train@repetition-0"]
+    assert (root / "dvc.yaml").read_text() == TODAYS_GRAPH
+    assert not stored.outdated()
     run = root / "runs/repetition/seed0"
     assert json.loads((run / "run.json").read_text())["resumed_from"] == [6]
     assert_same_weights(run / "step8/model.safetensors", root / "expected/model.safetensors")
@@ -68,31 +73,51 @@ def test_an_upgrade_retrains_nothing_resumes_and_keeps_the_effects(stored):
     assert len({run["source"] for run in audit["runs"] if run["condition"] != "duplicated"}) > 1
 
     new = "+conditions.twice={data:[{op:repeat,times:2}]}"
-    said = stored.configure(new, "training.optimizer=adamw")
-    assert ("dvc.yaml is upgraded" in said) == (graph != TODAYS_GRAPH)
-    assert (root / "dvc.yaml").read_text() == TODAYS_GRAPH
+    stored.configure(new, "training.optimizer=adamw")
     assert costly(stored.repro()) == ["corpus@twice-0", "train@twice-0"]
     assert contents(root, "runs/[!rt]*/**/*") == finished
-    assert costly(stored.repro("follow_up@duplicated-0", "examples")) == []
+    assert not (root / "work/specs/follow_up").exists()
 
 
 def test_going_back_to_a_releases_settings_takes_its_runs_from_the_cache(stored):
     stored.run("dvc", "commit", "--force", "train@coverage-0", "follow_up@duplicated-0")
     stored.configure("training.weight_decay=0.3")
-    assert "follow_up@duplicated-0" in stored.repro("follow_up@duplicated-0")
+    assert "train@duplicated-0" in stored.repro("train@duplicated-0")
     stored.configure("training.weight_decay=0.1")
-    assert costly(stored.repro("follow_up@duplicated-0")) == []
+    assert "train@duplicated-0" not in stored.repro("train@duplicated-0")
 
 
 @of_the_first_release
-def test_an_edited_graph_is_kept_and_the_user_is_told_what_to_do(stored):
-    with (stored.root / "dvc.yaml").open("a") as file:
-        file.write("  - mine.json\n")
-    edited = (stored.root / "dvc.yaml").read_text()
-    assert "make your edits again" in stored.configure()
-    assert (stored.root / "dvc.yaml").read_text() == edited
-    stored.configure("seeds=[0,1]", "+conditions.frequency.seeds=[0]")
-    assert "cannot run this study" in stored.run("shadows", "stage", "resolve", status=2)
+def test_a_fine_tuning_run_that_was_left_undone_is_trained_once_under_the_former_graph(stored):
+    lock = yaml.safe_load((stored.root / "dvc.lock").read_text())
+    del lock["stages"]["follow_up@duplicated-0"]
+    (stored.root / "dvc.lock").write_text(yaml.safe_dump(lock))
+    for folder in ("runs/duplicated", "work/spectra/duplicated"):
+        shutil.rmtree(stored.root / folder)
+    assert costly(stored.repro("spectra@duplicated-0")) == ["follow_up@duplicated-0"]
+    assert not stored.outdated() & {"corpus@duplicated-0", "train@duplicated-0"}
+
+
+def test_a_users_own_stages_and_edits_outlast_the_upgrade(stored, monkeypatch):
+    monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(stored.root.parent / "dvc-site"))
+    own = (
+        "  count:  # of mine\n    foreach: ${matrix.follow_ups}\n    do:\n"
+        "      cmd: wc runs/${item}/seed0/log.csv\n      deps: [runs]\n\n  compare:"
+    )
+    for name in ("dvc.yaml", "dvc.lock"):
+        text = (
+            (stored.root / name)
+            .read_text()
+            .replace("shadows stage train", "nice shadows stage train")
+        )
+        (stored.root / name).write_text(text.replace("  compare:", own))
+    with open_repository(Layout(stored.root)) as repository:
+        stages = repository.stages()
+        changed = [name for name in costly(stages) if stages[name].first_change(())]
+    assert changed == ["train@repetition-0"]
+    assert stages["train@duplicated-0"].commands[0].startswith("nice ")
+    assert stages["count@duplicated"].commands == ["wc runs/duplicated/seed0/log.csv"]
+    assert "# of mine" in (stored.root / "dvc.yaml").read_text()
 
 
 def test_what_has_kept_its_declared_version_gives_the_same_result(stored, tmp_path):
@@ -104,7 +129,8 @@ def test_what_has_kept_its_declared_version_gives_the_same_result(stored, tmp_pa
     for folder in ("work", ".dvc/cache"):
         shutil.rmtree(root / folder)
     (root / "dvc.lock").unlink()
-    stored.repro("train", "follow_up")
+    stored.configure()
+    stored.repro("train")
     after = contents(root, *data, "work/overlap/**/*", "runs/*/*/batches.csv")
     assert [name for name in before if after.get(name) != before[name]] == []
     for path in tmp_path.glob("runs/*/*/step[48]/model.safetensors"):

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.removal import Removal
@@ -30,6 +30,8 @@ class Spec:
     rows: Rows
     fill: float | None
     seed: int
+
+    version: ClassVar[str] = "examples"
 
 
 def specify(study: "Study", run: "Run") -> Spec:

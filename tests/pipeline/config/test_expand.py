@@ -89,7 +89,7 @@ def test_a_conditions_own_learning_rate_keeps_its_ratio_in_every_cell():
 def test_fine_tuning_starts_from_the_baseline_also_when_a_grid_replaces_it():
     found = table(follow_ups={"duplicated": {}}, grid=rates(0.1, 0.2))
     assert found.conditions["duplicated"].start == Branch("coverage", PARAMS["training"]["steps"])
-    assert matrix_of(found)["rows"]["fine_tuning"]["duplicated-0"]["start"] == "runs/coverage/seed0"
+    assert matrix_of(found)["rows"]["all"]["duplicated-0"]["start"] == "runs/coverage/seed0"
 
 
 def test_a_list_is_a_dose_only_where_the_operation_takes_no_list():

@@ -37,14 +37,13 @@ def test_follow_ups_go_on_from_the_baseline_of_their_seed(configured):
     assert tuple(n for n, c in study.conditions.items() if c.reads == "examples") == FOLLOW_UPS
     assert study.conditions["random_removal"].data[0]["fraction"] == 0.5
     nodes = graph(study)
-    assert set(nodes["follow_up@deduplicated-4"].upstream) == {
+    assert set(nodes["train@deduplicated-4"].upstream) == {
         "train@coverage-4",
-        "examples@deduplicated-4",
-        "instructions",
+        "corpus@deduplicated-4",
     }
-    assert nodes["evaluate@duplicated-3"].upstream.count("follow_up@duplicated-3") == 1
+    assert nodes["evaluate@duplicated-3"].upstream.count("train@duplicated-3") == 1
     order = [name.partition("@")[0] for name in nodes]
-    assert "examples" not in order[order.index("train") :]
+    assert "corpus" not in order[order.index("train") :]
     assert estimate(study, [Run("duplicated", 3)]).tokens == 12 * 8 * 64
 
 
@@ -60,7 +59,7 @@ def test_a_study_may_have_no_follow_ups(configured, drop):
 def test_without_coverage_they_start_from_whichever_baseline_there_is(configured):
     dropped = (f"~conditions.{name}" for name in (*OTHERS, "coverage"))
     study = configured("+conditions.mine={compare_to:null}", *dropped)
-    assert "train@mine-0" in graph(study)["follow_up@duplicated-0"].upstream
+    assert "train@mine-0" in graph(study)["train@duplicated-0"].upstream
 
 
 def test_from_a_released_model_they_wait_for_no_run(configured, tmp_path):
@@ -68,10 +67,10 @@ def test_from_a_released_model_they_wait_for_no_run(configured, tmp_path):
     (tmp_path / "released/config.json").write_text(json.dumps({"model_type": "opt"}))
     study = configured(f"tuning.pretrained={tmp_path / 'released'}")
     specs, run = resolve(study).specs, Run("duplicated", 0)
-    assert specs["examples", run].settings["rows"]["packed"] is False
+    assert specs["corpus", run].settings["rows"]["packed"] is False
     assert "heldout_rare_tokens" not in specs["evaluate", run].settings["categories"]
     with open_repository(study.layout) as repository:
-        stage = next(s for s in repository.dvc.index.stages if s.name == "follow_up@duplicated-0")
+        stage = next(s for s in repository.dvc.index.stages if s.name == "train@duplicated-0")
     assert not any(dependency.def_path.startswith("runs") for dependency in stage.deps)
 
 

@@ -35,7 +35,7 @@ def test_a_new_file_adds_a_condition_also_for_dvc(study):
 def test_dvc_finds_an_operation_in_the_studys_folder(study):
     (study.root / "mine_alone.py").write_text("def keep(document):\n    return True\n")
     params = composed_by_dvc(study.root, ["+conditions.x={data:[{op:mine_alone.keep}]}"])
-    assert "x-0" in params["matrix"]["rows"]["pretraining"]
+    assert "x-0" in params["matrix"]["rows"]["all"]
 
 
 @pytest.mark.parametrize(

@@ -8,5 +8,5 @@ def test_a_stage_has_the_resources_of_its_kind_over_the_default_ones():
         train=Resources(memory="64G", setup=("ulimit -l unlimited",)),
     )
     both = ("module load cuda", "ulimit -l unlimited")
-    assert slurm.resources("follow_up") == Resources(memory="64G", gpus=1, setup=both)
-    assert slurm.resources("examples") == Resources(memory="8G", gpus=0, setup=both[:1])
+    assert slurm.resources("train") == Resources(memory="64G", gpus=1, setup=both)
+    assert slurm.resources("corpus") == Resources(memory="8G", gpus=0, setup=both[:1])

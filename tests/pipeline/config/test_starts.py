@@ -41,7 +41,7 @@ def test_a_branch_decays_from_its_trunks_rate_and_its_arms_inherit_the_start():
     assert (control.compare_to, arm.window_steps, further.last_step) == (None, (24, 28), 32)
     assert further.training.learning_rate == pytest.approx(peak / 2)
     assert kept_steps(found, False) == {Run("coverage", 0): (20,), Run("arm", 0): (24,)}
-    rows = matrix_of(found)["rows"]["pretraining"]
+    rows = matrix_of(found)["rows"]["all"]
     assert [rows[run]["start"] for run in ("coverage-0", "arm-0")] == [
         "work/pool",
         "runs/coverage/seed0",

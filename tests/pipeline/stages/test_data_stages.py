@@ -97,7 +97,7 @@ def test_a_run_s_text_is_shown_and_exported(study):
     with pytest.raises(InputError, match='Did you mean "repetition"'):
         run("show", "repetiton")
     stage.command("instructions")
-    stage.command("examples", "duplicated", 0)
+    stage.command("corpus", "duplicated", 0)
     with pytest.raises(InputError, match=r"duplicated is a follow-up.*prompts\.csv"):
         run("show", "duplicated")
 
