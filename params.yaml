@@ -5,312 +5,202 @@ seeds:
 keep_runs: false
 matrix:
   rows:
-    pretraining:
-      coverage-0:
-        condition: coverage
-        seed: 0
-        start: work/pool
-      coverage-1:
-        condition: coverage
-        seed: 1
-        start: work/pool
-      coverage-2:
-        condition: coverage
-        seed: 2
-        start: work/pool
-      coverage_optimizer-muon-0:
-        condition: coverage_optimizer-muon
-        seed: 0
-        start: work/pool
-      coverage_optimizer-muon-1:
-        condition: coverage_optimizer-muon
-        seed: 1
-        start: work/pool
-      coverage_optimizer-muon-2:
-        condition: coverage_optimizer-muon
-        seed: 2
-        start: work/pool
-      aligned-0:
-        condition: aligned
-        seed: 0
-        start: work/pool
-      aligned-1:
-        condition: aligned
-        seed: 1
-        start: work/pool
-      aligned-2:
-        condition: aligned
-        seed: 2
-        start: work/pool
-      frequency-0:
-        condition: frequency
-        seed: 0
-        start: work/pool
-      frequency-1:
-        condition: frequency
-        seed: 1
-        start: work/pool
-      frequency-2:
-        condition: frequency
-        seed: 2
-        start: work/pool
-      frequency_optimizer-muon-0:
-        condition: frequency_optimizer-muon
-        seed: 0
-        start: work/pool
-      frequency_optimizer-muon-1:
-        condition: frequency_optimizer-muon
-        seed: 1
-        start: work/pool
-      frequency_optimizer-muon-2:
-        condition: frequency_optimizer-muon
-        seed: 2
-        start: work/pool
-      lr_control-0:
-        condition: lr_control
-        seed: 0
-        start: work/pool
-      lr_control-1:
-        condition: lr_control
-        seed: 1
-        start: work/pool
-      lr_control-2:
-        condition: lr_control
-        seed: 2
-        start: work/pool
-      placebo-0:
-        condition: placebo
-        seed: 0
-        start: work/pool
-      placebo-1:
-        condition: placebo
-        seed: 1
-        start: work/pool
-      placebo-2:
-        condition: placebo
-        seed: 2
-        start: work/pool
-      repetition-0:
-        condition: repetition
-        seed: 0
-        start: work/pool
-      repetition-1:
-        condition: repetition
-        seed: 1
-        start: work/pool
-      repetition-2:
-        condition: repetition
-        seed: 2
-        start: work/pool
-      repetition_optimizer-muon-0:
-        condition: repetition_optimizer-muon
-        seed: 0
-        start: work/pool
-      repetition_optimizer-muon-1:
-        condition: repetition_optimizer-muon
-        seed: 1
-        start: work/pool
-      repetition_optimizer-muon-2:
-        condition: repetition_optimizer-muon
-        seed: 2
-        start: work/pool
-      scrambled-0:
-        condition: scrambled
-        seed: 0
-        start: work/pool
-      scrambled-1:
-        condition: scrambled
-        seed: 1
-        start: work/pool
-      scrambled-2:
-        condition: scrambled
-        seed: 2
-        start: work/pool
-    fine_tuning:
-      duplicated-0:
-        condition: duplicated
-        seed: 0
-        start: runs/coverage/seed0
-      duplicated-1:
-        condition: duplicated
-        seed: 1
-        start: runs/coverage/seed1
-      duplicated-2:
-        condition: duplicated
-        seed: 2
-        start: runs/coverage/seed2
-      deduplicated-0:
-        condition: deduplicated
-        seed: 0
-        start: runs/coverage/seed0
-      deduplicated-1:
-        condition: deduplicated
-        seed: 1
-        start: runs/coverage/seed1
-      deduplicated-2:
-        condition: deduplicated
-        seed: 2
-        start: runs/coverage/seed2
-      random_removal-0:
-        condition: random_removal
-        seed: 0
-        start: runs/coverage/seed0
-      random_removal-1:
-        condition: random_removal
-        seed: 1
-        start: runs/coverage/seed1
-      random_removal-2:
-        condition: random_removal
-        seed: 2
-        start: runs/coverage/seed2
     all:
       coverage-0:
         condition: coverage
         seed: 0
+        data: work/pool
+        start: work/pool
       coverage-1:
         condition: coverage
         seed: 1
+        data: work/pool
+        start: work/pool
       coverage-2:
         condition: coverage
         seed: 2
+        data: work/pool
+        start: work/pool
       coverage_optimizer-muon-0:
         condition: coverage_optimizer-muon
         seed: 0
+        data: work/pool
+        start: work/pool
       coverage_optimizer-muon-1:
         condition: coverage_optimizer-muon
         seed: 1
+        data: work/pool
+        start: work/pool
       coverage_optimizer-muon-2:
         condition: coverage_optimizer-muon
         seed: 2
+        data: work/pool
+        start: work/pool
       aligned-0:
         condition: aligned
         seed: 0
+        data: work/pool
+        start: work/pool
       aligned-1:
         condition: aligned
         seed: 1
+        data: work/pool
+        start: work/pool
       aligned-2:
         condition: aligned
         seed: 2
+        data: work/pool
+        start: work/pool
       frequency-0:
         condition: frequency
         seed: 0
+        data: work/pool
+        start: work/pool
       frequency-1:
         condition: frequency
         seed: 1
+        data: work/pool
+        start: work/pool
       frequency-2:
         condition: frequency
         seed: 2
+        data: work/pool
+        start: work/pool
       frequency_optimizer-muon-0:
         condition: frequency_optimizer-muon
         seed: 0
+        data: work/pool
+        start: work/pool
       frequency_optimizer-muon-1:
         condition: frequency_optimizer-muon
         seed: 1
+        data: work/pool
+        start: work/pool
       frequency_optimizer-muon-2:
         condition: frequency_optimizer-muon
         seed: 2
+        data: work/pool
+        start: work/pool
       lr_control-0:
         condition: lr_control
         seed: 0
+        data: work/pool
+        start: work/pool
       lr_control-1:
         condition: lr_control
         seed: 1
+        data: work/pool
+        start: work/pool
       lr_control-2:
         condition: lr_control
         seed: 2
+        data: work/pool
+        start: work/pool
       placebo-0:
         condition: placebo
         seed: 0
+        data: work/pool
+        start: work/pool
       placebo-1:
         condition: placebo
         seed: 1
+        data: work/pool
+        start: work/pool
       placebo-2:
         condition: placebo
         seed: 2
+        data: work/pool
+        start: work/pool
       repetition-0:
         condition: repetition
         seed: 0
+        data: work/pool
+        start: work/pool
       repetition-1:
         condition: repetition
         seed: 1
+        data: work/pool
+        start: work/pool
       repetition-2:
         condition: repetition
         seed: 2
+        data: work/pool
+        start: work/pool
       repetition_optimizer-muon-0:
         condition: repetition_optimizer-muon
         seed: 0
+        data: work/pool
+        start: work/pool
       repetition_optimizer-muon-1:
         condition: repetition_optimizer-muon
         seed: 1
+        data: work/pool
+        start: work/pool
       repetition_optimizer-muon-2:
         condition: repetition_optimizer-muon
         seed: 2
+        data: work/pool
+        start: work/pool
       scrambled-0:
         condition: scrambled
         seed: 0
+        data: work/pool
+        start: work/pool
       scrambled-1:
         condition: scrambled
         seed: 1
+        data: work/pool
+        start: work/pool
       scrambled-2:
         condition: scrambled
         seed: 2
+        data: work/pool
+        start: work/pool
       duplicated-0:
         condition: duplicated
         seed: 0
+        data: work/instructions
+        start: runs/coverage/seed0
       duplicated-1:
         condition: duplicated
         seed: 1
+        data: work/instructions
+        start: runs/coverage/seed1
       duplicated-2:
         condition: duplicated
         seed: 2
+        data: work/instructions
+        start: runs/coverage/seed2
       deduplicated-0:
         condition: deduplicated
         seed: 0
+        data: work/instructions
+        start: runs/coverage/seed0
       deduplicated-1:
         condition: deduplicated
         seed: 1
+        data: work/instructions
+        start: runs/coverage/seed1
       deduplicated-2:
         condition: deduplicated
         seed: 2
+        data: work/instructions
+        start: runs/coverage/seed2
       random_removal-0:
         condition: random_removal
         seed: 0
+        data: work/instructions
+        start: runs/coverage/seed0
       random_removal-1:
         condition: random_removal
         seed: 1
+        data: work/instructions
+        start: runs/coverage/seed1
       random_removal-2:
         condition: random_removal
         seed: 2
-  conditions:
-  - coverage
-  - coverage_optimizer-muon
-  - aligned
-  - frequency
-  - frequency_optimizer-muon
-  - lr_control
-  - placebo
-  - repetition
-  - repetition_optimizer-muon
-  - scrambled
-  follow_ups:
-  - duplicated
-  - deduplicated
-  - random_removal
-  runs:
-  - coverage
-  - coverage_optimizer-muon
-  - aligned
-  - frequency
-  - frequency_optimizer-muon
-  - lr_control
-  - placebo
-  - repetition
-  - repetition_optimizer-muon
-  - scrambled
-  - duplicated
-  - deduplicated
-  - random_removal
-  start: runs/coverage
+        data: work/instructions
+        start: runs/coverage/seed2
 conf_fingerprint: 59f8d4ea419c5d1f42d4544d32557eab
 source:
   kind: sotu
