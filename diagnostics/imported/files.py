@@ -15,7 +15,10 @@ from shadows_core.errors import InputError, nearest
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d.:-]*\d")
 
 _HUB_REVISION = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?@[\w./-]+")
-_NOT_A_STEP = re.compile(r"(seed|shots?|run|rank|shard|part|job|size|lr|(?<![a-z])[sv])[-_=]?$")
+_NOT_A_STEP = re.compile(
+    r"(seed|shots?|run|rank|shard|part|job|size|lr|tokens?|samples|epochs?|version|attempt"
+    r"|(?<![a-z])([sv]|ep|tok))[-_=/]?$"
+)
 #: What is read of a folder that a glob names.
 _IN_A_FOLDER = {
     "results": ("**/*.json", "scores.csv"),

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.comparison.metrics import score_name
+from diagnostics.imported.attempts import Curve, is_bookkeeping
 from diagnostics.imported.files import (
     TIMESTAMP,
     Found,
@@ -18,7 +19,7 @@ from diagnostics.imported.files import (
     samples_beside,
     with_steps,
 )
-from diagnostics.imported.logs import Curve, Log, read_logs
+from diagnostics.imported.logs import Log, read_logs
 from diagnostics.imported.manifest import ImportedRun
 from diagnostics.imported.record import ImportedRecord, read_batches, weights_record
 from diagnostics.imported.results import Results, Score, read_results
@@ -36,13 +37,6 @@ TRAINING_CURVES = {
     "learning_rate": re.compile(r"(\w+/)?(learning[-_ ]rate|lr)( \(group 0\))?", re.IGNORECASE),
     "grad_norm": re.compile(r"(\w+/)?(total[_ ])?grad[-_ ]norm", re.IGNORECASE),
 }
-#: Logged numbers that describe the training's course or speed, and not the model.
-_BOOKKEEPING = re.compile(
-    r"(?<![a-z])(runtime|timing|times?|seconds?|throughput|tps|mfu|t?flops?|flos|memory|system|"
-    r"epoch|lr|learning[-_ ]rate|grad[-_ ]norm|batch[-_ ]size|loss[-_ ]scale|world[-_ ]size|"
-    r"optim|padding_fraction|vs samples|(num|n|total|consumed)[_ ]\w*(tokens|samples))(?![a-z])",
-    re.IGNORECASE,
-)
 _SCORE_COLUMNS = ["step", "benchmark", "category", "metric", "value", "stderr", "items", "chance"]
 
 
@@ -91,12 +85,13 @@ def gather_run(
 ) -> Gathered:
     """`cache` keeps spectra for next time, and `keeps` chooses among the scores by name."""
     logs = find(run, "logs", root)
-    log = read_logs(run, [file.path for file in logs])
-    notes = list(log.notes)
+    log = read_logs(run, [file.path for file in logs], keeps)
+    notes = list(dict.fromkeys(log.notes))
     last = max((max(curve) for curve in log.curves.values() if curve), default=None)
     checkpoints = _checkpoints(run, root, last, notes)
     results = _results(run, root, max(checkpoints, default=None) or last, notes)
     scored = _once_each(results, keeps, notes)
+    results = _as_used(results, scored.values())
 
     tables = _of_logs(log) | _of_weights(checkpoints, cache, workers, device)
     named = {name for _, name in scored}
@@ -105,7 +100,7 @@ def gather_run(
     rows += [
         (step, "", "", metric, value, None, None, None)
         for metric, curve in log.curves.items()
-        if keeps(metric) and metric not in named and not _BOOKKEEPING.search(metric)
+        if keeps(metric) and metric not in named and not is_bookkeeping(metric)
         for step, value in sorted(curve.items())
     ]
     numbers: Any = {"step": int, "value": float, "stderr": float, "items": "Int64", "chance": float}
@@ -221,6 +216,22 @@ def _once_each(
     if replaced:
         notes.append(f"Scored again with other values, which were taken: {first_few(replaced, 3)}.")
     return scored
+
+
+def _as_used(
+    results: Sequence[tuple[Found, Results]], scored: Iterable[_Scored]
+) -> list[tuple[Found, Results]]:
+    """How a task was scored matters only in the file whose scores count."""
+    used = {(each.file.path, each.score.task) for each in scored}
+    return [
+        (
+            file,
+            replace(
+                own, settings={t: s for t, s in own.settings.items() if (file.path, t) in used}
+            ),
+        )
+        for file, own in results
+    ]
 
 
 def _samples(

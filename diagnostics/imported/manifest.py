@@ -1,12 +1,14 @@
 """The file that names another trainer's runs, and the files of each."""
 
 import dataclasses
-import math
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -45,8 +47,8 @@ class ImportedRun:
     samples: str | tuple[str, ...] = ()
     #: trainer_state.json, CSV exports of W&B, or TensorBoard's event files.
     logs: str | tuple[str, ...] = ()
-    #: Which runs of a W&B export are this one; a glob.
-    log_run: str | None = None
+    #: Which runs of a W&B export are this one; a glob, or several.
+    log_run: str | tuple[str, ...] | None = None
     #: Folders, a run's folder, or NAME@REVISION on the Hub.
     checkpoints: Globs = ()
     #: The record of the batches that it consumed.
@@ -159,7 +161,7 @@ def parse_manifest(data: dict[str, Any], root: Path) -> Manifest:
 
 
 def _typed_runs(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Names are text and sizes are numbers, however YAML read them. Factors go under `factors`."""
+    """Factors go under `factors`, and their levels are text."""
     known = [each.name for each in dataclasses.fields(ImportedRun)]
     # A further key is a factor if all runs have it, unless it looks like a misspelt key or a path.
     factors = [
@@ -175,15 +177,7 @@ def _typed_runs(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if isinstance(levels := own.get("factors", {}), dict):
             levels = levels | {key: run[key] for key in factors}
             own["factors"] = {str(key): str(level) for key, level in levels.items()}
-        if isinstance(own.get("declared"), str):
-            own["declared"] = [own["declared"]]
-        if isinstance(own.get("condition"), int | float):
-            own["condition"] = str(own["condition"])
-        for key in ("params", "tokens"):
-            with suppress(ValueError):  # YAML takes 1e9 for text
-                if isinstance(own.get(key), str) and math.isfinite(number := float(own[key])):
-                    own[key] = number
-        typed.append(own)
+        typed.append(typed_run(own))
     # The rungs of a ladder differ in nothing else, and so their size is a factor.
     for key in ("params", "tokens"):
         names = [repr([run.get(k) for k in ("condition", "seed", "factors")]) for run in typed]
@@ -193,6 +187,32 @@ def _typed_runs(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
             for run in (run for run in typed if isinstance(run.get("factors"), dict)):
                 run["factors"][key] = f"{run[key]:.0f}"
     return typed
+
+
+def typed_run(run: Mapping[str, Any]) -> dict[str, Any]:
+    """Names are text and counts are numbers, however they were quoted. YAML takes 1e9 for text."""
+    own = dict(run)
+    if isinstance(own.get("declared"), str):
+        own["declared"] = [own["declared"]]
+    for key in own.keys() & {"condition", "log_run"}:
+        own[key] = str(own[key]) if isinstance(own[key], int | float) else own[key]
+    for key in own.keys() & {"seed", "step", "params", "tokens"}:
+        own[key] = _count(own[key])
+    if isinstance(own.get("window"), list | tuple):
+        own["window"] = list(map(_count, own["window"]))
+    for key in ("results", "checkpoints"):
+        if isinstance(own.get(key), Mapping):
+            own[key] = {_count(step): glob for step, glob in own[key].items()}
+    return own
+
+
+def _count(value: Any) -> Any:
+    """What is no number stays as it is, for the message that refuses it."""
+    if isinstance(value, str | Real) and not isinstance(value, bool):
+        with suppress(ArithmeticError):
+            if (number := Decimal(str(value))).is_finite() and abs(number) < 2**63:
+                return int(number) if number == int(number) else float(number)
+    return value
 
 
 def _is_level(value: Any) -> bool:

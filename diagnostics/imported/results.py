@@ -1,5 +1,7 @@
 """The scores in a result file of lm-evaluation-harness, lighteval or `shadows evaluate`."""
 
+import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,12 +15,29 @@ from shadows_core.fingerprint import fingerprint
 from shadows_core.records import read_records
 from shadows_core.tables import unguarded
 
-#: What a harness task asks and how it reads the answer. Functions are left out: their text in a
-#: result file may hold an address in memory.
-_PROMPT_KEYS = (
-    *("dataset_path", "dataset_name", "test_split", "validation_split", "description"),
-    *("doc_to_text", "doc_to_target", "doc_to_choice", "target_delimiter", "generation_kwargs"),
-)
+#: The keys of a task's configuration, in the harness or in lighteval, by what they decide.
+_TASK_KEYS = {
+    "data": (
+        *("dataset_path", "dataset_name", "dataset_kwargs", "test_split", "validation_split"),
+        *("process_docs", "hf_repo", "hf_subset", "hf_revision", "evaluation_splits"),
+    ),
+    "prompt": (
+        *("description", "doc_to_text", "doc_to_target", "doc_to_choice", "target_delimiter"),
+        *("gen_prefix", "output_type", "prompt_function"),
+    ),
+    "generation": (
+        *("generation_kwargs", "repeats", "filter_list"),
+        *("generation_size", "stop_sequence", "num_samples"),
+    ),
+    "few_shot_examples": (
+        *("fewshot_split", "fewshot_delimiter", "fewshot_config"),
+        *("few_shots_split", "few_shots_select"),
+    ),
+}
+#: What lighteval writes where it hashed nothing: xxHash of the empty text.
+_NO_HASH = "ef46db3751d8e999"
+#: A function's text in a result file may hold its address in memory.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclass(frozen=True)
@@ -62,16 +81,25 @@ def _of_harness(content: Mapping[str, Any]) -> Results:
         own = list(_scores(task, at(content["results"], task), scored, content))
         described = at(at(content, "configs"), task)
         shots = at(content, "n-shot").get(task, described.get("num_fewshot"))
-        limit = config.get("limit") or "none"
-        asked = {k: v for k in _PROMPT_KEYS if " at 0x" not in str(v := described.get(k))}
+        shots = config.get("num_fewshot") if shots is None else shots
+        limit = (
+            _stated(config, "limit") if scored is None else "none" if scored == whole else scored
+        )
         scores += own
         settings[task] = _known(
-            shots=config.get("num_fewshot") if shots is None else shots,
+            tool="lm-evaluation-harness",
+            shots=shots,
             version=at(content, "versions").get(task),
-            limit=limit if scored is None else "none" if scored == whole else scored,
+            limit=limit,
             items=scored,
-            chat_template=bool(content["chat_template"]) if "chat_template" in content else None,
-            prompt=fingerprint(asked)[:8] if described else None,
+            **_of_task(described, shots),
+            few_shot_seed=config.get("fewshot_seed") if shots else None,
+            few_shots_as_turns=content.get("fewshot_as_multiturn") if shots else None,
+            # Of each item, its prompt and its answer. It is there if samples were logged.
+            item_hash=str(at(content, "task_hashes").get(task) or "")[:16] or None,
+            chat_template=_stated(content, "chat_template"),
+            system_prompt=_stated(content, "system_instruction"),
+            context_length=content.get("max_length"),
             precision=config.get("model_dtype"),
             harness=content.get("lm_eval_version"),
         )
@@ -87,6 +115,7 @@ def _of_harness(content: Mapping[str, Any]) -> Results:
 
 def _of_lighteval(content: Mapping[str, Any]) -> Results:
     general, scores, settings = at(content, "config_general"), list[Score](), {}
+    loaded = at(general, "model_config")
     # A key is `suite|task|shots`, or in later versions `task|shots`; "all" is the file's mean.
     keys = {key: key.split("|") for key in content["results"] if "|" in key}
     ends = {
@@ -108,17 +137,52 @@ def _of_lighteval(content: Mapping[str, Any]) -> Results:
         }
         entries = at(content["results"], key)
         scores += _scores(task, entries, items, {"higher_is_better": {task: better}})
+        hashes = at(at(at(content, "summary_tasks"), key), "hashes")
+        hashes = {name: value for name, value in hashes.items() if value != _NO_HASH}
         settings[task] = _known(
+            tool="lighteval",
             shots=shots,
-            version=at(content, "versions").get(key),
-            limit=general.get("max_samples") or "none",
+            version=at(content, "versions").get(key, described.get("version")),
+            limit=_stated(general, "max_samples"),
             items=items,
-            prompt=at(at(at(content, "summary_tasks"), key), "hashes").get("hash_full_prompts"),
-            precision=general.get("model_dtype"),
+            **_of_task(described, shots),
+            item_hash=hashes.get("hash_examples"),
+            prompt_hash=hashes.get("hash_full_prompts"),
+            chat_template=_lighteval_template(loaded),
+            system_prompt=_stated(loaded, "system_prompt"),
+            sampling=_stated(loaded, "generation_parameters"),
+            context_length=loaded.get("max_length") or loaded.get("max_model_length"),
+            precision=general.get("model_dtype") or loaded.get("dtype"),
         )
-    revision = at(general, "model_config").get("revision") or "main"
+    revision = loaded.get("revision") or "main"
     model = f"{general.get('model_name') or ''}@{revision}"
     return Results(model, step_in(model), scores, settings)
+
+
+def _lighteval_template(model_config: Mapping[str, Any]) -> str | None:
+    for key in model_config.keys() & {"override_chat_template", "use_chat_template"}:
+        return {True: "used", False: "none"}.get(model_config[key], "if the tokenizer has one")
+    return None
+
+
+def _of_task(described: Mapping[str, Any], shots: Any) -> dict[str, str | None]:
+    """Each group of `_TASK_KEYS` that the task's configuration has, as one text."""
+    groups = {
+        group: {key: described[key] for key in keys if described.get(key) not in (None, "", [], {})}
+        for group, keys in _TASK_KEYS.items()
+        if group != "few_shot_examples" or number(shots)
+    }
+    return {group: _shortened(own) for group, own in groups.items() if own}
+
+
+def _stated(mapping: Mapping[str, Any], key: str) -> str | None:
+    """None if the file does not have the key, and "none" if it says that there is none."""
+    return (_shortened(mapping[key]) if mapping[key] else "none") if key in mapping else None
+
+
+def _shortened(value: Any) -> str:
+    text = _ADDRESS.sub("", json.dumps(value, sort_keys=True, ensure_ascii=False))
+    return text if len(text) <= 100 else f"{text[:60]}... ({fingerprint(text)[:8]})"
 
 
 def _scores(
@@ -170,7 +234,9 @@ def _of_evaluate(path: Path) -> Iterator[Results]:
 def _known(**settings: Any) -> dict[str, str]:
     """As text, in which version 1 is version 1.0."""
     return {
-        name.replace("_", " "): str(value) if (n := number(value)) is None else f"{n:.15g}"
+        name.replace("_", " "): str(value)
+        if name.endswith("hash") or (n := number(value)) is None
+        else f"{n:.15g}"
         for name, value in settings.items()
         if value not in (None, "N/A")
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diagnostics.imported.manifest import ImportedRun, check_waived
+from diagnostics.imported.manifest import ImportedRun, check_waived, typed_run
 from pipeline.config.conditions import DEFAULT_CONTROL, check_known, check_name
 from pipeline.config.run_table import Condition, Imported, RunTable
 from pipeline.config.settings import Settings
@@ -111,7 +111,7 @@ def _parsed(name: str, entry: Mapping[str, Any]) -> Imported:
             )
     control = entry.get("compare_to", DEFAULT_CONTROL["conditions"])
     completed = {
-        "imported": [{**run, "condition": name} for run in runs],
+        "imported": [typed_run({**run, "condition": name}) for run in runs],
         "compare_to": None if control == name else control,
     }
     config = parse(ImportedConfig, {**entry, **completed}, key)

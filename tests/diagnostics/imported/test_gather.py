@@ -88,7 +88,7 @@ def test_tensorboard_after_resuming_and_after_a_crash(gather, tmp_path):
     found = gather(logs="tb")
     assert list(values(found).values()) == [1, 2, 3, 4, 5, 6, 7.5, 8.5, 9.5, 10.5]
     assert "cut off" in found.notes[0]
-    assert "resuming" in found.notes[1]
+    assert "resumes at step 7" in found.notes[1]
 
 
 def test_two_runs_of_one_export_must_be_told_apart(gather, write):
@@ -180,3 +180,11 @@ def test_a_bad_file_is_refused_with_its_cause(key, name, content, message, gathe
     write(name, content)
     with pytest.raises(InputError, match=message):
         gather(**{key: name})
+
+
+@pytest.mark.parametrize("word", ["tokens_", "samples-", "epoch"])
+def test_a_count_of_anything_else_in_a_path_is_no_step(word, gather, harness):
+    harness(f"{word}100/r.json", 0.1)
+    harness(f"{word}200/r.json", 0.2)
+    with pytest.raises(InputError, match="give each step its own"):
+        gather(results="*/r.json")

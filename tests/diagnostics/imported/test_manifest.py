@@ -18,6 +18,15 @@ def test_sizes_and_factors_are_read_however_yaml_types_them(write):
     ]
 
 
+def test_a_quoted_count_is_that_count(write):
+    run = (
+        '{condition: a, seed: "0", step: 1e3, window: ["1", 2.0], results: {"1e2": x}, log_run: 7}'
+    )
+    (run,) = read_manifest(write("m.yaml", f"control: a\nruns: [{run}]")).runs
+    assert (run.seed, run.step, run.window, run.results) == (0, 1000, (1, 2), {100: "x"})
+    assert run.log_run == "7"
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -26,6 +35,7 @@ def test_sizes_and_factors_are_read_however_yaml_types_them(write):
         ("control: a\nruns: [{condition: a, results: x, log: y}]", 'Did you mean "logs"'),
         ("control: a\nruns: [{condition: a}]", "has no files"),
         ("control: a\nruns: [{condition: a, results: x, seed: -1}]", "seed is -1"),
+        ("control: a\nruns: [{condition: a, results: x, seed: '1.5'}]", "seed is 1.5"),
         ("control: a", '"runs" is missing'),
     ],
 )
