@@ -16,7 +16,7 @@ from shadows_core.errors import InputError, nearest
 
 
 @dataclass(frozen=True)
-class Imported:
+class TaskScore:
     """One score. Each task has its own scale: MMMU's ends at 1, MathVista's at 100."""
 
     model: str
@@ -31,7 +31,7 @@ class Imported:
     file: str
 
 
-def import_scores(arguments: Sequence[str], models: Mapping[str, str]) -> list[Imported]:
+def import_scores(arguments: Sequence[str], models: Mapping[str, str]) -> list[TaskScore]:
     """Each argument is PATH or MODEL=PATH, and `models` maps names to folders or Hub names.
 
     Of several files with the same model and task, the latest by its `date` counts.
@@ -43,7 +43,7 @@ def import_scores(arguments: Sequence[str], models: Mapping[str, str]) -> list[I
             content = _read(path)
             model = named or _model_of(content, path, models)
             dated.append((str(content.get("date", "")), list(_scores(content, model, path))))
-    latest: dict[tuple[str, str], list[Imported]] = {}
+    latest: dict[tuple[str, str], list[TaskScore]] = {}
     for _, scores in sorted(dated, key=lambda pair: pair[0]):
         for key in dict.fromkeys((score.model, score.benchmark) for score in scores):
             latest[key] = [score for score in scores if score.benchmark == key[1]]
@@ -86,14 +86,14 @@ def _model_of(content: Mapping[str, Any], path: Path, models: Mapping[str, str])
     )
 
 
-def _scores(content: Mapping[str, Any], model: str, path: Path) -> Iterator[Imported]:
+def _scores(content: Mapping[str, Any], model: str, path: Path) -> Iterator[TaskScore]:
     for task in content["results"]:
         entries, better = (at(at(content, key), task) for key in ("results", "higher_is_better"))
         items, of_items = item_counts(content, task)
         for key, entry in entries.items():
             metric, comma, extraction = key.partition(",")
             if comma and "_stderr" not in metric and (value := number(entry)) is not None:
-                yield Imported(
+                yield TaskScore(
                     *(model, task, metric if extraction == "none" else key, value),
                     stderr=number(entries.get(f"{metric}_stderr,{extraction}")),
                     items=items,

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
-from diagnostics.benchmarks.lmms_eval import Imported, import_scores
+from diagnostics.benchmarks.lmms_eval import TaskScore, import_scores
 from diagnostics.comparison.csv_files import write_frame
 from diagnostics.comparison.metrics import default_metric
 from shadows_core.errors import InputError
@@ -39,11 +39,11 @@ class ScoreDifference:
 class Scores:
     """Models go by their names in the inspection."""
 
-    values: Sequence[Imported] = ()
+    values: Sequence[TaskScore] = ()
     differences: Sequence[ScoreDifference] = ()
 
     def frame(self) -> pd.DataFrame:
-        columns = [field.name for field in fields(Imported)]
+        columns = [field.name for field in fields(TaskScore)]
         types: Any = {"value": float, "stderr": float, "items": "Int64", "of_items": "Int64"}
         return pd.DataFrame(map(vars, self.values), columns=columns).astype(types)
 
@@ -63,7 +63,7 @@ def read_scores(arguments: Sequence[str], models: Mapping[str, str]) -> Scores:
     for table in dict.fromkeys(tables.values()):
         values += _values(table, models)
         differences += _differences(table.with_name(_DIFFERENCES), models)
-    seen: dict[tuple[str, str, str], Imported] = {}
+    seen: dict[tuple[str, str, str], TaskScore] = {}
     for score in values:
         first = seen.setdefault((score.model, score.benchmark, score.metric), score)
         # Two calls of `evaluate` with one reference both hold that model's scores.
@@ -82,10 +82,10 @@ def _own_table(argument: str) -> Path | None:
     return table if table.is_file() else None
 
 
-def _values(table: Path, models: Mapping[str, str]) -> list[Imported]:
-    def parse(row: _Row) -> Imported:
+def _values(table: Path, models: Mapping[str, str]) -> list[TaskScore]:
+    def parse(row: _Row) -> TaskScore:
         metric = default_metric(row["metric"], typical=0, largest=0)
-        return Imported(
+        return TaskScore(
             *(row["model"], row["benchmark"], row["metric"]),
             value=float(row["value"] or "nan"),
             stderr=float(row["stderr"]) if row["stderr"] else None,

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diagnostics.weights import change, pairing, spectrum
-from diagnostics.weights.arrays import Float64
 from diagnostics.weights.cache import Cache, digest
 from diagnostics.weights.devices import choose_solver
 from diagnostics.weights.eigenvalues import cost, squared_singular_values
@@ -21,7 +20,7 @@ from diagnostics.weights.families import Part
 from diagnostics.weights.heads import head_change
 from diagnostics.weights.matrices import Key, Matrix
 from diagnostics.weights.model import Model
-from diagnostics.weights.random_baseline import random_baseline
+from diagnostics.weights.tensors import Float64
 from diagnostics.weights.workers import choose_workers, run_all
 
 T = TypeVar("T")
@@ -29,7 +28,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Measured:
+class FittedMatrix:
     """What is kept of a matrix once it has been read: a few kilobytes."""
 
     matrix: Matrix
@@ -43,7 +42,7 @@ class Measured:
 @dataclass(frozen=True)
 class Analysed:
     model: Model
-    measured: Mapping[Key, Measured]
+    measured: Mapping[Key, FittedMatrix]
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Difference:
 
 
 #: A layer's value and output matrices, those of the reference, and the number of heads.
-_Attention: TypeAlias = tuple[tuple[Measured, ...], int]
+_Attention: TypeAlias = tuple[tuple[FittedMatrix, ...], int]
 
 
 class Analyser:
@@ -115,7 +114,7 @@ class Analyser:
     def _run(self, name: str, work: Callable[[T], R], tasks: Sequence[tuple[T, int]]) -> list[R]:
         return run_all(work, tasks, self._workers, name if self._show_progress else None)
 
-    def _measure(self, matrix: Matrix) -> Measured:
+    def _measure(self, matrix: Matrix) -> FittedMatrix:
         weights = matrix.read()
         name = digest(weights)
 
@@ -126,12 +125,14 @@ class Analyser:
 
         eigenvalues = self.cache.get("eigenvalues", [name], solve)
         sides = sorted(matrix.shape)
-        baseline = self.cache.get("random", sides, lambda: random_baseline(*sides))
+        baseline = self.cache.get("random", sides, lambda: spectrum.random_baseline(*sides))
         sample = pairing.sample(weights) if len(eigenvalues) else None
-        return Measured(matrix, name, eigenvalues, sample, spectrum.describe(eigenvalues, baseline))
+        return FittedMatrix(
+            matrix, name, eigenvalues, sample, spectrum.describe(eigenvalues, baseline)
+        )
 
     def _compare(
-        self, own: Measured, old: Measured, alike: Mapping[Key, Measured]
+        self, own: FittedMatrix, old: FittedMatrix, alike: Mapping[Key, FittedMatrix]
     ) -> change.Change:
         if own.sample is None or old.sample is None:
             side = "the matrix" if own.sample is None else "the reference"
@@ -162,7 +163,7 @@ class Analyser:
                 )
         return result
 
-    def _compare_heads(self, matrices: tuple[Measured, ...], heads: int) -> HeadChange:
+    def _compare_heads(self, matrices: tuple[FittedMatrix, ...], heads: int) -> HeadChange:
         def compute() -> Float64:
             value, output, old_value, old_output = (m.matrix.read() for m in matrices)
             return head_change(value, output, old_value, old_output, heads)
@@ -173,13 +174,13 @@ class Analyser:
         return HeadChange(key.part, key.layer or 0, heads, int(values[0]), size, correlation)
 
 
-def _kind(measured: Measured) -> tuple[Key, tuple[int, int]]:
+def _kind(measured: FittedMatrix) -> tuple[Key, tuple[int, int]]:
     return measured.matrix.key._replace(layer=None), measured.matrix.shape
 
 
-def _alike(analysed: Analysed) -> dict[tuple[Key, tuple[int, int]], dict[Key, Measured]]:
+def _alike(analysed: Analysed) -> dict[tuple[Key, tuple[int, int]], dict[Key, FittedMatrix]]:
     """The matrices that differ only in their layer, and so could be mistaken for each other."""
-    kinds: dict[tuple[Key, tuple[int, int]], dict[Key, Measured]] = defaultdict(dict)
+    kinds: dict[tuple[Key, tuple[int, int]], dict[Key, FittedMatrix]] = defaultdict(dict)
     for key, measured in analysed.measured.items():
         kinds[_kind(measured)][key] = measured
     return kinds

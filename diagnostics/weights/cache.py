@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from diagnostics.weights.arrays import Float64, Weights
+from diagnostics.weights.tensors import Float64, Weights
 from shadows_core.atomic import atomic_file
 
 #: Raise this whenever a cached quantity would come out differently.

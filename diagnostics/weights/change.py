@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from diagnostics.weights.arrays import Float64, Weights
 from diagnostics.weights.eigenvalues import effective_rank
+from diagnostics.weights.tensors import Float64, Weights
 
 _ENTRIES_AT_ONCE = 1 << 15
 

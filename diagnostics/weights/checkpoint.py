@@ -3,15 +3,15 @@
 import dataclasses
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from diagnostics.weights.lora import holds_lora, holds_merged, merge_adapter
 from diagnostics.weights.places import unwrapped
-from diagnostics.weights.safetensors_file import read_safetensors
 from diagnostics.weights.steps import step_folders
-from diagnostics.weights.tensors import FLOAT_TYPES, Checkpoint, Tensor
+from diagnostics.weights.tensors import FLOAT_TYPES, Checkpoint, Tensor, read_safetensors
 from shadows_core.errors import InputError, nearest
 from shadows_core.hub import model_folder
 
@@ -45,6 +45,17 @@ _FOR_SCORING = (
     "*.jinja",
 )
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)\.\w+)")
+#: Files that hold one rank's slices of the matrices, or one stage's layers, by who writes them.
+_OF_ONE_RANK = {
+    "nanotron": re.compile(r"(pp|tp)-rank-\d+-of-\d+[^/]*$|/pp_block/"),
+    "Megatron": re.compile(r"/mp_rank_\d+[^/]*/[^/]+$"),
+    "DeepSpeed or GPT-NeoX": re.compile(r"/(layer_\d+-model_\d+-|zero_pp_rank_)[^/]*states\.pt$"),
+}
+#: These are slices only if a second rank's file lies beside them.
+_OF_SEVERAL_RANKS = {
+    "Meta's Llama code": (re.compile(r"/consolidated\.\d+\.pth$"), "consolidated.01.pth"),
+    "DeepSpeed": (re.compile(r"/mp_rank_\d+_model_states\.pt$"), "mp_rank_01_model_states.pt"),
+}
 _QUANTISED = re.compile(
     r"\.(qweight|qzeros|weight_packed|weight_scale(_inv)?|absmax|SCB)$|_blocks$"
 )
@@ -57,6 +68,7 @@ def open_checkpoint(model: str | Path, base: str | Path | None = None) -> Checkp
     """
     origin, path = str(model), locate(model)
     if not path.is_dir():
+        _refuse_slices(origin, [path])
         return _open(origin, path.parent, [path], base)
     adapter, whole = _first_of(path, _ADAPTER_FILES), _first_of(path, _WEIGHT_FILES)
     if adapter and whole:
@@ -183,6 +195,7 @@ def _first_of(folder: Path, names: tuple[str, ...]) -> list[Path]:
 def _other_weight_files(folder: Path, origin: str) -> list[Path]:
     for pattern in ("*.safetensors", "pytorch_model*.bin"):
         if files := sorted(f for f in folder.glob(pattern) if not f.name.startswith(".")):
+            _refuse_slices(origin, files)
             for file in files:
                 if shard := _SHARD.fullmatch(file.name):
                     numbers = range(1, min(int(shard[4]), 100_000) + 1)
@@ -191,9 +204,25 @@ def _other_weight_files(folder: Path, origin: str) -> list[Path]:
             return files
     if any(folder.glob("*.gguf")):
         return sorted(folder.glob("*.gguf"))
+    _refuse_slices(origin, islice(folder.rglob("*.*"), 10_000))
     inside = sorted({file.parent for file in folder.glob("*/*.safetensors")})
+    inside += sorted(file for suffix in (".pt", ".pth") for file in folder.glob(f"*{suffix}"))
     hint = f"Did you mean {inside[0]}?" if inside else "Give the folder of a saved model."
     raise InputError(f"{origin} has no *.safetensors file and no pytorch_model.bin. {hint}")
+
+
+def _refuse_slices(origin: str, files: Iterable[Path]) -> None:
+    """A slice of a matrix has another spectrum, and only its trainer knows how slices join."""
+    for file in files:
+        name = file.absolute().as_posix()
+        writers = [writer for writer, pattern in _OF_ONE_RANK.items() if pattern.search(name)]
+        for writer, (pattern, second) in _OF_SEVERAL_RANKS.items():
+            writers += [writer] if pattern.search(name) and file.with_name(second).exists() else []
+        if writers:
+            raise InputError(
+                f"{origin} was saved by {writers[0]}, in pieces for parallel ranks such as "
+                f"{file.name}. Convert it to a Hugging Face folder with that trainer's script."
+            )
 
 
 def _indexed(index: Path) -> list[Path]:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from diagnostics.weights import lapack
-from diagnostics.weights.arrays import Float64, Weights
 from diagnostics.weights.eigenvalues import GramSolver
+from diagnostics.weights.tensors import Float64, Weights
 from shadows_core.errors import InputError
 
 #: The `eigenvalues.cost` under which importing torch takes longer than a GPU could save.

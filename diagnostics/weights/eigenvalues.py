@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from diagnostics.weights import lapack
-from diagnostics.weights.arrays import Float64, Weights
+from diagnostics.weights.tensors import Float64, Weights
 
 GramSolver: TypeAlias = Callable[[Weights], Float64]
 

@@ -31,7 +31,7 @@ class Family:
     names: dict[str, str]
     #: Its matrices are stored [in, out].
     transposed: bool = False
-    #: Fused attention goes head by head (q, k, v, q, ...); a fused MLP row by row (gate, up, ...).
+    #: Fused attention goes key head by key head (its queries, k, v, ...); a fused MLP row by row.
     interleaved: bool = False
     #: For a layout whose names others use too: the values of `model_type` that have it.
     model_types: list[str] = field(default_factory=list)

@@ -74,12 +74,51 @@ families:
       attention.wq: q_proj
       attention.wk: k_proj
       attention.wv: v_proj
+      attention.qkv_linear.wq: q_proj
+      attention.qkv_linear.wk: k_proj
+      attention.qkv_linear.wv: v_proj
       attention.wo: o_proj
       feed_forward.w1: gate_proj
       feed_forward.w3: up_proj
       feed_forward.w2: down_proj
+      moe.router.gate: router
+      moe.experts.w1: gate_proj
+      moe.experts.w3: up_proj
+      moe.experts.w2: down_proj
+      moe.experts.w1_EFD: gate_proj
+      moe.experts.w3_EFD: up_proj
+      moe.experts.w2_EDF: down_proj
+      moe.routed_experts.w1: gate_proj
+      moe.routed_experts.w3: up_proj
+      moe.routed_experts.w2: down_proj
+  torchtitan_fused:
+    interleaved: true
+    names:
+      attention.qkv_linear.wqkv: qkv_proj
+  dbrx:
+    names:
+      norm_attn_norm.attn.Wqkv: qkv_proj
+      norm_attn_norm.attn.out_proj: o_proj
+      ffn.router.layer: router
+      ffn.experts.mlp.w1: gate_proj
+      ffn.experts.mlp.v1: up_proj
+      ffn.experts.mlp.w2: down_proj
+  # Also BLOOM. ChatGLM has these names too, and another layout.
+  falcon:
+    model_types: [falcon, bloom]
+    interleaved: true
+    names:
+      self_attention.query_key_value: qkv_proj
+      self_attention.dense: o_proj
+      mlp.dense_h_to_4h: up_proj
+      mlp.dense_4h_to_h: down_proj
   olmo_core:
     names:
+      feed_forward_moe.router: router
+      feed_forward_moe.experts.mlp.w1: gate_proj
+      feed_forward_moe.experts.mlp.w3: up_proj
+      feed_forward_moe.experts.mlp.w2: down_proj
+      attention.w_qkv: qkv_proj
       attention.w_q: q_proj
       attention.w_k: k_proj
       attention.w_v: v_proj

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from diagnostics.weights.arrays import Float64, Weights
 from diagnostics.weights.change import pearson, relative
+from diagnostics.weights.tensors import Float64, Weights
 
 #: A head keeps its place unless another is nearer by this share of the products' squared size.
 _STAY = 1e-10

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from diagnostics.weights import tables
 from diagnostics.weights.analysis import Analysed, Analyser, Difference
-from diagnostics.weights.arrays import Float64
 from diagnostics.weights.checkpoint import checkpoints_of, open_checkpoint
 from diagnostics.weights.families import Part, load_names
 from diagnostics.weights.matrices import Key
 from diagnostics.weights.model import find_matrices
 from diagnostics.weights.notes import Note, notes_on
-from diagnostics.weights.tensors import Checkpoint
+from diagnostics.weights.tensors import Checkpoint, Float64
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import Format
 

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from diagnostics.weights.arrays import Float64, Weights
+from diagnostics.weights.tensors import Float64, Weights
 
 _ROUTINES = ("dsyrk", "dsytrd", "dsytrd_sy2sb", "dsytrd_sb2st", "dsterf")
 #: Rows converted to float64 at a time, so that no float64 copy of a whole matrix is made.

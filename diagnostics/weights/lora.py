@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from diagnostics.weights.arrays import Float64
 from diagnostics.weights.families import load_names
 from diagnostics.weights.places import place_tensors
-from diagnostics.weights.tensors import Checkpoint, Tensor
+from diagnostics.weights.tensors import Checkpoint, Float64, Index, Tensor
 from shadows_core.errors import InputError
 
 #: The state dict of a PEFT model has the adapter's name after each factor; its saved file has not.
@@ -136,12 +135,12 @@ def _untied(base: Checkpoint, adapted: list[str]) -> Checkpoint:
     return dataclasses.replace(base, tensors=tensors, config=config)
 
 
-def _shifted(bias: Tensor, added: Tensor, scale: float, index: int | None) -> Float64:
+def _shifted(bias: Tensor, added: Tensor, scale: float, index: Index) -> Float64:
     return bias.read(index).astype(np.float64) + scale * added.read(index)
 
 
 def _merged(
-    base: Tensor, factors: Mapping[str, Tensor], scale: float, transposed: bool, index: int | None
+    base: Tensor, factors: Mapping[str, Tensor], scale: float, transposed: bool, index: Index
 ) -> Float64:
     """In float64, so that W - R has the adapter's rank, and no rounding noise beside it."""
     stored, a, b = (

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from diagnostics.weights.arrays import Weights
 from diagnostics.weights.families import BLOCKS, FUSED, PARTS, Family, Part
+from diagnostics.weights.layouts import experts_are_transposed, split_attention, split_mlp
 from diagnostics.weights.places import Place
-from diagnostics.weights.splits import experts_are_transposed, split_attention, split_mlp
-from diagnostics.weights.tensors import Tensor
+from diagnostics.weights.tensors import Tensor, Weights
 
 _EXPERT = re.compile(r"(?<=experts\.)\d{1,9}(?=\.)")
 
@@ -131,8 +130,6 @@ def unfuse(
     """One matrix for each role that a fused one holds; None if its layout cannot be told."""
     if matrix.key.role == "gate_up_proj":
         pieces = split_mlp(matrix.shape, family.interleaved)
-    elif family.interleaved and heads is None:
-        return None
     else:
         pieces = split_attention(matrix.shape, query_rows, heads if family.interleaved else None)
     if pieces is None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from diagnostics.weights.checkpoint import refuse_quantised
 from diagnostics.weights.families import FUSED, PARTS, Family, Names, Part, load_names
+from diagnostics.weights.layouts import EXPERT_KEYS, unpacked
 from diagnostics.weights.matrices import (
     Key,
     Matrix,
@@ -32,7 +33,6 @@ _EMBEDDING_OR_HEAD = re.compile(
 _SIDE_STACK = re.compile(r"audio|speech|encoder|mtp")
 _SUBCONFIGS = {"decoder": ("text_config", "llm_config"), "vision": ("vision_config",)}
 _HEAD_KEYS = ("num_attention_heads", "num_heads", "n_head", "n_heads")
-_EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _CONVOLUTION = re.compile("conv|embed", re.IGNORECASE)
 
 
@@ -55,15 +55,16 @@ def find_matrices(
     """Name each matrix. Embeddings and output heads are left out unless the family is unknown."""
     refuse_quantised(checkpoint)
     names = names or load_names()
-    places = place_tensors(checkpoint.tensors.keys(), names.parts)
+    stored = unpacked(checkpoint) if split else checkpoint.tensors
+    places = place_tensors(stored.keys(), names.parts)
     configs = {part: _config_of(part, checkpoint.config) for part in PARTS}
     heads = {part: count for part in PARTS if (count := _count(configs[part], _HEAD_KEYS))}
-    experts = {part: _count(configs[part], _EXPERT_KEYS) for part in PARTS}
+    experts = {part: _count(configs[part], EXPERT_KEYS) for part in PARTS}
     named = {name for family in (*names.own, *names.families) for name in family.names}
     stacks: dict[tuple[Part, tuple[str, ...]], dict[Place, Tensor]] = defaultdict(dict)
     outside: list[Matrix] = []
     kernels = set()
-    for name, tensor in sorted(checkpoint.tensors.items()):
+    for name, tensor in sorted(stored.items()):
         place = places[name]
         is_stack = holds_experts(tensor, experts[place.part], general_name(place.name) in named)
         if not _is_matrix(tensor, is_stack):
@@ -87,6 +88,13 @@ def find_matrices(
     main: dict[Part, tuple[str, ...]] = {}
     for (part, stack), tensors in sorted(stacks.items(), key=lambda s: _rank(s[0][1], s[1])):
         families = _choose_families(tensors, names, configs[part].get("model_type"))
+        by_head = [n for n, f in families.items() if f.interleaved and f.names[n] == "qkv_proj"]
+        if split and by_head and part not in heads:
+            raise InputError(
+                f"{checkpoint.origin}: {by_head[0]} holds q, k and v head by head, and nothing "
+                'says how many heads there are. Put a config.json with "num_attention_heads" into '
+                "its folder, or analyse it whole with `shadows inspect --no-split`."
+            )
         any_known |= bool(families)
         unknown |= {general_name(place.name) for place in tensors} - families.keys()
         found = _stack_matrices(tensors, families, heads.get(part), experts[part], split)
@@ -214,7 +222,4 @@ def _notes(
             "convolution. If it is a stack of experts, give it a role in a mapping file."
         )
     for role in sorted(unsplit):
-        yield (
-            f"{role} is analysed whole: its shape does not fit its family's layout, or "
-            "config.json does not give the number of heads."
-        )
+        yield f"{role} is analysed whole: its shape does not fit its family's layout."

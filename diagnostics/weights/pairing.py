@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from diagnostics.weights.arrays import Weights
 from diagnostics.weights.matrices import Key, Matrix
+from diagnostics.weights.tensors import Weights
 
 _SAMPLE_SIZE = 2048
 #: Standard errors by which another layer must lead in the sample to be measured in full.

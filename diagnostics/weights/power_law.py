@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from diagnostics.weights.arrays import Float64
+from diagnostics.weights.tensors import Float64
 
 #: A matrix is well conditioned when its α lies within these bounds, inclusive.
 WELL_CONDITIONED = (2.0, 6.0)

@@ -1,11 +1,23 @@
-"""Stored tensors that are read only when asked for."""
+"""Stored tensors that are read only when asked for, and those of a safetensors file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from diagnostics.weights.arrays import Weights
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from shadows_core.errors import InputError
+
+#: Weights: float32, which holds float16 and bfloat16 exactly, or float64.
+Weights: TypeAlias = NDArray[np.floating[Any]]
+Float64: TypeAlias = NDArray[np.float64]
+#: Along the first axis; None for all of a tensor.
+Index: TypeAlias = int | slice | None
 
 #: The types that can be analysed, under their safetensors names.
 FLOAT_TYPES = frozenset({"F16", "BF16", "F32", "F64"})
@@ -17,7 +29,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: str
     #: `read(None)` gives all of it, and `read(i)` its slice i along the first axis.
-    read: Callable[[int | None], Weights]
+    read: Callable[[Index], Weights]
 
 
 @dataclass(frozen=True)
@@ -38,3 +50,34 @@ class Checkpoint:
         """The first of its folders that has such a file; else the first."""
         found = (f for f in self.folders if any(any(f.glob(pattern)) for pattern in patterns))
         return next(found, self.folders[0])
+
+
+def read_safetensors(path: Path) -> dict[str, Tensor]:
+    """The file's tensors. Only the header is read, and it is checked against the file's size."""
+    with _opened(path) as file:
+        slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+        return {
+            name: Tensor(name, tuple(s.get_shape()), s.get_dtype(), partial(_read, path, name))
+            for name, s in slices.items()
+        }
+
+
+def _read(path: Path, name: str, index: Index) -> Weights:
+    import ml_dtypes  # noqa: F401  (it gives NumPy the type bfloat16, which safetensors asks for)
+
+    # Mapped pages count as memory in use, so the file is mapped only for a slice, and briefly.
+    with _opened(path, "pread" if index is None else "mmap") as file:
+        stored: Weights = file.get_tensor(name) if index is None else file.get_slice(name)[index]
+    return stored if stored.dtype == np.float64 else stored.astype(np.float32, copy=False)
+
+
+@contextmanager
+def _opened(path: Path, backend: str = "pread") -> Iterator[Any]:
+    try:
+        with safe_open(path, "numpy", backend=backend) as file:
+            yield file
+    except SafetensorError as error:
+        raise InputError(
+            f"{path} is cut off, damaged or not a safetensors file ({error}). "
+            "Download, copy or save it again."
+        ) from None

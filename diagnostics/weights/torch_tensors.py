@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from diagnostics.weights.arrays import Weights
-from diagnostics.weights.tensors import Checkpoint, Tensor
+from diagnostics.weights.tensors import Checkpoint, Index, Tensor, Weights
 from shadows_core.errors import InputError
 
 _TYPE_NAMES = {
@@ -80,7 +79,7 @@ def described(
     }
 
 
-def _read(fetch: Callable[[str], torch.Tensor], name: str, index: int | None) -> Weights:
+def _read(fetch: Callable[[str], torch.Tensor], name: str, index: Index) -> Weights:
     tensor = fetch(name) if index is None else fetch(name)[index]
     dtype = torch.float64 if tensor.dtype == torch.float64 else torch.float32
     return tensor.detach().to("cpu", dtype, copy=True).numpy()

@@ -1,6 +1,6 @@
 """Scores beside the weights: their paired differences, and the paper's Table 2."""
 
-from diagnostics.benchmarks.lmms_eval import Imported
+from diagnostics.benchmarks.lmms_eval import TaskScore
 from diagnostics.report.inspect_scores import Scores
 from diagnostics.report.inspect_sections.view import View
 from diagnostics.report.numbers import ABSENT, count, estimate, number
@@ -43,7 +43,7 @@ def differences_table(view: View, scores: Scores) -> Table:
 
 
 def scores_section(view: View, scores: Scores) -> Section:
-    found: dict[tuple[str, str], dict[str, Imported]] = {}
+    found: dict[tuple[str, str], dict[str, TaskScore]] = {}
     for score in scores.values:
         found.setdefault((score.benchmark, score.metric), {})[score.model] = score
     rows: list[Row] = []
@@ -62,11 +62,11 @@ def scores_section(view: View, scores: Scores) -> Section:
     return Section("scores", "Scores", [table, Text(hint if unpaired else "")])
 
 
-def _metric(score: Imported) -> str:
+def _metric(score: TaskScore) -> str:
     return score.metric + ", lower is better" * (score.higher_is_better is False)
 
 
-def _cell(score: Imported | None, most_items: int) -> Cell:
+def _cell(score: TaskScore | None, most_items: int) -> Cell:
     if score is None:
         return Cell(ABSENT)
     whole = max(score.of_items or 0, most_items)

@@ -12,7 +12,7 @@ from diagnostics.report.charts import ROWS
 from diagnostics.report.inspect_sections.view import View, matrix_name
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Cell, Figure, Section, Selector, Table
-from diagnostics.weights.analysis import Measured
+from diagnostics.weights.analysis import FittedMatrix
 from diagnostics.weights.power_law import CUTOFF
 
 #: Each picks the matrix with the largest value.
@@ -70,12 +70,12 @@ def stand_outs_section(view: View) -> Section:
     return Section("stand-outs", "Matrices that stand out", [figure, table])
 
 
-def _picks(view: View) -> Iterator[tuple[str, str, Measured]]:
+def _picks(view: View) -> Iterator[tuple[str, str, FittedMatrix]]:
     for name, analysed in view.inspection.models.items():
         fitted = {key: m for key, m in analysed.measured.items() if m.spectrum.alpha is not None}
         for part in dict.fromkeys(key.part for key in fitted):
             own = [measured for key, measured in fitted.items() if key.part == part]
-            reasons: dict[str, Measured] = {
+            reasons: dict[str, FittedMatrix] = {
                 why: max(own, key=lambda measured: size(measured.spectrum))
                 for why, size in _EXTREMES.items()
             }
@@ -95,7 +95,7 @@ def _first_of_last_model(points: list[dict[str, Any]]) -> str | None:
     return next((p["matrix"] for p in points if p["model"] == points[-1]["model"]), None)
 
 
-def _points(measured: Measured) -> Iterator[dict[str, Any]]:
+def _points(measured: FittedMatrix) -> Iterator[dict[str, Any]]:
     fit: Any = measured.spectrum
     values = measured.eigenvalues[measured.eigenvalues > CUTOFF]
     # One edge lies at λmin, so that each bar is wholly inside or outside the tail.

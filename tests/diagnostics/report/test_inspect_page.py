@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from diagnostics.benchmarks.lmms_eval import Imported
+from diagnostics.benchmarks.lmms_eval import TaskScore
 from diagnostics.report.inspect_page import inspect_page
 from diagnostics.report.inspect_scores import Scores
 from diagnostics.report.inspect_sections.view import short_names
@@ -75,7 +75,7 @@ def test_the_drawn_tail_and_line_are_the_fit(inspection):
 
 
 def test_a_browser_draws_every_figure_and_names_stay_text(inspection, open_page, tmp_path):
-    score = Imported(MARKUP, "quiz", "acc", 0.5, None, None, None, None, "scores.csv")
+    score = TaskScore(MARKUP, "quiz", "acc", 0.5, None, None, None, None, "scores.csv")
     page = inspect_page(inspection, Scores([score]))
     titles = " ".join(block.title for block in page.blocks() if isinstance(block, Figure))
     for figure in ("Figure 5", "Figure 6", "Figure 7", "Figure 8", "Figures 9 to 11", "Figure 12"):

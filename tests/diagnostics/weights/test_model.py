@@ -80,7 +80,8 @@ def test_a_second_stack_with_the_same_names_does_not_take_the_decoders_place(lla
 def test_a_fused_matrix_is_never_split_by_a_guess(save):
     fused = np.random.default_rng(0).standard_normal((48, 16))
     # Pythia's layout needs the number of heads, and GPT-2's names do not imply its layout.
-    for name in ("layers.0.attention.query_key_value.weight", "h.0.attn.c_attn.weight"):
-        result = inspect_models(save("model", {name: fused}, config={}))
-        assert result.spectra["rows"].tolist() == [48]
-        assert "whole" in result.notes[0].text
+    with pytest.raises(InputError, match="num_attention_heads"):
+        inspect_models(save("a", {"layers.0.attention.query_key_value.weight": fused}, config={}))
+    result = inspect_models(save("b", {"h.0.attn.c_attn.weight": fused}, config={}))
+    assert result.spectra["rows"].tolist() == [48]
+    assert "whole" in result.notes[0].text

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from diagnostics.weights.random_baseline import gaussian_eigenvalues, random_baseline
+from diagnostics.weights.spectrum import gaussian_eigenvalues, random_baseline
 
 
 def test_the_baselines_draws_are_distributed_as_a_gaussian_matrixs_spectrum():
