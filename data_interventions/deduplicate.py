@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
+from data_interventions.arrays import Mask
 from data_interventions.config import Source
 from data_interventions.operations.dedup import NO_VALUE, Dedup, repeats, value_hash
 from data_interventions.operations.random_removal import choose
@@ -22,6 +24,7 @@ from data_interventions.sources.fields import field_value
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
 from data_interventions.text.minhash import SKETCH, near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
+from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError, nearest
 from shadows_core.progress import progress
 from shadows_core.records import Record
@@ -42,44 +45,64 @@ def deduplicate(
     if out.exists() and any(out.samefile(path) for path in paths):
         raise InputError(f"{out} is one of the files to read. Give another name to write to.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    with ooc.scratch_in(out.parent), ooc.scratch_directory() as folder:
-        values, dropped = _values(paths, settings, source, Path(folder), executor or Processes())
-        removed = choose(
-            _later(values, paths, settings, source), settings.fraction, np.random.default_rng(seed)
-        )
-        if settings.missing == "drop":
-            removed = removed | (values == NO_VALUE)
-        marks = (mark for (block,) in ooc.blocks(removed) for mark in block.tolist())
+    with arrays.scratch_in(out.parent), _scratch_folder() as folder:
+        files = [Path(folder, str(number)) for number in range(len(paths))]
+        dropped = _write_all(paths, files, settings, source, executor or Processes())
+        later, lacks = _later(files, paths, settings, source)
+        removed = choose(later, settings.fraction, np.random.default_rng(seed))
+        removed |= lacks & (settings.missing == "drop")
+        marks = (mark for (block,) in arrays.blocks(removed) for mark in block.tolist())
         pairs = zip(_records(paths, source), marks, strict=True)
         write_json_lines(out, (_line(record) for record, drop in pairs if not drop))
         count = int(removed.sum())
     return {
-        "documents": len(values),
-        "kept": len(values) - count,
+        "documents": len(removed),
+        "kept": len(removed) - count,
         "removed": count,
         "empty": dropped["empty"],
         "bad_rows": dropped["bad_row"],
     }
 
 
+def _scratch_folder() -> TemporaryDirectory[str]:
+    """These files need names, since other processes write them."""
+    with arrays.writing_scratch() as folder:
+        return TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder)
+
+
 def _later(
-    values: NDArray[Any], paths: Sequence[Path], settings: Dedup, source: Source
-) -> NDArray[np.bool_]:
+    files: Sequence[Path], paths: Sequence[Path], settings: Dedup, source: Source
+) -> tuple[Mask, Mask]:
+    """Marks the duplicates, and the records that lack the field."""
+    dtype = SKETCH if settings.method == "near" else np.dtype(np.uint64)
+    count = sum(file.stat().st_size for file in files) // dtype.itemsize
+    records = arrays.collect(arrays.positions(0, count))
     if settings.method == "near":
-        return near_duplicates(values, settings.similarity)
-    if settings.field and len(values) and (values == NO_VALUE).all():
+        later = near_duplicates(partial(_read, files, dtype), records, settings.similarity)
+        return later, np.zeros(count, bool)
+    values = arrays.collect(_read(files, dtype))
+    lacks = values == NO_VALUE
+    if settings.field and count and lacks.all():
         names = list(next(_records(paths, source)).fields)
         raise InputError(
             f'--field: no record has a value for "{settings.field}".'
             f"{nearest(settings.field, names)} The first one has {', '.join(names)}."
         )
-    if settings.field and not settings.missing and (count := int((values == NO_VALUE).sum())):
+    if settings.field and not settings.missing and lacks.any():
         raise InputError(
-            f"--field: {count:,} of the {len(values):,} records have no value for "
+            f"--field: {lacks.sum():,} of the {count:,} records have no value for "
             f'"{settings.field}". Give them one, or add `--missing drop` to leave them out, or '
             "`--missing keep` to count each as unique."
         )
-    return repeats(values, ooc.arange(len(values)))
+    return repeats(values, records), lacks
+
+
+def _read(files: Sequence[Path], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+    yield np.empty(0, dtype)
+    for path in files:
+        with path.open("rb") as file:
+            while len(values := np.fromfile(file, dtype, _RECORDS_AT_ONCE)):
+                yield values
 
 
 def _line(record: Record) -> bytes:
@@ -91,19 +114,20 @@ def _line(record: Record) -> bytes:
     return dump_fields(record.fields)
 
 
-def _values(
-    paths: Sequence[Path], settings: Dedup, source: Source, folder: Path, executor: Executor
-) -> tuple[NDArray[Any], Counter[str]]:
-    """What each record is compared by, and the counts of those that have no text."""
-    dtype = SKETCH if settings.method == "near" else np.dtype(np.uint64)
-    places, dropped = [folder / str(number) for number in range(len(paths))], Counter[str]()
-    write = partial(_write_values, settings, source)
+def _write_all(
+    paths: Sequence[Path],
+    files: Sequence[Path],
+    settings: Dedup,
+    source: Source,
+    executor: Executor,
+) -> Counter[str]:
+    """Write what each record is compared by, and count those that have no text."""
+    write, dropped = partial(_write_values, settings, source), Counter[str]()
     with progress("Reading", len(paths)) as advance:
-        for counts in executor.map(write, zip(paths, places, strict=True)):
+        for counts in executor.map(write, zip(paths, files, strict=True)):
             dropped += counts
             advance(1)
-    stored = [ooc.open_raw(at, dtype, [at.stat().st_size // dtype.itemsize]) for at in places]
-    return ooc.concatenate(stored), dropped
+    return dropped
 
 
 def _write_values(settings: Dedup, source: Source, files: tuple[Path, Path]) -> Counter[str]:
@@ -111,7 +135,11 @@ def _write_values(settings: Dedup, source: Source, files: tuple[Path, Path]) -> 
     found = reader.read_file(files[0])
     while True:
         values = _of_records(islice(found, _RECORDS_AT_ONCE), settings)
-        with ooc.writing_scratch(files[1].parent.parent), files[1].open("ab") as file:
+        with (
+            arrays.scratch_in(files[1].parent.parent),
+            arrays.writing_scratch(),
+            files[1].open("ab") as file,
+        ):
             file.write(values.tobytes())
         if not len(values):
             return reader.dropped

@@ -50,7 +50,8 @@ def plant(texts: list[str], rng: np.random.Generator) -> tuple[list[str], NDArra
 
 
 def ours(texts: list[str]) -> NDArray[np.bool_]:
-    return near_duplicates(sketch(texts, 5), THRESHOLD)
+    sketches = sketch(texts, 5)
+    return near_duplicates(lambda: [sketches], np.arange(len(sketches)), THRESHOLD)
 
 
 def datasketch(texts: list[str]) -> NDArray[np.bool_]:

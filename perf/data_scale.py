@@ -1,7 +1,8 @@
 """Memory, scratch disk and time of the steps that go through a whole pool, as the pool grows.
 
-Each case runs in a process of its own. Its memory is the peak of its resident pages, with those of
-mapped files. At the first size it also runs with every array in memory, for the same files.
+Each case runs in a process of its own, whose private memory is capped by RLIMIT_DATA: an allocation
+past the cap fails. That counts every temporary, and no page of a mapped file. At the first size a
+case also runs with no cap and every array in memory, and must give the same files. Linux only.
 
     python perf/data_scale.py [--millions 25 50 100] [--cases coverage aligned near] [--folder DIR]
 """
@@ -14,7 +15,6 @@ import shutil
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
@@ -24,7 +24,7 @@ import psutil
 from data_synthetic import SHARD_DOCUMENTS, VOCABULARY, synthetic_pool
 from data_view import COVERAGE
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.build import build_corpus
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.recipe import Recipe
@@ -58,13 +58,14 @@ class Job:
     documents: int
     #: Of the pool's tokens, what a run takes.
     share: float
-    in_memory: bool = False
+    #: Of private memory, in bytes. With none, every array stays in memory.
+    cap: int | None
 
 
 @dataclass
 class Measured:
+    #: Of the processor, in the kernel too.
     seconds: float
-    memory: int
     digests: list[str]
     remark: str
 
@@ -112,16 +113,19 @@ def run(job: Job) -> Measured:
     out, remark = job.root / ("pool" if job.case == "index" else "run"), ""
     for folder in (out, job.root / "cache"):
         shutil.rmtree(folder, ignore_errors=True)
-    with ooc.scratch_in(job.root), ooc.in_memory() if job.in_memory else nullcontext():
-        start = time.perf_counter()
+    if job.cap:
+        resource.setrlimit(resource.RLIMIT_DATA, (job.cap, job.cap))
+    else:
+        arrays.MEMORY_BYTES = 2**62
+    with arrays.scratch_in(job.root):
+        start = time.process_time()
         if job.case == "index":
             synthetic_pool(out, job.documents, 1000)
         else:
             remark = build(job.case, job.root, job.share, out)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
     files = sorted(path for path in out.glob("*/*.*") if path.suffix != ".bin")
-    memory = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Measured(seconds, memory, [*map(file_fingerprint, files)], remark)
+    return Measured(seconds, [*map(file_fingerprint, files)], remark)
 
 
 def build(case: str, root: Path, share: float, out: Path) -> str:
@@ -141,39 +145,36 @@ def build(case: str, root: Path, share: float, out: Path) -> str:
     return remark
 
 
-def in_new_process(job: Job) -> tuple[Measured, int]:
-    """With the most bytes that its scratch files held. They have no names, only descriptors."""
+def in_new_process(job: Job) -> tuple[Measured, str]:
+    """With its figures. Memory and scratch are the most that was seen, ten times a second."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        result, scratch = process.submit(run, job), 0
-        while not wait([result], timeout=0.5).done:
-            scratch = max(scratch, sum(map(unnamed_bytes, psutil.Process().children())))
-        return result.result(), scratch
+        start, future, peaks = time.perf_counter(), process.submit(run, job), np.zeros(2)
+        while not wait([future], timeout=0.1).done:
+            peaks = np.max([peaks, *map(held_bytes, psutil.Process().children())], axis=0)
+        result, (memory, scratch) = future.result(), peaks / 1e9
+    rate, wall = 1e6 * result.seconds / job.documents, time.perf_counter() - start
+    return result, (
+        f"{memory:.2f} GB, {result.seconds:.0f} s of CPU ({rate:.2f} µs a document; {wall:.0f} s "
+        f"in all), {scratch:.1f} GB of scratch"
+    )
 
 
-def unnamed_bytes(process: psutil.Process) -> int:
+def held_bytes(process: psutil.Process) -> tuple[int, int]:
+    """Its private memory, and its scratch files, which have no names but only descriptors."""
     try:
         files = [path.stat() for path in Path(f"/proc/{process.pid}/fd").iterdir()]
-    except OSError:  # one was closed meanwhile
-        return 0
-    return sum(file.st_size for file in files if not file.st_nlink)
+        return process.memory_info().data, sum(file.st_size for file in files if not file.st_nlink)
+    except (OSError, psutil.Error):  # a file was closed meanwhile, or the process has ended
+        return 0, 0
 
 
 def measure(job: Job, with_peer: bool) -> None:
-    peer = in_new_process(replace(job, in_memory=True))[0] if with_peer else None
-    (ours, scratch), case, documents = in_new_process(job), job.case, job.documents
-    print(
-        f"{case}, {documents / 1e6:g}M documents: {ours.memory / 1e9:.2f} GB, {ours.seconds:.0f} s "
-        f"({1e6 * ours.seconds / documents:.2f} µs a document), {scratch / 1e9:.1f} GB of scratch. "
-        f"{ours.remark}",
-        flush=True,
-    )
+    peer = in_new_process(replace(job, cap=None)) if with_peer else None
+    ours, figures = in_new_process(job)
+    print(f"{job.case}, {job.documents / 1e6:g}M documents: {figures}. {ours.remark}", flush=True)
     if peer:
-        print(
-            f"    in memory: {peer.memory / 1e9:.2f} GB, {peer.seconds:.0f} s; ours takes "
-            f"{ours.seconds / peer.seconds:.2f} times as long",
-            flush=True,
-        )
-        if not ours.digests or ours.digests != peer.digests:
+        print(f"    in memory: {peer[1]}", flush=True)
+        if not ours.digests or ours.digests != peer[0].digests:
             raise SystemExit("The files differ.")
 
 
@@ -183,13 +184,15 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="*", choices=LINEAGES, default=[*LINEAGES][:3])
     parser.add_argument("--share", type=float, default=0.25, help="Of the pool, what a run takes.")
     parser.add_argument("--folder", type=Path, help="It needs 0.6 GB for each million documents.")
+    parser.add_argument("--cap", type=float, default=4, help="Of private memory, in GB.")
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
     for millions in options.millions:
         documents = round(millions * 1e6)
         with_peer = millions == options.millions[0] and not options.no_peer
         with tempfile.TemporaryDirectory(dir=options.folder) as name:
-            measure(Job("index", Path(name), documents, options.share), with_peer)
+            job = Job("index", Path(name), documents, options.share, round(options.cap * 1e9))
+            measure(job, with_peer)
             add_text(Path(name))
             for case in options.cases:
-                measure(Job(case, Path(name), documents, options.share), with_peer)
+                measure(replace(job, case=case), with_peer)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_interventions.pool.index import ShardIndex, write_index
+from data_interventions.pool.assembly import ShardIndex, write_index
 from data_interventions.pool.store import POOL, Pool, shard_name
 from data_interventions.text.words import scramble
 

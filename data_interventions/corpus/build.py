@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.confounds import Pair, confounds
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import ShortageError
@@ -40,7 +40,7 @@ def build_corpus(
     It is empty for a condition that has no control. `trunks` are the runs that a branch has been
     through, the earliest first, and `first` is the position at which the earliest began.
     """
-    with ooc.scratch_in(setting.registry.execution.cache):
+    with arrays.scratch_in(setting.registry.execution.cache):
         position = position_after(trunks, shape, seed, setting, first or Position())
         ours = _planned(lineage, position, shape, seed, setting)
         stream = in_training_order(ours.plan.stream, shape, seed)

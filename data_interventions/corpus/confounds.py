@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
+from data_interventions.arrays import Floats
 from data_interventions.corpus.context import Setting
-from data_interventions.corpus.interleave import Floats
 from data_interventions.corpus.proof import exposures
 from data_interventions.corpus.recipe import Step
 from data_interventions.corpus.stream import Stream
@@ -77,8 +77,8 @@ def _domains_and_length(pair: Pair, setting: Setting) -> Iterator[Row]:
     for spans in (pair.ours, pair.theirs):
         domains, lengths = registry.domains(spans.documents), registry.lengths(spans.documents)
         tokens, weighted = (
-            ooc.load(ooc.bincount(domains, weights, count))
-            for weights in (spans.lengths, spans.lengths * lengths)
+            arrays.bincount(domains, weights, count)
+            for weights in (spans.lengths, arrays.blockwise(np.multiply, spans.lengths, lengths))
         )
         sums += [tokens[:count], weighted[:count]]
         own = slice(count if tokens[:count].any() else None)
@@ -196,10 +196,10 @@ def _overlap(pair: Pair, setting: Setting) -> Iterator[Row]:
         return
     registry, shares = setting.registry, {name: [0.0, 0.0] for name in setting.overlap.targets}
     for side, spans in enumerate((pair.ours, pair.theirs)):
-        by_document = ooc.bincount(spans.documents, spans.lengths, registry.size)
+        by_document = arrays.bincount(spans.documents, spans.lengths, registry.size)
         for pool, first in registry.dataset.holding(spans.documents):
             for name, found in setting.overlap.find(pool, registry.execution).items():
-                tokens = ooc.take(by_document, first + found).sum()
+                tokens = by_document[first + found].sum()
                 shares[name][side] += float(tokens) / spans.tokens
     for name, (ours, theirs) in shares.items():
         finding = ""

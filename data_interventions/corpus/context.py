@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.registry import PoolRegistry
@@ -41,7 +41,7 @@ class Setting:
     read: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64), kw_only=True)
 
     def was_read(self, documents: Ints) -> NDArray[np.bool_]:
-        return ooc.isin(self.registry.hashes(self.registry.unwritten(documents)), self.read)
+        return arrays.isin(self.registry.hashes(self.registry.unwritten(documents)), self.read)
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,9 @@ class Context:
     def registry(self) -> PoolRegistry:
         return self.setting.registry
 
-    #: The name under which users' operations have reached it.
-    library = registry
-
     def drop(self, draw: Draw, unwanted: NDArray[np.bool_], reason: str) -> Draw:
         """The draw without the documents marked, which are counted under `reason`."""
-        if not isinstance(unwanted, ooc.DiskArray):
-            unwanted = np.asarray(unwanted, bool)
+        unwanted = np.asarray(unwanted, bool)
         if unwanted.shape != (len(draw),):
             raise InputError(
                 f"{self.key}: drop was given {unwanted.size:,} marks for {len(draw):,} documents. "
@@ -95,7 +91,7 @@ class Context:
             )
         count = int(unwanted.sum())
         early = int(unwanted[: draw.count(self.tokens)].sum()) if count else 0
-        tokens = int((draw.lengths * unwanted).sum(dtype=np.int64)) if count else 0
+        tokens = int(draw.lengths.sum(dtype=np.int64, where=unwanted)) if count else 0
         self.events.append(Event("dropped", reason, count, tokens, early))
         return draw[~unwanted] if count else draw
 
@@ -125,7 +121,7 @@ class Context:
         names = self.registry.domain_names
         labelled = {source for source, name in names if name}
         is_gap = np.array([not name and source in labelled for source, name in names])
-        return is_gap[self.registry.domains(draw.documents)]
+        return arrays.take(is_gap, self.registry.domains(draw.documents))
 
     def note(self, action: str, reason: str, draw: Draw) -> None:
         self.events.append(Event(action, reason, len(draw), draw.tokens))
@@ -142,11 +138,11 @@ class Context:
     def read(self, draw: Draw) -> list[Document]:
         """Each document's text, domain and fields, in the draw's order."""
         documents = dict(self.documents(draw))
-        return [documents[number] for number in ooc.load(draw.documents).tolist()]
+        return [documents[number] for number in draw.documents.tolist()]
 
     def documents(self, draw: Draw) -> Iterator[tuple[int, Document]]:
         """Each different document's number, text and fields, in the order of storage."""
-        for (numbers,) in ooc.blocks(ooc.unique(draw.documents)):
+        for (numbers,) in arrays.blocks(arrays.unique(draw.documents)):
             for pool, places, local in self.registry.dataset.split(numbers):
                 yield from zip(numbers[places].tolist(), read_documents(pool, local), strict=True)
 
@@ -160,4 +156,4 @@ class Context:
             if len(new) and name not in setting.kept_overlap | keep:
                 unwanted = np.concatenate([unwanted, new])
                 self.note("dropped", f"overlaps {name}", draw[new])
-        return draw[~ooc.marks(len(draw), unwanted)] if len(unwanted) else draw
+        return draw[~arrays.marks(len(draw), unwanted)] if len(unwanted) else draw

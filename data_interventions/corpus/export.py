@@ -11,7 +11,6 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_interventions.corpus.decoding import span_texts
 from data_interventions.corpus.record_fields import RecordFields, record_fields
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.token_export import export_tokens
@@ -147,7 +146,7 @@ def _column(field: str) -> str:
 def _documents(corpus: Corpus, fields: RecordFields) -> Iterator[list[Row]]:
     for spans, steps in _spans(corpus):
         texts, domains = (
-            span_texts(spans, corpus.dataset),
+            corpus.dataset.texts(spans),
             (d for _, d, _ in _labels(corpus, spans)),
         )
         ours = zip(texts, domains, steps, spans.lengths.tolist(), strict=True)

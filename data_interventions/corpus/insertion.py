@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context, Event, Setting
 from data_interventions.corpus.draw import Draw, ShortageError
@@ -55,17 +55,17 @@ def insert(
         # The seed alone decides what is withheld, so that all doses and windows agree on it.
         rng = np.random.default_rng([seed, _RANDOM_STREAM])
         context = Context(setting, step.key, step.fingerprint, size, rng, np.empty(0, np.int64))
-        items, texts = (draw.loaded() for draw in operation.choose(context))
+        items, texts = operation.choose(context)
         offered[items.documents.tobytes()] = (operation, items, context)
 
         rng = np.random.default_rng([seed, _RANDOM_STREAM, number + 1])
         if texts.tokens * operation.times > (free := size - taken.total()):
             raise _no_room(step.key, texts, operation.times, free)
-        shown = texts.passes(operation.times, rng).loaded()
+        shown = texts.passes(operation.times, rng)
         if (starts := place(shown.lengths.astype(np.int64), taken, width)) is None:
             raise _no_room(step.key, texts, operation.times, free)
         order = np.argsort(-starts)
-        shown, ends = shown[order].loaded(), size - starts[order]
+        shown, ends = shown[order], size - starts[order]
         spans = np.stack([ends - shown.lengths, ends], axis=1)
         inside = stream.select(ranges).replaced(spans, shown.stream(shown.tokens))
         stream = stream.replaced(ranges, inside)
@@ -149,11 +149,11 @@ def _no_room(key: str, texts: Draw, times: int, free: int) -> ShortageError:
 
 def _counts(stream: Stream, operation: "Insert", items: Draw, context: Context) -> Iterator[Row]:
     """Measured on the stream, and not taken from the settings."""
-    firsts = ooc.load(context.registry.copies(items.documents))
+    firsts = context.registry.copies(items.documents)
     low, high = firsts.min(), firsts.max()
     own = (low <= stream.documents) & (stream.documents <= high)
-    documents, lengths = (ooc.compress(own, one) for one in (stream.documents, stream.lengths))
-    tokens = ooc.load(ooc.bincount(documents - low, lengths, high - low + 1))
+    documents, lengths = (arrays.compress(own, one) for one in (stream.documents, stream.lengths))
+    tokens = arrays.bincount(documents - low, lengths, high - low + 1)
     times = tokens[firsts - low].astype(np.int64) // items.lengths
     for number, document in enumerate(context.read(items)):
         yield {

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
-from data_interventions.arrays import Ints
+from data_interventions import arrays
+from data_interventions.arrays import Floats, Ints
 from data_interventions.corpus.draw import Draw, ShortageError
-
-Floats = NDArray[np.float64]
 
 
 def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) -> Draw:
@@ -18,14 +16,18 @@ def interleave(draw: Draw, groups: NDArray[Any], quotas: Floats, later: Floats) 
 
     Within a group the order stays as it is.
     """
-    parts = zip(draw.each_group(groups, len(quotas)), quotas, later, strict=True)
+    parts = zip(draw.grouped(groups, len(quotas)), quotas, later, strict=True)
     return Draw.merge((part, _times(part, quota, rate)) for part, quota, rate in parts)
 
 
 def _times(part: Draw, quota: float, later: float) -> Floats:
-    own = ooc.apply(_point_inside, part.documents, part.lengths, part.ends)
-    within = ooc.searchsorted(own, quota)
-    return ooc.concatenate([own[:within] / quota, 1 + (own[within:] - quota) / later])
+    times = arrays.blockwise(_point_inside, part.documents, part.lengths, part.ends)
+    within, beyond = np.split(times, [times.searchsorted(quota)])
+    within /= quota
+    beyond -= quota
+    beyond /= later
+    beyond += 1
+    return times
 
 
 def _point_inside(documents: Ints, lengths: NDArray[np.int32], ends: Ints) -> Floats:
@@ -40,9 +42,12 @@ def scheduled(parts: Iterable[Draw], first: Floats, last: Floats) -> Draw:
     """All of each part, at a rate that moves in a straight line from `first` to `last`."""
 
     def timed(part: Draw, start: float, end: float) -> tuple[Draw, Floats]:
-        # By time t, a part has given start * t + (end - start) * t**2 / 2. This solves for t.
-        given = part.middles / max(part.tokens, 1) * (start + end) / 2
-        return part, 2 * given / (start + np.sqrt(start**2 + 2 * (end - start) * given))
+        def times(progress: Floats) -> Floats:
+            # By time t, a part has given start * t + (end - start) * t**2 / 2. This solves for t.
+            given = progress * (start + end) / 2
+            return 2 * given / (start + np.sqrt(start**2 + 2 * (end - start) * given))
+
+        return part, arrays.blockwise(times, part.progress)
 
     return Draw.merge(timed(*each) for each in zip(parts, first, last, strict=True))
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.context import Context, Event, intake_events
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.recipe import Step
@@ -53,8 +53,8 @@ def mix_in(
     for notes in pool.manifest["sources"].values():
         context.events.extend(intake_events(notes))
     other = context.decontaminate(registry.add(pool), pool, keep_overlap)
-    used = registry.hashes(registry.originals(ooc.concatenate([context.outside, own.documents])))
-    is_used = ooc.isin(registry.hashes(other.documents), used)
+    used = registry.hashes(registry.originals(arrays.collect([context.outside, own.documents])))
+    is_used = arrays.isin(registry.hashes(other.documents), used)
     is_used = is_used | (registry.copies(other.documents) != other.documents)
     if max_passes == 1 and len(context.setting.read):
         is_used = is_used | context.setting.was_read(other.documents)

@@ -11,12 +11,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
-from data_interventions.arrays import Ints
-from data_interventions.corpus.base import Base, Unread
+from data_interventions import arrays
+from data_interventions.arrays import Array, Ints
 from data_interventions.corpus.context import LACKED, Context, Event, Setting
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.insertion import insert
+from data_interventions.corpus.interleave import interleave, weighted_quotas
 from data_interventions.corpus.recipe import Step
 from data_interventions.corpus.shuffle import ranges_read
 from data_interventions.corpus.stream import Stream
@@ -69,6 +69,44 @@ class _Window:
     def is_sized(self) -> bool:
         """Whether an operation makes only as much text as it is asked for."""
         return any(hasattr(s.operation, "needs") for layer in self.layers for s in layer.steps)
+
+
+@dataclass(frozen=True)
+class Base:
+    """The main pool in the seed's order, with its sources at their weights and no test overlap."""
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        pool = context.registry.main
+        clean = context.decontaminate(draw, pool)
+        # The order is drawn over the whole pool, so that dropping a document moves no other.
+        order = arrays.permutation(len(draw), context.rng)
+        if len(clean) < len(draw):
+            order = arrays.compress(arrays.marks(len(draw), clean.documents)[order], order)
+        return _at_their_weights(Draw(order, arrays.take(draw.lengths, order)), context)
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Drops what a branch's trunk has read."""
+
+    #: Whether the sources get their weights again, which no operation before it has changed.
+    weighs: bool
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        draw = context.drop(draw, context.setting.was_read(draw.documents), "the trunk has read it")
+        return _at_their_weights(draw, context) if self.weighs and len(draw) else draw
+
+
+def _at_their_weights(draw: Draw, context: Context) -> Draw:
+    pool = context.registry.main
+    weights = {name: notes["weight"] for name, notes in pool.manifest["sources"].items()}
+    if len(weights) == 1:
+        return draw
+    of_domain = np.array([list(weights).index(source) for source, _ in pool.domains], np.int32)
+    sources = arrays.take(of_domain, context.registry.domains(draw.documents))
+    sizes = dict(zip(weights, arrays.bincount(sources, draw.lengths, len(weights)), strict=True))
+    quotas = np.array(list(weighted_quotas(weights, sizes, context.tokens).values()))
+    return interleave(draw, sources, quotas, quotas)
 
 
 def plan_corpus(
@@ -168,7 +206,7 @@ def _run(window: _Window, tokens: int, seed: int, setting: Setting) -> _Result:
     for position, (step, demand) in enumerate(zip(steps[::-1], demands[::-1], strict=True)):
         rng = np.random.default_rng([seed, window.position + position])
         context = Context(setting, step.key, step.fingerprint, demand, rng, window.outside)
-        draw = step.apply(draw, context) if len(draw) else draw
+        draw = step.operation.apply(draw, context) if len(draw) else draw
         if not isinstance(draw, Draw):
             raise InputError(
                 f"{step.key}: {step.name} returned {type(draw).__name__}. Return a Draw, such as "
@@ -217,19 +255,19 @@ def _fill_inside(
     registry = setting.registry
     inside, outside = control.select(ranges), control.select(control.gaps(ranges)).documents
     originals = registry.originals(inside.documents)
-    taken = ooc.marks(registry.size, registry.originals(outside))
-    is_free = ~ooc.take(taken, originals) & (inside.skips == 0)
-    lengths = inside.lengths
+    taken = arrays.marks(registry.size, registry.originals(outside))
+    is_free = ~taken[originals] & (inside.skips == 0)
+    lengths: Array = inside.lengths
     if len(setting.read):  # a branch's ends cut documents, whose other rows it does not have
         is_free = is_free & ~setting.was_read(inside.documents)
         lengths = registry.lengths(inside.documents)
-    free = Draw(inside.documents, lengths.astype(np.int32))[is_free]
-    taken = ooc.put(taken, originals, True)
+    free = Draw(inside.documents, arrays.blockwise(lambda n: n.astype(np.int32), lengths))[is_free]
+    taken[originals] = True
     # The reserve is that of the nearest control whose operations span this window.
     donor, draw = next((w, d) for w, d in done[::-1] if w.spans(window))
     reserve = draw[draw.count(donor.end - donor.start) :]
     for growth in (2, 4, 8, None):
-        offer = Draw.join(free, reserve[~ooc.take(taken, registry.originals(reserve.documents))])
+        offer = Draw.join(free, reserve[~taken[registry.originals(reserve.documents)]])
         window = replace(window, offer=offer, outside=outside)
         try:
             return window, *_fill(window, seed, setting)
@@ -245,12 +283,8 @@ def _fill_inside(
 
 
 def _begins_with(draw: Draw, stream: Stream) -> bool:
-    is_alike = _are_equal(draw.documents[: len(stream.documents)], stream.documents)
-    return is_alike and _are_equal(draw.stream(stream.tokens).ends, stream.ends)
-
-
-def _are_equal(one: Ints, other: Ints) -> bool:
-    return len(one) == len(other) and bool((one == other).all())
+    is_alike = np.array_equal(draw.documents[: len(stream.documents)], stream.documents)
+    return is_alike and np.array_equal(draw.stream(stream.tokens).ends, stream.ends)
 
 
 def _shortage(

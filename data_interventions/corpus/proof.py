@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Setting, intake_events
-from data_interventions.corpus.decoding import span_texts
 from data_interventions.corpus.plan import Plan
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.shuffle import ranges_read
@@ -126,18 +125,15 @@ def exposures(spans: Stream, registry: PoolRegistry, past: Past | None = None) -
 
 
 def _exposures(parts: Sequence[Past], own: int | None = None) -> Ints:
-    keys, skips, lengths = (
-        ooc.concatenate([getattr(part, name) for part in parts])
-        for name in ("hashes", "skips", "lengths")
+    columns = ((part.hashes, part.skips, part.lengths) for part in parts)
+    hashes, skips, lengths = arrays.collect_columns(columns)
+    texts = arrays.unique(hashes)
+    starts = arrays.blockwise(
+        lambda some, skip: (arrays.searchsorted(texts, some) << _DOCUMENT_BITS) + skip,
+        hashes,
+        skips,
     )
-    marks: list[ooc.Array] = [] if own is None else [ooc.arange(len(keys)) >= own]
-    hashes, skips, lengths, *is_past = ooc.sort_by(
-        keys, keys, skips, lengths.astype(np.int32), *marks
-    )
-    starts = (ooc.cumsum(ooc.is_new(hashes)) << _DOCUMENT_BITS) + skips
-    del hashes  # which frees its room on disk
-    if is_past:
-        starts, lengths = ooc.sort_by(is_past[0], starts, lengths)
+    del hashes  # which frees its scratch file
     return statistics.exposures(starts, lengths, own)
 
 
@@ -145,10 +141,9 @@ def _describe(spans: Stream, seen: Ints, registry: PoolRegistry) -> Row:
     in_pool = np.load(registry.main.folder / "token_counts.npy")
     counts, of_first = np.zeros_like(in_pool), Row()
     starts = np.arange(0, spans.tokens, _BLOCK_TOKENS)
-    starts = starts[:: -(-len(starts) // _BLOCKS_COUNTED)]
-    ranges = np.stack([starts, np.minimum(starts + _BLOCK_TOKENS, spans.tokens)], axis=1)
-    sample = Stream.collect(spans.between(*edges) for edges in ranges.tolist())
-    for block, tokens in registry.dataset.read_blocks(sample, _BLOCK_TOKENS):
+    for start in starts[:: -(-len(starts) // _BLOCKS_COUNTED)].tolist():
+        block = spans.between(start, min(start + _BLOCK_TOKENS, spans.tokens))
+        tokens = registry.dataset.read(block)
         counts += np.bincount(tokens, minlength=len(counts))
         of_first = of_first or statistics.distinct_ngrams(tokens) | _words(block, tokens, registry)
     by_count = np.argsort(in_pool, kind="stable")
@@ -169,7 +164,7 @@ def _describe(spans: Stream, seen: Ints, registry: PoolRegistry) -> Row:
 
 def _words(spans: Stream, tokens: NDArray[Any], registry: PoolRegistry) -> Row:
     """A small vocabulary spells rare words with frequent tokens, so words are counted as well."""
-    texts = span_texts(spans, registry.dataset, tokens)
+    texts = registry.dataset.texts(spans, tokens)
     split = [split_words(batch) for batch in batches(texts)]
     _, counts = np.unique(np.concatenate([words.hashes for words in split]), return_counts=True)
     return {"distinct_words": len(counts), "word_entropy": statistics.entropy(counts)}
@@ -179,10 +174,13 @@ def _summary(windows: list[Row], stream: Stream, registry: PoolRegistry) -> Row:
     parts = {row["part"]: row for row in windows}
     window, control = dict(parts["window"]), parts.get("control_window", {})
     del window["part"]
+    is_whole = window["tokens"] == stream.tokens
     return {
         "tokens": stream.tokens,
         "unique_tokens": window.pop("unique_tokens"),
-        "max_exposures": len(exposures(stream, registry)) - 1,
+        "max_exposures": window["max_exposures"]
+        if is_whole
+        else len(exposures(stream, registry)) - 1,
         "unigram_entropy": window.pop("unigram_entropy"),
         "window_tokens": window.pop("tokens"),
         "window_max_exposures": window.pop("max_exposures"),
@@ -192,7 +190,7 @@ def _summary(windows: list[Row], stream: Stream, registry: PoolRegistry) -> Row:
 
 
 def _domains(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
-    sizes = ooc.load(ooc.bincount(registry.domains(spans.documents), spans.lengths))
+    sizes = arrays.bincount(registry.domains(spans.documents), spans.lengths)
     for number in sorted(np.flatnonzero(sizes), key=registry.domain_names.__getitem__):
         source, domain = registry.domain_names[number]
         share = sizes[number] / spans.tokens
@@ -201,7 +199,9 @@ def _domains(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
 
 def _clusters(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
     sizes = (
-        ooc.bincount(registry.clusters(spans.documents), spans.lengths) if registry.clusters else ()
+        arrays.bincount(registry.clusters(spans.documents), spans.lengths)
+        if registry.clusters
+        else ()
     )
     for cluster, size in enumerate(sizes):
         yield {"cluster": cluster, "tokens": int(size), "share": size / spans.tokens}
@@ -220,10 +220,10 @@ def _overlap(stream: Stream, setting: Setting, declared: Sequence[str]) -> Itera
     if setting.overlap is None:
         return
     consumed = dict.fromkeys(setting.overlap.targets, 0)
-    is_read = ooc.marks(setting.registry.size, stream.documents)
+    is_read = arrays.marks(setting.registry.size, stream.documents)
     for pool, first in setting.registry.dataset.holding(stream.documents):
         for name, found in setting.overlap.find(pool, setting.registry.execution).items():
-            consumed[name] += int(ooc.take(is_read, first + found).sum())
+            consumed[name] += int(is_read[first + found].sum())
     for name, notes in setting.overlap.targets.items():
         yield {
             "benchmark": name,

@@ -1,18 +1,14 @@
 """What a condition does to its control's data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from data_interventions import out_of_core as ooc
-from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.named_files import named_fingerprints
 from data_interventions.corpus.view import Shape
 from data_interventions.operations import (
     Operation,
     is_custom,
-    is_users_class,
     operation_code,
     parse_operation,
 )
@@ -30,13 +26,6 @@ class Step:
     key: str
     #: Of its settings, its code and the files that it reads.
     fingerprint: str = ""
-
-    def apply(self, draw: Draw, context: Context) -> Draw:
-        if not is_users_class(self.operation):
-            return self.operation.apply(draw, context)
-        with ooc.in_memory():
-            whole = replace(context, outside=ooc.load(context.outside))
-            return self.operation.apply(draw.loaded(), whole)
 
 
 @dataclass(frozen=True)

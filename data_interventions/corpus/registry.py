@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.stream import ConcatenatedPools
@@ -31,9 +31,7 @@ class PoolRegistry:
         self.domain_names = list(main.domains)
         #: Gives documents their clusters, once an operation has used some.
         self.clusters: Callable[[Ints], NDArray[Any]] | None = None
-        self._domains = [main.whole_column("domains")]
-        #: Kept, since a user's class may ask for a few domains at a time.
-        self._joined_domains = self._domains[0]
+        self._domains = {main: main.column("domains")}
         self._originals: dict[Pool, Ints] = {}
 
     @property
@@ -46,28 +44,26 @@ class PoolRegistry:
         if pool.folder not in known:
             known.append(pool.folder)
             if originals is None:
-                self._domains.append(pool.whole_column("domains") + len(self.domain_names))
+                self._domains[pool] = _plus(pool.column("domains"), len(self.domain_names))
                 self.domain_names += pool.domains
             else:
-                self._domains.append(self.domains(originals))
+                self._domains[pool] = self.domains(originals)
                 self._originals[pool] = self.unwritten(originals)
             self.pools.append(pool)
             self.firsts.append(self.size)
             self.size += pool.documents
-            self._joined_domains = ooc.concatenate(self._domains)
         first = self.firsts[known.index(pool.folder)]
-        return Draw(ooc.arange(first, first + pool.documents), pool.lengths.astype(np.int32))
+        return Draw(_numbers(pool, first), pool.lengths)
 
     def domains(self, documents: Ints) -> NDArray[np.int32]:
         """Positions in `domain_names`."""
-        self._joined_domains = ooc.settled(self._joined_domains)
-        return ooc.take(self._joined_domains, documents)
+        return self.dataset.gather(documents, self._domains.__getitem__)
 
-    def lengths(self, documents: Ints) -> Ints:
+    def lengths(self, documents: Ints) -> NDArray[np.int32]:
         return self.dataset.gather(documents, lambda pool: pool.lengths)
 
     def hashes(self, documents: Ints) -> NDArray[np.uint64]:
-        return self.dataset.gather(documents, lambda pool: pool.whole_column("hashes"))
+        return self.dataset.gather(documents, lambda pool: pool.column("hashes"))
 
     def copies(self, documents: Ints) -> Ints:
         """The first document of the same pool with the same text."""
@@ -83,27 +79,27 @@ class PoolRegistry:
         """Equal for documents that were cut from one record."""
         return self.dataset.gather(
             self.unwritten(documents),
-            lambda pool: pool.whole_column("records") + (self.pools.index(pool) << 48),
+            lambda pool: _plus(pool.column("records"), self.pools.index(pool) << 48),
         )
 
     def measure(
         self, documents: Ints, key: Any, measure: Measure, executor: Executor | None = None
     ) -> NDArray[Any]:
         """A measure of each document. It is taken once a pool, and kept under `key`."""
-        return ooc.take(self.measured(documents, key, measure, executor), documents)
-
-    def measured(
-        self, documents: Ints, key: Any, measure: Measure, executor: Executor | None = None
-    ) -> NDArray[Any]:
-        """Like `measure`, but by number: for rows too wide to be worth putting in order."""
 
         def column(pool: Pool) -> NDArray[Any]:
-            folder = self.execution.cache / "measures" / fingerprint([key, pool.content])
-            tasks = {folder / shard_name(s): partial(_save, measure, pool, s) for s in pool.shards}
-            run_tasks("Measuring documents", tasks, executor or self.execution.executor)
-            return ooc.concatenate([ooc.open_npy(place / "values.npy") for place in tasks])
+            return arrays.collect(map(np.load, self.measure_shards(pool, key, measure, executor)))
 
-        return self.dataset.joined(documents, column)
+        return self.dataset.gather(documents, column)
+
+    def measure_shards(
+        self, pool: Pool, key: Any, measure: Measure, executor: Executor | None = None
+    ) -> list[Path]:
+        """The `.npy` file of each shard's values, for rows too wide to be put in order."""
+        folder = self.execution.cache / "measures" / fingerprint([key, pool.content])
+        tasks = {folder / shard_name(s): partial(_save, measure, pool, s) for s in pool.shards}
+        run_tasks("Measuring documents", tasks, executor or self.execution.executor)
+        return [place / "values.npy" for place in tasks]
 
     def unwritten(self, documents: Ints) -> Ints:
         """Each document itself or, for rewritten text, the one that it came from."""
@@ -113,11 +109,18 @@ class PoolRegistry:
         first = self.firsts[self.pools.index(pool)]
         if pool in self._originals:
             return self._originals[pool]
-        return ooc.arange(first, first + pool.documents)
+        return _numbers(pool, first)
 
     def _first_copies(self, pool: Pool) -> Ints:
-        first, column = self.firsts[self.pools.index(pool)], pool.whole_column("first_copies")
-        return column + first if first else column
+        return _plus(pool.column("first_copies"), self.firsts[self.pools.index(pool)])
+
+
+def _numbers(pool: Pool, first: int) -> Ints:
+    return arrays.collect(arrays.positions(first, first + pool.documents))
+
+
+def _plus(column: NDArray[Any], offset: int) -> NDArray[Any]:
+    return arrays.blockwise(lambda block: block + offset, column) if offset else column
 
 
 def _save(measure: Measure, pool: Pool, shard: int, folder: Path) -> None:

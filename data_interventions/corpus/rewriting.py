@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.config import LARGEST_DOCUMENT_BYTES
 from data_interventions.corpus.context import Context, Event
@@ -49,22 +49,22 @@ def rewrite(
 ) -> Draw:
     """As much of the draw, rewritten, as makes `context.tokens`."""
     registry = context.registry
-    numbers = ooc.full(registry.size, _NOT_YET)
-    lengths, flaws = ooc.full(registry.size, 0, np.int32), Counter[tuple[str, str]]()
+    numbers = np.full(registry.size, _NOT_YET)
+    lengths, flaws = np.zeros(registry.size, np.int32), Counter[tuple[str, str]]()
     count = draw.count(context.tokens)
     while True:
         taken = draw.documents[:count]
-        waiting = ooc.unique(ooc.compress(ooc.take(numbers, taken) == _NOT_YET, taken))
-        numbers = ooc.put(numbers, waiting, _DROPPED)
+        waiting = arrays.unique(arrays.compress(arrays.take(numbers, taken) == _NOT_YET, taken))
+        numbers[waiting] = _DROPPED
         for pool, first in registry.dataset.holding(waiting):
-            low, high = (ooc.searchsorted(waiting, n) for n in (first, first + pool.documents))
+            low, high = waiting.searchsorted([first, first + pool.documents])
             local = waiting[low:high] - first
             if new := _rewritten(pool, local, context, rewriter, executor, flaws):
-                originals = first + new.whole_column("records")
+                originals = first + new.column("records")
                 added = registry.add(new, originals)
-                lengths = ooc.put(lengths, originals, added.lengths)
+                lengths[originals] = added.lengths
                 clean = context.decontaminate(added, new).documents
-                numbers = ooc.put(numbers, ooc.take(originals, clean - added.documents[0]), clean)
+                numbers[arrays.take(originals, clean - added.documents[0])] = clean
         offered = Draw(numbers, lengths)[taken]
         result = offered[offered.documents >= 0]
         if not len(result) and count >= min(_PATIENCE, len(draw)):
@@ -75,7 +75,7 @@ def rewrite(
         growth = context.tokens / result.tokens if len(result) else 2
         count = draw.count(math.ceil(1.01 * min(growth, 4) * draw.ends[count - 1]))
     context.events.extend(Event(*flaw, n) for flaw, n in sorted(flaws.items()))
-    sources = ooc.compress(offered.documents >= 0, taken)
+    sources = arrays.compress(offered.documents >= 0, taken)
     is_same = registry.hashes(result.documents) == registry.hashes(sources)
     context.note("rewrote", "text changed", result[~is_same])
     context.note("kept", "text unchanged", result[is_same])
@@ -95,7 +95,7 @@ def _rewritten(
     while batch := list(islice(groups, _TASKS_AT_ONCE)):
         tasks = {}
         for some in batch:
-            folder = registry.execution.cache / "text" / fingerprint([*key, ooc.digest(some)])
+            folder = registry.execution.cache / "text" / fingerprint([*key, arrays.digest(some)])
             tasks[folder] = partial(_write, rewriter, pool, some)
         run_tasks("Rewriting", tasks, executor or registry.execution.executor)
         folders += tasks
@@ -109,9 +109,10 @@ def _rewritten(
 
 def _groups(pool: Pool, documents: Ints) -> Iterator[Ints]:
     """Tasks of bounded size."""
-    tasks = ooc.cumsum(ooc.take(pool.lengths, documents)) // _TASK_TOKENS
-    for first, end in pairwise([*ooc.load(ooc.flatnonzero(ooc.is_new(tasks))), len(documents)]):
-        yield ooc.load(documents[first:end])
+    tasks = arrays.cumsum(arrays.take(pool.lengths, documents))
+    tasks //= _TASK_TOKENS
+    for first, end in pairwise([*np.flatnonzero(arrays.is_new(tasks)), len(documents)]):
+        yield documents[first:end]
 
 
 def _write(rewriter: Rewriter, pool: Pool, numbers: Ints, folder: Path) -> None:

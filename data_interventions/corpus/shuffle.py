@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
@@ -43,7 +43,7 @@ def in_training_order(text: Stream, shape: Shape, seed: int) -> Stream:
         ranges = np.stack([starts, starts + width], axis=1)
         return text.between(first * size, end * size).select(ranges)
 
-    return Stream.collect(shuffled(*block) for block in _own_blocks(shape))
+    return Stream.join(shuffled(*block) for block in _own_blocks(shape))
 
 
 def ranges_read(shape: Shape, seed: int, first: int, end: int) -> Ints:
@@ -75,7 +75,7 @@ def _own_blocks(shape: Shape) -> Iterator[tuple[int, int, int, int]]:
 
 def _rows(shape: Shape, seed: int, first: int, end: int, low: int, high: int) -> Ints:
     size, rng = shape.batch_size, np.random.default_rng([seed, _RANDOM_STREAM, low + shape.offset])
-    order = ooc.load(ooc.permutation((high - low) * size, rng))
+    order = arrays.permutation((high - low) * size, rng)
     if (first, end) != (low, high):
         order = order[(first - low) * size : (end - low) * size].argsort().argsort()
     rows: Ints = first * size + order

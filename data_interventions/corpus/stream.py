@@ -3,22 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
-from data_interventions.arrays import Ints
+from data_interventions import arrays
+from data_interventions.arrays import Array, Ints
 from data_interventions.pool.store import Pool
-
-_FEW_RANGES = 3  # which are quicker to slice one by one
 
 
 @dataclass(frozen=True)
 class Stream:
-    """The arrays of a large one are on disk: see `out_of_core`."""
-
     documents: Ints
     #: The tokens left out at each document's start.
     skips: NDArray[np.int32]
@@ -31,42 +28,42 @@ class Stream:
 
     @cached_property
     def lengths(self) -> Ints:
-        return ooc.diff(self.ends)
-
-    def loaded(self) -> "Stream":
-        """With NumPy arrays, however large."""
-        return Stream(ooc.load(self.documents), ooc.load(self.skips), ooc.load(self.ends))
+        pairs = arrays.blocks(self.ends[1:], self.ends[:-1])
+        return arrays.collect(chain([self.ends[:1]], starmap(np.subtract, pairs)))
 
     def between(self, start: int, end: int) -> "Stream":
         if start >= end:
             return Stream(self.documents[:0], self.skips[:0], self.ends[:0])
-        first = int(ooc.searchsorted(self.ends, start, side="right"))
-        last = min(int(ooc.searchsorted(self.ends, end)) + 1, len(self.ends))
-        skip = int(self.skips[first]) + start - (self.ends[first - 1] if first else 0)
-        return Stream(
-            self.documents[first:last],
-            ooc.concatenate([np.array([skip], np.int32), self.skips[first + 1 : last]]),
-            ooc.concatenate([self.ends[first : last - 1] - start, np.array([end - start])]),
-        )
+        if (start, end) == (0, self.tokens):
+            return self
+        first = int(self.ends.searchsorted(start, "right"))
+        last = int(self.ends.searchsorted(end)) + 1
+        skips = arrays.blockwise(np.copy, self.skips[first:last])
+        ends = arrays.blockwise(lambda own: own - start, self.ends[first:last])
+        skips[0] += start - (self.ends[first - 1] if first else 0)
+        ends[-1] = end - start
+        return Stream(self.documents[first:last], skips, ends)
 
     def select(self, ranges: Ints) -> "Stream":
         """These ranges, a start and an end each, laid end to end."""
-        if len(ranges) <= _FEW_RANGES:
-            parts = [self.between(start, end) for start, end in ranges.tolist()]
-            return parts[0] if len(parts) == 1 else Stream.join(self.between(0, 0), *parts)
         starts, ends = ranges[ranges[:, 0] < ranges[:, 1]].T
-        firsts = ooc.searchsorted(self.ends, starts, side="right")
-        counts = ooc.searchsorted(self.ends, ends) + 1 - firsts
-        owners = ooc.repeat(ooc.arange(len(counts)), counts)
-        offsets, starts, ends = ooc.take_columns(
-            [firsts - ooc.cumsum(counts) + counts, starts, ends], owners
-        )
-        documents, skips, own_ends, lengths = ooc.take_columns(
-            [self.documents, self.skips, self.ends, self.lengths], ooc.arange(len(owners)) + offsets
-        )
-        low, high = np.maximum(own_ends - lengths, starts), np.minimum(own_ends, ends)
-        skips = ooc.collect([(skips + low - own_ends + lengths).astype(np.int32)])
-        return Stream(documents, skips, ooc.cumsum(high - low))
+        if len(starts) == 1:
+            return self.between(int(starts[0]), int(ends[0]))
+        lasts = self.ends.searchsorted(ends) + 1
+        counts = np.cumsum(lasts - self.ends.searchsorted(starts, "right"))
+        # How far each range lies ahead of its place in the result, in spans and in tokens.
+        spans_ahead, tokens_ahead = lasts - counts, ends - np.cumsum(ends - starts)
+
+        def selected(places: Ints) -> tuple[Array, ...]:
+            owners = counts.searchsorted(places, "right")
+            spans = places + spans_ahead[owners]
+            begins = np.where(spans > 0, self.ends[spans - 1], 0)
+            skips = self.skips[spans] + np.maximum(starts[owners] - begins, 0).astype(np.int32)
+            own_ends = np.minimum(self.ends[spans], ends[owners]) - tokens_ahead[owners]
+            return self.documents[spans], skips, own_ends
+
+        places = arrays.positions(0, int(counts.max(initial=0)))
+        return Stream(*arrays.collect_columns(map(selected, places)))
 
     def gaps(self, ranges: Ints) -> Ints:
         """The ranges before, between and after these ascending ones. Some may be empty."""
@@ -78,24 +75,18 @@ class Stream:
         pieces[::2] = self.gaps(ranges)
         pieces[1::2, 1] = self.tokens + np.cumsum(ranges[:, 1] - ranges[:, 0])
         pieces[1::2, 0] = pieces[1::2, 1] - (ranges[:, 1] - ranges[:, 0])
-        return Stream.collect([Stream.join(self, other).select(pieces)])  # which lets both go
+        return Stream.join([self, other]).select(pieces)
 
     @staticmethod
-    def join(*streams: "Stream") -> "Stream":
-        columns = zip(*_end_to_end(streams), strict=True)
-        return Stream(*map(ooc.concatenate, columns))
+    def join(streams: Iterable["Stream"]) -> "Stream":
+        def end_to_end() -> Iterator[tuple[Array, ...]]:
+            before = 0
+            for one in streams:
+                for documents, skips, ends in arrays.blocks(one.documents, one.skips, one.ends):
+                    yield documents, skips, ends + before
+                before += one.tokens
 
-    @staticmethod
-    def collect(streams: Iterable["Stream"]) -> "Stream":
-        """Like `join`, for more of them than memory holds."""
-        return Stream(*ooc.collect_columns(_end_to_end(streams)))
-
-
-def _end_to_end(streams: Iterable[Stream]) -> Iterator[tuple[ooc.Array, ...]]:
-    before = 0
-    for stream in streams:
-        yield stream.documents, stream.skips, stream.ends + before
-        before += stream.tokens
+        return Stream(*arrays.collect_columns(end_to_end()))
 
 
 @dataclass(frozen=True)
@@ -112,7 +103,7 @@ class ConcatenatedPools:
             return [(self.pools[0], self.firsts[0])]
         pairs = list(zip(self.pools, self.firsts, strict=True))
         unseen = dict(pairs)
-        for (some,) in ooc.blocks(documents):
+        for (some,) in arrays.blocks(documents):
             for pool, first in list(unseen.items()):
                 if ((first <= some) & (some < first + pool.documents)).any():
                     del unseen[pool]
@@ -120,19 +111,21 @@ class ConcatenatedPools:
                 break
         return [(pool, first) for pool, first in pairs if pool not in unseen]
 
-    def gather(self, documents: Ints, column: Callable[[Pool], ooc.Array]) -> ooc.Array:
-        """For each document, its row of its pool's column."""
-        return ooc.take(self.joined(documents, column), documents)
+    def gather(self, documents: Ints, column: Callable[[Pool], Array]) -> Array:
+        """For each document, its row of its pool's column. Only pools that hold some are asked."""
+        held = self.holding(documents) or [(self.pools[0], self.firsts[0])]
+        columns = {pool: column(pool) for pool, _ in held}
+        model = columns[held[0][0]]
 
-    def joined(self, documents: Ints, column: Callable[[Pool], ooc.Array]) -> ooc.Array:
-        """A row for each number. Only the pools that hold some of `documents` are asked."""
-        parts, end = [], 0
-        for pool, first in self.holding(documents) or [(self.pools[0], self.firsts[0])]:
-            own = column(pool)
-            blank = np.zeros(own.shape[1:], own.dtype)
-            parts += [ooc.full(first - end, blank), own] if first > end else [own]
-            end = first + len(own)
-        return ooc.concatenate(parts) if len(parts) > 1 else ooc.settled(parts[0])
+        def rows(some: Ints) -> Array:
+            if len(held) == 1:
+                return model[some - held[0][1]]
+            found = np.empty((len(some), *model.shape[1:]), model.dtype)
+            for pool, places, local in self.split(some):
+                found[places] = columns[pool][local]
+            return found
+
+        return arrays.blockwise(rows, documents)
 
     def split(self, documents: Ints) -> Iterator[tuple[Pool, Any, Ints]]:
         """Each pool that holds some of `documents`, their places, and their numbers within it."""
@@ -144,23 +137,25 @@ class ConcatenatedPools:
             places = np.flatnonzero(owners == owner)
             yield self.pools[owner], places, documents[places] - self.firsts[owner]
 
-    def read(self, stream: Stream, offsets: Ints | None = None) -> NDArray[Any]:
-        """`offsets`, if they are at hand, say where each span's document starts in its pool."""
-        stream = stream.loaded()
-        tokens, lengths = np.empty(stream.tokens, self.pools[0].dtype), ooc.load(stream.lengths)
+    def read(self, stream: Stream) -> Array:
+        tokens, lengths = np.empty(stream.tokens, self.pools[0].dtype), stream.lengths
         for pool, places, documents in self.split(stream.documents):
-            starts = pool.offsets[documents] if offsets is None else offsets[places]
             skips, at = stream.skips[places], (stream.ends - lengths)[places]
-            pool.read(starts + skips, lengths[places], tokens, at, (documents, skips))
+            starts = pool.offsets[documents] + skips
+            pool.read(starts, lengths[places], tokens, at, (documents, skips))
         return tokens
 
-    def read_blocks(self, stream: Stream, size: int) -> Iterator[tuple[Stream, NDArray[Any]]]:
-        """Its spans and tokens, `size` tokens at a time. No page of the pools' index is mapped."""
-        offsets = self.gather(stream.documents, lambda pool: pool.whole_column("offsets")[:-1])
-        for start in range(0, stream.tokens, size):
-            spans = stream.between(start, min(start + size, stream.tokens)).loaded()
-            first = ooc.searchsorted(stream.ends, start, side="right")
-            yield spans, self.read(spans, ooc.load(offsets[first : first + len(spans.ends)]))
+    def texts(self, spans: Stream, tokens: Array | None = None) -> list[str]:
+        """Each span's text, without the separator before its document. `tokens` spares a read."""
+        from data_interventions.pool.tokenizer import load_tokenizer
+
+        tokenizer, prefix = load_tokenizer(self.pools[0].folder / "tokenizer")
+        pieces = np.split(self.read(spans) if tokens is None else tokens, spans.ends[:-1])
+        bare = [
+            piece[max(len(prefix) - skip, 0) :].tolist()
+            for piece, skip in zip(pieces, spans.skips, strict=True)
+        ]
+        return list(tokenizer.decode_batch(bare, skip_special_tokens=False))
 
     def following(self, stream: Stream, spans: Ints) -> NDArray[Any]:
         """The token after each of these spans in its own document, or else the separator."""

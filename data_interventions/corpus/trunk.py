@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.plan import Layer, Plan, plan_corpus
@@ -42,13 +42,13 @@ class Past:
     def of_view(cls, view: Path, pool: Path, steps: int) -> "Past":
         """The first steps of a stored corpus, which does not say what was rewritten from what."""
         corpus = open_corpus(view, pool)
-        spans = corpus.prefix(steps)
-        hashes = corpus.dataset.gather(spans.documents, lambda own: own.whole_column("hashes"))
+        spans = corpus.stream.between(0, steps * corpus.shape.step_tokens)
+        hashes = corpus.dataset.gather(spans.documents, lambda own: own.column("hashes"))
         return cls(hashes, hashes, spans.skips, spans.lengths)
 
     @classmethod
     def join(cls, *parts: "Past") -> "Past":
-        return cls(*ooc.collect_columns([*vars(part).values()] for part in parts))
+        return cls(*arrays.collect_columns([*vars(part).values()] for part in parts))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Position:
         ahead = Past.of(carried, setting.registry)
         read = _union(setting.read, ahead.hashes, ahead.originals)
         new = plan_corpus(layers, rest, seed, replace(setting, read=read))
-        stream = Stream.join(carried, new.stream)
+        stream = Stream.join([carried, new.stream])
         for part, edges in ((carried, (0, steps)), (new.stream, (steps, shape.steps))):
             stream = stream.replaced(ranges_read(shape, seed, *edges), part)
         return Plan(stream, new.events)
@@ -115,7 +115,7 @@ def layers_of(lineage: Sequence[Recipe], setting: Setting) -> list[Layer]:
 
 
 def _union(*hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    return ooc.unique(ooc.concatenate(hashes))
+    return arrays.unique(arrays.collect(hashes))
 
 
 def _from_step(layers: Sequence[Layer], shape: Shape, step: int, steps: int) -> tuple[Layer, ...]:

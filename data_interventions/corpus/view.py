@@ -1,11 +1,11 @@
 """A stored corpus, and the batch at each step."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import ConcatenatedPools, Stream
 from data_interventions.pool.store import Pool
@@ -62,8 +62,6 @@ class Corpus:
     #: In the order of training. If rows are shuffled, no span goes past the end of a row.
     stream: Stream
     dataset: ConcatenatedPools
-    #: Where `stream` is stored, if it was opened from there. A changed copy has none.
-    _folder: Path | None = field(default=None, init=False, repr=False, compare=False)
 
     def batch(self, step: int, rows: slice = slice(None)) -> dict[str, Ints]:
         """These rows of the global batch at `step`, which counts from 0."""
@@ -77,7 +75,7 @@ class Corpus:
         # The text goes on in the next row, unless that is shuffled. Taking a target from the next
         # step would let a window leak into this one.
         goes_on = end < shape.batch_size and not shape.shuffle_rows
-        spans = self.stream.between(start + first * width, start + end * width + goes_on).loaded()
+        spans = self.stream.between(start + first * width, start + end * width + goes_on)
         tokens = self.dataset.read(spans).astype(np.int64)
         inputs = tokens[: len(tokens) - goes_on].reshape(-1, width)
         targets = np.roll(tokens, -1)[: inputs.size].reshape(-1, width)
@@ -87,18 +85,14 @@ class Corpus:
             targets[ending, -1] = self.dataset.following(spans, last_spans)
         return {"input_ids": inputs[wanted - first], "targets": targets[wanted - first]}
 
-    def prefix(self, steps: int) -> Stream:
-        """The spans of the first steps. Many of them are neither copied into memory nor mapped."""
-        stream = self.stream
-        if self._folder:
-            stream = Stream(*(ooc.open_npy(self._folder / f"{name}.npy") for name in _COLUMNS))
-        return stream.between(0, steps * self.shape.step_tokens)
-
     def prefix_fingerprint(self, steps: int) -> str:
-        """Equal for two corpora only if their first `steps` batches are. No token is read."""
-        spans = self.prefix(steps)
-        pools = [(pool.identity, first) for pool, first in self.dataset.holding(spans.documents)]
-        columns = [ooc.digest(getattr(spans, name)) for name in _COLUMNS]
+        """Equal for two corpora only if their first `steps` batches are. Nothing is copied."""
+        stream, tokens = self.stream, steps * self.shape.step_tokens
+        count = int(stream.ends.searchsorted(tokens)) + (tokens > 0)
+        documents, skips, ends = (getattr(stream, name)[:count] for name in _COLUMNS)
+        pools = [(pool.identity, first) for pool, first in self.dataset.holding(documents)]
+        cut_ends = arrays.digest(ends[:-1], np.full_like(ends[-1:], tokens))
+        columns = [arrays.digest(documents), arrays.digest(skips), cut_ends]
         return fingerprint([self.shape, pools, columns])
 
 
@@ -116,7 +110,7 @@ def write_view(corpus: Corpus, folder: Path) -> None:
                     link_or_copy(pool.folder / entry, scratch / name / entry)
             pools.append({"folder": name, "first_document": first, "identity": pool.identity})
         for column in _COLUMNS:
-            ooc.save_npy(scratch / f"{column}.npy", getattr(corpus.stream, column))
+            np.save(scratch / f"{column}.npy", getattr(corpus.stream, column))
         VIEW.write(scratch / "view.json", {"shape": plain(corpus.shape), "pools": pools})
 
 
@@ -131,6 +125,4 @@ def open_corpus(view_folder: str | Path, pool_folder: str | Path) -> Corpus:
             )
     columns = (np.load(view_folder / f"{name}.npy", mmap_mode="r") for name in _COLUMNS)
     dataset = ConcatenatedPools(pools, [entry["first_document"] for entry in view["pools"]])
-    corpus = Corpus(Shape(**view["shape"]), Stream(*map(np.asarray, columns)), dataset)
-    object.__setattr__(corpus, "_folder", view_folder.absolute())
-    return corpus
+    return Corpus(Shape(**view["shape"]), Stream(*map(np.asarray, columns)), dataset)

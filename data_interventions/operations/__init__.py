@@ -129,7 +129,7 @@ def is_custom(name: str) -> bool:
 
 
 def is_users_class(operation: object) -> bool:
-    """Such an operation is given NumPy arrays, and so needs memory for all that is on offer."""
+    """Such an operation may hold several arrays of all that is on offer in memory."""
     return not type(operation).__module__.startswith("data_interventions.")
 
 

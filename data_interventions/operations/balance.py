@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.clusters import clustering
 from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
@@ -77,15 +77,15 @@ class Balance:
                 "balanced. Add by: cluster, or remove the key."
             )
         for name in {"auto": unlabelled, "domain": [], "cluster": names}[self.by]:
-            members = ooc.flatnonzero(ooc.take(np.array([s == name for s in sources]), groups))
-            if not len(members):
+            members = arrays.take(np.array([source == name for source in sources]), groups)
+            if not members.any():
                 continue
             registry.clusters = clustering(context, count, self.model, self.revision)
-            clusters = registry.clusters(ooc.take(draw.documents, members)).astype(int)
-            groups = ooc.put(groups, members, len(sources) + clusters)
+            clusters = registry.clusters(arrays.compress(members, draw.documents))
+            groups[members] = clusters + np.int32(len(sources))
             sources += [name] * count
 
-        sizes = ooc.load(ooc.bincount(groups, draw.lengths, len(sources))).astype(np.float64)
+        sizes = arrays.bincount(groups, draw.lengths, len(sources))
         own = {name: np.array([source == name for source in sources]) for name in names}
         totals = self._source_totals(draw, context, groups, sizes, own)
         quotas, later = np.zeros(len(sources)), np.ones(len(sources))
@@ -106,7 +106,7 @@ class Balance:
         if len(own) == 1:
             return dict.fromkeys(own, context.tokens)
         head = draw.cut(context.tokens)
-        held = ooc.load(ooc.bincount(groups[: len(head)], head.lengths, len(sizes)))
+        held = arrays.bincount(groups[: len(head)], head.lengths, len(sizes))
         totals = {name: float(held[mask].sum()) for name, mask in own.items()}
         left = {name: float(sizes[mask].sum()) for name, mask in own.items()}
         notes = context.registry.main.manifest["sources"]

@@ -1,13 +1,14 @@
 """De-duplication: of each group of equal or similar documents, the first stays."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
@@ -31,10 +32,11 @@ def value_hash(value: object) -> int:
 
 def repeats(values: NDArray[np.uint64], records: Ints) -> NDArray[np.bool_]:
     """Marks each document whose value an earlier record has."""
-    later = ooc.repeats(values)
-    is_other = ooc.take(records, later.own) != ooc.take(records, later.first)
-    repeated = ooc.marks(len(values), ooc.compress(is_other, later.own))
-    return ooc.apply(np.logical_and, repeated, values != NO_VALUE)
+    own, _, first = arrays.repeats(values)
+    is_other = arrays.take(records, own) != arrays.take(records, first)
+    repeated = arrays.marks(len(values), arrays.compress(is_other, own))
+    repeated[values == NO_VALUE] = False
+    return repeated
 
 
 @dataclass(frozen=True)
@@ -83,20 +85,29 @@ class Dedup:
             if lacks.any():
                 keep = "to count each as unique"
                 draw = context.settle_missing(draw, lacks, self.field, self.missing, keep)
-                values = values[~lacks] if self.missing == "drop" else values
+                values = arrays.compress(~lacks, values) if self.missing == "drop" else values
             # The documents that were cut from one record share its fields, and stay or go together.
             records = registry.records(draw.documents)
-            firsts, members = ooc.distinct(records)
-            later = choose(ooc.take(repeats(values, records), firsts), self.fraction, context.rng)
-            return context.drop(draw, ooc.take(later, members), f"repeats an earlier {self.field}")
+            firsts, members = arrays.distinct(records)
+            later = choose(repeats(values, records)[firsts], self.fraction, context.rng)
+            return context.drop(draw, later[members], f"repeats an earlier {self.field}")
         if self.method == "near":
-            sketches = registry.measured(draw.documents, key, self._sketches)
-            later = near_duplicates(sketches, self.similarity, draw.documents)
-            reason = "near duplicate"
+            later, reason = self._near(draw.documents, context), "near duplicate"
         else:
-            later = ooc.marks(len(draw), ooc.repeats(registry.copies(draw.documents)).own)
+            later = arrays.marks(len(draw), arrays.repeats(registry.copies(draw.documents)).own)
             reason = "exact duplicate"
         return context.drop(draw, choose(later, self.fraction, context.rng), reason)
+
+    def _near(self, documents: Ints, context: Context) -> NDArray[np.bool_]:
+        registry, files, rows, count = context.registry, list[Path](), {}, 0
+        for pool, _ in registry.dataset.holding(documents):
+            files += registry.measure_shards(pool, context.fingerprint, self._sketches)
+            rows[pool] = arrays.collect(arrays.positions(count, count := count + pool.documents))
+        return near_duplicates(
+            lambda: (np.load(file, mmap_mode="r") for file in files),
+            registry.dataset.gather(documents, rows.pop),
+            self.similarity,
+        )
 
     def _values(self, pool: Pool, shard: int) -> NDArray[np.uint64]:
         return np.fromiter(map(value_hash, field_values(pool, shard, str(self.field))), np.uint64)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from data_interventions import out_of_core as ooc
-from data_interventions.arrays import Ints
+from data_interventions import arrays
+from data_interventions.arrays import Floats, Ints
 from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import (
@@ -24,7 +24,6 @@ from data_interventions.corpus.fields import (
     shard_documents,
     values_of,
 )
-from data_interventions.corpus.interleave import Floats
 from data_interventions.corpus.model_scores import ModelScores
 from data_interventions.corpus.recipe import make_step
 from data_interventions.execution import ExecutionContext
@@ -151,12 +150,12 @@ class Filter:
         if self._needs_value or self.missing or lacks.any():
             choice = self.missing if lacks.any() else "drop"
             draw = context.settle_missing(draw, lacks, name, choice, "to train on them untested")
-            judged = judged[~lacks] if choice == "drop" else judged
+            judged = arrays.compress(~lacks, judged) if choice == "drop" else judged
         draw = context.drop(draw, judged["verdict"] == _FAILS, f"{name} fails the filter")
-        numbers = judged["number"][judged["verdict"] != _FAILS]
+        numbers = arrays.compress(judged["verdict"] != _FAILS, judged["number"])
         if self._fraction is None or not len(draw):
             return draw
-        groups = np.full(len(draw), _NO_GROUP, np.uint64)
+        groups = np.broadcast_to(np.uint64(_NO_GROUP), len(draw))
         if self.per is not None:
             measure = partial(_groups, self.per)
             groups = context.registry.measure(draw.documents, ["groups", self.per], measure)
@@ -166,7 +165,7 @@ class Filter:
                 keep = "to rank them among themselves"
                 draw = context.settle_missing(draw, lacks, self.per, self.missing, keep)
                 if self.missing == "drop":
-                    numbers, groups = numbers[~lacks], groups[~lacks]
+                    numbers, groups = (arrays.compress(~lacks, one) for one in (numbers, groups))
         return self._rank(draw, numbers, groups, self._fraction, name, context)
 
     @property
@@ -199,7 +198,7 @@ class Filter:
         if self.model is None:
             measure = partial(self._of_shard, context.key)
             return registry.measure(documents, [context.fingerprint, "judged"], measure)
-        return ooc.apply(self._of_scores, self._scores(documents, context))
+        return arrays.blockwise(self._of_scores, self._scores(documents, context))
 
     def _of_scores(self, scores: Floats) -> NDArray[np.void]:
         judged = np.empty(len(scores), _JUDGEMENT)
@@ -218,9 +217,12 @@ class Filter:
         # A record's score is the mean over all its pieces by their tokens, offered or not.
         every = Draw.join(*(registry.add(pool) for pool, _ in registry.dataset.holding(documents)))
         pieces = registry.measure(every.documents, key, measure, execution.model_executor)
-        _, records = ooc.distinct(registry.records(every.documents))
-        means = ooc.bincount(records, pieces * every.lengths) / ooc.bincount(records, every.lengths)
-        return ooc.take(means, ooc.take(records, ooc.searchsorted(every.documents, documents)))
+        _, records = arrays.distinct(registry.records(every.documents))
+        means = arrays.bincount(records, arrays.blockwise(np.multiply, pieces, every.lengths))
+        means /= arrays.bincount(records, every.lengths)
+        return arrays.take(
+            means, arrays.take(records, arrays.searchsorted(every.documents, documents))
+        )
 
     def _of_shard(self, key: str, pool: Pool, shard: int) -> NDArray[np.void]:
         include, exclude = (
@@ -265,18 +267,21 @@ class Filter:
     ) -> Draw:
         """A document whose number is NaN has no value, and is kept without a rank."""
         is_ranked = ~np.isnan(numbers)
-        documents = draw.documents[is_ranked]
-        units = context.registry.records(documents) if self.unit == "record" else documents
-        firsts, members = ooc.distinct(units)
-        ranks = (numbers if self.top is None else -numbers)[is_ranked][firsts]
+        units = (
+            context.registry.records(draw.documents) if self.unit == "record" else draw.documents
+        )
+        firsts, members = arrays.distinct(arrays.compress(is_ranked, units))
+        firsts = arrays.take(np.flatnonzero(is_ranked), firsts)
+        ranks, groups = arrays.take(numbers, firsts), arrays.take(groups, firsts)
+        ranks *= 1 if self.top is None else -1
         kept = np.zeros(len(draw), bool)
-        kept[is_ranked] = lowest(ranks, groups[is_ranked][firsts], fraction, context.rng)[members]
+        kept[is_ranked] = lowest(ranks, groups, fraction, context.rng)[members]
         side, where = (
             "bottom" if self.top is None else "top",
             f" of its {self.per}" * bool(self.per),
         )
         if kept.any():
-            values = ooc.compress(kept, numbers)
+            values = arrays.compress(kept, numbers)
             context.note(
                 "kept", f"{name} from {values.min():.6g} to {values.max():.6g}", draw[kept]
             )
@@ -289,16 +294,18 @@ def lowest(
     numbers: Floats, groups: NDArray[Any], fraction: float, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
     """Marks the lowest `fraction` of each group. Among equal numbers, chance decides."""
-    order = ooc.permutation(len(numbers), rng)
-    numbers, groups = ooc.take_columns([numbers, groups], order)
-    groups, order = ooc.sort_by(numbers, groups, order)
-    groups, order = ooc.sort_by(groups, groups, order)
-    starts = ooc.flatnonzero(ooc.is_new(groups))
-    ends = ooc.concatenate([starts, np.array([len(order)])])[1:]
+    order = arrays.permutation(len(numbers), rng)
+    for keys in (numbers, groups):
+        order = arrays.take(order, arrays.argsort(arrays.take(keys, order)))
+    bounds = np.flatnonzero(np.r_[arrays.is_new(arrays.take(groups, order)), True])
     # Rounding the running total keeps the whole exact, even where the groups are tiny.
-    totals = np.floor(ends * fraction + 0.5).astype(np.int64)
-    is_low = ooc.arange(len(order)) < ooc.repeat(starts + ooc.diff(totals), ends - starts)
-    return ooc.marks(len(order), ooc.compress(is_low, order))
+    quotas = np.diff(np.floor(bounds * fraction + 0.5)).astype(np.int64)
+
+    def low(places: Ints) -> Ints:
+        group = bounds.searchsorted(places, "right") - 1
+        return order[places[places - bounds[group] < quotas[group]]]
+
+    return arrays.marks(len(order), arrays.collect(map(low, arrays.positions(0, len(order)))))
 
 
 def _groups(name: str, pool: Pool, shard: int) -> NDArray[np.uint64]:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import orjson
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.config import LARGEST_DOCUMENT_BYTES, Source
 from data_interventions.corpus.context import Context, intake_events
 from data_interventions.corpus.draw import Draw
@@ -66,7 +66,9 @@ class Insert:
             context.events.extend(intake_events(notes))
         items = context.decontaminate(registry.add(pool), pool, self.declared_overlap)
         usable = replace(context, events=[]).decontaminate(registry.add(main), main)
-        is_in_pool = ooc.isin(registry.hashes(items.documents), registry.hashes(usable.documents))
+        is_in_pool = arrays.isin(
+            registry.hashes(items.documents), registry.hashes(usable.documents)
+        )
         context.note("dropped", "the pool has this text already", items[is_in_pool])
         items = items[~is_in_pool]
         if not len(items):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
+from data_interventions.arrays import Array, Floats, Ints, Mask
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
-from data_interventions.corpus.interleave import Floats
 from data_interventions.corpus.recipe import Step, make_step
 from data_interventions.execution import ExecutionContext
 from data_interventions.operations import Property, parse_operation, selects
@@ -53,44 +53,50 @@ class Placebo:
         kept = draw
         for step in self._steps(context.registry.execution.files, context.key):
             own = replace(context, key=step.key, fingerprint=step.fingerprint, events=[])
-            kept = step.apply(kept, own) if len(kept) else kept
-            if not ooc.isin(kept.documents, draw.documents).all():
+            kept = step.operation.apply(kept, own) if len(kept) else kept
+            if not arrays.isin(kept.documents, draw.documents).all():
                 raise InputError(f"{context.key}: {_not_a_filter(step.name)}")
         stays = _among(draw, kept)
         # The window is thinned apart from its reserve, so as much of the control's text stays.
-        in_window = ooc.arange(len(draw)) < draw.count(context.tokens)
-        length = (np.log2(np.maximum(draw.lengths, 1)) * _CLASSES_PER_DOUBLING).astype(np.int64)
-        domains = context.registry.domains(draw.documents).astype(np.int64)
-        kinds = (domains * (length.max() + 1) + length) * 2 + in_window
+        in_window = np.zeros(len(draw), bool)
+        in_window[: draw.count(context.tokens)] = True
+        domains = context.registry.domains(draw.documents)
+        kinds = arrays.blockwise(_kinds, domains, draw.lengths, in_window)
         # Each document that the operations keep gives its place to a random one of its kind.
-        order = ooc.permutation(len(draw), context.rng)
-        (at_random,) = ooc.sort_by(ooc.take(kinds, order), order)
-        stand_ins = ooc.compress(
-            stays, ooc.put(ooc.full(len(draw), 0), ooc.argsort(kinds), at_random)
-        )
-        unwanted = ~ooc.marks(len(draw), stand_ins)
+        order, partners = arrays.permutation(len(draw), context.rng), np.empty(len(draw), np.int64)
+        at_random = arrays.take(order, arrays.argsort(arrays.take(kinds, order)))
+        partners[arrays.argsort(kinds)] = at_random
+        stand_ins = arrays.compress(stays, partners)
+        unwanted = ~arrays.marks(len(draw), stand_ins)
         context.drop(draw, unwanted, "chosen at random, matched by domain and length")
         context.note("kept", "the real operation keeps it too", draw[stays & ~unwanted])
         return draw[stand_ins]
 
 
-def _among(draw: Draw, kept: Draw) -> np.ndarray:
+def _kinds(domains: Array, lengths: Array, in_window: Mask) -> Ints:
+    classes = (np.log2(np.maximum(lengths, 1)) * _CLASSES_PER_DOUBLING).astype(np.int64)
+    return (domains.astype(np.int64) * 64 * _CLASSES_PER_DOUBLING + classes) * 2 + in_window
+
+
+def _among(draw: Draw, kept: Draw) -> Mask:
     """Marks the documents kept; of one that is offered many times, as many as were kept."""
-    places = ooc.arange(len(draw))
-    ordered, order = ooc.sort_by(draw.documents, draw.documents, places)
-    times = ooc.take(ooc.bincount(kept.documents, minlength=ordered[-1] + 1), ordered)
-    return ooc.marks(
-        len(draw), ooc.compress(places - ooc.searchsorted(ordered, ordered) < times, order)
-    )
+    order = arrays.argsort(draw.documents)
+    ordered = arrays.take(draw.documents, order)
+    times = arrays.bincount(kept.documents, np.broadcast_to(1, len(kept)), ordered[-1] + 1)
+    stays = np.empty(len(draw), bool)
+    for places in arrays.positions(0, len(draw)):
+        documents = ordered[places]
+        stays[order[places]] = places - ordered.searchsorted(documents) < times[documents]
+    return stays
 
 
 def _exchange(draw: Draw, context: Context) -> Draw:
     """Each domain keeps exactly its tokens. It takes them from its reserve, as far as that goes."""
     registry, window = context.registry, draw.cut(context.tokens)
     domains, count = registry.domains(draw.documents), len(registry.domain_names)
-    owns = window.each_group(domains[: len(window)], count)
-    reserves = draw[len(window) :].each_group(domains[len(window) :], count)
-    (middles,) = ooc.sort_by(domains[: len(window)], window.middles)
+    owns = window.grouped(domains[: len(window)], count)
+    reserves = draw[len(window) :].grouped(domains[len(window) :], count)
+    middles = arrays.take(window.middles, arrays.argsort(domains[: len(window)]))
 
     def parts() -> Iterator[tuple[Draw, Floats]]:
         first = 0
@@ -99,15 +105,15 @@ def _exchange(draw: Draw, context: Context) -> Draw:
                 new = reserve.cut(own.tokens)
                 part = new.blend(own.shuffled(context.rng).cut(own.tokens - new.tokens))
                 # The domain's tokens come when they came before, should the mix change with time.
-                yield part, ooc.interp(part.middles, own.middles, middles[first : first + len(own)])
+                yield part, np.interp(part.middles, own.middles, middles[first : first + len(own)])
                 first += len(own)
 
     result = Draw.merge(parts())
-    is_old = ooc.isin(result.documents, window.documents)
+    is_old = arrays.isin(result.documents, window.documents)
     context.note("added", "other documents of the same domain", result[~is_old])
     context.note("kept", "its domain has no more in reserve", result[is_old])
     rest = draw[len(window) :]
-    return Draw.join(result, rest[~ooc.isin(rest.documents, result.documents)])
+    return Draw.join(result, rest[~arrays.isin(rest.documents, result.documents)])
 
 
 def _not_a_filter(name: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from shadows_core.errors import InputError
@@ -22,9 +22,9 @@ def choose(
     """A random `fraction` of the places marked."""
     if fraction == 1:
         return among
-    places = ooc.flatnonzero(among)
-    chosen = ooc.sample(len(places), round(fraction * len(places)), rng)
-    return ooc.marks(len(among), ooc.compress(chosen, places))
+    count, chosen = int(among.sum()), np.zeros(len(among), bool)
+    chosen[among] = arrays.marks(count, rng.choice(count, round(fraction * count), replace=False))
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class RandomRemoval:
 
     def apply(self, draw: Draw, context: Context) -> Draw:
         # The window and the reserve are thinned apart, so that the window's fraction is exact.
-        in_window = ooc.arange(len(draw)) < draw.count(context.tokens)
+        in_window = np.arange(len(draw)) < draw.count(context.tokens)
         unwanted = choose(in_window, self.fraction, context.rng)
         unwanted = unwanted | choose(~in_window, self.fraction, context.rng)
         return context.drop(draw, unwanted, "chosen at random")

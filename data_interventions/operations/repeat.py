@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.context import Context, Missing
 from data_interventions.corpus.draw import Draw
 from data_interventions.operations import Property
@@ -74,7 +74,7 @@ class Repeat:
                 f'{context.key}.domains: there is no domain "{unknown[0]}".'
                 f"{nearest(unknown[0], names)} Some that exist: {', '.join(names[:20])}."
             )
-        chosen = ooc.take(np.isin(names, wanted), context.registry.domains(window.documents))
+        chosen = arrays.take(np.isin(names, wanted), context.registry.domains(window.documents))
         if not chosen.any():
             return window
         own = replace(context, tokens=window[chosen].tokens)
@@ -83,11 +83,12 @@ class Repeat:
         )
 
     def _skewed(self, subset: Draw, rng: np.random.Generator) -> Draw:
-        weights = ooc.apply(lambda ranks: ranks**-self.skew, ooc.arange(1, len(subset) + 1))
-        extra = weights * (self.times - 1) * subset.tokens / (weights * subset.lengths).sum()
-        counts = 1 + np.floor(extra).astype(np.int64)
+        extra = np.arange(1, len(subset) + 1) ** -self.skew
+        total, tokens = (extra * subset.lengths).sum(), subset.tokens
+        extra = arrays.blockwise(lambda w: w * (self.times - 1) * tokens / total, extra)
+        counts = arrays.blockwise(lambda times: 1 + np.floor(times).astype(np.int64), extra)
         # The largest remainders are rounded up until the tokens add up.
-        order = ooc.argsort(-(extra % 1))
-        missing = math.ceil(self.times * subset.tokens) - int((counts * subset.lengths).sum())
-        counts = counts + ooc.marks(len(subset), order[: subset[order].count(missing)])
-        return subset[ooc.repeat(ooc.arange(len(subset)), counts)].shuffled(rng)
+        order = arrays.argsort(-(extra % 1))
+        missing = math.ceil(self.times * tokens) - int((counts * subset.lengths).sum())
+        counts[order[: subset[order].count(missing)]] += 1
+        return Draw(subset.documents.repeat(counts), subset.lengths.repeat(counts)).shuffled(rng)

@@ -7,10 +7,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
+from data_interventions.arrays import Floats
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
-from data_interventions.corpus.interleave import Floats, apportion, scheduled
+from data_interventions.corpus.interleave import apportion, scheduled
 from data_interventions.operations import Property
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError, nearest
@@ -60,11 +61,11 @@ class Reweight:
         groups = self._groups(draw, context, names)
         if self.by == "domain" and "" not in names and not self.missing:
             has_none = np.array([not name for _, name in context.registry.domain_names])
-            lacks = has_none[context.registry.domains(draw.documents)]
+            lacks = arrays.take(has_none, context.registry.domains(draw.documents))
             context.settle_missing(draw, lacks, "domain", None)
         context.note("dropped", f"its {self.by} has no weight", draw[groups == len(names)])
 
-        sizes = ooc.load(ooc.bincount(groups, draw.lengths, len(names)))[: len(names)].astype(int)
+        sizes = arrays.bincount(groups, draw.lengths, len(names))[: len(names)].astype(int)
         limits, quotas = np.floor(sizes * self.max_passes), apportion(context.tokens, shares)
         if len(small := np.flatnonzero(quotas > limits)):
             context.lacks(self._too_small([(names[n], quotas[n], sizes[n]) for n in small]))
@@ -72,7 +73,7 @@ class Reweight:
             quotas = (quotas * (limits[small] / quotas[small]).min()).astype(np.int64)
 
         def parts() -> Iterator[Draw]:
-            texts = draw.each_group(groups, len(names) + 1)
+            texts = draw.grouped(groups, len(names) + 1)
             for name, quota, text in zip(names, quotas.tolist(), texts, strict=False):
                 passes = quota / max(text.tokens, 1)
                 part = Draw.join(text, text.passes(math.ceil(passes) - 1, context.rng)).cut(quota)
@@ -98,7 +99,7 @@ class Reweight:
                     else "The text has no domains. Set source.domain_field."
                 )
             )
-        return ooc.take(np.array(places), registry.domains(draw.documents))
+        return arrays.take(np.array(places, np.int32), registry.domains(draw.documents))
 
     def _too_small(self, small: list[tuple[str, int, int]]) -> str:
         causes = " ".join(

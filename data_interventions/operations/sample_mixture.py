@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
+from data_interventions.arrays import Floats
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
-from data_interventions.corpus.interleave import Floats
 from data_interventions.operations import Property
 from data_interventions.operations.reweight import Reweight
 from data_interventions.text.words import normalised
@@ -43,7 +43,7 @@ class SampleMixture:
 
     def apply(self, draw: Draw, context: Context) -> Draw:
         registry, sizes, names = context.registry, dict[str, float](), dict[str, str]()
-        offered = ooc.load(ooc.bincount(registry.domains(draw.documents), draw.lengths))
+        offered = arrays.bincount(registry.domains(draw.documents), draw.lengths)
         for number in np.flatnonzero(offered):
             source, domain = registry.domain_names[number]
             label = source if self.by == "source" else domain

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.rewriting import rewrite
@@ -41,6 +41,6 @@ def scrambled(text: str, fraction: float) -> str:
     """The order depends on the text alone, so that runs can share it. White space stays put."""
     parts = np.array(_WORD.split(text), object)
     words, rng = parts[1::2], np.random.default_rng(xxh3_64_intdigest(text.encode()))
-    moved = ooc.load(ooc.permutation(len(words), rng))[: round(fraction * len(words))]
+    moved = arrays.permutation(len(words), rng)[: round(fraction * len(words))]
     words[np.sort(moved)] = words[moved]
     return "".join(parts)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.pool.store import Pool
@@ -23,8 +23,8 @@ class SelectFrequent:
         main = context.registry.main
         key = [context.fingerprint, main.identity]
         scores = context.registry.measure(draw.documents, key, partial(_scores, main))
-        ranked = ooc.argsort(-scores)
-        unwanted = ooc.marks(len(draw), ranked[draw[ranked].count(context.tokens) :])
+        ranked = arrays.argsort(-scores)
+        unwanted = arrays.marks(len(draw), ranked[draw[ranked].count(context.tokens) :])
         return context.drop(draw, unwanted, "poorer in frequent tokens")
 
 

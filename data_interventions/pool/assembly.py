@@ -1,16 +1,18 @@
 """From text shards to a pool: tokenise each shard, then index them all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
+from data_interventions.arrays import Ints
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.encoding import encode
-from data_interventions.pool.index import ShardIndex, write_index
 from data_interventions.pool.intake import TextShard
 from data_interventions.pool.store import POOL, InPlace, shard_name, write_place
 from data_interventions.pool.text_shards import read_columns
@@ -68,10 +70,10 @@ def assemble(
             records = index["records"] + shard.first_record
             return ShardIndex(index["lengths"], index["hashes"], numbers[index["domains"]], records)
 
-    with ooc.scratch_in(execution.cache):
+    with arrays.scratch_in(execution.cache):
         joined = write_index(map(added, range(len(shards))), folder / "index")
     np.save(folder / "token_counts.npy", counts)
-    digests = [*joined.digests, ooc.digest(counts)]
+    digests = [*joined.digests, arrays.digest(counts)]
     identity = fingerprint([tokenizer_fingerprint(tokenizer), digests])
     manifest = {
         "identity": identity,
@@ -89,6 +91,50 @@ def assemble(
         "shard_bytes": [shard.size for shard in shards],
     }
     POOL.write(folder / "pool.json", manifest)
+
+
+class ShardIndex(NamedTuple):
+    """An entry for each document."""
+
+    lengths: Ints
+    hashes: NDArray[np.uint64]
+    domains: NDArray[np.int32]
+    records: Ints
+
+
+@dataclass(frozen=True)
+class Joined:
+    different_documents: int
+    #: The first document and token of each shard, and then the totals.
+    shard_documents: list[int]
+    shard_tokens: list[int]
+    #: Of the hashes and of the offsets.
+    digests: list[str]
+
+
+def write_index(shards: Iterable[ShardIndex], folder: Path) -> Joined:
+    documents, tokens = [0], [0]
+
+    def counted(shard: ShardIndex) -> ShardIndex:
+        documents.append(documents[-1] + len(shard.lengths))
+        tokens.append(tokens[-1] + int(shard.lengths.sum()))
+        return shard
+
+    lengths, hashes, domains, records = arrays.collect_columns(map(counted, shards))
+    copies, first_copies = arrays.repeats(hashes), arrays.collect(arrays.positions(0, len(hashes)))
+    first_copies[copies.own] = copies.first
+    columns = {
+        "hashes": hashes,
+        "domains": domains,
+        "records": records,
+        "offsets": arrays.collect([np.zeros(1, np.int64), arrays.cumsum(lengths)]),
+        "first_copies": first_copies,
+    }
+    folder.mkdir()
+    for name, column in columns.items():
+        np.save(folder / f"{name}.npy", column)
+    digests = [arrays.digest(columns[name]) for name in ("hashes", "offsets")]
+    return Joined(len(hashes) - len(copies.own), documents, tokens, digests)
 
 
 def _tokenise(shard: TextShard, tokenizer: Path, dtype: str, folder: Path) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.sources.token_files import TokenFile
 from shadows_core.errors import InputError
@@ -67,17 +67,10 @@ class Pool:
         """One of `offsets`, `hashes`, `first_copies`, `domains` and `records`."""
         return np.asarray(np.load(self.folder / "index" / f"{name}.npy", mmap_mode="r"))
 
-    def whole_column(self, name: str) -> NDArray[Any]:
-        """For going through all of it. A large one is read in blocks, and not mapped."""
-        if ooc.fits(self.documents + 1):
-            return self.column(name)
-        return ooc.open_npy(self.folder / "index" / f"{name}.npy")
-
-    @property
-    def lengths(self) -> Ints:
-        offsets = self.whole_column("offsets")
-        lengths: Ints = offsets[1:] - offsets[:-1]
-        return lengths
+    @cached_property
+    def lengths(self) -> NDArray[np.int32]:
+        ends, starts = self.offsets[1:], self.offsets[:-1]
+        return arrays.blockwise(lambda end, start: (end - start).astype(np.int32), ends, starts)
 
     @cached_property
     def offsets(self) -> Ints:
@@ -90,7 +83,7 @@ class Pool:
         counts: Ints,
         out: NDArray[Any],
         places: Ints,
-        within: tuple[Ints, ooc.Array] | None = None,
+        within: tuple[Ints, NDArray[Any]] | None = None,
     ) -> None:
         """Copy `counts` tokens from each of `starts` to `places` in `out`; none spans documents.
 

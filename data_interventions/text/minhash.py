@@ -1,13 +1,13 @@
 """Near duplicates, by MinHash over word n-grams and locality-sensitive hashing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from rensa import RMinHash
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.text.words import (
     PIECE_CHARACTERS,
@@ -26,11 +26,14 @@ _SEED = 0
 #: Their keys are made in one pass over the sketches, and wait on disk if they are many.
 _BANDS_AT_ONCE = 20
 #: Pairs are compared when there is one for so many texts, since that takes a pass too.
-_TEXTS_A_PAIR = 8
+_TEXTS_A_PAIR = 16
+_PAIRS_COMPARED = 2**14
 _FOUND_AT_THRESHOLD = 0.97
 
 #: `words` is a hash of all words, and `frame` the same with every number alike.
 SKETCH = np.dtype([("minima", "<u2", _PERMUTATIONS), ("words", "<u8"), ("frame", "<u8")])
+#: Gives all sketches in parts, each time that it is called. They are too large to be joined.
+Shards = Callable[[], Iterable[NDArray[np.void]]]
 
 
 def sketch(texts: Iterable[str], ngram: int) -> NDArray[np.void]:
@@ -97,23 +100,21 @@ def _framed(words: Words) -> tuple[Hashes, Ints]:
     return framed, np.searchsorted(places, words.bounds)
 
 
-def near_duplicates(
-    sketches: NDArray[np.void], threshold: float, texts: Ints | None = None
-) -> NDArray[np.bool_]:
+def near_duplicates(shards: Shards, texts: Ints, threshold: float) -> NDArray[np.bool_]:
     """Marks each text that is similar to an earlier one, unless they differ only in numbers.
 
-    `texts` has the row of `sketches` for each text, in order. By default each row is one.
+    `texts` has the row of each text's sketch, in order.
     """
-    rows = ooc.arange(len(sketches)) if texts is None else texts
-    later = ooc.full(len(rows), False)
-    none = (np.empty(0, np.int64), np.empty(0, np.int64))
-    waiting: tuple[Ints, Ints] = none
-    for keys in _bucket_keys(sketches, _band_rows(threshold)):
-        found = _candidates(keys if texts is None else ooc.take(keys, texts), later)
-        waiting = _different(*map(ooc.concatenate, zip(waiting, found, strict=True)))
-        if len(waiting[0]) * _TEXTS_A_PAIR >= len(rows):
-            later, waiting = _confirmed(sketches, rows, *waiting, later, threshold), none
-    return _confirmed(sketches, rows, *waiting, later, threshold)
+    later, none = np.zeros(len(texts), bool), np.empty(0, np.int64)
+    own, other = none, none
+    for keys in _bucket_keys(shards, _band_rows(threshold)):
+        pairs = [(own, other), *_candidates(arrays.take(keys, texts), later)]
+        own, other = _different(*arrays.collect_columns(pairs))
+        if len(own) * _TEXTS_A_PAIR >= len(texts):
+            _confirm(shards, texts, own, other, threshold, later)
+            own, other = none, none
+    _confirm(shards, texts, own, other, threshold, later)
+    return later
 
 
 def _band_rows(threshold: float) -> int:
@@ -125,7 +126,7 @@ def _band_rows(threshold: float) -> int:
     )
 
 
-def _bucket_keys(sketches: NDArray[np.void], rows: int) -> Iterator[Hashes]:
+def _bucket_keys(shards: Shards, rows: int) -> Iterator[Hashes]:
     """For each band, the key of each sketch."""
 
     def keys(some: NDArray[np.void], firsts: range) -> list[Hashes]:
@@ -139,51 +140,51 @@ def _bucket_keys(sketches: NDArray[np.void], rows: int) -> Iterator[Hashes]:
     bands = range(0, _PERMUTATIONS - rows + 1, rows)
     for first in range(0, len(bands), _BANDS_AT_ONCE):
         own = bands[first : first + _BANDS_AT_ONCE]
-        made = [*ooc.collect_columns(keys(some, own) for (some,) in ooc.blocks(sketches))]
+        made = [*arrays.collect_columns(keys(some, own) for some in shards())]
         while made:
-            yield ooc.settled(made.pop(0))
+            yield made.pop(0)
     # Equal texts must meet even where texts that differ in a number crowd their buckets.
-    yield ooc.collect([sketches["words"]])
+    yield arrays.collect(np.array(some["words"]) for some in shards())
 
 
-def _candidates(keys: Hashes, known: NDArray[np.bool_]) -> tuple[Ints, Ints]:
+def _candidates(keys: Hashes, known: NDArray[np.bool_]) -> Iterator[tuple[Ints, Ints]]:
     """Pairs of a text and the first or the previous one of its bucket, which keeps it linear."""
-    own, previous, first = ooc.repeats(keys)
-    is_open = ~ooc.take(known, own)
-    is_third = is_open & (previous != first)
-    return (
-        ooc.concatenate([ooc.compress(is_open, own), ooc.compress(is_third, own)]),
-        ooc.concatenate([ooc.compress(is_open, first), ooc.compress(is_third, previous)]),
-    )
+    own, previous, first = arrays.repeats(keys)
+    is_open = ~known[own]
+    for wanted, others in ((is_open, first), (is_open & (previous != first), previous)):
+        yield arrays.compress(wanted, own), arrays.compress(wanted, others)
 
 
 def _different(own: Ints, other: Ints) -> tuple[Ints, Ints]:
     """Each pair once. Similar texts meet in most bands."""
-    own, other = ooc.sort_by(other, own, other)
-    own, other = ooc.sort_by(own, own, other)
-    is_new = ooc.is_new(own) | ooc.is_new(other)
-    return ooc.compress(is_new, own), ooc.compress(is_new, other)
+    order = arrays.argsort(other)
+    order = arrays.take(order, arrays.argsort(arrays.take(own, order)))
+    own, other = arrays.take(own, order), arrays.take(other, order)
+    is_new = arrays.is_new(own) | arrays.is_new(other)
+    return arrays.compress(is_new, own), arrays.compress(is_new, other)
 
 
-def _confirmed(
-    sketches: NDArray[np.void],
-    rows: Ints,
-    own: Ints,
-    other: Ints,
-    known: NDArray[np.bool_],
-    threshold: float,
-) -> NDArray[np.bool_]:
-    """Marks, besides those known, each of `own` that is similar to its `other`."""
-
-    def is_duplicate(one: NDArray[np.void], two: NDArray[np.void]) -> NDArray[np.bool_]:
-        is_similar = (one["minima"] == two["minima"]).mean(axis=1) >= threshold
-        only_numbers = (one["frame"] == two["frame"]) & (one["words"] != two["words"])
-        return np.asarray(is_similar & ~only_numbers)
-
-    at_once = len(rows) // _TEXTS_A_PAIR + 1
+def _confirm(
+    shards: Shards, texts: Ints, own: Ints, other: Ints, threshold: float, later: NDArray[np.bool_]
+) -> None:
+    """Mark in `later` each of `own` that is similar to its `other`."""
+    at_once = max(len(texts) // _TEXTS_A_PAIR, _PAIRS_COMPARED)
     for first in range(0, len(own), at_once):
         some = own[first : first + at_once]
-        both = ooc.take(sketches, ooc.take(rows, ooc.concatenate([some, other[first:][:at_once]])))
-        are_duplicates = ooc.apply(is_duplicate, both[: len(some)], both[len(some) :])
-        known = ooc.put(known, ooc.compress(are_duplicates, some), True)
-    return known
+        pairs = np.stack([texts[some], texts[other[first : first + at_once]]], axis=1)
+        rows = arrays.unique(pairs.ravel())
+        sketches = arrays.collect(_rows_of(shards, rows))
+        for start in range(0, len(some), _PAIRS_COMPARED):
+            part = slice(start, start + _PAIRS_COMPARED)
+            one, two = sketches[rows.searchsorted(pairs[part])].T
+            is_similar = (one["minima"] == two["minima"]).mean(axis=1) >= threshold
+            only_numbers = (one["frame"] == two["frame"]) & (one["words"] != two["words"])
+            later[some[part][is_similar & ~only_numbers]] = True
+
+
+def _rows_of(shards: Shards, ascending: Ints) -> Iterator[NDArray[np.void]]:
+    first = 0
+    for sketches in shards():
+        low, high = ascending.searchsorted([first, first + len(sketches)])
+        yield np.asarray(sketches[ascending[low:high] - first])
+        first += len(sketches)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.text.words import Spans, scramble
 
@@ -52,11 +52,18 @@ def exposures(starts: Ints, lengths: Ints, own: int | None = None) -> Ints:
 
     Given `own`, only positions that lie in one of the first so many intervals are counted.
     """
+
     # An edge is its position, then whether it opens an interval, then whether that one counts.
-    counted = 1 if own is None else ooc.arange(len(starts)) < own
-    edges = ooc.sort(ooc.concatenate([4 * starts + 2 + counted, 4 * (starts + lengths) + counted]))
+    def both_edges(at: Ints) -> Ints:
+        counted = 1 if own is None else at < own
+        return np.concatenate(
+            [4 * starts[at] + 2 + counted, 4 * (starts[at] + lengths[at]) + counted]
+        )
+
+    edges = arrays.collect(map(both_edges, arrays.positions(0, len(starts))))
+    edges.sort()
     histogram, depth, own_depth = np.zeros(1, np.int64), 0, 0
-    for here, following in ooc.blocks(edges[:-1], edges[1:]) if len(edges) else ():
+    for here, following in arrays.blocks(edges[:-1], edges[1:]) if len(edges) else ():
         steps = (here & 2) - 1
         depths, own_depths = depth + np.cumsum(steps), own_depth + np.cumsum(steps * (here & 1))
         depth, own_depth = depths[-1], own_depths[-1]

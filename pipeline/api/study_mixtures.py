@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.pool.store import Pool
 from diagnostics.mixture.mixture import Mixture
 from pipeline.api.finished_runs import RUN, Results
@@ -85,7 +85,7 @@ class StudyMixtures:
     def available(self, domains: list[str]) -> dict[str, float] | None:
         """The pool's tokens of each domain. None if some come from an operation instead."""
         pool, sizes = Pool(self.layout.pool), dict[str, float]()
-        tokens = ooc.bincount(pool.whole_column("domains"), pool.lengths, len(pool.domains))
+        tokens = arrays.bincount(pool.column("domains"), pool.lengths, len(pool.domains))
         for (source, domain), size in zip(pool.domains, tokens, strict=True):
             name = source if self.config.by == "source" else domain
             sizes[name] = sizes.get(name, 0.0) + float(size)

@@ -22,7 +22,6 @@ from data_interventions.corpus.recipe import Recipe
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.view import Shape
 from data_interventions.execution import ExecutionContext
-from data_interventions.out_of_core import DiskArray
 from data_interventions.overlap import Overlap, write_overlap
 from data_interventions.pool.build import build_pool
 
@@ -174,13 +173,3 @@ def tiny_teacher(bench, tmp_path_factory):
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder)
     return {"op": "teacher_rewrite", "model": str(folder), "temperature": 1, "max_growth": 0.2}
-
-
-@pytest.fixture
-def nothing_loaded_whole(monkeypatch):
-    """Handing an array on disk to NumPy gives the right result, but in memory of its size."""
-
-    def refuse(array, *_, **__):
-        pytest.fail(f"An array of {len(array)} rows was loaded whole.")
-
-    monkeypatch.setattr(DiskArray, "__array__", refuse)

@@ -83,8 +83,8 @@ def _recipes(study: "Study", name: str | None) -> tuple[Recipe, ...]:
 
 
 def execute(spec: Spec, job: "Job") -> None:
+    from data_interventions.arrays import scratch_in
     from data_interventions.corpus.build import build_corpus
-    from data_interventions.out_of_core import scratch_in
 
     layout, run, setting = job.layout, job.run, _setting(spec, job.layout, job)
     places = (layout.view(run), layout.proof(run))

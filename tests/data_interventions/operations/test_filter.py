@@ -37,7 +37,7 @@ def test_what_a_filter_dropped_is_counted(bench, control):
     st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1, max_size=60),
     st.floats(0.01, 1),
 )
-def test_the_lowest_fraction_of_each_group_is_marked(pairs, fraction):
+def test_the_lowest_fraction_of_grouped_is_marked(pairs, fraction):
     numbers, groups = np.array(pairs).T
     marked = lowest(numbers, groups, fraction, np.random.default_rng(0))
     assert abs(marked.sum() - fraction * len(pairs)) <= 0.5 + 1e-9

@@ -5,7 +5,8 @@ from data_interventions.text.minhash import near_duplicates, sketch
 
 
 def duplicates(*texts, threshold=0.8):
-    return near_duplicates(sketch(texts, 5), threshold).tolist()
+    shards = np.array_split(sketch(texts, 5), 3)
+    return near_duplicates(lambda: shards, np.arange(len(texts)), threshold).tolist()
 
 
 def test_planted_duplicates_are_found_and_distant_texts_are_not(make_texts):

@@ -54,7 +54,7 @@ def test_an_empty_file_has_no_documents(run, tmp_path):
     assert json.loads(run("dedup", "a.jsonl", "--out", "b.jsonl", "--json"))["kept"] == 0
 
 
-def test_dedup_keeps_the_first_of_each_group_exactly_as_it_was_written(run, tmp_path):
+def test_dedup_keeps_the_first_of_grouped_exactly_as_it_was_written(run, tmp_path):
     lines = [
         json.dumps({"id": 2**70, "text": LONG, "meta": {"a": [1.0, None]}}),
         '{"text": "Short",   "url": "a"}',

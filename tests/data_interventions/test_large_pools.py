@@ -2,17 +2,18 @@
 
 import dataclasses
 import errno
-import os
+import shutil
 import sys
-import tempfile
 import tracemalloc
 import types
+from functools import partial
 from itertools import count
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
-from data_interventions import out_of_core as ooc
+from data_interventions import arrays
 from data_interventions.config import Source
 from data_interventions.corpus import open_corpus, proof
 from data_interventions.corpus.build import build_corpus
@@ -23,12 +24,10 @@ from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.view import Shape
 from data_interventions.deduplicate import deduplicate
 from data_interventions.operations.dedup import Dedup
-from data_interventions.pool.index import ShardIndex, write_index
+from data_interventions.pool.assembly import ShardIndex, write_index
 from data_interventions.pool.store import POOL, Pool
 from data_interventions.text.minhash import SKETCH, near_duplicates
 from shadows_core.errors import InputError
-
-pytestmark = pytest.mark.usefixtures("nothing_loaded_whole")
 
 SHAPE = Shape(40, 4, 64, shuffle_rows=True)
 COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
@@ -53,8 +52,8 @@ CHAINS = {
 }
 
 
-def on_disk():
-    return ooc.limited(rows=40, block=32)
+def on_disk(rows=32):
+    return patch.multiple(arrays, MEMORY_BYTES=10 * rows, BLOCK_ROWS=rows)
 
 
 def contents(folder, *patterns):
@@ -135,21 +134,11 @@ def test_a_changed_copy_of_a_stored_corpus_has_another_fingerprint(build, messy,
     assert same.prefix_fingerprint(5) == stored.prefix_fingerprint(5)
 
 
-def test_domains_asked_for_bit_by_bit_are_read_once(messy, monkeypatch):
-    with on_disk():
-        registry = PoolRegistry(messy.pool, messy.execution)
-        with ooc.in_memory():
-            registry.domains(np.arange(3))
-            monkeypatch.delattr(os, "preadv")
-            found = registry.domains(np.arange(500, 900))
-    assert found.tolist() == messy.pool.column("domains")[500:900].tolist()
-
-
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_branch_that_goes_past_its_trunks_end(build, repeats):
     trunk = Trunk((COVERAGE, Recipe("aligned", (ALIGN,), (0.5, 1))), SHAPE, 0, 31, repeats)
     shape = dataclasses.replace(SHAPE, steps=30, first_step=31).after(SHAPE)
-    arguments = ([Recipe("cool"), Recipe("mine", (TOP,))], shape, [trunk])
+    arguments = ([Recipe("cool"), Recipe("mine", (TOP | {"missing": "drop"},))], shape, [trunk])
     expected = build(*arguments)
     with on_disk():
         assert build(*arguments) == expected
@@ -160,11 +149,8 @@ class InPlace:
     def apply(self, draw, context):
         domains = context.registry.domains(draw.documents)
         domains[::2] = -1
-        arrays = (draw.documents, draw.ends, draw[1:].lengths, domains, context.outside)
-        assert [type(array) for array in arrays] == [np.ndarray] * 5
-        first, second = draw.grouped(draw.documents % 2, 2)
-        assert context.library.lengths(first.documents[0]) >= first.lengths[0]
-        assert len(context.library.lengths(second.documents.tolist())) == len(second)
+        columns = (draw.documents, draw.ends, draw[1:].lengths, domains, context.outside)
+        assert [type(array) for array in columns] == [np.ndarray] * 5
         draw = Draw(draw.documents, draw.lengths.astype(np.int64))
         return context.drop(draw, (context.domains(draw) == "law") & (domains < 0), "chosen")
 
@@ -187,17 +173,17 @@ def test_files_without_a_study(messy, tmp_path, settings, monkeypatch):
     counts, expected = deduplicate(*arguments), contents(tmp_path, "**/*")
     assert counts["removed"] > 300 and [path.name for path in tmp_path.iterdir()] == ["out.jsonl"]
     monkeypatch.setattr("data_interventions.deduplicate._RECORDS_AT_ONCE", 100)
-    with ooc.limited(rows=400, block=400):
+    with on_disk(400):
         assert (deduplicate(*arguments), contents(tmp_path, "**/*")) == (counts, expected)
 
 
 def test_scratch_files_go_to_the_cache_or_where_named_and_a_full_disk_is_explained(
     build, messy, tmp_path, monkeypatch
 ):
-    def full_disk(**_):
+    def full_disk(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(tempfile, "TemporaryFile", full_disk)
+    monkeypatch.setattr(arrays, "TemporaryFile", full_disk)
     monkeypatch.delenv("SHADOWS_SCRATCH", raising=False)
     with on_disk(), pytest.raises(InputError, match=rf"{messy.execution.cache} \(No space left"):
         build([COVERAGE])
@@ -226,40 +212,62 @@ def peak(work, *arguments):
         tracemalloc.stop()
 
 
-def test_memory_does_not_grow_with_the_pool(messy, tmp_path, monkeypatch):
-    """The pools are the first shard of a real one, many times over, as if its texts were new."""
+def test_memory_is_within_25_bytes_a_document(messy, tmp_path, monkeypatch):
+    """So 100 million fit in 4 GB. Only what is not a mapped file is counted.
+
+    The pools are the first shard of a real one, many times over, as if its texts were new.
+    """
     size, rng = messy.pool.shard_documents[1], np.random.default_rng(0)
-    lengths, tokens = messy.pool.lengths[:size], int(messy.pool.shard_tokens[1])
+    lengths = np.diff(messy.pool.offsets[: size + 1])
     monkeypatch.setattr(proof, "_BLOCK_TOKENS", 2**10)  # samples, whose size is fixed
     monkeypatch.setattr(proof, "_BLOCKS_COUNTED", 2)
 
+    def measured(registry, pool, key, measure, executor=None):
+        """Stands in for reading every shard's text."""
+        (path := tmp_path / "values.npy").unlink(missing_ok=True)
+        np.save(path, measure(messy.pool, 0))
+        return [path] * len(pool.shards)
+
+    monkeypatch.setattr(PoolRegistry, "measure_shards", measured)
+
     def index(folder, shards):
-        def one_shard(_):
+        def one_shard(number):
             domains = rng.integers(3, size=size, dtype=np.int32)
-            return ShardIndex(lengths, rng.integers(10**6, size=size, dtype="u8"), domains, lengths)
+            hashes = rng.integers(10**6, size=size, dtype="u8")
+            return ShardIndex(lengths, hashes, domains, number * size + np.arange(size))
 
         joined = write_index(map(one_shard, range(shards)), folder / "index")
-        totals = {"documents": int(shards * size), "tokens": shards * tokens}
+        totals = {"documents": int(shards * size), "tokens": int(shards * lengths.sum())}
         POOL.write(folder / "pool.json", messy.pool.manifest | vars(joined) | totals)
 
-    def aligned(folder, shards):
-        setting = Setting(PoolRegistry(Pool(folder), messy.execution), benchmarks=tasks)
-        shape = Shape(shards * tokens // 2**13, 4, 1024, shuffle_rows=True)
-        lineage = [COVERAGE, Recipe("aligned", (ALIGN | {"share": 0.02},))]
+    def corpus(data, folder, _):
+        pool = Pool(folder)
+        setting = Setting(PoolRegistry(pool, messy.execution), benchmarks=messy.root / "tasks")
+        shape = Shape(pool.tokens // 2**14, 4, 1024, shuffle_rows=True)
+        lineage = [COVERAGE, Recipe("mine", tuple(data))]
+        for name in ("view", "proof"):
+            shutil.rmtree(folder / name, ignore_errors=True)
         build_corpus(lineage, shape, 0, setting, folder / "view", folder / "proof")
 
     def near(_, shards):
-        sketches = (rng.bit_generator.random_raw(34 * size).view(SKETCH) for _ in range(shards))
-        near_duplicates(ooc.collect(sketches), 0.8)
+        def sketches():
+            raw = np.random.default_rng(0).bit_generator.random_raw
+            return (raw(34 * 3 * size).view(SKETCH) for _ in range(shards // 3))
 
-    peaks, tasks = {}, messy.root / "tasks"
-    for shards in (3, 300, 1200):  # the first imports and caches what the others need
+        near_duplicates(sketches, arrays.collect(arrays.positions(0, shards * size)), 0.8)
+
+    names = ("filter", "matched placebo", "placebo", "random removal", "skewed", "reweight")
+    works = {"index": index, "near": near, "align": partial(corpus, [ALIGN | {"share": 0.02}])}
+    works |= {name: partial(corpus, CHAINS[name]) for name in names}
+    peaks = {}
+    for shards in (30, 300, 900):  # the first imports and caches what the others need
         (folder := tmp_path / str(shards)).joinpath("tokens").mkdir(parents=True)
         for name in ("tokenizer", "token_counts.npy"):
             (folder / name).symlink_to(messy.pool.folder / name)
         for shard in range(shards):
             (folder / f"tokens/{shard:06d}.bin").symlink_to(messy.pool.folder / "tokens/000000.bin")
-        with ooc.limited(rows=10_000, block=8192):
-            peaks[shards] = [peak(work, folder, shards) for work in (index, aligned, near)]
-    bytes_a_document = np.subtract(peaks[1200], peaks[300]) / (900 * size)
-    assert bytes_a_document.max() < 4, bytes_a_document  # one array of lengths would take that
+        with on_disk(2048):
+            peaks[shards] = [peak(work, folder, shards) for work in works.values()]
+    growth = np.subtract(peaks[900], peaks[300]) / (600 * size)
+    print(size, dict(zip(works, growth.round(1).tolist(), strict=True)))
+    assert growth.max() < 25, dict(zip(works, growth, strict=True))
