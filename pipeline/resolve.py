@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.config.study import Study
-from pipeline.equal_runs import offer_equal_runs
 from pipeline.layout import Layout, Run
+from pipeline.prefixes import stock_store
 from pipeline.specs import (
     RUNTIME,
     SPEC,
@@ -53,12 +53,7 @@ def resolve(study: Study) -> Resolved:
 
 def write_specs(study: Study, resolved: Resolved, just_upgraded: bool = False) -> None:
     layout, specs = study.layout, resolved.specs
-    wanted = {
-        run: (study.conditions[run.condition].origin, spec.fingerprint)
-        for (stage, run), spec in specs.items()
-        if run and stage == "train"
-    }
-    offer_equal_runs(layout, wanted)
+    stock_store(study, specs)
     for (stage, run), spec in specs.items():
         write_spec(layout, stage, run, spec)
     RUNTIME.write(layout.runtime, {"runtime": plain(study.runtime)})

@@ -1,7 +1,8 @@
 """The weights and the optimiser's state that a branch leaves from, as they lie on disk."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,14 @@ from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import RUN
-from train.checkpoints.prefixes import KeptState, keep_stand_in, kept_for, state_of
+from train.checkpoints.prefixes import (
+    KeptState,
+    course_of,
+    keep_stand_in,
+    kept_for,
+    losses_of,
+    state_of,
+)
 from train.plan import BranchPoint, RunPlan
 
 if TYPE_CHECKING:
@@ -34,6 +42,13 @@ class TrunkRun:
     @classmethod
     def of(cls, start: Branch, seed: int, root: Path) -> "TrunkRun":
         return cls(other_layout(root, start.study), start.run(seed), start.step)
+
+    @classmethod
+    def recorded(cls, record: Mapping[str, Any], layout: Layout) -> "TrunkRun":
+        """The one that the run with this record left from."""
+        start = record["start"]
+        run = Run(start["condition"], start.get("seed", record["seed"]))
+        return cls(other_layout(layout.root, start.get("study")), run, start["step"])
 
     @property
     def folder(self) -> Path:
@@ -57,10 +72,33 @@ class TrunkRun:
         record = self.record()
         if not record.get("first_step"):
             return [self]
-        start = record["start"]
-        layout = other_layout(self.layout.root, start.get("study"))
-        run = Run(start["condition"], start.get("seed", self.run.seed))
-        return [*TrunkRun(layout, run, start["step"]).lineage(), self]
+        return [*TrunkRun.recorded(record, self.layout).lineage(), self]
+
+    def origin(self, optimizer: bool) -> str:
+        """A fingerprint of what a run has from here, whatever this one is called."""
+        if optimizer or self.step not in self.record()["checkpoints"]:
+            return fingerprint([course_of(self.folder, self.step), optimizer])
+        if not self.checkpoint.is_dir():
+            raise InputError(f"{self.checkpoint} is missing. Run `dvc repro`, or `dvc pull`.")
+        return fingerprint(
+            {path.name: file_fingerprint(path) for path in self.checkpoint.glob("*")}
+        )
+
+
+def recorded_origin(layout: Layout, record: Mapping[str, Any]) -> str | None:
+    """`TrunkRun.origin` of a finished run's start, unless it has no trunk or that has changed."""
+    start = record.get("start")
+    if not isinstance(start, dict):
+        return None
+    if "losses" not in start:
+        return start.get("files")
+    trunk = TrunkRun.recorded(record, layout)
+    with suppress(OSError, ValueError, KeyError):  # the trunk has gone, or is damaged
+        kept = kept_for(trunk.folder, trunk.step, [layout.states, trunk.layout.states])
+        stand_ins = (KeptState.read(folder).losses for folder in kept)
+        if start["losses"] == losses_of(trunk.folder, trunk.step) or start["losses"] in stand_ins:
+            return trunk.origin(start.get("optimizer", False))
+    return None
 
 
 def branch_point(
@@ -72,10 +110,7 @@ def branch_point(
     later = (record["steps"] - trunk.step) * training["batch_size"] * training["sequence_length"]
     point = BranchPoint(trunk.run.condition, trunk.step, record["tokens"] - later)
     if not optimizer and trunk.step in record["checkpoints"]:
-        if not trunk.checkpoint.is_dir():
-            raise InputError(f"{trunk.checkpoint} is missing. Run `dvc repro`, or `dvc pull`.")
-        files = {path.name: file_fingerprint(path) for path in trunk.checkpoint.glob("*")}
-        return trunk.checkpoint, point, {"files": fingerprint(files)}
+        return trunk.checkpoint, point, {"files": trunk.origin(optimizer)}
     stores = [job.layout.states, trunk.layout.states]
     state = state_of(trunk.folder, trunk.step, stores) or _trained_again(trunk, job, planner)
     return (

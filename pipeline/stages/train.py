@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,14 +16,15 @@ from pipeline.adapters.start_tokenizer import check_tokenizer, other_tokenizer, 
 from pipeline.adapters.unstarted import leave_unstarted
 from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.config.run_table import Branch
-from pipeline.equal_runs import take_equal_run
 from pipeline.layout import Layout, Run
+from pipeline.prefixes import full_prefix, keep_finished, relabel, take_finished
 from pipeline.starts import TrunkRun, branch_point, replays
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import MODEL_FILES, model_folder
-from shadows_core.schema import added_later, parse, plain
+from shadows_core.schema import parse, plain
+from shadows_core.versions import same_version
 from train.architecture import model_class, stored_config, transformers_config
 from train.config import ModelConfig, TrainingConfig, VisionConfig
 from train.cost import has_closed_form
@@ -36,24 +37,6 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Trunk:
-    """The point of another run that a run starts from. `Branch` explains the fields."""
-
-    condition: str
-    step: int
-    #: Of that run's spec.
-    fingerprint: str
-    optimizer: bool = added_later(False)
-    repeat: bool = added_later(False)
-    seed: int | None = added_later(None)
-    study: str | None = added_later(None)
-
-    def of(self, seed: int, layout: Layout) -> TrunkRun:
-        start = Branch(self.condition, self.step, seed=self.seed, study=self.study)
-        return TrunkRun.of(start, seed, layout.root)
-
-
-@dataclass(frozen=True)
 class Spec:
     model: ModelConfig
     #: A TrainingConfig without `save_every`.
@@ -62,7 +45,9 @@ class Spec:
     #: Of `model.pretrained`: its commit on the Hub, or a fingerprint of its folder.
     released: str | None
     reads_examples: bool = False
-    trunk: Trunk | None = None
+    trunk: Branch | None = None
+    #: Of the trunk's spec or, in another study, of its record.
+    trunk_fingerprint: str = ""
     #: An image encoder to put before the model.
     vision: VisionConfig | None = None
     #: The benchmarks that are scored during training.
@@ -72,22 +57,41 @@ class Spec:
     def version(self) -> str:
         return "follow_up" if self.reads_examples else "train"
 
+    @property
+    def start(self) -> dict[str, Any] | str | None:
+        """As its stored spec and its run.json have it."""
+        if not self.trunk:
+            return self.released
+        trunk = plain(self.trunk)
+        point = {key: trunk.pop(key) for key in ("condition", "step")}
+        given = {key: value for key, value in trunk.items() if value is not getattr(Branch, key)}
+        return point | {"fingerprint": self.trunk_fingerprint} | given
+
+    def with_start(self, start: Any) -> "Spec":
+        """With the trunk that a stored spec or a run.json names."""
+        if not isinstance(start, dict):
+            return self
+        trunk = Branch(**{key.name: start[key.name] for key in fields(Branch) if key.name in start})
+        return replace(self, trunk=trunk, trunk_fingerprint=start["fingerprint"])
+
     def stored(self) -> dict[str, Any]:
         """The two layouts that finished runs have the fingerprint of."""
         run = {"model": self.model, "training": self.training, "seed": self.seed}
         run["start"] = self.released
         run |= {"scored": self.scored} if self.scored else {}
-        run |= {"trunk": self.trunk} if self.trunk and not self.reads_examples else {}
-        nested = {"run": run, "start": self.trunk, "vision": self.vision}
+        trunk = self.start if self.trunk else None
+        run |= {"trunk": trunk} if trunk and not self.reads_examples else {}
+        nested = {"run": run, "start": trunk, "vision": self.vision}
         return dict(plain(nested if self.reads_examples else run))
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Spec":
         run = dict(stored.get("run", stored))
-        run["released"] = run.pop("start")
+        run["released"], trunk = run.pop("start"), run.pop("trunk", None)
         if "run" in stored:
-            run |= {"reads_examples": True, "trunk": stored["start"], "vision": stored["vision"]}
-        return parse(cls, run)
+            run |= {"reads_examples": True, "vision": stored["vision"]}
+            trunk = stored["start"]
+        return parse(cls, run).with_start(trunk)
 
 
 def specify(study: "Study", run: Run) -> Spec:
@@ -99,13 +103,14 @@ def specify(study: "Study", run: Run) -> Spec:
         dropping = " ".join(f"'~grid.{factor}'" for factor in condition.factors)
         cell = f" {condition.name} is a cell of a grid, which {dropping} drops." if dropping else ""
         raise InputError(f"{error}{cell}") from None
-    released = trunk = None
+    released, trunk, mark = None, None, ""
     if model.pretrained:
         released = _pin(study.root, model.pretrained, model.revision, training.sequence_length)
     elif not has_closed_form(model):  # the default model needs no slow import to be checked
         transformers_config(model, study.pool.tokenizer.vocab_size, training.sequence_length)
     if isinstance(start, Branch):
-        trunk = _trunk(study, start, run.seed)
+        trunk = replace(start, seed=None if start.seed == run.seed else start.seed)
+        mark = _trunk_fingerprint(study, TrunkRun.of(start, run.seed, study.root), start)
     check_tokenizer(study, condition)
     examples, vision = condition.reads == "examples", study.tuning.vision
     return Spec(
@@ -115,6 +120,7 @@ def specify(study: "Study", run: Run) -> Spec:
         released,
         examples,
         trunk,
+        mark,
         vision if examples and vision.enabled else None,
         scored={} if examples else scheduled(study),
     )
@@ -126,15 +132,27 @@ def fetch(spec: Spec, layout: Layout) -> None:
 
 def execute(spec: Spec, job: "Job") -> None:
     layout, run = job.layout, job.run
-    trunk = spec.trunk
-    if trunk and not trunk.study and leave_unstarted(job, trunk.of(run.seed, layout)):
+    start = spec.trunk
+    trunk = TrunkRun.of(start, run.seed, layout.root) if start else None
+    if trunk and trunk.layout == layout and leave_unstarted(job, trunk):
         return
     view = view_fingerprint(layout.view(run))
-    if not spec.trunk and take_equal_run(layout, run, job.fingerprint, view, job.code):
-        return
-    plan = _plan(spec, job, layout, run, view, job.runtime.kept_steps.get(str(run), ()))
-    launch(plan, job.runtime.launcher, job.placement, job.workers)
+    origin = trunk.origin(start.optimizer) if trunk and start else None
+    key = full_prefix({"model": spec.model, "training": spec.training}, run.seed, view, origin)
+    notes = {"spec_fingerprint": job.fingerprint, "start": spec.start}
+    if not take_finished(layout, run, key, notes, partial(_is_equal, spec, job)):
+        plan = _plan(spec, job, layout, run, view, job.runtime.kept_steps.get(str(run), ()))
+        launch(plan, job.runtime.launcher, job.placement, job.workers)
+        relabel(layout.run(run), run, notes)  # it may have finished under another trunk's name
+    keep_finished(layout, run, layout.states)
     shutil.rmtree(replays(layout, run), ignore_errors=True)
+
+
+def _is_equal(spec: Spec, job: "Job", record: Mapping[str, Any]) -> bool:
+    """Whether a finished run has this spec, but for what its trunk was called."""
+    if fingerprint(spec.with_start(record["start"]).stored()) != record["spec_fingerprint"]:
+        return False
+    return same_version(record["code"], job.code) or job.runtime.keep_runs
 
 
 def _plan_again(job: "Job", trunk: TrunkRun) -> RunPlan:
@@ -155,14 +173,12 @@ def _plan(
 ) -> RunPlan:
     """Of the job's own run, or of a trunk of it, which may be of another study."""
     training = parse(TrainingConfig, spec.training | {"save_every": job.runtime.save_every})
-    notes: dict[str, Any] = {"view_fingerprint": view, "start": spec.released}
+    notes: dict[str, Any] = {"view_fingerprint": view, "start": spec.start}
     start, point, prefixes = _released_folder(spec, layout), None, None
-    if trunk := spec.trunk:
-        again = partial(_plan_again, job)
-        start, point, evidence = branch_point(
-            trunk.of(run.seed, layout), trunk.optimizer, job, again
-        )
-        notes["start"] = plain(trunk) | evidence
+    if spec.trunk:
+        trunk, again = TrunkRun.of(spec.trunk, run.seed, layout.root), partial(_plan_again, job)
+        start, point, evidence = branch_point(trunk, spec.trunk.optimizer, job, again)
+        notes["start"] |= evidence
     if spec.reads_examples:
         from data_interventions.instructions.view import ExampleBatches
 
@@ -214,18 +230,16 @@ def _released_folder(spec: Spec, layout: Layout) -> Path | None:
     return model_folder(Files(layout.root).model(name), spec.released) if name else None
 
 
-def _trunk(study: "Study", start: Branch, seed: int) -> Trunk:
-    trunk = TrunkRun.of(start, seed, study.root)
-    if start.study:
-        record = trunk.record()
-        identity = [record[key] for key in ("spec_fingerprint", "view_fingerprint", "hashes")]
-        mark = fingerprint([*identity, record.get("checkpoint_files")])
-    else:
-        mark = fingerprint(replace(specify(study, trunk.run), scored={}).stored())
-    other_seed = None if trunk.run.seed == seed else trunk.run.seed
-    return Trunk(
-        start.condition, start.step, mark, start.optimizer, start.repeat, other_seed, start.study
-    )
+def _trunk_fingerprint(study: "Study", trunk: TrunkRun, start: Branch) -> str:
+    if not start.study:
+        return fingerprint(replace(specify(study, trunk.run), scored={}).stored())
+    return _of_other_studys(trunk)
+
+
+def _of_other_studys(trunk: TrunkRun) -> str:
+    record = trunk.record()
+    identity = [record[key] for key in ("spec_fingerprint", "view_fingerprint", "hashes")]
+    return fingerprint([*identity, record.get("checkpoint_files")])
 
 
 @cache

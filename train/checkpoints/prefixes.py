@@ -1,6 +1,7 @@
-"""States that are kept for other runs: those that are the same up to a step, and branches.
+"""The store of trained prefixes: for runs that are alike up to a step or the end, and branches.
 
-    <store>/<prefix>-<course>/     a resume checkpoint, and links to the checkpoints before it
+    <store>/<prefix>-<course>/       a resume checkpoint, and links to the checkpoints before it
+    <store>/whole-<prefix>-<run>/    links to a finished run, which needs no optimiser's state
 
 `prefix` stands for all that was to determine the state, the launcher included, so a run can tell
 before training that it would arrive at the same bits. `course` stands for what the run recorded on
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from shadows_core.atomic import SCRATCH_PREFIX, link_or_copy
-from shadows_core.fingerprint import fingerprint
+from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import RUN
 from train.checkpoints.history import StepRecord
 from train.config import SCHEDULE_KEYS, learning_rate
@@ -31,6 +32,7 @@ from train.state import SAVE, RunState, first_changed, seal
 _KEYS = ("condition", "step", "optimizer_steps", "losses", "files", "checkpoints")
 #: In place of a prefix, for a state that no run may take as its own.
 _MIXED, _STAND_IN = "mixed", "replayed"
+_WHOLE = "whole"
 
 _log = logging.getLogger(__name__)
 
@@ -63,6 +65,24 @@ class KeptState:
     def is_stand_in(self) -> bool:
         """It was trained again for a run that had not kept it, and came out differently."""
         return self.folder.name.startswith(_STAND_IN)
+
+
+@dataclass(frozen=True)
+class KeptRun:
+    folder: Path
+    #: Its run.json.
+    record: dict[str, Any]
+    #: The fingerprints of the files of its checkpoints.
+    checkpoints: dict[str, str]
+
+    @property
+    def outputs(self) -> Path:
+        return self.folder / "outputs"
+
+    @property
+    def curves(self) -> Path:
+        """What its trackers wrote."""
+        return self.folder / "curves"
 
 
 @dataclass(frozen=True)
@@ -124,13 +144,50 @@ class Sharing:
         return fingerprint([settings, start, rates, plan.prefixes.data[step], self.numerics])
 
 
+def keep_run(store: Path, prefix: str, run: Path, curves: Path) -> None:
+    """Link a finished run into the store, unless it is there."""
+    place = store / f"{_WHOLE}-{prefix}-{file_fingerprint(run / 'run.json')}"
+    if place.exists():
+        return
+    with _first_to_finish(place) as scratch:
+        link_or_copy(run, scratch / "outputs")
+        (scratch / "curves").mkdir()
+        if curves.is_dir():
+            link_or_copy(curves, scratch / "curves")
+        files = {path.name: file_fingerprint(path) for path in run.iterdir() if path.is_file()}
+        checkpoints = RUN.read(run / "run.json").get("checkpoint_files") or {  # 0.1.0 has none
+            path.relative_to(run).as_posix(): file_fingerprint(path) for path in run.glob("step*/*")
+        }
+        SAVE.write(scratch / "save.json", {"files": files, "checkpoints": checkpoints})
+
+
+def kept_runs(store: Path, prefix: str) -> Iterator[KeptRun]:
+    """The finished runs with this prefix. `whole_runs` verifies them."""
+    for folder in sorted(store.glob(f"{_WHOLE}-{prefix}-*")):
+        manifest = SAVE.read_if_valid(folder / "save.json", "files", "checkpoints")
+        record = RUN.read_if_valid(folder / "outputs/run.json", "condition", "seed", "settings")
+        if manifest and record:
+            yield KeptRun(folder, record, manifest["checkpoints"])
+        else:
+            discard(folder)
+
+
+def whole_runs(runs: Iterable[KeptRun]) -> Iterator[KeptRun]:
+    return (run for run in runs if _is_whole(run.folder, run.outputs))
+
+
+def discard(folder: Path) -> None:
+    with suppress(OSError):  # another run has removed it, or it is another user's
+        shutil.rmtree(folder.rename(_scratch_beside(folder)))
+
+
 def state_of(run: Path, step: int, stores: Sequence[Path]) -> KeptState | None:
     """The state at `step` of the finished run in this folder, if it was kept and is whole."""
     return next(_whole(kept_for(run, step, stores)), None)
 
 
 def kept_for(run: Path, step: int, stores: Sequence[Path]) -> list[Path]:
-    pattern = f"*-{_course_of(run, step)}"
+    pattern = f"*-{course_of(run, step)}"
     found = [path for store in stores for path in sorted(store.glob(pattern))]
     # Once a branch has left from a stand-in, its siblings must leave from there too.
     return sorted(found, key=lambda path: not path.name.startswith(_STAND_IN))
@@ -138,23 +195,32 @@ def kept_for(run: Path, step: int, stores: Sequence[Path]) -> list[Path]:
 
 def keep_stand_in(state: KeptState, run: Path, store: Path) -> None:
     """Let a state that was trained again stand for that of `run`, whose rounding was another."""
-    with _first_to_finish(store / f"{_STAND_IN}-{_course_of(run, state.step)}") as scratch:
+    with _first_to_finish(store / f"{_STAND_IN}-{course_of(run, state.step)}") as scratch:
         link_or_copy(state.folder, scratch)
 
 
-def _course_of(run: Path, step: int) -> str:
-    record = RUN.read(run / "run.json")
+def course_of(run: Path, step: int) -> str:
+    """A fingerprint of how the finished run in this folder came to its state at `step`."""
+    record, rows = RUN.read(run / "run.json"), _rows_of(run, step)
+    hashes = {key: value for key, value in record["hashes"].items() if key != "batches"}
+    return _course(record["settings"], record["seed"], hashes, rows)
+
+
+def losses_of(run: Path, step: int) -> str:
+    """As `KeptState.losses`, by the run's own log."""
+    return fingerprint([loss for loss, *_ in _rows_of(run, step)])
+
+
+def _rows_of(run: Path, step: int) -> list[tuple[Any, ...]]:
     with (
         (run / "log.csv").open(newline="", encoding="utf-8") as log,
         (run / "batches.csv").open(newline="", encoding="utf-8") as batches,
     ):
-        rows = [
+        return [
             (*(float(row[key]) for key in ("loss", "learning_rate", "grad_norm")), batch["hash"])
             for row, batch in zip(csv.DictReader(log), csv.DictReader(batches), strict=True)
             if int(row["step"]) <= step
         ]
-    hashes = {key: value for key, value in record["hashes"].items() if key != "batches"}
-    return _course(record["settings"], record["seed"], hashes, rows)
 
 
 def _course(
@@ -169,17 +235,19 @@ def _unscheduled(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _whole(folders: Iterable[Path]) -> Iterator[KeptState]:
-    """A damaged state is removed, so that a whole one can take its name."""
-    for folder in filter(Path.exists, folders):
-        damaged: Path | None = folder / "save.json"
-        if content := SAVE.read_if_valid(folder / "save.json", *_KEYS):
-            damaged = first_changed(folder, content["files"] | content["checkpoints"])
-        if not damaged:
-            yield KeptState.read(folder)
-            continue
+    present = filter(Path.exists, folders)
+    return (KeptState.read(folder) for folder in present if _is_whole(folder, folder, *_KEYS))
+
+
+def _is_whole(folder: Path, files: Path, *keys: str) -> bool:
+    """A damaged entry is removed, so that a whole one can take its name."""
+    damaged: Path | None = folder / "save.json"
+    if content := SAVE.read_if_valid(folder / "save.json", "files", "checkpoints", *keys):
+        damaged = first_changed(files, content["files"] | content["checkpoints"])
+    if damaged:
         _log.warning(f"{damaged} is damaged or missing, so that kept state is not used.")
-        with suppress(OSError):  # another run has removed it, or it is another user's
-            shutil.rmtree(folder.rename(_scratch_beside(folder)))
+        discard(folder)
+    return not damaged
 
 
 @contextmanager
