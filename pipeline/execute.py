@@ -46,13 +46,13 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
 def _runtime(layout: Layout) -> Runtime:
     """A submitted stage keeps the settings that it was submitted with."""
     if record := os.environ.get(JOB_RECORD_VARIABLE):
-        return read_job_record(Path(record)).runtime
+        return read_job_record(Path(record)).read_runtime(layout)
     return parse(Runtime, specs.RUNTIME.read(layout.runtime)["runtime"])
 
 
 def _within_allocation(job: Job, stage: str) -> Job:
-    from pipeline.cluster.allocation import placement
-    from pipeline.cluster.arrays import ArrayExecutor
+    from pipeline.cluster.slurm.arrays import ArrayExecutor
+    from pipeline.cluster.slurm.job import placement
 
     launcher = job.runtime.launcher
     if os.environ.get("SLURM_JOB_GPUS") and has_gpus():

@@ -3,6 +3,7 @@
 import glob
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,5 +85,6 @@ class Files:
                 raise InputError(f"{path} cannot be read ({error.strerror}). Check it.") from None
             digests.append(digest)
         if memory and learnt:
-            _DIGESTS.write(memory, {"files": known | learnt})
+            with suppress(OSError):  # it only saves time, and the disk may be full
+                _DIGESTS.write(memory, {"files": known | learnt})
         return digests

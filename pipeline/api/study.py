@@ -100,10 +100,10 @@ class Study:
     def run(self, jobs: int | None = None, targets: Sequence[str] = ()) -> "Study":
         """Run the outdated stages on this machine, `jobs` at a time; or only `targets`."""
         with self._layout.entered():
-            from pipeline.cluster.local import run_here
+            from pipeline.cluster.executor import run_stages
             from pipeline.config.params import load_study
 
-            run_here(load_study(self._layout), jobs, targets, self._say)
+            run_stages(load_study(self._layout), targets, jobs=jobs, say=self._say)
         return self
 
     def tune(

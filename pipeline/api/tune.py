@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from pipeline.api.configure import configure
-from pipeline.cluster.local import run_here
+from pipeline.cluster.executor import run_stages
 from pipeline.config.expand import baseline_of
 from pipeline.config.overrides import read_overrides
 from pipeline.config.params import compose, load_study, write_params
@@ -162,7 +162,7 @@ def _run(
         for value, condition in zip(sweep["values"], study.table.trials, strict=True)
         for seed in sweep["seeds"]
     ]
-    run_here(study, jobs, [f"evaluate@{run}" for _, run in runs], say=lambda _: None)
+    run_stages(study, [f"evaluate@{run}" for _, run in runs], jobs=jobs, say=lambda _: None)
     return ((value, run.seed, _score(layout, run, benchmark)) for value, run in runs)
 
 

@@ -1,1 +1,1 @@
-"""Running the stages of the DVC graph side by side: on Slurm, or on one machine."""
+"""Running the stages of the DVC graph side by side: one executor, with two back ends."""

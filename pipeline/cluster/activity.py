@@ -1,15 +1,18 @@
 """Which of a study's stages are submitted and unfinished: guarding them, and ending them."""
 
-import os
-import signal
-import time
 from dataclasses import dataclass
 
-from pipeline.cluster import slurm
-from pipeline.cluster.job_records import JobRecord, Scheduler, job_record_path, read_job_records
+from pipeline.cluster.backend import Backend, QueuedJob
+from pipeline.cluster.job_records import (
+    JobRecord,
+    job_record_path,
+    read_job_records,
+    still_unfinished,
+    submitted_graph_path,
+)
+from pipeline.cluster.local import Local
 from pipeline.cluster.locks import exclusive
-from pipeline.cluster.script import TOP_UP
-from pipeline.cluster.slurm import SlurmJob
+from pipeline.cluster.slurm.backend import Slurm
 from pipeline.layout import Layout
 from pipeline.specs import Specs, read_spec
 from shadows_core.errors import InputError
@@ -18,28 +21,28 @@ from shadows_core.errors import InputError
 @dataclass(frozen=True)
 class Activity:
     records: dict[str, JobRecord]
-    jobs: list[SlurmJob]
-    #: The living local scheduler of each stage that it has yet to finish.
-    local: dict[str, Scheduler]
+    jobs: list[QueuedJob]
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.local)
+        return bool(self.jobs)
 
     @property
-    def deferred(self) -> set[str]:
-        """The stages that have no job yet, and will get one when the queue has room."""
-        tops_up = any(job.name == TOP_UP for job in self.jobs)
-        return {name for name, record in self.records.items() if record.is_deferred and tops_up}
+    def is_local(self) -> bool:
+        """Whether a `submit --local` is at work. A study has jobs in one place at a time."""
+        return any(
+            job.name in self.records and self.records[job.name].scheduler for job in self.jobs
+        )
 
 
-def read_activity(layout: Layout) -> Activity:
-    """Slurm is asked only by a study that has submitted to it."""
+def _backends(layout: Layout, submits_to_slurm: bool = False) -> list[Backend]:
+    return [Local(layout), Slurm(layout, submits_to_slurm)]
+
+
+def read_activity(layout: Layout, submits_to_slurm: bool = False) -> Activity:
+    """Slurm is asked only by a study that has submitted to it, or is about to."""
     records = read_job_records(layout)
-    on_slurm = any(record.on_slurm for record in records.values())
-    schedulers = {name: r.scheduler for name, r in records.items() if r.scheduler}
-    alive = {scheduler for scheduler in set(schedulers.values()) if scheduler.is_alive(layout)}
-    local = {name: scheduler for name, scheduler in schedulers.items() if scheduler in alive}
-    return Activity(records, slurm.queue(layout) if on_slurm else [], local)
+    jobs = [job for one in _backends(layout, submits_to_slurm) for job in one.jobs(records)]
+    return Activity(still_unfinished(layout, records), jobs)
 
 
 def still_running(consequence: str) -> InputError:
@@ -60,20 +63,16 @@ def refuse_change(layout: Layout, specs: Specs) -> None:
 
 def cancel(layout: Layout) -> list[str]:
     """End the study's jobs and wait until they are gone; give the names of their stages."""
-    with exclusive(layout, "submit"):
+    with exclusive(layout, "submit", writes=False):
         activity = read_activity(layout)
-        jobs = activity.jobs
-        while jobs:  # again, for a job that requeued itself or started an array meanwhile
-            slurm.cancel(job.id for job in jobs)
-            jobs = slurm.settled_queue(layout)
-        for scheduler in set(activity.local.values()):
-            if not scheduler.is_here:
-                raise InputError(f"The study runs on {scheduler.host}. Cancel it there.")
-            os.kill(scheduler.pid, signal.SIGTERM)
-            while scheduler.is_alive(layout):
-                time.sleep(0.1)
-        ended = {job.name for job in activity.jobs} - {TOP_UP}
-        ended |= activity.local.keys() | activity.deferred
+        if not activity:
+            return []
+        submitted_graph_path(layout).unlink(missing_ok=True)
+        for backend in _backends(layout):
+            backend.stop(activity.records)
+        # Deferred stages behind a failed one have no job, and are withdrawn all the same.
+        ended = {name for name, record in activity.records.items() if record.is_deferred}
+        ended |= {job.name for job in activity.jobs} & activity.records.keys()
         for name in ended:
             job_record_path(layout, name).unlink(missing_ok=True)
     return sorted(ended)

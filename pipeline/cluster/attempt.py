@@ -1,104 +1,119 @@
-"""One start of a stage's Slurm job: when it stops early, and whether it is requeued.
-
-A job is requeued only while it gets somewhere, so none goes round for ever.
-"""
+"""One attempt at a stage, on either back end: DVC's steps before it, its commands, DVC's after."""
 
 import os
+import re
 import signal
 import subprocess
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
-from threading import Event
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO
 
-from pipeline.cluster import slurm
-from pipeline.cluster.graph import Node
-from pipeline.cluster.job_records import job_record_path, read_job_record, write_job_record
-from pipeline.cluster.lifetime import POLL_SECONDS, handling
-from pipeline.cluster.locks import has_flock
-from pipeline.config.launcher import TRAINING_STAGES
-from pipeline.layout import Layout
-from shadows_core.atomic import SCRATCH_PREFIX
+import psutil
+
+from pipeline.cluster.job_records import JOB_RECORD_VARIABLE, job_record_path
+from pipeline.cluster.lifetime import OWNER_VARIABLE
+from pipeline.cluster.repository import Repository, Stage
+from pipeline.cluster.warm import Worker, start_worker
 from shadows_core.errors import InputError
-from train.errors import STOPPED
 
-#: The folder of `work/cache` in which a stage keeps finished pieces of its work.
-_PIECES = {
-    **dict.fromkeys(("pool", "overlap", "instructions", "corpus"), "data"),
-    "spectra": "spectra",
-    "evaluate": "scores",
-}
-_BAD_INPUT = 2
+#: The exit status of a command that has refused its input.
+BAD_INPUT = 2
+
+#: A command of ours that means the same without a shell.
+_OWN_COMMAND = re.compile(r"shadows stage (?!resolve)\w[\w .+-]*", re.ASCII)
+_POLL_SECONDS = 0.1
 
 
 class Attempt:
-    """`warned` is set when Slurm says that the time limit is near."""
+    """`begin` and `end` keep DVC's books. `run`, between them, may be called in any thread."""
 
-    def __init__(self, layout: Layout, name: str, warned: Event) -> None:
-        self.layout, self.name, self._warned = layout, name, warned
-        self._path, node = job_record_path(layout, name), Node(name, (), None)
-        self._record = read_job_record(self._path)
-        self._path.touch()
-        self._began = self._path.stat().st_mtime_ns  # by the file system's clock
-        self._pieces = layout.cache / _PIECES[node.stage] if node.stage in _PIECES else None
-        trains = node.stage in TRAINING_STAGES
-        self._state = layout.resume(node.run) if trains and node.run else None
-        self._saved = self._resume_checkpoints()
-        if self._state and not has_flock(layout):
-            # The trainer's lock is then a plain file, which a killed attempt has left behind.
-            (self._state / "lock").unlink(missing_ok=True)
+    def __init__(self, repository: Repository, stage: Stage, log: IO[str]) -> None:
+        self.repository, self.stage, self.log = repository, stage, log
+        self._record = job_record_path(repository.layout, stage.name)
+        #: None unless the stage is outdated.
+        self._commands: list[str] | None = None
+        self._status = 0
 
-    def wait(self, child: "subprocess.Popen[bytes]") -> int:
-        """Slurm's warning, even one that came before, and a request to stop become SIGTERM.
+    def begin(self) -> None:
+        with self._logging_errors():
+            self._commands = self.repository.prepare(self.stage)
+            if self._commands is None:
+                self._say(f"{self.stage.name} is up to date.")
 
-        A stage that has kept nothing would gain nothing by starting again, and is left to go on.
-        """
-        with handling([signal.SIGTERM], lambda *_: child.terminate()):
-            while not self._warned.is_set():
-                with suppress(subprocess.TimeoutExpired):
-                    return child.wait(POLL_SECONDS)
-            if self._state or self._has_kept_work():
-                child.terminate()
-            return child.wait()
+    def run(self, variables: Mapping[str, str], must_stop: Callable[[], bool]) -> None:
+        """Run the commands with these further variables. Once it `must_stop`, they get SIGTERM."""
+        with self._logging_errors():
+            for number, command in enumerate(self._commands or ()):
+                if number and must_stop():
+                    self._status = -signal.SIGTERM
+                else:
+                    self._status = _wait(self._start(command, variables), must_stop)
+                if self._status < 0:
+                    name = signal.Signals(-self._status).name
+                    self._say(f"{self.stage.name} was ended by {name}.")
+                if self._status:
+                    return
 
-    def end(self, status: int) -> None:
-        """Act on the exit status of the stage's command."""
-        if status == 0:
-            self._path.unlink(missing_ok=True)
-        elif status in (STOPPED, -signal.SIGTERM):
-            stalled = self._warned.is_set() and not self._has_kept_work()
-            if stalled and self._record.stalled:
-                raise InputError(
-                    f"{self.name} was twice near its time limit before it had kept any work. Give "
-                    "it more time in launcher.slurm, or lower launcher.slurm.warning_seconds."
+    def end(self) -> int:
+        """Record a stage that has succeeded in `dvc.lock`; give the exit status."""
+        with self._logging_errors():
+            if not self._status and self._commands is not None:
+                self.repository.record(self.stage)
+        if not self._status:
+            self._record.unlink(missing_ok=True)
+        return self._status
+
+    def _start(
+        self, command: str, variables: Mapping[str, str]
+    ) -> "Worker | subprocess.Popen[bytes]":
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+        folder = self.stage.folder
+        environment = os.environ | {
+            "PATH": path,
+            "PWD": folder,
+            OWNER_VARIABLE: str(os.getpid()),
+            JOB_RECORD_VARIABLE: str(self._record),
+            **self.stage.environment,
+            **variables,
+        }
+        with open(os.devnull) as nothing:  # noqa: PTH123
+            streams = [nothing.fileno(), self.log.fileno(), self.log.fileno()]
+            if _OWN_COMMAND.fullmatch(command) and (
+                worker := start_worker(
+                    psutil.Process(), command.split(), environment, folder, streams
                 )
-            self._requeue(stalled)
-        elif self._state and status != _BAD_INPUT and self._has_kept_work():
-            # A lost node or GPU. A fault that comes back before the next checkpoint ends the job.
-            print(f"{self.name} crashed after a new resume checkpoint, and goes on.", flush=True)
-            self._requeue(stalled=False)
+            ):
+                return worker
+            # bash replaces itself with the command, which so gets the signals.
+            return subprocess.Popen(
+                ["bash", "-c", command],
+                cwd=folder,
+                env=environment,
+                stdin=nothing,
+                stdout=self.log,
+                stderr=self.log,
+            )
 
-    def _requeue(self, stalled: bool) -> None:
-        if self._record.on_slurm:
-            if stalled != self._record.stalled:
-                write_job_record(self.layout, self.name, replace(self._record, stalled=stalled))
-            slurm.requeue_if_running(os.environ["SLURM_JOB_ID"])
+    @contextmanager
+    def _logging_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, OSError) as error:
+            self._status = BAD_INPUT
+            self._say(f"Error: {error}")
 
-    def _has_kept_work(self) -> bool:
-        if self._pieces:
-            return _has_file_since(self._pieces, self._began)
-        return bool(self._resume_checkpoints() - self._saved)
-
-    def _resume_checkpoints(self) -> set[Path]:
-        return set(self._state.glob("*/saves/step*")) if self._state else set()
+    def _say(self, line: str) -> None:
+        print(line, file=self.log, flush=True)
 
 
-def _has_file_since(top: Path, moment: int) -> bool:
-    for parent, folders, files in os.walk(top):
-        folders[:] = [name for name in folders if not name.startswith(SCRATCH_PREFIX)]
-        paths = (Path(parent, name) for name in files if not name.startswith(SCRATCH_PREFIX))
-        with suppress(FileNotFoundError):
-            is_changed = Path(parent).stat().st_mtime_ns > moment
-            if is_changed and any(path.stat().st_mtime_ns > moment for path in paths):
-                return True
-    return False
+def _wait(process: "Worker | subprocess.Popen[bytes]", must_stop: Callable[[], bool]) -> int:
+    try:
+        while not must_stop():
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(_POLL_SECONDS)
+    finally:
+        if process.returncode is None:
+            process.terminate()
+            process.wait()
+    return process.wait()

@@ -37,7 +37,7 @@ class Node:
 
 def read_graph(layout: Layout, specs: Specs) -> list[Node]:
     """Every stage but `resolve`, each after those it needs, as if `specs` had been written."""
-    with open_repository(layout) as repository:
+    with open_repository(layout, writes=False) as repository:
         return nodes_of(repository.stages(), layout, specs)
 
 

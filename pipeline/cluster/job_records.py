@@ -1,18 +1,34 @@
-"""Job records: one file for each stage that was submitted and has not succeeded yet."""
+"""Job records: one small file for each stage that was submitted and has not succeeded yet.
 
+They say the same on either back end. A stage whose record is gone has succeeded. One with a record
+and no job has failed if it has a log, and otherwise never began. What many stages share, which is
+the settings that they were submitted with and the graph, is stored once.
+"""
+
+import os
+import shutil
 import socket
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pipeline.config.launcher import UNKNOWN_NEED, Need
 from pipeline.job import Runtime
 from pipeline.layout import Layout
+from pipeline.specs import RUNTIME
 from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 from shadows_core.schema import parse, plain
 
-_FORMAT = Format("benchmark-shadows-ticket", 1)
+if TYPE_CHECKING:
+    from pipeline.cluster.graph import Node
+
+_FORMAT = Format("benchmark-shadows-ticket", 2)
+_GRAPH = Format("benchmark-shadows-submitted-graph", 1)
 _SUFFIX = ".ticket.json"
 _SILENT_SECONDS = 180
 
@@ -59,15 +75,15 @@ class Scheduler:
 
 @dataclass(frozen=True)
 class JobRecord:
-    #: The settings that the stage was submitted with.
-    runtime: Runtime
+    #: The name that `store_runtime` gave to its settings. Version 1 held the settings themselves.
+    runtime: str | dict[str, Any]
     #: The study's folder at that time; a copy of a study has no jobs.
     root: str
     on_slurm: bool
     #: While a local scheduler still means to run the stage.
     scheduler: Scheduler | None = None
     need: Need = UNKNOWN_NEED
-    #: While the stage waits for room in Slurm's queue: the stages that it follows.
+    #: While the stage waits for its back end to start it: the stages that it follows.
     deferred_after: tuple[str, ...] | None = None
     #: Whether its last attempt was near its time limit before it had kept any work.
     stalled: bool = False
@@ -75,6 +91,33 @@ class JobRecord:
     @property
     def is_deferred(self) -> bool:
         return self.deferred_after is not None
+
+    def can_start(self, unfinished: Container[str]) -> bool:
+        return not any(name in unfinished for name in self.deferred_after or ())
+
+    def released(self) -> "JobRecord":
+        """The record once no scheduler or top-up job is to start the stage any more."""
+        return replace(self, scheduler=None, deferred_after=None)
+
+    def read_runtime(self, layout: Layout) -> Runtime:
+        if isinstance(self.runtime, str):
+            return _read_runtime(_runtimes(layout) / self.runtime)
+        return parse(Runtime, self.runtime)
+
+
+def store_runtime(layout: Layout, runtime: Runtime) -> str:
+    name = f"{fingerprint(runtime)}.json"
+    RUNTIME.write(_runtimes(layout) / name, {"runtime": runtime})
+    return name
+
+
+@cache
+def _read_runtime(path: Path) -> Runtime:
+    return parse(Runtime, RUNTIME.read(path)["runtime"])
+
+
+def _runtimes(layout: Layout) -> Path:
+    return layout.jobs / "runtimes"
 
 
 def job_record_path(layout: Layout, name: str) -> Path:
@@ -94,8 +137,6 @@ def issue_job_record(layout: Layout, name: str, record: JobRecord) -> None:
     log = log_path(layout, name)
     if log.exists():
         log.replace(log.with_suffix(".previous.log"))
-    if record.scheduler:
-        record.scheduler.heartbeat(layout).touch()
     write_job_record(layout, name, record)
 
 
@@ -103,20 +144,54 @@ def read_job_record(path: Path) -> JobRecord:
     return parse(JobRecord, _FORMAT.read(path)["ticket"])
 
 
+def unfinished_stages(layout: Layout) -> set[str]:
+    """Those that have a record. Listing the folder also refreshes a network file system's cache."""
+    names = os.listdir(layout.jobs) if layout.jobs.is_dir() else []  # noqa: PTH208
+    return {
+        name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX) and name[0] != "."
+    }
+
+
 def read_job_records(layout: Layout) -> dict[str, JobRecord]:
     records = {}
-    for path in layout.jobs.glob(f"[!.]*{_SUFFIX}"):
+    for name in sorted(unfinished_stages(layout)):
         try:
-            record = read_job_record(path)
+            record = read_job_record(job_record_path(layout, name))
         except InputError:
-            if path.exists():
+            if job_record_path(layout, name).exists():
                 raise
             continue  # its job has just succeeded
         if record.root == str(layout.root):
-            records[path.name.removesuffix(_SUFFIX)] = record
+            records[name] = record
     return records
 
 
+def still_unfinished(layout: Layout, records: Mapping[str, JobRecord]) -> dict[str, JobRecord]:
+    """Without those that succeeded while a queue was read, and would pass for failed."""
+    names = unfinished_stages(layout)
+    return {name: record for name, record in records.items() if name in names}
+
+
+def submitted_graph_path(layout: Layout) -> Path:
+    """It is removed before any record whose stage has not succeeded."""
+    return layout.jobs / "graph.json"
+
+
+def write_submitted_graph(
+    layout: Layout, nodes: Sequence["Node"], submitted: Collection[str]
+) -> None:
+    rows = [(node.name, node.upstream, node.reason, node.name in submitted) for node in nodes]
+    _GRAPH.write(submitted_graph_path(layout), {"stages": rows})
+
+
+def read_submitted_graph(layout: Layout) -> list[tuple[str, list[str], str | None, bool]] | None:
+    """Each stage at the last submission: what it followed, why it was due, and if it had a job."""
+    content = _GRAPH.read_if_valid(submitted_graph_path(layout), "stages")
+    return content["stages"] if content else None
+
+
 def drop_job_records(layout: Layout) -> None:
-    for path in layout.jobs.glob(f"*{_SUFFIX}"):
-        path.unlink(missing_ok=True)
+    submitted_graph_path(layout).unlink(missing_ok=True)
+    for name in unfinished_stages(layout):
+        job_record_path(layout, name).unlink(missing_ok=True)
+    shutil.rmtree(_runtimes(layout), ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,9 @@ import psutil
 from pipeline.cluster.repository import STAGE_VARIABLE, being_written
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
+
+#: -P keeps the study's folder off the module path, where a user's train.py would hide ours.
+SHADOWS = (sys.executable, "-P", "-m", "pipeline")
 
 #: Names that process to what it starts. DVC sets no such thing, and is found by its locks.
 OWNER_VARIABLE = "SHADOWS_OWNER"

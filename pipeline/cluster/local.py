@@ -1,171 +1,135 @@
-"""Running the outdated stages several at a time on this machine."""
+"""The local back end: a scheduler that runs several stages at a time on this machine."""
 
 import os
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeline.cluster.activity import read_activity, still_running
+from pipeline.cluster.attempt import Attempt
+from pipeline.cluster.backend import PENDING, RUNNING, QueuedJob, Submission
 from pipeline.cluster.graph import Node
-from pipeline.cluster.job_records import (
-    JOB_RECORD_VARIABLE,
-    JobRecord,
-    Scheduler,
-    issue_job_record,
-    job_record_path,
-    log_path,
-    write_job_record,
-)
-from pipeline.cluster.lifetime import OWNER_VARIABLE, end_with, find_owner, handling
-from pipeline.cluster.locks import exclusive
-from pipeline.cluster.machine import Machine, check_fits, gpu_shares
-from pipeline.cluster.repository import Repository, Stage, open_repository
-from pipeline.cluster.runner import ended_by, resolve_graph, start
-from pipeline.cluster.script import SHADOWS
-from pipeline.cluster.threads import is_small
-from pipeline.config.study import Study
+from pipeline.cluster.job_records import JobRecord, Scheduler, log_path, write_job_record
+from pipeline.cluster.lifetime import handling
+from pipeline.cluster.machine import Machine, gpu_shares, is_small
+from pipeline.cluster.repository import Repository
+from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.process import thread_limits
 
 _SECONDS_A_BEAT = 10
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.1
 _STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
-def run_here(
-    study: Study,
-    jobs: int | None = None,
-    targets: Sequence[str] = (),
-    say: Callable[[str], None] = print,
-) -> None:
-    """Run the outdated stages that `targets` need, or all, `jobs` at a time; wait for them.
+class Local:
+    """The process that submits is the scheduler, so stages run only while it waits."""
 
-    The scheduler is a process of its own, so the caller's folder, imports and signal handlers do
-    not matter, and `shadows cancel` does not end the caller. It stops when the caller does.
-    """
-    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
-        raise InputError(f"jobs is {jobs!r}. Give a whole number from 1, or None for what fits.")
-    options = [f"--jobs={jobs:d}"] if jobs else []
-    names = [targets] if isinstance(targets, str) else targets
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as errors,
-        subprocess.Popen(
-            [*SHADOWS, "submit", "--local", *options, "--", *names],
-            cwd=study.layout.root,
-            env=os.environ | {OWNER_VARIABLE: str(os.getpid())},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            errors="replace",
-        ) as scheduler,
-    ):
-        try:
-            for line in scheduler.stdout or ():
-                say(line.rstrip("\n"))
-        except BaseException:
-            scheduler.terminate()
-            scheduler.communicate()  # while the runs save
-            raise
-        if status := scheduler.wait():
-            errors.seek(0)
-            cause = errors.read().strip().removeprefix("Error: ") if status in (1, 2) else ""
-            raise InputError(cause or "The study was stopped. Run it again to continue.")
+    def __init__(self, layout: Layout, at_once: int | None = None) -> None:
+        self.layout, self.at_once = layout, at_once
 
+    def start(self, submission: Submission) -> dict[str, str]:
+        if submission.records:
+            Scheduler.this().heartbeat(self.layout).touch()
+        return {}
 
-def schedule(
-    study: Study, jobs: int | None, targets: Sequence[str], say: Callable[[str], None]
-) -> list[str]:
-    """Be the study's scheduler, which SIGTERM ends; give the names of the stages that failed."""
-    layout, scheduler = study.layout, Scheduler.this()
-    check_fits(study.launcher)
-    if owner := find_owner(layout):
-        end_with(owner)
-    record = JobRecord(study.runtime, str(layout.root), on_slurm=False, scheduler=scheduler)
-    with (
-        handling([signal.SIGTERM], lambda *_: sys.exit(128 + signal.SIGTERM)),
-        open_repository(layout) as repository,
-    ):
-        with exclusive(layout, "submit"):
-            if read_activity(layout):
-                raise still_running("and none may run twice")
-            stages, nodes = resolve_graph(study, repository, targets, say)
-            for node in nodes:
-                issue_job_record(layout, node.name, record)
-        with _beating(scheduler.heartbeat(layout)):
-            return _Queue(repository, stages, nodes, record, jobs, say).run()
+    def wait(
+        self, submission: Submission, repository: Repository, ended: Callable[[str], None]
+    ) -> None:
+        if submission.records:
+            with _beating(Scheduler.this().heartbeat(self.layout)):
+                _Queue(repository, submission.records, self.at_once, ended).run()
 
+    def jobs(self, records: Mapping[str, JobRecord]) -> list[QueuedJob]:
+        alive = self._schedulers(records)
+        return [
+            QueuedJob(None, name, RUNNING)
+            if log_path(self.layout, name).exists()
+            else QueuedJob(None, name, PENDING, "its turn")
+            for name, record in records.items()
+            if record.scheduler in alive
+        ]
 
-@dataclass
-class _Job:
-    stage: Stage
-    gpus: Counter[str]
-    environment: dict[str, str]
-    #: None if the stage turned out to be up to date.
-    commands: list[str] | None = None
-    process: subprocess.Popen[bytes] | None = None
+    def stop(self, records: Mapping[str, JobRecord]) -> None:
+        for scheduler in self._schedulers(records):
+            if not scheduler.is_here:
+                raise InputError(
+                    f"The study runs on {scheduler.host}. Run `shadows cancel` there, or, if it "
+                    "runs inside a Slurm job, end that job with `scancel`."
+                )
+            with suppress(ProcessLookupError):
+                os.kill(scheduler.pid, signal.SIGTERM)
+            while scheduler.is_alive(self.layout):
+                time.sleep(_POLL_SECONDS)
+
+    def _schedulers(self, records: Mapping[str, JobRecord]) -> set[Scheduler]:
+        named = {record.scheduler for record in records.values() if record.scheduler}
+        return {scheduler for scheduler in named if scheduler.is_alive(self.layout)}
 
 
 class _Queue:
-    """Starts stages as those before them succeed, and keeps DVC's books for all of them."""
+    """Starts stages as those before them succeed. A thread waits for each one's commands."""
 
     def __init__(
         self,
         repository: Repository,
-        stages: dict[str, Stage],
-        nodes: Sequence[Node],
-        record: JobRecord,
-        jobs: int | None,
-        say: Callable[[str], None],
+        records: Mapping[str, JobRecord],
+        at_once: int | None,
+        ended: Callable[[str], None],
     ) -> None:
-        self.repository, self.layout, self.stages = repository, repository.layout, stages
-        self.record, self.say, self.total = record, say, len(nodes)
-        self.machine = Machine.this()
-        self.runs = {node.run for node in nodes if node.run}
+        self.repository, self.layout, self.ended = repository, repository.layout, ended
+        self.stages, self.machine = repository.stages(), Machine.this()
+        self.launcher = next(iter(records.values())).read_runtime(self.layout).launcher
+        self.unfinished = dict(records)
+        self.waiting = {name: Node(name, (), None) for name in records}
+        self.runs = {node.run for node in self.waiting.values() if node.run}
         self.small = {run for run in self.runs if is_small(self.layout, run)}
-        launcher = record.runtime.launcher
-        self.at_once = jobs or self.machine.default_jobs(launcher, self.small == self.runs)
-        self.free_gpus = Counter(dict.fromkeys(self.machine.gpus, launcher.runs_per_gpu))
-        self.waiting, self.succeeded, self.failed = list(nodes), set[str](), list[str]()
-        self.running: dict[str, _Job] = {}
+        self.at_once = at_once or self.machine.default_jobs(self.launcher, self.small == self.runs)
+        self.free_gpus = Counter(dict.fromkeys(self.machine.gpus, self.launcher.runs_per_gpu))
+        self.running: dict[Future[None], tuple[Attempt, Counter[str]]] = {}
         self.stopped_by: int | None = None
 
-    def run(self) -> list[str]:
+    def run(self) -> None:
         # A signal only leaves a note, so that DVC's books are never left half kept.
         stops = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
-        with handling(stops, lambda number, _: setattr(self, "stopped_by", number)):
+        with (
+            handling(stops, lambda number, _: setattr(self, "stopped_by", number)),
+            ThreadPoolExecutor(self.at_once) as threads,
+        ):
             try:
-                while not self.stopped_by:
-                    if not self._start_next() and not self._collect():
-                        if not self.running:
-                            return self.failed
-                        time.sleep(_POLL_SECONDS)
-                sys.exit(128 + self.stopped_by)
-            finally:
-                self._stop()
+                while self._start_next(threads) or self._end_next():
+                    pass
+            except BaseException:
+                self.stopped_by = signal.SIGTERM
+                raise
+        if self.stopped_by:
+            sys.exit(128 + self.stopped_by)
 
-    def _start_next(self) -> bool:
-        if len(self.running) >= self.at_once:
+    def _start_next(self, threads: ThreadPoolExecutor) -> bool:
+        if self.stopped_by or len(self.running) >= self.at_once:
             return False
-        ready = [node for node in self.waiting if self.succeeded.issuperset(node.upstream)]
+        ready = [
+            node
+            for name, node in self.waiting.items()
+            if self.unfinished[name].can_start(self.unfinished)
+        ]
         for node in ready:
-            gpus = gpu_shares(node, self.record.runtime.launcher, self.free_gpus)
+            gpus = gpu_shares(node, self.launcher, self.free_gpus)
             if gpus is not None:
                 self.free_gpus.subtract(gpus)
-                environment = thread_limits(self._threads(node, len(ready))) | {
-                    "CUDA_VISIBLE_DEVICES": ",".join(gpus),
-                    JOB_RECORD_VARIABLE: str(job_record_path(self.layout, node.name)),
-                }
-                self.waiting.remove(node)
-                self.running[node.name] = _Job(self.stages[node.name], gpus, environment)
-                self._advance(self.running[node.name])
+                variables = thread_limits(self._threads(node, len(ready)))
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+                del self.waiting[node.name]
+                log = log_path(self.layout, node.name).open("a", encoding="utf-8")
+                attempt = Attempt(self.repository, self.stages[node.name], log)
+                attempt.begin()
+                running = threads.submit(attempt.run, variables, lambda: bool(self.stopped_by))
+                self.running[running] = attempt, gpus
                 return True
         return False
 
@@ -176,52 +140,27 @@ class _Queue:
             return 1 if is_single else self.machine.threads(min(self.at_once, len(self.runs)))
         return self.machine.threads(min(self.at_once, len(self.running) + ready))
 
-    def _collect(self) -> bool:
-        """Attend to one job whose command has ended, if there is one."""
-        for job in self.running.values():
-            if job.process and job.process.poll() is not None:
-                self._advance(job)
-                return True
-        return False
-
-    def _advance(self, job: _Job) -> None:
-        """Start the job's next command, or end the job."""
-        name, status = job.stage.name, job.process.returncode if job.process else 0
-        with log_path(self.layout, name).open("a", encoding="utf-8") as log:
-            try:
-                if not job.process:
-                    job.commands = self.repository.prepare(job.stage)
-                if status < 0:
-                    print(ended_by(name, status), file=log)
-                elif status == 0 and job.commands:
-                    command, *job.commands = job.commands
-                    streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-                    job.process = start(job.stage, command, job.environment, **streams)
-                    return
-                elif status == 0 and job.commands is not None:
-                    self.repository.record(job.stage)
-            except (InputError, OSError) as error:
-                print(f"Error: {error}", file=log)
-                status = 1
-        del self.running[name]
-        self.free_gpus.update(job.gpus)
-        if status == 0:
-            self.succeeded.add(name)
-            job_record_path(self.layout, name).unlink(missing_ok=True)
-            self.say(f"[{len(self.succeeded)}/{self.total}] {name}")
-        else:
-            self.failed.append(name)
-            write_job_record(self.layout, name, replace(self.record, scheduler=None))
-            self.say(f"{name} failed")
-
-    def _stop(self) -> None:
-        """End the stages that are running. A run saves first, and one that finishes is kept."""
-        started = [(job, job.process) for job in self.running.values() if job.process]
-        for _, process in started:
-            process.terminate()
-        for job, process in started:
-            if process.wait() == 0 and not job.commands and self.stopped_by:
-                self._advance(job)
+    def _end_next(self) -> bool:
+        """Wait for one stage. After a stop its run saves first, and one that finishes is kept."""
+        if not self.running:
+            return False
+        # Any thread may be handed a signal, and only this one runs its handler: so it keeps waking.
+        while not (over := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
+            pass
+        first = next(future for future in self.running if future in over)
+        attempt, gpus = self.running.pop(first)
+        self.free_gpus.update(gpus)
+        name = attempt.stage.name
+        with attempt.log:
+            first.result()
+            status = attempt.end()
+        if not status:
+            del self.unfinished[name]
+            self.ended(name)
+        elif not self.stopped_by:
+            write_job_record(self.layout, name, self.unfinished[name].released())
+            self.ended(name)
+        return True
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """Locks between the processes of a study."""
 
+import errno
 import fcntl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
+from pathlib import Path
 from threading import Event, Thread
 from typing import IO
 
@@ -14,10 +17,12 @@ _LIFETIME = timedelta(seconds=60)
 
 
 @contextmanager
-def exclusive(layout: Layout, name: str) -> Iterator[None]:
+def exclusive(layout: Layout, name: str, writes: bool = True) -> Iterator[None]:
     """Hold the study's lock of this name, against processes on any node.
 
     It is made of hard links, since some shared file systems keep `flock` within one node.
+    Taking it needs a few bytes of disk. Where there are none, a caller that only reads or removes
+    (not `writes`) waits for any holder, and goes on without it.
     """
     from flufl.lock import Lock
 
@@ -25,16 +30,34 @@ def exclusive(layout: Layout, name: str) -> Iterator[None]:
         while not released.wait(_LIFETIME.total_seconds() / 6):
             lock.refresh()
 
-    layout.jobs.mkdir(parents=True, exist_ok=True)
     lock, released = Lock(str(layout.jobs / f"{name}.lock"), _LIFETIME), Event()
-    with lock:
+    try:
+        layout.jobs.mkdir(parents=True, exist_ok=True)
+        lock.lock()
+    except OSError as error:
+        with suppress(OSError):
+            Path(lock.claimfile).unlink()
+        if writes or not is_disk_full(error):
+            raise
+        with suppress(FileNotFoundError):
+            while lock.expiration > datetime.now():
+                time.sleep(0.1)
+        keeper = None
+    else:
         keeper = Thread(target=keep_alive, daemon=True)
         keeper.start()
-        try:
-            yield
-        finally:
+    try:
+        yield
+    finally:
+        if keeper:
             released.set()
             keeper.join()
+            lock.unlock(unconditionally=True)
+
+
+def is_disk_full(error: OSError) -> bool:
+    """Or the user's quota, or the limit on a file's size."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager

@@ -1,23 +1,32 @@
 """How the stages of a local study share the machine's cores and GPUs."""
 
+import json
 import os
 import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import psutil
 
-from pipeline.cluster.graph import Node
 from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
+from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.process import asked_threads, machine_cores
+
+if TYPE_CHECKING:
+    from pipeline.cluster.graph import Node
 
 #: About what a stage of a small model takes at its peak.
 _BYTES_A_JOB = 3 * 2**29
 #: For larger models, whose work on the CPU does gain from threads and needs more memory.
 _CORES_A_LARGE_JOB = 8
+#: Up to this width, threads wait for each other at every operator. They gain little on an idle
+#: machine, and on a busy one two are several times slower than one.
+_SMALL_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,15 @@ class Machine:
         return max(1, min(self.cores, self.most_threads or self.cores) // side_by_side)
 
 
+def is_small(layout: Layout, run: Run) -> bool:
+    """By the run's spec, which is read as plain JSON because every stage asks as it starts."""
+    with suppress(OSError, ValueError, KeyError):
+        settings = json.loads(layout.spec("train", run).read_bytes())["settings"]
+        model = settings.get("run", settings)["model"]
+        return not model["pretrained"] and model["hidden_size"] <= _SMALL_WIDTH
+    return False
+
+
 def visible_gpus() -> list[str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None and shutil.which("nvidia-smi"):
@@ -58,7 +76,7 @@ def visible_gpus() -> list[str]:
     return [gpu for gpu in (listed or "").replace(",", " ").split() if gpu != "-1"]
 
 
-def gpus_wanted(node: Node, launcher: LauncherConfig, gpus: int) -> int:
+def gpus_wanted(node: "Node", launcher: LauncherConfig, gpus: int) -> int:
     """Training takes one a process, scoring takes one, and other stages what Slurm would give."""
     if not gpus or launcher.device == "cpu":
         return 0
@@ -67,7 +85,7 @@ def gpus_wanted(node: Node, launcher: LauncherConfig, gpus: int) -> int:
     return int(node.stage == "evaluate" or bool(launcher.slurm.resources(node.stage).gpus))
 
 
-def gpu_shares(node: Node, launcher: LauncherConfig, free: Counter[str]) -> Counter[str] | None:
+def gpu_shares(node: "Node", launcher: LauncherConfig, free: Counter[str]) -> Counter[str] | None:
     """What a stage takes of the `free` shares of each GPU; None if it has to wait.
 
     A GPU has `runs_per_gpu` shares. A run takes one, where most are free; other stages take all.

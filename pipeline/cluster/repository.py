@@ -6,16 +6,18 @@ DVC takes before and after it.
 """
 
 import hashlib
+import importlib
 import json
+import sqlite3
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pipeline.cluster.locks import exclusive, has_flock
+from pipeline.cluster.locks import exclusive, has_flock, is_disk_full
 from pipeline.cluster.shared_hashes import SharedHashes
 from pipeline.layout import Layout
 from pipeline.upgrade import upgrade
@@ -73,8 +75,8 @@ class Repository:
     can be prepared and recorded only from within the study.
     """
 
-    def __init__(self, layout: Layout, dvc: Any) -> None:
-        self.layout, self.dvc = layout, dvc
+    def __init__(self, layout: Layout, dvc: Any, writes: bool) -> None:
+        self.layout, self.dvc, self._writes = layout, dvc, writes
         self._file = str(Path(dvc.root_dir, "dvc.yaml"))
         self._lock_file = _LockFile(layout.root / "dvc.lock")
         self._hashes = SharedHashes(layout)
@@ -147,10 +149,15 @@ class Repository:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with exclusive(self.layout, "dvc"):
+        with exclusive(self.layout, "dvc", self._writes), ExitStack() as stack:
             if self.dvc.config["core"].get("hardlink_lock"):
                 self._break_our_lock()
-            with self.dvc.lock, self.dvc.scm_context(quiet=True):
+            try:
+                stack.enter_context(self.dvc.lock)
+            except OSError as error:  # DVC writes its process id into its lock
+                if self._writes or not is_disk_full(error):
+                    raise
+            with self.dvc.scm_context(quiet=True):
                 yield
 
     def _break_our_lock(self) -> None:
@@ -199,16 +206,46 @@ class _LockFile:
 
 
 @contextmanager
-def open_repository(layout: Layout) -> Iterator[Repository]:
+def open_repository(layout: Layout, writes: bool = True) -> Iterator[Repository]:
+    """One that is only read (not `writes`) also opens on a full disk."""
     from dvc.repo import Repo
 
     upgrade(layout)
     # Without `flock`, DVC's usual lock would look busy for ever.
     config = {} if has_flock(layout) else {"core": {"hardlink_lock": True}}
-    with _user_errors(), Repo(str(layout.root), config=config, _wait_for_lock=True) as dvc:
+    with _user_errors(), ExitStack() as stack:
+        with nullcontext() if writes else _hash_table_optional():
+            dvc = stack.enter_context(Repo(str(layout.root), config=config, _wait_for_lock=True))
         if dvc.config["core"].get("hardlink_lock"):
             dvc.lock.lifetime = _OUR_LIFETIME
-        yield Repository(layout, dvc)
+        yield Repository(layout, dvc, writes)
+
+
+@contextmanager
+def _hash_table_optional() -> Iterator[None]:
+    """DVC's table of hashes only saves time, and SQLite needs room to open it and to fill it."""
+    module: Any = importlib.import_module("dvc_data.hashfile.state")
+
+    def open_table(*arguments: Any) -> Any:
+        try:
+            table = own(*arguments)
+        except (sqlite3.OperationalError, OSError):
+            return module.StateNoop()
+        table.save, table.save_many = if_room(table.save), if_room(table.save_many)
+        return table
+
+    def if_room(save: Callable[..., None]) -> Callable[..., None]:
+        def attempt(*arguments: Any, **options: Any) -> None:
+            with suppress(sqlite3.OperationalError):
+                save(*arguments, **options)
+
+        return attempt
+
+    own, module.State = module.State, open_table
+    try:
+        yield
+    finally:
+        module.State = own
 
 
 def copy_run_cache(

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline.cluster.activity import Activity
+from pipeline.cluster.activity import Activity, read_activity
+from pipeline.cluster.backend import PENDING
 from pipeline.cluster.graph import Node, read_graph
-from pipeline.cluster.job_records import log_path
+from pipeline.cluster.job_records import log_path, read_submitted_graph
 from pipeline.config.launcher import TRAINING_STAGES
-from pipeline.config.study import Study
 from pipeline.layout import Layout
-from pipeline.resolve import resolve
 from shadows_core.formats import RUN
 from train.state import PROGRESS
 
@@ -30,9 +29,30 @@ class StageState:
     log: str | None = None
 
 
-def study_states(study: Study, activity: Activity) -> list[StageState]:
-    """What each stage is doing now."""
-    return stage_states(study.layout, read_graph(study.layout, resolve(study).specs), activity)
+def study_states(layout: Layout) -> list[StageState]:
+    """What each stage is doing now.
+
+    While a study has jobs its settings cannot change. So the graph that they were submitted with
+    still holds, which spares a large study the seconds that DVC takes to read it.
+    """
+    rows, activity = read_submitted_graph(layout), read_activity(layout)
+    if not (activity and rows):
+        from pipeline.config.params import load_study
+        from pipeline.resolve import resolve
+
+        # Running jobs go by params.yaml, whatever is being drafted in conf/.
+        study = load_study(layout, check_conf=not activity)
+        return stage_states(layout, read_graph(layout, resolve(study).specs), activity)
+    left = {
+        name
+        for name, _, reason, was_submitted in rows
+        if reason and (name in activity.records or not was_submitted)
+    }
+    nodes = [
+        Node(name, tuple(up for up in upstream if up in left), reason if name in left else None)
+        for name, upstream, reason, _ in rows
+    ]
+    return stage_states(layout, nodes, activity)
 
 
 def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> list[StageState]:
@@ -40,13 +60,12 @@ def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> l
     jobs = {job.name: job for job in activity.jobs}
     states: dict[str, StageState] = {}
     blocked_by: dict[str, str] = {}
-    deferred = activity.deferred
     for node in nodes:
         name, job = node.name, jobs.get(node.name)
         log = log_path(layout, name)
         has_begun = name in activity.records and log.exists()
         where = (job.id if job else None, os.path.relpath(log) if has_begun else None)
-        if node.in_dvc or (job.state != "PENDING" if job else name in activity.local and has_begun):
+        if node.in_dvc or (job and job.state != PENDING):
             states[name] = StageState(name, "running", _progress(layout, node), *where)
         elif not node.reason:
             states[name] = StageState(name, "done", _outcome(layout, node))
@@ -56,10 +75,9 @@ def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> l
         elif blocker := next((blocked_by[up] for up in node.upstream if up in blocked_by), None):
             states[name] = StageState(name, "waiting", f"blocked: {blocker} failed")
             blocked_by[name] = blocker
-        elif job or name in activity.local or name in deferred:
-            turn = "for room in Slurm's queue" if name in deferred else "for its turn"
-            turn = f"for Slurm ({job.reason})" if job else turn
-            detail = f"for {node.upstream[0]}" if node.upstream else turn
+        elif job:
+            turn = f"Slurm ({job.reason})" if job.id else job.reason
+            detail = f"for {node.upstream[0] if node.upstream else turn}"
             states[name] = StageState(name, "waiting", detail, *where)
         else:
             states[name] = StageState(name, "waiting", f"not submitted; {node.reason}")

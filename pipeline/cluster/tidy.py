@@ -57,7 +57,7 @@ def remove_damaged(repository: Repository, say: Callable[[str], None]) -> None:
 
 def prune(layout: Layout, everything: bool = False, dry_run: bool = False) -> Pruned:
     """Remove unused entries of the cache; with `everything`, all that a stage can make again."""
-    with exclusive(layout, "submit"), no_stage_runs(layout) as is_idle:
+    with exclusive(layout, "submit", writes=False), no_stage_runs(layout) as is_idle:
         if read_activity(layout):
             raise still_running("and they use work/cache")
         if not is_idle or being_written(layout):

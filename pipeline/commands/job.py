@@ -14,20 +14,13 @@ def command(name: Annotated[str, typer.Argument(help="A stage, as DVC names it."
     warned = Event()
     signal.signal(signal.SIGUSR2, lambda *_: warned.set())  # before the slow imports
 
-    from pipeline.cluster.backlog import top_up
-    from pipeline.cluster.script import TOP_UP
+    from pipeline.cluster.slurm.backend import top_up
+    from pipeline.cluster.slurm.job import run_job
+    from pipeline.cluster.slurm.script import TOP_UP
 
     layout = Layout.enter()
     if name == TOP_UP:
         top_up(layout, typer.echo)
         return
-
-    from pipeline.cluster.attempt import Attempt
-    from pipeline.cluster.runner import ended_by, run_job
-
-    attempt = Attempt(layout, name, warned)
-    status = run_job(attempt)
-    if status < 0 and status != -signal.SIGTERM:
-        typer.echo(ended_by(name, status), err=True)
-    attempt.end(status)
+    status = run_job(layout, name, warned)
     raise typer.Exit(status if status >= 0 else 128 - status)

@@ -7,7 +7,7 @@ import typer
 
 from pipeline.cluster.lifetime import end_with, find_owner
 from pipeline.cluster.locks import stage_runs
-from pipeline.cluster.threads import is_small
+from pipeline.cluster.machine import is_small
 from pipeline.cluster.warm import run_warm
 from pipeline.layout import Layout, Run
 from pipeline.upgrade import current_stage, upgrade
@@ -30,7 +30,7 @@ def command(
         os.environ.update(thread_limits(1))
     if owner := find_owner(layout):
         end_with(owner)
-        if (status := run_warm(owner, name)) is not None:
+        if (status := run_warm(owner)) is not None:
             raise typer.Exit(status)
 
     from pipeline.execute import execute

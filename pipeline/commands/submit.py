@@ -1,5 +1,7 @@
 """`shadows submit`."""
 
+import signal
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +20,7 @@ def command(
         typer.Argument(metavar="[STAGE]...", help="Only these stages, with what they need."),
     ] = None,
     local: Annotated[bool, typer.Option("--local", help="Run here, and wait for it.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until Slurm's jobs end.")] = False,
     jobs: Annotated[
         int | None,
         typer.Option(
@@ -27,6 +30,8 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the job scripts.")] = False,
 ) -> None:
     """Queue the outdated stages on Slurm, or run several at a time on this machine."""
+    from pipeline.cluster.executor import StagesFailed, submit
+    from pipeline.cluster.lifetime import end_with, find_owner, handling
     from pipeline.config.params import load_study
 
     if jobs and not local:
@@ -34,15 +39,22 @@ def command(
     study = load_study(Layout.enter())
     if dry_run:
         _print_jobs(study, targets or (), local)
-    elif local:
-        _run(study, targets or (), jobs)
-    else:
-        _queue(study, targets or ())
+        return
+    if (local or wait) and (owner := find_owner(study.layout)):
+        end_with(owner)
+    try:
+        with handling([signal.SIGTERM], lambda *_: sys.exit(128 + signal.SIGTERM)):
+            is_done = submit(study, targets or (), local, wait, jobs, typer.echo)
+    except StagesFailed as failure:
+        typer.echo(failure, err=True)
+        raise typer.Exit(1) from None
+    if is_done:
+        typer.echo(f"Every stage{' that was asked for' if targets else ''} is up to date.")
 
 
 def _print_jobs(study: "Study", targets: Sequence[str], local: bool) -> None:
-    from pipeline.cluster.script import job_script
-    from pipeline.cluster.submission import to_submit
+    from pipeline.cluster.executor import to_submit
+    from pipeline.cluster.slurm.script import job_script
     from pipeline.needs import needs_of_jobs
 
     nodes = to_submit(study, targets)
@@ -52,41 +64,3 @@ def _print_jobs(study: "Study", targets: Sequence[str], local: bool) -> None:
         if not local:
             typer.echo(job_script(study.layout, node.name, study.launcher, needs[node.name]).text)
     typer.echo(f"# {len(nodes)} stages would be submitted.")
-
-
-def _queue(study: "Study", targets: Sequence[str]) -> None:
-    from pipeline.cluster.submission import queue_study
-
-    queued = queue_study(study, targets, typer.echo)
-    for name, id_ in queued.new.items():
-        typer.echo(f"{id_}  {name}")
-    if queued.deferred:
-        typer.echo(
-            f"The queue has no room for all stages. A job named top-up will queue the other "
-            f"{queued.deferred} as they become ready."
-        )
-    if queued.new or queued.earlier or queued.deferred:
-        typer.echo(
-            f"Queued {len(queued.new)} stages; {queued.earlier} were queued already. "
-            "See `shadows status`."
-        )
-    else:
-        _say_done(targets)
-
-
-def _run(study: "Study", targets: Sequence[str], jobs: int | None) -> None:
-    from pipeline.cluster.job_records import log_path
-    from pipeline.cluster.local import schedule
-    from pipeline.cluster.states import cause_in
-
-    failed = schedule(study, jobs, targets, typer.echo)
-    for name in failed:
-        log = log_path(study.layout, name)
-        typer.echo(f"{name} failed: {cause_in(log)}\n  log: {log}", err=True)
-    if failed:
-        raise typer.Exit(1)
-    _say_done(targets)
-
-
-def _say_done(targets: Sequence[str]) -> None:
-    typer.echo(f"Every stage{' that was asked for' if targets else ''} is up to date.")

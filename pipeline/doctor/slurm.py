@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.cluster import slurm
-from pipeline.cluster.allocation import placement
-from pipeline.cluster.script import SHADOWS, resource_flags, setup_lines
+from pipeline.cluster.lifetime import SHADOWS
+from pipeline.cluster.slurm import client
+from pipeline.cluster.slurm.job import placement
+from pipeline.cluster.slurm.script import resource_flags, setup_lines
 from pipeline.config.launcher import LauncherConfig, Need, Resources
 from pipeline.doctor.check import Failed, Finding
 from pipeline.doctor.examine import DOCTOR, examine, find, require_known, shown
@@ -28,7 +29,7 @@ def examine_cluster(
 ) -> list[Finding]:
     """`flags` go to sbatch, after those of the launcher."""
     require_known(only)
-    slurm.require("sbatch")
+    client.require("sbatch")
     out.mkdir(parents=True, exist_ok=True)
     (out / "doctor.json").unlink(missing_ok=True)
     findings = [
@@ -67,12 +68,12 @@ def limits(launcher: LauncherConfig, flags: Sequence[str]) -> str:
         resources = launcher.slurm.request(stage, Need(1, launcher.slurm.max_minutes))
         options = _options(resources, launcher.nodes if kind == "train" else 1, flags)
         try:
-            slurm.call(["sbatch", "--test-only", *options], text="#!/bin/sh\n")
+            client.call(["sbatch", "--test-only", *options], text="#!/bin/sh\n")
         except InputError as error:
             refusals.append(f"{kind} ({error})")
     if refusals:
         raise Failed(f"Slurm would refuse the jobs of {'; '.join(refusals)}.")
-    config = slurm.call(["scontrol", "show", "config"])
+    config = client.call(["scontrol", "show", "config"])
     stated = re.findall(r"^(KillWait|MaxArraySize|MaxJobCount) *= *(.+)$", config, re.MULTILINE)
     return f"Slurm would take each kind of job. {', '.join(f'{k} is {v}' for k, v in stated)}."
 
@@ -100,16 +101,16 @@ def _run_job(
     resources = replace(launcher.slurm.request("train", _NEED), time=_NEED.minutes)
     options = [*_options(resources, 2, flags), "--job-name=shadows-doctor", "--output=/dev/null"]
     try:
-        printed = slurm.call(["sbatch", "--parsable", *options], text="\n".join(lines))
+        printed = client.call(["sbatch", "--parsable", *options], text="\n".join(lines))
     except InputError as error:
         raise Failed(f"Slurm refuses a job on two nodes ({error}).") from None
     id_ = printed.strip().splitlines()[-1].partition(";")[0]
     print(f"Waiting for job {id_}, which reports to {out / 'job.log'}.", flush=True)
     queued = ["squeue", "--all", "--noheader", f"--user={os.getuid()}", "-o", "%i"]
     try:
-        while id_ in slurm.call(queued).split():
+        while id_ in client.call(queued).split():
             time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:
-        slurm.cancel([id_])
+        client.cancel([id_])
         raise
     return id_

@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.api.plan import plan
 from pipeline.cluster.graph import Node
-from pipeline.cluster.script import job_script
+from pipeline.cluster.slurm.script import job_script
 from pipeline.config.params import compose
 from pipeline.config.study import parse_study
 from pipeline.needs import needs_of_jobs

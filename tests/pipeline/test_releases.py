@@ -133,7 +133,8 @@ def assert_refused_when_newer(path, read):
 def test_every_format_is_declared_once_and_has_a_fixture_of_its_version(declared, releases):
     assert len({each.name for each in declared}) == len(declared)
     today = by_name(declared)
-    stored = {(today[n].name, v) for folder in releases.values() for n, v in formats_in(folder)}
+    folders = [*releases.values(), PROJECT / "tests/releases/unreleased"]
+    stored = {(today[n].name, v) for folder in folders for n, v in formats_in(folder)}
     missing = [each for each in declared if (each.name, each.version) not in stored]
     assert missing == [], "store a fixture with scripts/store-release-*"
 

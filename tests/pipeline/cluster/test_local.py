@@ -9,16 +9,14 @@ import psutil
 import pytest
 import yaml
 
+from pipeline.cluster.executor import StagesFailed, run_stages
 from pipeline.cluster.graph import Node
 from pipeline.cluster.job_records import Scheduler
 from pipeline.cluster.lifetime import is_alive
-from pipeline.cluster.local import run_here
-from pipeline.cluster.machine import Machine, gpus_wanted
-from pipeline.cluster.threads import is_small
+from pipeline.cluster.machine import Machine, gpus_wanted, is_small
 from pipeline.config.launcher import LauncherConfig
 from pipeline.config.params import load_study
 from pipeline.layout import Layout, Run
-from shadows_core.errors import InputError
 from shadows_core.process import machine_cores
 
 OWN_STAGES = {
@@ -41,12 +39,13 @@ def with_own_stages(make_study, tmp_path, monkeypatch):
     return study
 
 
-def test_run_here_runs_its_targets_from_any_thread_and_names_the_failures(with_own_stages):
+def test_run_stages_runs_its_targets_from_any_thread_and_names_the_failures(with_own_stages):
     root, said, folder = with_own_stages.root, [], Path.cwd()
     study = load_study(Layout(root))
-    with ThreadPoolExecutor() as thread, pytest.raises(InputError) as raised:
-        thread.submit(run_here, study, 2, ["blocked", "forgetful"], said.append).result()
-    assert "bad failed: Error: no luck." in str(raised.value)
+    with ThreadPoolExecutor() as thread, pytest.raises(StagesFailed) as raised:
+        thread.submit(run_stages, study, ["blocked", "forgetful"], jobs=2, say=said.append).result()
+    assert raised.value.causes.keys() == {"bad", "forgetful"}
+    assert raised.value.causes["bad"] == "Error: no luck."
     assert "forgetful failed: Error: DVC: output 'never-written'" in str(raised.value)
     assert sorted(said) == ["[1/4] good", "bad failed", "forgetful failed"]
     assert (root / "good").read_text() == "good\nagain\n"
@@ -61,16 +60,17 @@ def test_stages_end_with_a_script_that_has_no_main_guard(with_own_stages, wait_f
     study = with_own_stages
     (study.root.parent / "script.py").write_text(
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from pipeline.cluster.local import run_here\n"
+        "from pipeline.cluster.executor import run_stages\n"
         "from pipeline.config.params import load_study\n"
         "from pipeline.layout import Layout\n"
-        "run_here(load_study(Layout.find()), None, ['slow'])\n"
+        "run_stages(load_study(Layout.find()), ['slow'])\n"
     )
     script = study.start(sys.executable, "../script.py")
     wait_for(lambda: (study.root / "pid").exists() or script.poll() is not None)
     started = psutil.Process(script.pid).children(recursive=True)
     assert int((study.root / "pid").read_text()) in {process.pid for process in started}
     if ending == "cancel":
+        assert study.states()["slow"]["state"] == "running"
         assert "Cancelled 1 stages" in study.run("shadows", "cancel")
     else:
         script.send_signal(signal.SIGKILL if ending == "kill" else signal.SIGINT)

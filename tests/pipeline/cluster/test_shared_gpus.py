@@ -8,10 +8,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.cluster import shards
 from pipeline.cluster.graph import Node
 from pipeline.cluster.machine import Machine, gpu_shares
-from pipeline.cluster.script import job_script
+from pipeline.cluster.slurm.script import _shards_a_gpu, job_script
 from pipeline.config.launcher import LauncherConfig, Need, Resources, SlurmConfig
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -68,7 +67,7 @@ def gres_of(tmp_path, monkeypatch):
 
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     yield ask
-    shards._shards_a_gpu.cache_clear()
+    _shards_a_gpu.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,12 +17,14 @@ import yaml
 from safetensors.numpy import load_file
 
 import pipeline
-from pipeline.cluster import slurm as commands
 from pipeline.cluster.activity import cancel, read_activity
-from pipeline.cluster.backlog import top_up
-from pipeline.cluster.job_records import JobRecord, job_record_path, log_path
-from pipeline.cluster.submission import submit_stages
+from pipeline.cluster.backend import Submission
+from pipeline.cluster.executor import StagesFailed, hand_over, run_stages
+from pipeline.cluster.job_records import JobRecord, job_record_path, log_path, store_runtime
+from pipeline.cluster.slurm import client
+from pipeline.cluster.slurm.backend import Slurm, top_up
 from pipeline.config.launcher import LauncherConfig, Need, Resources, SlurmConfig
+from pipeline.config.params import load_study
 from pipeline.job import Runtime
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -330,6 +333,51 @@ def test_slurm_cancel_ends_this_study_alone(finished, tmp_path, wait_for):
     assert finished.states()["train@long-0"]["state"] == "waiting"
 
 
+@pytest.mark.parametrize("max_jobs", ["null", pytest.param(3, marks=pytest.mark.long)])
+def test_slurm_jobs_of_a_killed_caller_are_waited_for_and_not_submitted_twice(
+    make_study, tmp_path, monkeypatch, wait_for, max_jobs
+):
+    monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path / "dvc-site"))
+    study, gate = make_study(), "echo once >> starts; until [ -e go ]; do sleep 0.1; done"
+    study.configure("preset=smoke", f"launcher.slurm.max_jobs={max_jobs}")
+    definition = yaml.safe_load((study.root / "dvc.yaml").read_text())
+    definition["stages"] |= {
+        "slow": {"cmd": f"{gate}; touch slow", "outs": ["slow"]},
+        "next": {"cmd": "touch next", "deps": ["slow"], "outs": ["next"]},
+        "bad": {"cmd": "echo 'Error: no luck.'; exit 3", "deps": ["slow"], "outs": ["bad"]},
+        "blocked": {"cmd": "touch blocked", "deps": ["bad", "next"], "outs": ["blocked"]},
+    }
+    (study.root / "dvc.yaml").write_text(yaml.safe_dump(definition, sort_keys=False))
+    caller = study.start(
+        sys.executable,
+        "-Pc",
+        "from pipeline.cluster.executor import run_stages\n"
+        "from pipeline.config.params import load_study\n"
+        "from pipeline.layout import Layout\n"
+        "run_stages(load_study(Layout.find()), ['blocked'], local=False)",
+    )
+    wait_for(lambda: (study.root / "starts").exists() or caller.poll() is not None)
+    caller.kill()
+    assert "slow" in queue().values(), caller.communicate()[0]
+    assert study.states()["slow"]["state"] == "running"
+
+    def say(line):
+        said.append(line)
+        if line.startswith("Queued"):
+            (study.root / "go").touch()
+
+    said, settings = [], load_study(Layout(study.root))
+    with pytest.raises(StagesFailed) as raised:
+        run_stages(settings, ["blocked"], local=False, say=say)
+    assert raised.value.causes == {"bad": "Error: no luck."}
+    assert {"[1/4] slow", "[2/4] next", "bad failed"} <= set(said)
+    assert ((study.root / "starts").read_text(), queue()) == ("once\n", {})
+
+    (study.root / "next").unlink()
+    run_stages(settings, ["next"], local=False, say=say)
+    assert (study.root / "next").exists()
+
+
 GRAPH = {
     "corpus@a-0": (),
     "train@a-0": ("corpus@a-0",),
@@ -345,10 +393,10 @@ def submit_graph(folder, names=GRAPH, **settings):
     layout, settings = Layout(folder), SlurmConfig(**settings)
     default = replace(settings.default, flags=("--begin=now+1hour",))
     launcher = LauncherConfig(slurm=replace(settings, default=default))
-    record = JobRecord(Runtime(launcher, 1), str(folder), on_slurm=True, need=Need(3, 77))
-    layout.jobs.mkdir(parents=True, exist_ok=True)
+    runtime = store_runtime(layout, Runtime(launcher, 1))
+    record = JobRecord(runtime, str(folder), on_slurm=True, need=Need(3, 77))
     records = {name: replace(record, deferred_after=GRAPH[name]) for name in names}
-    submit_stages(layout, records, commands.queue(layout), {})
+    hand_over(layout, Slurm(layout), Submission(list(records), records), {})
     return layout
 
 
@@ -365,7 +413,8 @@ def test_slurm_queue_is_topped_up_within_a_limit_and_past_a_failure(tmp_path):
         return sorted(queue().values())
 
     assert sorted(queue().values()) == ["corpus@a-0", "corpus@bad-0", "top-up"]
-    assert read_activity(layout).deferred == GRAPH.keys() - {"corpus@a-0", "corpus@bad-0"}
+    deferred = {job.name for job in read_activity(layout).jobs if not job.id}
+    assert deferred == GRAPH.keys() - {"corpus@a-0", "corpus@bad-0"}
     assert end("corpus@bad-0", succeeds=False) == ["corpus@a-0", "top-up"]
     assert end("corpus@a-0", succeeds=True) == ["top-up", "train@a-0"]
     assert "JobHeld" not in slurm("squeue", "-o", "%r")
@@ -403,7 +452,7 @@ def test_slurm_answers_that_are_lost_leave_each_stage_one_job(tmp_path, monkeypa
         )
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(commands, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(client, "_FIRST_PAUSE", 0)
     submit_graph(tmp_path)
     assert len(list(tmp_path.glob("*.seen"))) == 3
     assert sorted(queue().values()) == sorted(GRAPH)

@@ -3,11 +3,10 @@ import os
 
 import pytest
 
+from pipeline.cluster.activity import cancel
 from pipeline.cluster.job_records import JobRecord, Scheduler, issue_job_record
-from pipeline.cluster.locks import stage_runs
+from pipeline.cluster.locks import exclusive, stage_runs
 from pipeline.cluster.tidy import prune, remove_leftovers
-from pipeline.config.launcher import LauncherConfig
-from pipeline.job import Runtime
 from pipeline.layout import Layout
 from pipeline.specs import SPEC
 from shadows_core.errors import InputError
@@ -75,14 +74,33 @@ def test_pruning_everything_spares_the_outputs_and_the_record_of_what_ran(layout
     assert (layout.pool / "tokens").exists()
 
 
+def test_prune_and_cancel_work_on_a_full_disk_where_no_writer_gets_the_lock(layout, full_disk):
+    with full_disk():
+        with pytest.raises(OSError, match="too large"), exclusive(layout, "submit"):
+            pass
+        assert cancel(layout) == []
+        prune(layout, everything=True)
+    assert left(layout) == set(ALWAYS)
+    assert not list(layout.jobs.glob("*.lock*"))
+
+
+def test_a_study_can_be_looked_at_on_a_full_disk(finished):
+    finished.configure("+conditions.new={training:{beta1:0.8}}")
+    (finished.root / "work/cache/data/digests.json").unlink(missing_ok=True)
+    said = {"status": "not submitted", "plan": "train@new-0", "summary": "OUT OF DATE"}
+    for command, expected in said.items():
+        assert expected in finished.run("bash", "-c", f"ulimit -f 0; shadows {command}")
+
+
 def test_nothing_is_removed_while_a_stage_runs_or_waits(layout):
     before = left(layout)
     with stage_runs(layout):
         remove_leftovers(layout)
         with pytest.raises(InputError, match="A stage is running"):
             prune(layout)
-    runtime = Runtime(LauncherConfig(), save_every=1)
-    issue_job_record(layout, "pool", JobRecord(runtime, str(layout.root), False, Scheduler.this()))
+    issue_job_record(
+        layout, "pool", JobRecord("settings", str(layout.root), False, Scheduler.this())
+    )
     with pytest.raises(InputError, match="shadows cancel"):
         prune(layout)
     assert left(layout) == before

@@ -8,6 +8,7 @@ import sys
 
 import psutil
 import pytest
+import yaml
 
 from pipeline.cluster.lifetime import is_alive
 
@@ -40,6 +41,7 @@ def wait():
 
 def execute(layout, stage, run):
     """
+SUBMIT = ("shadows", "submit", "--local")
 
 
 class Toy:
@@ -48,6 +50,14 @@ class Toy:
 
     def stage_is(self, *lines):
         (self.root / "stage.py").write_text(STAGE + "\n    ".join(lines) + "\n")
+
+    def submits(self, *lines):
+        stages = {
+            "resolve": {"cmd": "true", "always_changed": True},
+            "toy": {"cmd": "shadows stage toy", "outs": ["out"]},
+        }
+        (self.root / "dvc.yaml").write_text(yaml.safe_dump({"stages": stages}))
+        self.stage_is(*lines)
 
     def start(self, *arguments, **options):
         return self.study.start("shadows", "stage", "toy", *arguments, **options)
@@ -77,7 +87,7 @@ def test_stages_share_a_server_but_not_their_code_variables_or_random_numbers(to
     first = toy.tell(seen % 1)
     del toy.study.env["SHADOWS_X"]
     second = toy.tell(seen % 2)
-    assert "warm_server" in " ".join(psutil.Process(first[0]).cmdline())
+    assert "cluster.warm" in " ".join(psutil.Process(first[0]).cmdline())
     assert first[0] == second[0]
     assert [first[1], second[1]] == ["first", None]
     assert first[2] != second[2]
@@ -155,11 +165,45 @@ def test_a_stage_saves_and_ends_when_dvc_is_killed(toy, wait_for, warm):
     dvc = toy.study.start("dvc", "repro")
     worker = toy.worker(wait_for)
     started = psutil.Process(dvc.pid).children(recursive=True)
-    assert ("warm_server" in " ".join(worker.cmdline())) == (warm == "1")
+    assert ("cluster.warm" in " ".join(worker.cmdline())) == (warm == "1")
     dvc.kill()
     dvc.communicate(timeout=120)
     wait_for(lambda: not any(map(is_alive, started)), seconds=60)
     assert (toy.root / "saved").exists()
+
+
+def test_the_scheduler_gives_a_worker_its_folder_log_threads_and_gpus(toy):
+    del toy.study.env["SHADOWS_OWNER"]
+    toy.study.env |= {"CUDA_VISIBLE_DEVICES": "GPU-7", "OMP_NUM_THREADS": "1"}
+    toy.submits(
+        "names = 'DVC_STAGE', 'CUDA_VISIBLE_DEVICES', 'MKL_NUM_THREADS'",
+        "seen = [os.getcwd(), 'numpy' in sys.modules, *map(os.getenv, names)]",
+        "print(json.dumps(seen), flush=True)",
+        "sys.exit('Error: so far.')",
+    )
+    assert "toy failed: Error: so far." in toy.study.run(*SUBMIT, status=1)
+    log = (toy.root / "work/jobs/toy.log").read_text()
+    assert json.loads(log.splitlines()[0]) == [str(toy.root), True, "toy", "", "1"]
+
+
+def test_a_stage_saves_when_its_scheduler_is_killed_and_the_next_one_waits_for_it(toy, wait_for):
+    del toy.study.env["SHADOWS_OWNER"]
+    toy.submits(
+        "if Path('saved').exists(): return Path('out').touch()",
+        "def save_slowly(*_):",
+        "    while not Path('go').exists(): time.sleep(0.05)",
+        "    save()",
+        "signal.signal(signal.SIGTERM, save_slowly)",
+        "wait()",
+    )
+    killed = toy.study.start(*SUBMIT)
+    toy.worker(wait_for)
+    killed.kill()
+    killed.communicate()
+    again = toy.study.start(*SUBMIT)
+    assert "saving their work" in again.stdout.readline()
+    (toy.root / "go").touch()
+    assert "[1/1] toy" in again.communicate(timeout=120)[0]
 
 
 def test_only_a_small_model_gets_one_thread_unasked(toy):

@@ -1,14 +1,13 @@
 import os
-import subprocess
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
-from pipeline.cluster import slurm
 from pipeline.cluster.attempt import Attempt
 from pipeline.cluster.job_records import JobRecord, job_record_path, write_job_record
-from pipeline.config.launcher import LauncherConfig
-from pipeline.job import Runtime
+from pipeline.cluster.slurm import client
+from pipeline.cluster.slurm.job import SlurmJob
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
@@ -20,13 +19,13 @@ def attempt(tmp_path, monkeypatch):
     """Runs a command as a stage's job would, and says what became of the job."""
     layout, requeued = Layout(tmp_path), []
     monkeypatch.setenv("SLURM_JOB_ID", "1")
-    monkeypatch.setattr(slurm, "requeue_if_running", requeued.append)
+    monkeypatch.setattr(client, "requeue_if_running", requeued.append)
 
     def run(name, command, writes=None, is_warned=False):
         if not job_record_path(layout, name).exists():
-            record = JobRecord(Runtime(LauncherConfig(), 1), str(tmp_path), on_slurm=True)
+            record = JobRecord("settings", str(tmp_path), on_slurm=True)
             write_job_record(layout, name, record)
-        one = Attempt(layout, name, warned := Event())
+        job = SlurmJob(layout, name, warned := Event())
         if writes:
             (path := tmp_path / writes).parent.mkdir(parents=True, exist_ok=True)
             path.touch()
@@ -35,7 +34,13 @@ def attempt(tmp_path, monkeypatch):
         if is_warned:  # before the command has started
             warned.set()
         requeued.clear()
-        one.end(status := one.wait(subprocess.Popen(["bash", "-c", command])))
+        books = SimpleNamespace(layout=layout, prepare=lambda _: [command], record=lambda _: None)
+        stage = SimpleNamespace(name=name, folder=str(tmp_path), environment={})
+        with (tmp_path / "log").open("a") as log:
+            one = Attempt(books, stage, log)
+            one.begin()
+            one.run({}, job.must_stop)
+            job.end(status := one.end())
         return "requeued" if requeued else "failed" if status else "done"
 
     return run

@@ -1,14 +1,17 @@
 """The batch script of a stage."""
 
+import math
 import re
 import shlex
-import sys
+import shutil
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from pipeline.cluster.job_records import log_path
-from pipeline.cluster.shards import with_shards
-from pipeline.cluster.slurm import job_name
+from pipeline.cluster.lifetime import SHADOWS
+from pipeline.cluster.slurm import client
 from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig, Need, Resources
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -18,9 +21,6 @@ _THREADS = [
     f'export {name}="${{{name}:-$SLURM_CPUS_ON_NODE}}"'
     for name in ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")
 ]
-
-#: -P keeps the study's folder off the module path, where a user's train.py would hide ours.
-SHADOWS = (sys.executable, "-P", "-m", "pipeline")
 
 #: The job that queues deferred stages as room appears.
 TOP_UP = "top-up"
@@ -85,8 +85,42 @@ def job_script(layout: Layout, name: str, launcher: LauncherConfig, need: Need) 
     setup = ["trap '' USR2", *setup_lines(launcher, stage)]
     resources = launcher.slurm.request(stage, need)
     if stage in TRAINING_STAGES:
-        resources = with_shards(resources, launcher.runs_per_gpu)
+        resources = _with_shards(resources, launcher.runs_per_gpu)
     return _script(layout, name, flags, resources, setup)
+
+
+def _with_shards(resources: Resources, runs_per_gpu: int) -> Resources:
+    """A run's resources, with its share of a GPU, which Slurm lends in shards where it has any."""
+    if runs_per_gpu == 1 or not resources.gpus:
+        return resources
+    kind = str(resources.gpus).rpartition(":")[0]
+    # Only a dry run gets here without Slurm.
+    whole = _shards_a_gpu(resources.partition, kind) if shutil.which("sinfo") else runs_per_gpu
+    if not whole:
+        raise InputError(
+            f"launcher.runs_per_gpu is {runs_per_gpu}, but `sinfo -o %G` lists no shards "
+            f"{f'of the type {kind} ' * bool(kind)}for training's partition, so Slurm lends only "
+            "whole GPUs there. Set it to 1, or share the GPUs of one job: "
+            "sbatch --gres=gpu:1 -c 8 --wrap 'shadows submit --local'"
+        )
+    # Rounded up, since a run more on the GPU would not find its share of the memory.
+    request = ":".join(filter(None, ["shard", kind, str(math.ceil(whole / runs_per_gpu))]))
+    return replace(resources, gpus=0, flags=(f"--gres={request}", *resources.flags))
+
+
+@cache
+def _shards_a_gpu(partitions: str | None, kind: str) -> int:
+    """The most on any node that the job could get, from lines such as `gpu:a100:4,shard:32`."""
+    where = [f"--partition={partitions}"] if partitions else []
+    lines = client.call(["sinfo", "--noheader", *where, "-o", "%P %G"]).splitlines()
+    most = 0
+    for partition, _, listed in (line.partition(" ") for line in lines):
+        counts = Counter[str]()
+        for name, of_kind, count in re.findall(r"\b(gpu|shard):(?:([^:,(]+):)?(\d+)", listed):
+            counts[name] += int(count) if kind in ("", of_kind) else 0
+        if counts["gpu"] and (partitions or partition.endswith("*")):
+            most = max(most, math.ceil(counts["shard"] / counts["gpu"]))
+    return most
 
 
 def top_up_script(layout: Layout, launcher: LauncherConfig) -> Script:
@@ -104,7 +138,7 @@ def _script(
         ("--requeue", None),
         *resource_flags(resources),
         # Last, so that no flag of the user's replaces what `status` goes by.
-        ("--job-name", job_name(layout, name)),
+        ("--job-name", client.job_name(layout, name)),
         ("--output", _literal(str(log_path(layout, name)))),
         ("--open-mode", "append"),
     ]

@@ -5,9 +5,9 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from pipeline.cluster.backend import QueuedJob
 from pipeline.layout import Layout
 from shadows_core.errors import InputError, note
 from shadows_core.fingerprint import fingerprint
@@ -40,16 +40,6 @@ _ENDED = frozenset(
 
 class NoAnswerError(InputError):
     """The controller did not answer, for longer than we wait."""
-
-
-@dataclass(frozen=True)
-class SlurmJob:
-    id: str
-    #: The stage's name in DVC.
-    name: str
-    state: str
-    #: Why it is pending.
-    reason: str
 
 
 def job_name(layout: Layout, name: str) -> str:
@@ -101,7 +91,7 @@ def call(
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def queue(layout: Layout) -> list[SlurmJob]:
+def queue(layout: Layout) -> list[QueuedJob]:
     """This study's jobs that have not ended, with each task of an array as one."""
     jobs, suffix = [], job_name(layout, "")
     options = ["--all", "--array", "--noheader", f"--user={os.getuid()}"]
@@ -109,11 +99,11 @@ def queue(layout: Layout) -> list[SlurmJob]:
     for line in listing.splitlines():
         id_, state, name, reason = [*line.split("|", 3), "", "", ""][:4]
         if name.endswith(suffix) and state not in _ENDED:
-            jobs.append(SlurmJob(id_, name.removesuffix(suffix), state, reason))
+            jobs.append(QueuedJob(id_, name.removesuffix(suffix), state, reason))
     return jobs
 
 
-def settled_queue(layout: Layout) -> list[SlurmJob]:
+def settled_queue(layout: Layout) -> list[QueuedJob]:
     """The queue, once no job is between running and whatever comes next for it."""
     deadline = time.monotonic() + _SECONDS_TO_WIND_DOWN
     jobs = queue(layout)
@@ -123,6 +113,15 @@ def settled_queue(layout: Layout) -> list[SlurmJob]:
         time.sleep(0.5)
         jobs = queue(layout)
     return jobs
+
+
+def polls() -> Iterator[None]:
+    """The moments at which to ask the controller: often at first, and then every half minute."""
+    pause = 0.5
+    while True:
+        yield
+        time.sleep(pause)
+        pause = min(1.2 * pause, 30.0)
 
 
 def submit_held(
@@ -165,9 +164,9 @@ def release(ids: Sequence[str]) -> None:
         call(["scontrol", "release", ",".join(ids)])
 
 
-def cancel(ids: Iterable[str]) -> None:
+def cancel(ids: Iterable[str | None]) -> None:
     # The tasks of an array are listed as 12_3; 12 stands for all of them.
-    if whole := sorted({id_.partition("_")[0] for id_ in ids}):
+    if whole := sorted({id_.partition("_")[0] for id_ in ids if id_}):
         call(["scancel", "--quiet", *whole])
 
 

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import signal
 import sys
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,16 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from data_interventions.workers import Processes
-from pipeline.cluster import slurm
 from pipeline.cluster.lifetime import handling
-from pipeline.cluster.script import overruling, resource_flags, setup_lines
+from pipeline.cluster.slurm import client
+from pipeline.cluster.slurm.script import overruling, resource_flags, setup_lines
 from pipeline.config.launcher import LauncherConfig, Need
 from pipeline.layout import Layout
 from shadows_core.errors import InputError, note
 from shadows_core.process import usable_cores
 from train.errors import STOPPED
 
-_LONGEST_PAUSE = 30.0
 #: A task works on one shard at a time.
 _TASK_GIGABYTES = 8
 
@@ -48,16 +46,16 @@ class ArrayExecutor:
             with handling([signal.SIGTERM], lambda *_: sys.exit(STOPPED)):
                 self._wait(jobs[0].job_id.partition("_")[0])
         except BaseException:
-            slurm.cancel([jobs[0].job_id])
+            client.cancel([jobs[0].job_id])
             raise
         results, count = [_results(job) for job in jobs], len(jobs)
         shutil.rmtree(folder)
         yield from (results[index % count][index // count] for index in range(len(items)))
 
     def _fitting(self, count: int) -> int:
-        limits = [count, slurm.largest_array()]
+        limits = [count, client.largest_array()]
         if most := self.launcher.slurm.max_jobs:
-            limits.append(most - len(slurm.queue(self.layout)))
+            limits.append(most - len(client.queue(self.layout)))
         if min(limits) < count:
             note(f"There is room for {max(min(limits), 0)} of the array's {count} tasks.")
         return min(limits)
@@ -78,7 +76,7 @@ class ArrayExecutor:
             os.environ.pop(name, None)  # submitit gives sbatch this process's environment
         executor = submitit.SlurmExecutor(folder, python=f"{shlex.quote(sys.executable)} -P")
         executor.update_parameters(
-            job_name=slurm.job_name(self.layout, "shards"),
+            job_name=client.job_name(self.layout, "shards"),
             time=None,  # submitit's own default is five minutes
             wckey=None,
             use_srun=False,
@@ -92,7 +90,7 @@ class ArrayExecutor:
             try:
                 return list(executor.map_array(_work, shares))
             except submitit.core.utils.FailedJobError as error:
-                if not slurm.SUBMIT_LIMIT.search(cause := " ".join(str(error).split())):
+                if not client.SUBMIT_LIMIT.search(cause := " ".join(str(error).split())):
                     raise InputError(
                         f"Slurm refused an array ({cause}). Check launcher.slurm.data, or set "
                         "launcher.slurm.array_tasks=0."
@@ -103,10 +101,9 @@ class ArrayExecutor:
 
     def _wait(self, array: str) -> None:
         """submitit would ask sacct, and without it wait forever for a task that was killed."""
-        pause = 0.5
-        while any(job.id.partition("_")[0] == array for job in slurm.queue(self.layout)):
-            time.sleep(pause)
-            pause = min(1.2 * pause, _LONGEST_PAUSE)
+        for _ in client.polls():
+            if all(str(job.id).partition("_")[0] != array for job in client.queue(self.layout)):
+                return
 
 
 def _work(share: bytes) -> list[Any] | InputError:
