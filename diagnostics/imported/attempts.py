@@ -123,7 +123,7 @@ def _in_order(attempts: Sequence[Attempt]) -> list[Attempt]:
     """By time. Sources that state none go by their steps, and `_restart` checks that order."""
     untimed = {name for one in attempts if one.began is None for name in one.curves}
     starts: dict[str, tuple[int, int]] = {}
-    by_time, by_step = [], []
+    by_time, by_step = list[Attempt](), list[Attempt]()
     for one in attempts:
         starts.setdefault(one.source, one.span)
         is_timed = one.began is not None and untimed.isdisjoint(one.curves)

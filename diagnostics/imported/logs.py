@@ -27,7 +27,8 @@ from shadows_core.records import file_kind, read_records
 #: The optimiser's step comes before W&B's own, which counts calls of `log`.
 _STEP_COLUMNS = (
     *("train/global_step", "trainer/global_step", "global_step", "iteration", "iter"),
-    *("step", "Step", "_step"),
+    *("train/step", "trainer/step", "train_step", "optimizer_step", "num_updates"),
+    *("step", "_step"),
 )
 _TIME_COLUMNS = ("_timestamp", "timestamp", "wall_time", "Wall time")
 _RUN_COLUMNS = ("Name", "name", "run_name", "run", "Run", "run_id")
@@ -104,7 +105,8 @@ def _current(states: dict[Path, dict[str, Any]], notes: list[str]) -> dict[Path,
     for path, state in states.items():
         own = state["log_history"]
         for whole in () if path in finished else finished.values():
-            if repr(own[:1]) == repr(whole[:1]) and current.pop(path, None):
+            if path in current and repr(own[:1]) == repr(whole[:1]):
+                del current[path]
                 is_abandoned = repr(own) != repr(whole[: len(own)])
                 notes += [f"{path} is of an abandoned attempt, and is left out."] * is_abandoned
     return current
@@ -166,38 +168,44 @@ class _Table:
     def __init__(self, path: Path, keeps: Callable[[str], bool], notes: list[str]) -> None:
         records = list(read_records(path, _STEP_COLUMNS))
         self.path, self.keeps, self.notes = path, keeps, notes
-        self.rows = {record.line: dict(_flat(record.fields)) for record in records}
-        self.columns = list(dict.fromkeys(name for row in self.rows.values() for name in row))
-        self.axes = [name for name in _STEP_COLUMNS if name in self.columns]
+        self.rows = [dict(_flat(record.fields)) for record in records]
+        self.lines = [record.line for record in records]
+        self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        spelt = {name: name.lower().replace(" ", "_") for name in self.columns}
+        self.axes = [name for step in _STEP_COLUMNS for name in spelt if spelt[name] == step]
+        if not records:
+            raise InputError(f"{path} has no rows. Check that it is the right file.")
         if not self.axes:
             raise InputError(
                 f"{path} has no column of steps (found: {', '.join(self.columns[:5])}). Export the "
                 "chart with the global step as its x axis, or call the column of steps `step`."
             )
-        texts = {v for row in self.rows.values() for v in row.values() if isinstance(v, str)}
+        texts = {v for row in self.rows for v in row.values() if isinstance(v, str)}
         self.mark = decimal_mark(texts, records[0].delimiter)
         self.run_column = next((name for name in _RUN_COLUMNS if name in self.columns), None)
-        self.has_names = bool(self.run_column) or any(" - " in name for name in self.columns)
+        others = [c for c in self.columns if c not in self.axes and not _NO_METRIC.search(c)]
+        self.is_chart = bool(others) and all(" - " in name for name in others)
+        self.has_names = self.is_chart or bool(self.run_column)
 
     def attempts(self, run: ImportedRun) -> Iterator[Attempt]:
         columns: dict[str, dict[str, str]] = defaultdict(dict)
         for column in self.columns:
-            owner, _, metric = ("", "", column) if self.run_column else column.rpartition(" - ")
-            is_label = metric in (*_STEP_COLUMNS, *_TIME_COLUMNS, self.run_column)
+            owner, _, metric = column.rpartition(" - ") if self.is_chart else ("", "", column)
+            is_label = metric in (*_STEP_COLUMNS, *self.axes, *_TIME_COLUMNS, self.run_column)
             if not (is_label or _NO_METRIC.search(metric)):
                 columns[owner][column] = metric
-        lines = {owner: list(self.rows) for owner in columns}
+        rows = {owner: list(range(len(self.rows))) for owner in columns}
         if self.run_column:
-            lines = defaultdict(list)
-            for line, row in self.rows.items():
-                lines[str(row.get(self.run_column) or "")].append(line)
-        for name in self._own_runs(list(lines), run):
+            rows = defaultdict(list)
+            for at, row in enumerate(self.rows):
+                rows[str(row.get(self.run_column) or "")].append(at)
+        for name in self._own_runs(list(rows), run):
             source = f"{name} in {self.path}" if name else str(self.path)
             own = columns["" if self.run_column else name]
-            points = self._points(lines[name], own)
+            points = self._points(rows[name], own)
             yield from split_attempts(Attempt(source, source, bool(name)), points, self.notes)
-            rows = (self.rows[line] for line in lines[name])
-            if any(row.get(f"{c}__MIN") != row.get(f"{c}__MAX") for row in rows for c in own):
+            cells = (self.rows[at] for at in rows[name])
+            if any(row.get(f"{c}__MIN") != row.get(f"{c}__MAX") for row in cells for c in own):
                 self.notes.append(f"{source} holds W&B's means over steps or over a group of runs.")
 
     def _own_runs(self, names: list[str], run: ImportedRun) -> list[str]:
@@ -219,67 +227,66 @@ class _Table:
             )
         return own
 
-    def _points(self, lines: list[int], metrics: Mapping[str, str]) -> list[Point]:
+    def _points(self, rows: list[int], metrics: Mapping[str, str]) -> list[Point]:
         """In the order of writing, as far as the table shows it."""
-        times = self._full_column(_TIME_COLUMNS, lines)
-        if order := times or self._full_column(["_step"] * (len(self.axes) > 1), lines):
-            lines = sorted(lines, key=order.__getitem__)
-        steps = self._steps(lines)
+        times = self._full_column(_TIME_COLUMNS, rows)
+        if order := times or self._full_column(["_step"] * (len(self.axes) > 1), rows):
+            rows = sorted(rows, key=order.__getitem__)
+        steps = self._steps(rows)
         found = [
-            (line, Point(steps[line], metric, value, times.get(line)))
+            (at, Point(steps[at], metric, value, times.get(at)))
             for column, metric in metrics.items()
-            for line, value in self._values(column, metric, lines, steps).items()
+            for at, value in self._values(column, metric, rows, steps).items()
         ]
-        rank = {line: at for at, line in enumerate(lines)}
+        rank = {at: place for place, at in enumerate(rows)}
         found.sort(key=lambda each: rank[each[0]])
         firsts: dict[tuple[int, str], tuple[int, Point]] = {}
         is_redone = False
-        for line, point in found:
-            first_line, first = firsts.setdefault(point[:2], (line, point))
+        for at, point in found:
+            first_at, first = firsts.setdefault(point[:2], (at, point))
             if repr(first.value) != repr(point.value) and not is_bookkeeping(point.metric):
-                self._check_one_curve(first_line, line, point)
+                self._check_one_curve(first_at, at, point)
                 is_redone = True
         points = [point for _, point in found]
         return points if is_redone or order else sorted(points, key=lambda point: point.step)
 
-    def _full_column(self, names: Sequence[str], lines: list[int]) -> dict[int, float]:
+    def _full_column(self, names: Sequence[str], rows: list[int]) -> dict[int, float]:
         for name in (name for name in names if name in self.columns):
-            numbers = {line: n for line in lines if (n := self._number(line, name)) is not None}
-            if len(numbers) == len(lines):
+            numbers = {at: n for at in rows if (n := self._number(at, name)) is not None}
+            if len(numbers) == len(rows):
                 return numbers
         return {}
 
-    def _steps(self, lines: list[int]) -> dict[int, int]:
+    def _steps(self, rows: list[int]) -> dict[int, int]:
         """A second column of steps fills the gaps of the first, if they agree everywhere else."""
         steps: dict[int, int] = {}
         for axis in self.axes:
             own = {}
-            for line in (line for line in lines if not _is_blank(self.rows[line].get(axis))):
-                step = self._number(line, axis)
+            for at in (at for at in rows if not _is_blank(self.rows[at].get(axis))):
+                step = self._number(at, axis)
                 if step is not None and step >= 0 and step.is_integer():
-                    own[line] = int(step)
+                    own[at] = int(step)
                 elif not steps and not (step is not None and math.isnan(step)):
                     raise InputError(
-                        f'{self.path} line {line}: "{self.rows[line][axis]}" is no step. Mend or '
-                        "remove it."
+                        f'{self._place(at)}: "{self.rows[at][axis]}" is no step. Mend or remove it.'
                     )
-            if all(own.get(line) == step for line, step in steps.items()):
+            if all(own.get(at) == step for at, step in steps.items()):
                 steps = own
         return steps
 
     def _values(
-        self, column: str, metric: str, lines: list[int], steps: Mapping[int, int]
+        self, column: str, metric: str, rows: list[int], steps: Mapping[int, int]
     ) -> dict[int, float]:
-        """By line. A metric that is compared loses none, since the last may decide the verdict."""
-        filled = [line for line in lines if not _is_blank(self.rows[line].get(column))]
-        numbers = {line: n for line in filled if (n := self._number(line, column)) is not None}
-        values = {line: value for line, value in numbers.items() if line in steps}
-        lost = [line for line in filled if line not in values] if numbers else []
+        """By row. A metric that is compared loses none, since the last may decide the verdict."""
+        filled = [at for at in rows if not _is_blank(self.rows[at].get(column))]
+        numbers = {at: n for at in filled if (n := self._number(at, column)) is not None}
+        values = {at: value for at, value in numbers.items() if at in steps}
+        lost = [at for at in filled if at not in values] if numbers else []
         if lost and values and self.keeps(metric) and not is_bookkeeping(metric):
             cell = self.rows[lost[0]][column]
             cause = f"has no {self.axes[0]}" if lost[0] in numbers else "is no number"
             raise InputError(
-                f'{self.path} line {lost[0]}: the {metric} "{cell}" {cause}. Mend or remove that '
+                f'{self._place(lost[0])}: the {metric} "{cell}" {cause}. Mend or remove that '
                 "row, or list the other metrics under `metrics`."
             )
         if lost:
@@ -292,27 +299,29 @@ class _Table:
     def _check_one_curve(self, first: int, second: int, point: Point) -> None:
         """Two values at one step are no resume if a label, such as a split, tells them apart."""
         for column in self.columns:
-            cells = [self.rows[line].get(column) for line in (first, second)]
+            cells = [self.rows[at].get(column) for at in (first, second)]
             if cells[0] == cells[1] or any(map(_is_blank, cells)):
                 continue
             is_text = self._number(second, column) is None
             if column == "seed" or (is_text and not re.search("(?i)time|date|host|job", column)):
                 raise InputError(
-                    f"{self.path}: lines {first} and {second} both give {point.metric} at step "
-                    f'{point.step:,}, and differ in "{column}". Give each metric a column of its '
-                    "own, and each run a file of its own or its name in a column `Name`."
+                    f"{self._place(first)} and line {self.lines[second]} both give {point.metric} "
+                    f'at step {point.step:,}, and differ in "{column}". Give each metric a column '
+                    "of its own, and each run a file of its own or its name in a column `Name`."
                 )
 
-    def _number(self, line: int, column: str) -> float | None:
+    def _place(self, at: int) -> str:
+        return f"{self.path} line {self.lines[at]}"
+
+    def _number(self, at: int, column: str) -> float | None:
         """None for an empty cell, and for text such as a run's state."""
-        cell = self.rows[line].get(column)
+        cell = self.rows[at].get(column)
         if not isinstance(cell, str):
             return float(cell) if isinstance(cell, int | float) else None
         found = readings(cell) if cell else {}
         if len(set(found.values())) > 1 and self.mark is None:
             raise InputError(
-                f'{self.path} line {line}: "{cell}" has two readings. Give the file as it was '
-                "exported."
+                f'{self._place(at)}: "{cell}" has two readings. Give the file as it was exported.'
             )
         if not found:
             word = cell.strip().lower()

@@ -96,10 +96,8 @@ def _halves(checkpoint: Checkpoint, tensor: Tensor) -> list[Tensor]:
     (axis,) = axes
 
     def read(half: int, at: Index) -> Weights:
-        if rank == 4:
-            return np.take(tensor.read(at), half, axis)
-        weights = np.take(tensor.read(None), half, axis)
-        return weights if at is None else weights[at]
+        weights: Weights = np.take(tensor.read(at if rank == 4 else None), half, axis)
+        return weights if at is None or rank == 4 else weights[at]
 
     own = (*shape[:axis], *shape[axis + 1 :])
     return [replace(tensor, shape=own, read=partial(read, half)) for half in (0, 1)]

@@ -170,6 +170,12 @@ def test_row_numbers_are_no_metric_and_a_row_keeps_its_step(write):
     assert "left out" in read(counting, keeps=lambda _: False).notes[0]
 
 
+@pytest.mark.parametrize("name", ["train/step", "Global Step", "Trainer/Global_Step"])
+def test_the_trainers_step_comes_before_wandbs_count_of_calls(name, write):
+    path = write("h.csv", f"_step,{name},loss - val,state\n0,50,3,done\n")
+    assert read(path).curves == {"loss - val": {50: 3}}
+
+
 def test_log_run_picks_the_rows_of_a_run(write):
     path = write("w.csv", "Name,State,train/global_step,eval/loss\nx,done,9,3\ny,done,10,2.5\n")
     assert read(path, log_run="y").curves == {"eval/loss": {10: 2.5}}
