@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.checks import Expected
 from diagnostics.comparison.config import ComparisonConfig
 from diagnostics.comparison.design import Declaration, Dose
+from diagnostics.comparison.run_record import Expected
 from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.layout import Layout, Run
 from pipeline.stages import compare, report
@@ -68,7 +68,7 @@ class SyntheticStudy:
         )
         keys = {one.name: f"conditions.{one.name}" for one in self.design}
         spec = compare.Spec(self.design, (), expected, ComparisonConfig(), keys)
-        compare.execute(spec, SimpleNamespace(layout=self.layout))
+        compare.execute(spec, SimpleNamespace(layout=self.layout, workers=1, stays_on_cpu=True))
 
     def report(self, formats: tuple[str, ...] = ("svg",)) -> None:
         settings = {"training": {"steps": STEPS}}
@@ -135,7 +135,9 @@ class SyntheticStudy:
         index = [checkpoints, range(self.layers), ROLES]
         rows = pd.MultiIndex.from_product(index, names=["step", "layer", "role"]).to_frame(False)
         blocks = np.where(rows["role"].isin(ROLES[:4]), "attention", "mlp")
-        rows = rows.assign(part="decoder", block=blocks, reason="")
+        rows = rows.assign(
+            part="decoder", block=blocks, reason="", expert=None, rows=128, columns=128
+        )
         done = rows["step"] / checkpoints[-1]
         hill_drop = 0.7 if fast else 0.25 if name == "frequency" else 0.4
 

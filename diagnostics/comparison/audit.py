@@ -1,33 +1,53 @@
 """The audit: each run differs from its control in what it declared, and in nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from diagnostics.comparison import checks
-from diagnostics.comparison.checks import Expected, RunPair, Weights
+from diagnostics.comparison.checks import CHECKS, OF_ANY_RUN, Outcome, RunPair, Status
 from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.run_record import RunRecord
 from shadows_core.formats import Format
 from shadows_core.schema import parse, plain
 
 AUDIT = Format("benchmark-shadows-audit", 1)
-#: No file shows these of an imported run.
-_OF_TRAINED_RUNS = ("current", "complete", "weights")
+_IN_JSON: dict[Status, bool | None] = {"passed": True, "failed": False, "unknown": None}
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
+    """A row of audit.csv."""
+
+    check: str
+    #: Empty if it is about all runs of a contrast.
+    run: str
+    status: Status
+    detail: str
+    condition: str = ""
+    seed: int | None = None
+    #: It failed, and an imported condition allows that.
+    waived: bool = False
+
+    @property
+    def note(self) -> "Note":
+        return Note(self.check, self.condition, self.seed, self.detail)
+
+
+@dataclass(frozen=True)
+class Note:
+    #: The kind of note.
     check: str
     condition: str
-    seed: int
+    seed: int | None
     message: str
 
 
 @dataclass(frozen=True)
 class AuditedRun:
-    """The record of a run, for whoever reproduces it."""
+    """The record of a study's own run, for whoever reproduces it."""
 
     condition: str
     seed: int
@@ -52,108 +72,193 @@ class AuditedRun:
 
 @dataclass(frozen=True)
 class Audit:
-    breaches: tuple[Finding, ...]
+    results: tuple[CheckResult, ...]
     #: What is allowed, and what a reader should still know.
-    notes: tuple[Finding, ...]
+    notes: tuple[Note, ...]
     runs: tuple[AuditedRun, ...]
     #: The condition and seed of each run that another trainer made. `runs` has none of them.
     imported: tuple[tuple[str, int], ...] = ()
-    #: The checks that their files cannot settle, and those that are waived.
-    unknown: tuple[Finding, ...] = ()
+    #: The condition, seed and step of each checkpoint that is not compared.
+    left_out: tuple[tuple[str, int, int], ...] = ()
+
+    @property
+    def checks(self) -> dict[str, Status]:
+        """Each has passed only if it did so for every run. With nothing to compare, it has not."""
+        found: dict[str, set[Status]] = {name: set() for name in CHECKS}
+        for one in self.results:
+            found[one.check].add(one.status)
+        return {
+            name: min(own, key=checks.worst_first) if own else "unknown"
+            for name, own in found.items()
+            if own or name in OF_ANY_RUN
+        }
+
+    @property
+    def breaches(self) -> list[CheckResult]:
+        return [one for one in self.results if one.status == "failed" and not one.waived]
 
     @property
     def passed(self) -> bool:
-        """No check has failed."""
+        """The runs may be compared: no check has failed, unless it is waived."""
         return not self.breaches
 
     @property
+    def status(self) -> Status:
+        """Unknown while a check is waived, or the data of a run is not proven."""
+        is_open = any(
+            one.waived or (one.status == "unknown" and one.check in ("batches", "intervention"))
+            for one in self.results
+        )
+        return "failed" if self.breaches else "unknown" if is_open else "passed"
+
+    @property
     def outcome(self) -> bool | None:
-        """None if no check has failed, but an imported run's data is not proven."""
-        is_open = any(one.check in ("batches", "intervention") for one in self.unknown)
-        is_open |= any(one.check == "waived" for one in self.notes)
-        return None if self.passed and is_open else self.passed
+        """The status as JSON has it."""
+        return _IN_JSON[self.status]
 
     def write(self, path: Path) -> None:
-        held: dict[str, bool | None] = dict.fromkeys(checks.CHECKS, True)
-        held |= dict.fromkeys(_OF_TRAINED_RUNS if self.imported else ())
-        held |= {one.check: None for one in self.unknown} | {b.check: False for b in self.breaches}
-        AUDIT.write(path, {"passed": self.outcome, "checks": held, **plain(self)})
+        own = plain(self)
+        summary = {
+            "passed": self.outcome,
+            "status": self.status,
+            "checks": {name: _IN_JSON[status] for name, status in self.checks.items()},
+            "breaches": [one.note for one in self.breaches],
+        }
+        AUDIT.write(path, {**summary, "findings": own.pop("results"), **own})
 
     @classmethod
     def read(cls, path: Path) -> "Audit":
         content = AUDIT.read(path)
         known = {field.name: content[field.name] for field in fields(cls) if field.name in content}
-        return parse(cls, known, "audit")
+        return parse(cls, known | {"results": list(_stored_results(content))}, "audit")
+
+
+def _stored_results(content: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Up to release 0.2.0, an import listed its waivers apart, and a study only what went wrong."""
+    if "findings" in content:
+        for one in content["findings"]:
+            is_waived = one["status"] == "failed" and one["check"] in content.get("waived", ())
+            yield {"waived": is_waived, **one}
+        return
+    for check, held in content["checks"].items():
+        if held:
+            yield {"check": check, "run": "", "status": "passed", "detail": "It held for each run."}
+    for status, key in (("failed", "breaches"), ("unknown", "unknown")):
+        for one in content.get(key, ()):
+            detail = one["message"].removeprefix("It failed, and is waived. ")
+            is_waived = detail != one["message"]
+            yield {
+                **{name: one[name] for name in ("check", "condition", "seed")},
+                "run": f"{one['condition']}, seed {one['seed']}",
+                **{"status": "failed" if is_waived else status, "detail": detail},
+                "waived": is_waived,
+            }
 
 
 def audit(
     design: Sequence[Declaration],
-    expected: Sequence[Expected],
-    records: Mapping[tuple[str, int], RunRecord],
-    measured: Mapping[str, Mapping[tuple[str, int], set[int]]],
-    weights: Mapping[tuple[str, int], Weights] | None = None,
+    records: Sequence[RunRecord],
     pairs: Sequence[Declaration] = (),
+    notes: Sequence[Note] = (),
 ) -> Audit:
-    """Audit the expected runs. `measured` has, for each table, the steps it holds of each run.
+    """`pairs` are further contrasts, which are held to the same checks as a run and its control.
 
-    `pairs` are further contrasts, which are held to the same checks as a run and its control.
+    `notes` are those of the reader of the runs.
     """
     by_name = {declaration.name: declaration for declaration in design}
-    breaches: list[Finding] = []
-    notes: list[Finding] = []
-    runs = []
-    for wanted in expected:
-        key = (wanted.condition, wanted.seed)
-        declaration, run = by_name[wanted.condition], records[key]
-        siblings = [r for (name, seed), r in records.items() if name == key[0] and seed < key[1]]
-        steps = {table: by_run.get(key, set()) for table, by_run in measured.items()}
-        broken = [*checks.own_breaches(run, wanted, siblings, steps)]
-        noted, changed_batches = [*checks.own_notes(run, wanted)], None
-        noted += checks.start_notes(run, declaration.control is None)
-        if run.start and not run.start.study:
-            trunk = records.get((run.start.condition, run.start.seed))
-            broken += checks.trunk_breaches(run, trunk) if trunk else ()
-        if weights:
-            broken += checks.weight_breaches(run, weights[key])
-        for against in (declaration, *(one for one in pairs if one.name == wanted.condition)):
-            if against.control and (against.control, wanted.seed) in records:
-                pair = RunPair(run, records[against.control, wanted.seed], against)
-                broken += checks.pair_breaches(pair)
-                noted += checks.pair_notes(pair)
-                if against is declaration:
-                    changed_batches = len(pair.changed_batches)
-        breaches += [Finding(check, *key, message) for check, message in broken]
-        notes += [Finding(check, *key, message) for check, message in noted]
-        runs.append(_audited(run, wanted, changed_batches))
-    return Audit(tuple(breaches), tuple(notes), tuple(runs))
+    contrasts = [one for one in (*design, *pairs) if one.control]
+    seeds: dict[str, dict[int, RunRecord]] = defaultdict(dict)
+    for run in records:
+        seeds[run.condition][run.seed] = run
+    results, noted = _scoring(by_name, contrasts, records)
+    runs, left_out = [], []
+    for run in records:
+        own = by_name[run.condition]
+        siblings = [other for seed, other in seeds[own.name].items() if seed < run.seed]
+        start = run.provenance and run.provenance.start
+        trunk = seeds[start.condition].get(start.seed) if start and not start.study else None
+        results += _results(checks.run_checks(run, siblings, trunk), [own], run)
+        remarks, changed = [*checks.run_notes(run, siblings, own.control is None)], None
+        left_out += [(*run.key, step) for step in sorted(checks.left_out(run, siblings))]
+        for against in (one for one in contrasts if one.name == own.name):
+            other = by_name[str(against.control)]
+            twin = None if own.unpaired or other.unpaired else seeds[other.name].get(run.seed)
+            control = twin or next(iter(seeds[other.name].values()))
+            pair = RunPair(run, control, against, twin is not None)
+            results += _results(checks.pair_checks(pair), [own, other], run)
+            remarks += checks.pair_notes(pair)
+            if against is own and twin:
+                changed = len(pair.changed_batches)
+        noted += [Note(kind, *run.key, message) for kind, message in remarks]
+        runs += _audited(run, changed)
+    imported = tuple(run.key for run in records if not run.provenance)
+    all_notes = tuple(dict.fromkeys([*noted, *notes]))
+    return Audit(tuple(results), all_notes, tuple(runs), imported, tuple(left_out))
 
 
-def grouped(findings: Sequence[Finding]) -> list[str]:
-    """One line for each finding, with the seeds that share it."""
+def _scoring(
+    design: Mapping[str, Declaration], contrasts: Sequence[Declaration], runs: Sequence[RunRecord]
+) -> tuple[list[CheckResult], list[Note]]:
+    """For each contrast, over all cells of a grid, whose interactions set them side by side."""
+    bases = {name: one.crossed or name for name, one in design.items()}
+    groups = {(bases[one.name], bases[str(one.control)]): one.name for one in reversed(contrasts)}
+    compared = {base for group in groups for base in group}
+    groups |= {(base, base): name for name, base in bases.items() if base not in compared}
+    results, notes = [], []
+    for group, name in reversed(groups.items()):
+        own = [run for run in runs if bases[run.condition] in group]
+        outcome, remarks = checks.scoring_check(own)
+        sides = [design[name], *(one for one in design.values() if bases[one.name] in group)]
+        if len(own) > 1 or outcome[0] == "failed":
+            results += _results({"scoring": outcome}, sides, None)
+        notes += [Note("scoring", "", None, remark) for remark in remarks]
+    return results, notes
+
+
+def _results(
+    outcomes: Mapping[str, Outcome | None], sides: Sequence[Declaration], run: RunRecord | None
+) -> Iterator[CheckResult]:
+    """They are laid to the first of `sides`, and any of those may waive them."""
+    for check, outcome in outcomes.items():
+        if outcome is None:
+            continue
+        status, detail = outcome
+        is_waived = status == "failed" and any(check in one.waived for one in sides)
+        row = next((one.name for one in sides if one.imported), None)
+        if status == "failed" and row and not is_waived:
+            detail += f" To compare in spite of it, set '+conditions.{row}.waive=[{check}]'."
+        name, seed = (run.name, run.seed) if run else ("", None)
+        yield CheckResult(check, name, status, detail, sides[0].name, seed, is_waived)
+
+
+def grouped(notes: Iterable[Note]) -> list[str]:
+    """One line for each, with the seeds that share it."""
     seeds: dict[tuple[str, str], list[str]] = {}
-    for finding in findings:
-        seeds.setdefault((finding.condition, finding.message), []).append(str(finding.seed))
-    return [
-        f"{condition}, seed{'s' * (len(own) > 1)} {', '.join(own)}: {message}"
-        for (condition, message), own in seeds.items()
-    ]
+    for note in notes:
+        own = seeds.setdefault((note.condition, note.message), [])
+        own += [] if note.seed is None else [str(note.seed)]
+    lines = []
+    for (condition, message), own in seeds.items():
+        who = condition + f", seed{'s' * (len(own) > 1)} {', '.join(own)}" * bool(own)
+        lines.append(f"{who}: {message}" if who else message)
+    return lines
 
 
-def _audited(run: RunRecord, wanted: Expected, changed_batches: int | None) -> AuditedRun:
-    return AuditedRun(
-        condition=wanted.condition,
-        seed=wanted.seed,
-        steps=run.steps,
-        tokens=run.tokens,
-        parameters=run.parameters,
-        spec_fingerprint=run.spec_fingerprint,
-        code=run.code,
-        hashes=run.hashes,
-        changed_batches=changed_batches,
-        resumed_from=run.resumed_from,
-        hardware=run.hardware,
-        versions=run.versions,
-        diverged_at=run.diverged_at,
-        source=run.source,
-        first_step=run.first_step,
-    )
+def _audited(run: RunRecord, changed_batches: int | None) -> Iterator[AuditedRun]:
+    if own := run.provenance:
+        yield AuditedRun(
+            *run.key,
+            steps=run.steps or 0,
+            tokens=int(run.tokens or 0),
+            parameters=own.parameters,
+            spec_fingerprint=own.spec_fingerprint,
+            code=own.code,
+            hashes=dict(run.hashes),
+            changed_batches=changed_batches,
+            resumed_from=own.resumed_from,
+            hardware=own.hardware,
+            versions=own.versions,
+            diverged_at=run.diverged_at,
+            source=own.source,
+            first_step=run.first_step,
+        )

@@ -1,6 +1,7 @@
 """The settings of a comparison."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,7 +41,8 @@ class MetricRule:
 
 @dataclass(frozen=True)
 class ComparisonConfig:
-    #: The metrics that the study is about. Their tests are corrected together.
+    #: The metrics that the study is about. Their tests are corrected together. A study names
+    #: them; for runs from elsewhere, none stands for the default choice.
     primary: tuple[MetricRule, ...] = (
         MetricRule("well_conditioned_pct"),
         MetricRule("heldout_in_domain/bits_per_byte"),
@@ -61,12 +63,10 @@ class ComparisonConfig:
     stopping: Stopping = "anytime"
 
     def __post_init__(self) -> None:
-        if not self.primary:
-            raise InputError("primary is empty. Name a metric: [{metric:well_conditioned_pct}].")
         if not 0.5 < self.power <= 0.99:
             raise InputError(f"power is {self.power}, but should be above 0.5 and at most 0.99.")
-        names = [rule.metric for rule in (*self.primary, *self.exploratory)]
-        if twice := sorted({name for name in names if names.count(name) > 1}):
+        uses = Counter(rule.metric for rule in (*self.primary, *self.exploratory))
+        if twice := sorted(name for name, count in uses.items() if count > 1):
             raise InputError(f'"{twice[0]}" has two rules. Keep one.')
         if same := [first for first, second in self.pairs if first == second]:
             raise InputError(f'pairs sets "{same[0]}" against itself. Name two conditions.')

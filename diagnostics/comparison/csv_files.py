@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -13,7 +14,7 @@ _NAMES = (
     *("condition", "control", "rate_control", "lacking", "metric", "diagnostic", "outcome"),
     *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain", "source"),
     *("prompt", "notice", "split", "kind", "base", "factor", "level", "reference"),
-    *("control_level", "chosen_by", "depends_on", "message", "item"),
+    *("control_level", "chosen_by", "depends_on", "message", "item", "run", "detail"),
 )
 
 
@@ -36,6 +37,13 @@ def read_csv(path: Path) -> pd.DataFrame:
         raise InputError(f"{path} cannot be read ({error}). Run `dvc repro` to make it.") from None
     table = table.fillna({name: "" for name in _NAMES if name in table})
     return _unguarded(table)
+
+
+def as_stored(table: pd.DataFrame) -> pd.DataFrame:
+    """With the types and the empty cells of a table that a stage wrote."""
+    with TemporaryDirectory() as folder:
+        write_frame(table, path := Path(folder) / "table.csv")
+        return read_csv(path)
 
 
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:

@@ -1,13 +1,17 @@
-"""What each condition of a study declares, as far as the comparison and the report need it."""
+"""What each condition declares, as far as the audit, the analysis and the report need it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from shadows_core.errors import InputError
 
 #: The training settings that a learning-rate control may change.
 SCHEDULE_KEYS = frozenset(
     {"learning_rate", "schedule", "warmup_fraction", "decay_fraction", "final_rate_fraction"}
 )
+#: Among runs from elsewhere, a condition of this name changes the learning rate and not the data.
+RATE_CONTROL = "lr_control"
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,14 @@ class Declaration:
     windows: tuple[tuple[int, int], ...] = ()
     #: Those that it has and its control lacks.
     insertions: tuple[Insertion, ...] = ()
-    #: Another trainer made its runs, and so the fields above say nothing of them.
+    #: It is a row of a study whose runs another trainer made, of which the fields above are silent.
     imported: bool = False
+    #: For a matched placebo, the condition that it is matched to; in a grid, the one crossed.
+    placebo_of: str | None = None
+    #: Its runs share neither initial weights nor data order with any others.
+    unpaired: bool = False
+    #: The checks of the audit that it may fail.
+    waived: tuple[str, ...] = ()
 
     @property
     def window(self) -> range:
@@ -90,6 +100,36 @@ def with_runs(design: Sequence[Declaration], started: Collection[str]) -> tuple[
     return tuple(
         one if one.control in kept else replace(one, control=None) for one in kept.values()
     )
+
+
+def against_control(
+    conditions: Mapping[str, tuple[str, Mapping[str, str]]],
+    control: str,
+    rate_controls: Collection[str] = (),
+) -> tuple[Declaration, ...]:
+    """The design of runs from elsewhere: each against the control's cell at the same levels.
+
+    `conditions` has, by name, the condition that a grid crossed and its levels, if there are any.
+    """
+    baselines = {(*at.items(),): name for name, (base, at) in conditions.items() if base == control}
+    design = []
+    for name, (base, levels) in conditions.items():
+        if (baseline := baselines.get((*levels.items(),))) is None:
+            setting = ", ".join(f"{factor}={level}" for factor, level in levels.items())
+            raise InputError(
+                f'"{base}" has rows with {setting}, and the control "{control}" has none. '
+                "Add the control's, or leave those rows out."
+            )
+        design.append(
+            Declaration(
+                name,
+                None if name == baseline else baseline,
+                declared=("learning_rate",) if base in rate_controls else (),
+                crossed=base if levels else None,
+                factors=dict(levels),
+            )
+        )
+    return tuple(sorted(design, key=lambda one: one.control is not None))
 
 
 def controls_of(design: Sequence[Declaration]) -> dict[str, str | None]:

@@ -28,13 +28,17 @@ The whole audit is in audit.json, and the runs' own numbers are in tables/.</p>
 def require_passed(audit: Audit, results: Path) -> None:
     """Raise the error that names every breach, if there is one."""
     if not audit.passed:
-        breaches = "".join(f"\n  - {line}" for line in grouped(audit.breaches))
+        breaches = "".join(f"\n  - {line}" for line in _lines(audit))
         raise InputError(f"{_HEADLINE}{breaches}\nThe whole audit is in {results / 'audit.json'}.")
+
+
+def _lines(audit: Audit) -> list[str]:
+    return grouped(breach.note for breach in audit.breaches)
 
 
 def withdraw_report(audit: Audit, results: Path) -> None:
     """Leave no earlier report that could be taken for this study's."""
-    breaches = "".join(f"<li>{escape(line)}</li>" for line in grouped(audit.breaches))
+    breaches = "".join(f"<li>{escape(line)}</li>" for line in _lines(audit))
     with atomic_file(results / "report.html") as scratch:
         scratch.write_text(_PAGE.format(headline=_HEADLINE, breaches=breaches), encoding="utf-8")
     for name in ("figures", "paper"):

@@ -75,7 +75,7 @@ def read_long_tables(
         check_spelling(table, column)
     check_spelling(table, "category")
     unused = [name for name in seen if name and name not in (*COLUMNS, *_OPTIONAL, *columns)]
-    cells = _cells(table, factors) if factors else {}
+    cells = grid_cells(table, factors) if factors else {}
     if len(cells) > MOST_CELLS:
         raise too_large(first, f"{MOST_CELLS} combinations of condition and levels")
     if cells:
@@ -143,7 +143,7 @@ def _sums_up(
     return False
 
 
-def _cells(table: pd.DataFrame, factors: Sequence[str]) -> dict[str, GridCell]:
+def grid_cells(table: pd.DataFrame, factors: Sequence[str]) -> dict[str, GridCell]:
     """In the order in which the levels first appear. At the first, a condition keeps its name."""
     pairs = table.drop_duplicates(["condition", "levels"])
     ranks = []

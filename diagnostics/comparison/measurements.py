@@ -1,10 +1,11 @@
-"""From a study's tables to one number for each run, checkpoint and metric."""
+"""From the runs' tables to one number for each run, checkpoint and metric."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
+from diagnostics.comparison.long_table import divergences
 from diagnostics.comparison.metrics import (
     BLOCKS,
     HELD_OUT,
@@ -15,9 +16,11 @@ from diagnostics.comparison.metrics import (
     VALIDATION,
     score_name,
 )
+from diagnostics.comparison.plan import Divergence
 from diagnostics.weights.power_law import WELL_CONDITIONED
 
 CHECKPOINT = ["condition", "seed", "step"]
+_LARGEST_VALUE = 1e100
 
 
 def measurements_of(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -31,7 +34,15 @@ def measurements_of(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     weights = [rows.assign(benchmark="", category="") for rows in _of_weights(tables)]
     rows = pd.concat([*weights, scores.assign(metric=names)], ignore_index=True)
     rows["value"] = rows["value"].astype(float)
-    return rows[rows["value"].abs() < np.inf].reset_index(drop=True)
+    return rows[rows["value"].abs() < _LARGEST_VALUE].reset_index(drop=True)
+
+
+def diverged_in(scores: pd.DataFrame) -> tuple[Divergence, ...]:
+    """The runs whose scores end in values that are not finite."""
+    values = scores["value"].astype(float)
+    names = list(map(score_name, scores["benchmark"], scores["metric"]))
+    finite = values.where(values.abs() < _LARGEST_VALUE)
+    return divergences(scores[CHECKPOINT].assign(metric=names, value=finite))
 
 
 def is_well_conditioned(alpha: "pd.Series[float]") -> "pd.Series[float]":
@@ -47,6 +58,8 @@ def _by_domain(tables: Mapping[str, pd.DataFrame]) -> Iterator[pd.DataFrame]:
 
 
 def _of_weights(tables: Mapping[str, pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    if "spectra" not in tables:
+        return
     spectra, changes = tables["spectra"], tables["changes"]
     spectra = spectra.assign(well_conditioned=is_well_conditioned(spectra["alpha"]))
     yield _summed_up(spectra, OF_SPECTRA)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
@@ -43,20 +43,35 @@ class Comparison:
     best_levels: pd.DataFrame
     noise_floors: pd.DataFrame
     warnings: pd.DataFrame
+    #: Every further table by its name, such as `scores` or `audit`. Each is an attribute too.
+    others: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """Of the tables that every comparison has."""
+        return [field.name for field in dataclasses.fields(cls) if field.name != "others"]
 
     @classmethod
     def from_tables(cls, tables: Mapping[str, pd.DataFrame]) -> "Comparison":
         tables = {name: frame(kind, []) for name, kind in _ADDED.items()} | dict(tables)
-        names = [field.name for field in dataclasses.fields(cls)]
+        names = cls.names()
         if absent := [name for name in names if name not in tables]:
             raise InputError(f"The table {absent[0]}.csv is missing. Run `dvc repro` to make it.")
-        return cls(**{name: tables[name] for name in names})
+        own = {name: tables.pop(name) for name in names}
+        return cls(**own, others=tables)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return dict(vars(self))
+        return {**self.others, **{name: getattr(self, name) for name in self.names()}}
+
+    if not TYPE_CHECKING:  # or a misspelt field would pass for a table
+
+        def __getattr__(self, name: str) -> pd.DataFrame:
+            if name not in vars(self).get("others", ()):
+                raise AttributeError(f"This comparison has no table {name}.")
+            return self.others[name]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name}: {len(table)} rows" for name, table in vars(self).items())
+        sizes = ", ".join(f"{name}: {len(table)} rows" for name, table in self.tables().items())
         return f"Comparison({sizes})"
 
 

@@ -10,21 +10,20 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.comparison.metrics import score_name
+from diagnostics.comparison.run_record import RunRecord
 from diagnostics.imported.attempts import Curve, is_bookkeeping
 from diagnostics.imported.files import (
     TIMESTAMP,
     Found,
     find,
-    named_file,
     samples_beside,
     with_steps,
 )
 from diagnostics.imported.logs import Log, read_logs
 from diagnostics.imported.manifest import ImportedRun
-from diagnostics.imported.record import ImportedRecord, read_batches, weights_record
+from diagnostics.imported.record import imported_record
 from diagnostics.imported.results import Results, Score, read_results
 from diagnostics.imported.samples import item_scores, task_of
-from diagnostics.imported.settings import stated_settings
 from diagnostics.names import first_few
 from shadows_core.errors import InputError
 
@@ -52,7 +51,8 @@ class Gathered:
     #: Of `scores`, `training`, `logs`, `spectra`, `changes`, `heads` and `concentration`, those
     #: that the run has files for. Logged measures are in `scores` too, with no benchmark.
     tables: dict[str, pd.DataFrame]
-    record: ImportedRecord
+    run: ImportedRun
+    record: RunRecord
     #: By metric, where its file says.
     higher_is_better: dict[str, bool]
     notes: list[str]
@@ -106,20 +106,20 @@ def gather_run(
     numbers: Any = {"step": int, "value": float, "stderr": float, "items": "Int64", "chance": float}
     tables["scores"] = pd.DataFrame(rows, columns=_SCORE_COLUMNS).astype(numbers)
     tasks = {each.score.task for each in scored.values()}
-    record = ImportedRecord(
+    record = imported_record(
         run,
+        root,
+        tables,
+        checkpoints,
         scoring=[
             (str(file.path), task, settings)
             for file, own in results
             for task, settings in own.settings.items()
             if task in tasks
         ],
-        values=tuple(map(repr, rows or (tables["spectra"]["alpha"] if checkpoints else ()))),
         planned_steps=log.planned_steps,
         learning_rates=_training_curve(log, "learning_rate"),
-        batches=read_batches(root / run.batches) if run.batches else None,
-        settings=stated_settings(named_file(run, "settings", root), checkpoints),
-        **weights_record(checkpoints, tables.get("spectra")),
+        losses=_training_curve(log, "loss"),
     )
     for table in tables.values():
         table.insert(0, "seed", run.seed)
@@ -127,6 +127,7 @@ def gather_run(
     better = {name: each.score.higher_is_better for (_, name), each in scored.items()}
     return Gathered(
         tables,
+        run,
         record,
         {name: way for name, way in better.items() if way is not None},
         notes,

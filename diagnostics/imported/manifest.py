@@ -12,26 +12,12 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from diagnostics.comparison.checks import OF_ANY_RUN
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import parse
 
 #: A glob, several, or one for each step where neither the files nor their names state it.
 Globs: TypeAlias = str | tuple[str, ...] | dict[int, str]
-
-#: Every check of the audit, with what it holds to be true.
-CHECKS = {
-    "scoring": "All runs were scored with the same shots, task versions and items.",
-    "independent_seeds": "No two seeds of a condition are the same run.",
-    "batches": "Each run consumed the very batches of its corpus, in their order.",
-    "intervention": "Each run's batches differ from its control's, and only in its window.",
-    "budget": "Each run has its control's number of steps and tokens.",
-    "learning_rate": "Each run has its control's learning rate at every step that both logged.",
-    "model": "Each run has the matrices of its control's model, in their shapes.",
-    "initial_weights": "Each run starts from its control's weights.",
-    "tokenizer": "Each run has its control's tokenizer.",
-    "settings": "No setting differs from the control's undeclared.",
-    "test_items": "No test item entered training undeclared.",
-}
 
 _LARGEST_FILE = 2_000_000
 _COLUMNS = ("condition", "seed", "step", "metric", "value", "benchmark", "category", "stderr")
@@ -123,10 +109,10 @@ class Manifest:
 
 
 def check_waived(names: tuple[str, ...], key: str) -> None:
-    for name in (name for name in names if name not in CHECKS):
+    for name in (name for name in names if name not in OF_ANY_RUN):
         raise InputError(
-            f'{key}: there is no check "{name}".{nearest(name, CHECKS)} '
-            f"The checks are {', '.join(CHECKS)}."
+            f'{key}: there is no check "{name}".{nearest(name, OF_ANY_RUN)} '
+            f"The checks are {', '.join(OF_ANY_RUN)}."
         )
 
 

@@ -4,28 +4,16 @@ import json
 import pickle
 import tomllib
 import zipfile
-from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from diagnostics.benchmarks.result_files import read_json
-from diagnostics.comparison.run_record import flatten
+from diagnostics.comparison.run_record import MODEL, NAMED, TRAINER, flatten
 from diagnostics.weights.yaml_file import read_mapping
 from shadows_core.errors import InputError
 
-#: By the kind of file, each value as text under its dotted key.
-Settings: TypeAlias = Mapping[str, Mapping[str, str]]
-
-MODEL, TRAINER, NAMED = "config.json", "training_args.bin", "settings"
-
 _LARGEST_BYTES = 2_000_000
-#: These name a run, or say where and how it is stored. Any part of a dotted key may be one.
-_LABELS = {
-    *("output_dir", "logging_dir", "save_folder", "dump_folder", "tensorboard_dir", "run_name"),
-    *("wandb_exp_name", "_wandb", "hub_model_id", "hub_token", "push_to_hub_token"),
-    *("_name_or_path", "transformers_version", "use_cache"),
-}
 
 
 class _Inert(dict[Any, Any]):
@@ -43,21 +31,15 @@ class _Unpickler(pickle.Unpickler):
         return _Inert
 
 
-def stated_settings(named: Path | None, checkpoints: Mapping[int, Path]) -> Settings:
-    """From the file that the manifest names, and from the last checkpoint."""
+def stated_settings(
+    named: Path | None, checkpoints: Mapping[int, Path]
+) -> dict[str, dict[str, str]]:
+    """Of the file that the manifest names and those of the last checkpoint, each value as text."""
     files = {NAMED: named} if named else {}
     for name in (MODEL, TRAINER) if checkpoints else ():
         if (path := checkpoints[max(checkpoints)] / name).is_file():
             files[name] = path
     return {kind: _read(path) for kind, path in files.items()}
-
-
-def may_differ(key: str, declared: Iterable[str], same_seed: bool) -> bool:
-    """A declared glob covers all the keys below those that it matches."""
-    parts = key.split(".")
-    is_seed = any(f"_{part}".endswith("_seed") for part in parts)
-    is_declared = any(fnmatchcase(key, g) or fnmatchcase(key, f"{g}.*") for g in declared)
-    return is_declared or not _LABELS.isdisjoint(parts) or (is_seed and not same_seed)
 
 
 def _read(path: Path) -> dict[str, str]:

@@ -16,11 +16,11 @@ from diagnostics.report.sections import table_one
 from diagnostics.report.sections.answer import (
     alarms_first,
     answer,
-    audit_banner,
     context_of,
     leading_views,
     once,
 )
+from diagnostics.report.sections.audit import audit_banner
 from diagnostics.report.sections.cautions import baseline_warnings, run_warnings
 from diagnostics.report.sections.certainty import certainty
 from diagnostics.report.sections.changes import changes
@@ -88,7 +88,7 @@ def study_page(study: StudyResults) -> Page:
         [
             *answers(first),
             *instrument(views, checks_of(study.tables)),
-            audit_banner(study.audit),
+            *audit_banner(study.audit),
             *run_warnings(first),
             *baseline_warnings(
                 views, study.audit, study.settings.get("tuned"), pretrained=pretrained

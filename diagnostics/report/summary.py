@@ -12,6 +12,7 @@ from diagnostics.comparison.result import Comparison
 from diagnostics.report.glossary import definitions
 from diagnostics.report.page import Block, Table, Text
 from diagnostics.report.sections import answer, table_one
+from diagnostics.report.sections.audit import audit_banner
 from diagnostics.report.sections.cautions import baseline_warnings, run_warnings
 from diagnostics.report.sections.effects import forest_in_text
 from diagnostics.report.sections.forgetting import insertion_findings
@@ -58,7 +59,7 @@ def print_summary(
         *findings,
         Text("\n" + definitions(*findings), "muted"),
         *(one for one in checks if full or not (isinstance(one, Table) and one.folded)),
-        answer.audit_banner(audit),
+        *audit_banner(audit),
         *run_warnings(views[0]),
         *baseline_warnings(views, audit, settings.tuned, pretrained=settings.pretrained),
     ]

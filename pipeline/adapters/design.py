@@ -20,17 +20,23 @@ def design_of(table: "RunTable") -> tuple[Declaration, ...]:
         _declaration(table, one, contrasts.get((one.name, one.compare_to or "")))
         for one in sorted(table.reported, key=lambda one: ranks.get(one.origin, len(ranks)))
     )
-    imported = (Declaration(n, one.compare_to, imported=True) for n, one in table.imported.items())
+    imported = (
+        Declaration(name, one.compare_to, imported=True, unpaired=one.unpaired, waived=one.waive)
+        for name, one in table.imported.items()
+    )
     return (*trained, *imported)
 
 
 def pairs_of(table: "RunTable") -> tuple[Declaration, ...]:
     """The further contrasts, each as a condition against another control than its own."""
-    return tuple(
+    trained = (
         _declaration(table, table.conditions[one.condition], one)
         for one in table.contrasts
         if one.control != table.conditions[one.condition].compare_to
     )
+    own = {(name, one.compare_to) for name, one in table.imported.items()}
+    imported = (Declaration(*pair) for pair in table.imported_contrasts if pair not in own)
+    return (*trained, *imported)
 
 
 def _declaration(
@@ -60,6 +66,7 @@ def _declaration(
         crossed=condition.origin if condition.factors else None,
         factors=condition.factors,
         check=condition.check,
+        placebo_of=condition.placebo_of,
         insertions=_insertions([one for one in table.lineage(condition.name) if one in acting])
         if contrast
         else (),

@@ -11,6 +11,7 @@ import pandas as pd
 from diagnostics.comparison.audit import Audit
 from diagnostics.comparison.csv_files import read_csv
 from diagnostics.comparison.failed_audit import require_passed
+from diagnostics.comparison.measurements import diverged_in
 from pipeline.api.study import Study
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -102,7 +103,11 @@ def _of_import(folder: Path) -> Results:
             f"{folder}: the size of {bare['condition'].iloc[0]} is unknown. Give each run of the "
             "manifest its `params` and `tokens`, and import it again."
         )
-    lost, early = _diverged(scores), _scored_early(scores)
+    early = _scored_early(scores)
+    diverged = diverged_in(scores)
+    lost = sorted({(one.condition, one.seed) for one in diverged} & {*early})
+    lost += sorted({(one.condition, one.seed) for one in diverged if one.ends_run} - {*early})
+    early = [run for run in early if run not in lost]
     is_whole = [
         run not in (*lost, *early) for run in zip(runs["condition"], runs["seed"], strict=True)
     ]
@@ -110,22 +115,17 @@ def _of_import(folder: Path) -> Results:
     return Results(None, folder, runs.loc[is_whole], notes)
 
 
-def _diverged(scores: pd.DataFrame) -> list[tuple[str, int]]:
-    """The imported runs that have no finite value among their last scores, or last logged values.
+def _scored_early(scores: pd.DataFrame) -> list[tuple[str, int]]:
+    """The imported runs whose log, or another seed, goes on well past their last finite score.
 
     `measurements.csv` has only finite values, so there an earlier step would pass for their end.
     """
-    rows = scores.assign(is_logged=scores["benchmark"] == "", finite=np.isfinite(scores["value"]))
-    keys = [*RUN, "is_logged"]
-    last = rows[rows["step"] == rows.groupby(keys)["step"].transform("max")]
-    lost = last[~last.groupby(keys)["finite"].transform("any")].drop_duplicates(RUN)
-    return list(zip(lost["condition"], lost["seed"], strict=True))
-
-
-def _scored_early(scores: pd.DataFrame) -> list[tuple[str, int]]:
-    """The imported runs whose log, or another seed, goes on well past their last score."""
-    rows = scores.assign(end=scores.groupby("condition")["step"].transform("max"))
-    last = rows[rows["benchmark"] != ""].groupby(RUN, as_index=False)[["step", "end"]].max()
+    rows = scores.assign(
+        end=scores.groupby("condition")["step"].transform("max"),
+        step=scores["step"].where(np.isfinite(scores["value"]), 0),
+    )
+    scored = rows[rows["benchmark"] != ""]
+    last = (scored if len(scored) else rows).groupby(RUN, as_index=False)[["step", "end"]].max()
     early = last[last["step"] < _NEAR_THE_END * last["end"]]
     return list(zip(early["condition"], early["seed"], strict=True))
 

@@ -8,9 +8,9 @@ import typer
 from pipeline.commands.options import (
     DecimalOption,
     DirectionOption,
+    FixedSeedsOption,
     Format,
     FormatOption,
-    Noise,
     NoiseOption,
     ToleranceOption,
     UnpairedOption,
@@ -22,12 +22,13 @@ from pipeline.commands.options import (
 
 def command(
     tables: Annotated[
-        list[Path], typer.Argument(help="Tables with condition, seed, step, metric and value.")
+        list[Path],
+        typer.Argument(help="Studies, or tables with condition, seed, step, metric and value."),
     ],
     control: Annotated[str, typer.Option(help="The condition that the others are compared with.")],
     out: Annotated[Path, typer.Option(help="The folder for the tables and report.html.")],
     primary: Annotated[
-        list[str] | None, repeated("METRIC", "A primary metric; by default all are.")
+        list[str] | None, repeated("METRIC", "A primary metric, in place of the default ones.")
     ] = None,
     direction: DirectionOption = None,
     tolerance: ToleranceOption = None,
@@ -47,13 +48,16 @@ def command(
     choose_by: Annotated[
         str | None, typer.Option(metavar="METRIC", help="The score that picks each best level.")
     ] = None,
-    noise: NoiseOption = Noise.own,
+    noise: NoiseOption = None,
     unpaired: UnpairedOption = False,
-    power: Annotated[float, typer.Option(help="The chance of detection to plan for.")] = 0.8,
+    fixed_seeds: FixedSeedsOption = False,
+    power: Annotated[
+        float | None, typer.Option(help="The chance of detection to plan for; by default 0.8.")
+    ] = None,
     decimal: DecimalOption = None,
     figure_format: FormatOption = Format.svg,
 ) -> None:
-    """Compare conditions with a control, from any long table of measurements."""
+    """Compare conditions with a control, from studies or from any long table."""
     from pipeline.api.compare import compare
 
     compare(
@@ -68,8 +72,9 @@ def command(
         rate_control=rate_control or (),
         factor=factor or (),
         choose_by=choose_by,
-        noise=noise.value,
+        noise=noise.value if noise else None,
         unpaired=unpaired,
+        fixed_seeds=fixed_seeds,
         power=power,
         decimal=decimal.value if decimal else None,
         figure_format=figure_format.value,

@@ -7,9 +7,9 @@ import typer
 
 from pipeline.commands.options import (
     DirectionOption,
+    FixedSeedsOption,
     Format,
     FormatOption,
-    Noise,
     NoiseOption,
     ToleranceOption,
     UnpairedOption,
@@ -27,8 +27,9 @@ def command(
     ] = None,
     direction: DirectionOption = None,
     tolerance: ToleranceOption = None,
-    noise: NoiseOption = Noise.own,
+    noise: NoiseOption = None,
     unpaired: UnpairedOption = False,
+    fixed_seeds: FixedSeedsOption = False,
     workers: Annotated[
         int | None, typer.Option(help="Matrices at once. By default, one a core.")
     ] = None,
@@ -50,8 +51,9 @@ def command(
         primary=primary or (),
         direction=dict(directions(direction or ())),
         tolerance=dict(sizes("--tolerance", tolerance)),
-        noise=noise.value,
+        noise=noise.value if noise else None,
         unpaired=unpaired,
+        fixed_seeds=fixed_seeds,
         workers=workers,
         device=device,
         cache=cache or user_cache_path("benchmark-shadows") / "weights",

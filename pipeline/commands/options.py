@@ -24,6 +24,7 @@ class Format(StrEnum):
 class Noise(StrEnum):
     own = "own"
     pooled = "pooled"
+    equal = "equal"
 
 
 def repeated(metavar: str, text: str) -> typer.models.OptionInfo:
@@ -37,9 +38,14 @@ DecimalOption = Annotated[
 DirectionOption = Annotated[
     list[str] | None, repeated("METRIC=higher|lower", "A metric's better direction.")
 ]
+FixedSeedsOption = Annotated[
+    bool,
+    typer.Option("--fixed-seeds", help="The number of seeds was chosen beforehand, and is final."),
+]
 FormatOption = Annotated[Format, typer.Option(help="Of the files in figures/.")]
 NoiseOption = Annotated[
-    Noise, typer.Option(help="Each contrast's own, or pooled over the conditions.")
+    Noise | None,
+    typer.Option(help="Each contrast's own, pooled (the default), or declared equal in all runs."),
 ]
 ToleranceOption = Annotated[
     list[str] | None, repeated("METRIC=SIZE", "The smallest difference that matters.")

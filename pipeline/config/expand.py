@@ -246,6 +246,9 @@ class _Expansion:
                 and (level := cell.get(factor.name, factor.unchanged)) is not None
             },
             check=config.check,
+            placebo_of=next(
+                (n for n, c in self.configs.items() if c.placebo and placebo_name(n) == name), None
+            ),
             keep_states=config.keep_states,
         )
         if written and trunk and condition.reads == "tokens":

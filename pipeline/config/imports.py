@@ -7,7 +7,7 @@ from typing import Any
 
 from diagnostics.imported.manifest import ImportedRun, check_waived, typed_run
 from pipeline.config.conditions import DEFAULT_CONTROL, check_known, check_name
-from pipeline.config.run_table import Condition, Imported, RunTable
+from pipeline.config.run_table import Condition, ImportedCondition, RunTable
 from pipeline.config.settings import Settings
 from shadows_core.errors import InputError
 from shadows_core.schema import parse
@@ -28,7 +28,7 @@ class ImportedConfig:
     evaluate: bool = True
 
 
-def split_imports(settings: Settings) -> tuple[Settings, dict[str, Imported]]:
+def split_imports(settings: Settings) -> tuple[Settings, dict[str, ImportedCondition]]:
     """The settings of all that is trained, and the imported conditions, which none of it needs."""
     trained = {
         name: entry
@@ -54,12 +54,14 @@ def split_imports(settings: Settings) -> tuple[Settings, dict[str, Imported]]:
     return replace(settings, conditions=trained, comparison=comparison), found
 
 
-def add_imports(table: RunTable, imports: dict[str, Imported], settings: Settings) -> RunTable:
+def add_imports(
+    table: RunTable, imports: dict[str, ImportedCondition], settings: Settings
+) -> RunTable:
     taken = Counter(map(str.lower, [*table.conditions, *imports]))
     for name in (name for name in imports if taken[name.lower()] > 1):
         raise InputError(f"conditions.{name}: another condition has that name. Rename one.")
     reported = {one.name: one for one in table.reported}
-    sides: dict[str, Imported | Condition] = {**reported, **imports}
+    sides: dict[str, ImportedCondition | Condition] = {**reported, **imports}
     contrasts = [(name, one.compare_to) for name, one in imports.items() if one.compare_to]
     pairs = [pair for pair in settings.comparison.pairs if not imports.keys().isdisjoint(pair)]
     for index, pair in enumerate([*contrasts, *pairs]):
@@ -90,7 +92,7 @@ def add_imports(table: RunTable, imports: dict[str, Imported], settings: Setting
     return replace(table, imported=imports, imported_contrasts=both)
 
 
-def _parsed(name: str, entry: Mapping[str, Any]) -> Imported:
+def _parsed(name: str, entry: Mapping[str, Any]) -> ImportedCondition:
     key = f"conditions.{name}"
     check_name(name, key)
     for setting in (setting for setting in _OF_TRAINED if setting in entry):
@@ -121,7 +123,7 @@ def _parsed(name: str, entry: Mapping[str, Any]) -> Imported:
             "all files of one run in one entry."
         )
     check_waived(config.waive, f"{key}.waive")
-    return Imported(
+    return ImportedCondition(
         name=name,
         label=config.label or name,
         runs=config.imported,

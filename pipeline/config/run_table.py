@@ -71,6 +71,8 @@ class Condition:
     #: Its level of each factor of the grid.
     factors: dict[str, str] = field(default_factory=dict)
     check: Literal["placebo", "harm"] | None = None
+    #: For a matched placebo, the `origin` of the condition that it is matched to.
+    placebo_of: str | None = None
     #: False for a trial of `shadows tune`, which no table of results has.
     reported: bool = True
     #: The fractions of its steps at which its state is kept, for branches that come later.
@@ -107,7 +109,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedCondition:
     """A condition whose runs another trainer made. Only the comparison and the report see it."""
 
     name: str
@@ -148,7 +150,7 @@ class RunTable:
     contrasts: tuple[Contrast, ...] = ()
     #: While `shadows tune` runs, the condition of each value that it tries.
     trials: tuple[str, ...] = ()
-    imported: dict[str, Imported] = field(default_factory=dict)
+    imported: dict[str, ImportedCondition] = field(default_factory=dict)
     #: Each contrast that has an imported side, as a condition and its control.
     imported_contrasts: tuple[tuple[str, str], ...] = ()
 

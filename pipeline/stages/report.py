@@ -14,7 +14,7 @@ from pipeline.sweeps import tuned_values
 from shadows_core.schema import plain
 
 if TYPE_CHECKING:
-    from pipeline.config.run_table import Imported
+    from pipeline.config.run_table import ImportedCondition
     from pipeline.config.study import Study
     from pipeline.job import Job
 
@@ -56,7 +56,7 @@ def specify(study: "Study") -> Spec:
     return Spec(design_of(study.table), labels, settings, formats, descriptions_of(study.table))
 
 
-def _without_defaults(condition: "Imported") -> dict[str, Any]:
+def _without_defaults(condition: "ImportedCondition") -> dict[str, Any]:
     runs = [{k: v for k, v in run.items() if v or k == "seed"} for run in plain(condition.runs)]
     own = {key: value for key, value in plain(condition).items() if key not in ("name", "runs")}
     return {"imported": runs, **own}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.checks import CHECKS
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import APART, Verdict
 from diagnostics.report import wording
@@ -22,38 +21,6 @@ from diagnostics.report.view import View
 #: More conditions than this are rows of a table, without a paragraph each.
 MOST_ENTRIES = 12
 _MOST_LISTED = 6
-
-
-def audit_banner(audit: Audit) -> Text:
-    runs = counted(len(audit.runs), "trained run" if audit.imported else "run")
-    text = (
-        f"All {len(CHECKS)} checks hold for all {runs}: each differs from its control only as "
-        "declared."
-    )
-    if unknown := [
-        name.replace("_", " ") for name in dict.fromkeys(u.check for u in audit.unknown)
-    ]:
-        imported = counted(len(audit.imported), "imported run")
-        text += f" For {imported}, these are taken on trust: {wording.listed(unknown)}."
-    remarks = {
-        "kept_run": "Some runs were kept from an earlier version of the code.",
-        "declared_overlap": "Some runs trained on test items, by declaration.",
-        "shared_trunk": (
-            "The seeds of some branches share one trunk, so their intervals leave out the trunk's "
-            "own noise."
-        ),
-        "repeats_trunk": "Some branches read text again that their trunk had read.",
-        "unknown_history": "What the released model read before this study is unknown.",
-        "not_started": "Some runs were not trained, since the run that they start from diverged.",
-        "batch_shape": "Some batches have another shape, and so could not be compared.",
-        "waived": "An imported run FAILED a check, which is waived.",
-    }
-    found = [remark for key, remark in remarks.items() if key in {n.check for n in audit.notes}]
-    if audit.notes:
-        text = " ".join([text, *found, "See the audit's notes under Reproducing."])
-    if audit.outcome is None:
-        return Text(text, "fair", "Audit incomplete.")
-    return Text(text, "fair" if found else "good", "Audit passed.")
 
 
 def once(blocks: Iterable[Block]) -> list[Block]:
@@ -77,6 +44,8 @@ class Context:
     confounds: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: The checks of the instrument, which are no findings.
     checks: Collection[str] = ()
+    #: Each condition that has a matched placebo, with that placebo.
+    placebos: Collection[tuple[str, str]] = ()
 
     def findings(self, view: View) -> list[str]:
         return [name for name in view.compared if name not in self.checks]
@@ -90,7 +59,8 @@ def context_of(
 ) -> Context:
     parameters = {run.condition: run.parameters for run in audit.runs}
     checks = {check.condition for check in checks_of(tables)}
-    return Context(descriptions, parameters, remarks or {}, confounds(tables), checks)
+    placebos = set(map(tuple, tables.get("placebos", pd.DataFrame()).to_numpy()))
+    return Context(descriptions, parameters, remarks or {}, confounds(tables), checks, placebos)
 
 
 def leading_views(views: Sequence[View]) -> tuple[list[View], list[View]]:
@@ -193,7 +163,7 @@ def _outlook(view: View, condition: str, context: Context) -> tuple[str, str]:
     reach = Reach(list(levels.index[levels > 1]), len(sizes))
     holds, confounded = robustness(verdicts, reach), bool(context.confounds.get(condition))
     for rival in view.pairs[condition]:
-        if view.base(rival) == f"{view.base(condition)}_placebo":  # that contrast is the question
+        if (condition, rival) in context.placebos:  # that contrast is the question
             verdicts, confounded = [v for _, v in _leading(view, condition, rival)], False
     return holds, next_step(verdicts, reach, confounded=confounded)
 

@@ -5,32 +5,18 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from diagnostics.comparison.audit import grouped
-from diagnostics.comparison.checks import CHECKS
 from diagnostics.comparison.run_record import flatten
-from diagnostics.imported import manifest
-from diagnostics.imported.audit import Finding, ImportAudit, Status
 from diagnostics.report.numbers import count
-from diagnostics.report.page import Block, Bullets, Cell, Commands, Row, Table, Text, Tone
+from diagnostics.report.page import Block, Commands, Table, Text
+from diagnostics.report.sections.audit import audit_blocks
 from diagnostics.report.study import Origin, StudyResults
 
-TONES: dict[Status, Tone] = {"passed": "good", "failed": "bad", "unknown": "muted"}
 _HASH_DIGITS = 12
 
 
 def reproduction(study: StudyResults) -> Iterator[Block]:
     yield from _commands(study.origin)
-    passed: list[Row] = [[Cell("", "good", badge="Passed"), text] for text in CHECKS.values()]
-    caption = "A failed check stops the comparison. audit.json has the whole record."
-    title = "The control audit" + " of the trained runs" * bool(study.audit.imported)
-    yield Table("audit", title, caption, ["Result", "Check"], passed, words=(0, 1))
-    if study.audit.imported:
-        found = study.tables["imported_audit"][["check", "run", "status", "detail"]].to_numpy()
-        audit = ImportAudit(tuple(Finding(*row) for row in found))
-        yield imported_checks(audit, "imported_audit", "The audit of the imported runs")
-    if study.audit.notes:
-        yield Text("These are allowed, and bear on the results.", lead="The audit's notes.")
-        yield Bullets(grouped(study.audit.notes))
+    yield from audit_blocks(study.audit)
     yield _runs(study)
     yield _environment(study)
     rows = [[key, _plain(value)] for key, value in flatten(study.settings)]
@@ -54,17 +40,6 @@ def _commands(origin: Origin) -> Iterator[Block]:
             "dvc repro",
         ]
     )
-
-
-def imported_checks(audit: ImportAudit, name: str, title: str) -> Table:
-    """`name` is that of the table with every finding."""
-    rows: list[Row] = []
-    for check, status in audit.checks.items():
-        own = [f for f in audit.findings if (f.check, f.status) == (check, status)]
-        detail = Cell(own[0].detail, detail=own[0].run) if own else Cell("")
-        rows.append([manifest.CHECKS[check], Cell("", TONES[status], badge=status), detail])
-    caption = f"A check has passed only if it did so for every run. {name}.csv has a row for each."
-    return Table(name, title, caption, ["Check", "Result", "Evidence"], rows, (0, 1, 2))
 
 
 def _runs(study: StudyResults) -> Table:

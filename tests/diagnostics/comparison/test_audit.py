@@ -34,7 +34,7 @@ def breaches(study):
     audit = json.loads((study.layout.results / "audit.json").read_text())
     assert audit["passed"] is False
     assert all(breach["message"] in str(refusal.value) for breach in audit["breaches"])
-    failed = {name for name, held in audit["checks"].items() if not held}
+    failed = {name for name, held in audit["checks"].items() if held is False}
     assert failed == {breach["check"] for breach in audit["breaches"]}
     return {(breach["condition"], breach["check"]) for breach in audit["breaches"]}
 
@@ -114,7 +114,8 @@ def test_kept_runs_and_declared_overlap_pass_and_are_recorded(study):
     audit = Audit.read(study.layout.results / "audit.json")
     assert audit.passed
     notes = {note.check for note in audit.notes}
-    assert notes == {"kept_run", "code", "declared_overlap", "unrecorded_weights"}
+    assert notes == {"kept_run", "code", "declared_overlap"}
+    assert audit.checks["weights"] == "unknown"  # these records have no fingerprints of files
     assert [run.changed_batches for run in audit.runs] == [None, 0, 36]
 
 

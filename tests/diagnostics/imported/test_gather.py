@@ -52,7 +52,7 @@ def test_a_trainer_state(real):
     assert values(found)[12030, "eval_g5_loss"] == 4.835134983062744
     assert not any("runtime" in name or "second" in name for _, name in values(found))
     assert found.tables["training"].dropna().shape == (30, 6)
-    assert found.record.planned_steps == 12030
+    assert found.record.steps == 12030
 
 
 def test_exports_of_wandb(real, shared):

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from diagnostics.comparison.analysis import Experiment, analyse
 from diagnostics.comparison.audit import Audit, AuditedRun
 from diagnostics.comparison.config import ComparisonConfig, MetricRule
 from diagnostics.comparison.csv_files import read_csv, read_tables, write_tables
 from diagnostics.comparison.design import Declaration
+from diagnostics.comparison.headline import headline
 from diagnostics.comparison.metrics import HELD_OUT, VALIDATION
-from diagnostics.comparison.study import compare_study
 from diagnostics.report.page import Figure, Table, Text
 from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
@@ -93,10 +94,11 @@ def study(synthetic, tmp_path_factory):
         for s in range(3)
     ]
     audit = Audit((), (), tuple(runs))
-    pairs = [("frequency", "repetition")]
-    tables, numbers = compare_study(tables, design, CONFIG, pairs, audit, folders)
-    json.dumps(numbers, allow_nan=False)
-    write_tables(tables, root / "tables")
+    pairs = (Declaration("frequency", "repetition"),)
+    folders = {key: (folder, folder) for key, folder in folders.items()}
+    comparison = analyse(Experiment(design, tables, pairs, folders=folders), CONFIG, audit)
+    json.dumps(headline(comparison), allow_nan=False)
+    write_tables(comparison.tables(), root / "tables")
     return StudyResults(read_tables(root / "tables"), audit, design, {}, {"tuned": {}})
 
 
@@ -134,7 +136,7 @@ def test_an_instrument_that_misses_the_harm_or_finds_the_placebo_fails(study):
     design = [replace(one, check=swapped.get(one.check)) for one in study.design]
     tables = {**study.tables, "scores": study.tables["scores"].query("category == 'heldout'")}
     tables["spectra"], tables["changes"] = tables["spectra"][:0], tables["changes"][:0]
-    found, _ = compare_study(tables, design, CONFIG, [], study.audit)
+    found = analyse(Experiment(design, tables), CONFIG, study.audit).tables()
     assert set(found["instrument_checks"]["status"]) == {"failed"}
 
 

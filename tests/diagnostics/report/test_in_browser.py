@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from diagnostics.comparison.audit import Audit, Finding
+from diagnostics.comparison.audit import Audit, CheckResult
 from diagnostics.comparison.failed_audit import withdraw_report
 
 pytestmark = pytest.mark.xdist_group("in_browser")
@@ -169,7 +169,7 @@ def test_on_a4_nothing_is_cut_off(results, open_page):
 
 
 def test_the_failed_audit_can_be_read_on_a_phone(results, tmp_path, open_page):
-    breach = Finding("batches", "a" * 80, 0, "<b>step 3</b> differs.")
+    breach = CheckResult("batches", "", "failed", "<b>step 3</b> differs.", "a" * 80, 0)
     withdraw_report(replace(Audit.read(results / "audit.json"), breaches=(breach,)), tmp_path)
     page = open_page(tmp_path / "report.html", viewport=PHONE, is_mobile=True).page
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -140,7 +140,4 @@ def test_the_manuals_example_gives_the_published_differences(shared):
         difference = deduped[task]["acc"] - standard[task]["acc"]
         assert last[f"{task}/acc"] == pytest.approx(difference)
         assert f"{difference:+.3f}".replace("-", "−") in page
-    assert set(result.audit.query("status == 'passed'")["check"]) == {
-        "scoring",
-        "independent_seeds",
-    }
+    assert set(result.audit.query("status == 'passed'")["check"]) == {"scoring"}

@@ -17,7 +17,7 @@ def test_dvc_shows_the_headline_numbers(smoke):
 
 def test_a_condition_that_changes_nothing_is_warned_of_before_training(make_study):
     warned = make_study().configure("+conditions.twin={label:Twin}")
-    assert "twin will fail the audit: it has the data and the settings of coverage" in warned
+    assert "twin will fail the audit: It has the data and the settings of coverage" in warned
     assert warned.count("will fail") == 1
 
 
