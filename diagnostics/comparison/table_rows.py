@@ -38,7 +38,7 @@ class Row:
 
     def text(self, column: str) -> str:
         value = self.cells.get(column)
-        return "" if value is None else _cleaned(str(value))
+        return "" if value is None else cleaned(str(value))
 
     def is_blank(self, column: str) -> bool:
         return self.text(column).casefold() in _NO_VALUE
@@ -116,7 +116,7 @@ def read_rows(
                 f'{name} has no column "{column}" (found: {", ".join(found[:20])}).{hint} It needs '
                 f"{', '.join(required)}, with one value a row."
             )
-    spelled = {h.strip().casefold(): _cleaned(h) for h in headers if matches(h, measured)}
+    spelled = {h.strip().casefold(): unguarded(h.strip()) for h in headers if matches(h, measured)}
     values = {row[key] for row in cells for key in spelled if isinstance(row.get(key), str)}
     mark = decimal or decimal_mark((v.strip(" %") for v in values), delimiter)
     for (place, _), row in zip(placed, cells, strict=True):
@@ -143,7 +143,7 @@ def _of_frame(table: pd.DataFrame) -> list[tuple[str, Any]]:
 
 
 @lru_cache(maxsize=4096)
-def _cleaned(text: str) -> str:
+def cleaned(text: str) -> str:
     """Names that look the same are the same."""
     return unguarded(" ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", text)).split()))
 

@@ -11,10 +11,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from diagnostics.comparison.config import Direction
-from diagnostics.comparison.metrics import default_metric
+from diagnostics.comparison.metrics import default_metric, is_loss
 from diagnostics.forecast import FEWEST_RUNGS
 from diagnostics.forecast.decisions import called, further_runs, last_crossing, training_flops
 from diagnostics.forecast.ladder import Ladder, distance, reach, rungs_of
+from diagnostics.forecast.outliers import outliers
 from diagnostics.forecast.prediction import Prediction, pairs, predict
 from diagnostics.forecast.scales import Array, Kind, Scale
 from diagnostics.names import first_few
@@ -35,6 +36,7 @@ _HEADERS = {
     "curves": "condition metric params tokens value low high",
     "warnings": "message",
 }
+_RUN = ["condition", "seed", "params", "tokens"]
 Rows = Iterator[tuple[str, tuple[Any, ...]]]
 
 
@@ -63,13 +65,22 @@ def forecast(
     directions: Mapping[str, Direction] | None = None,
     confidence: float = 0.95,
 ) -> Forecast:
-    _check_limits(runs)
+    directions = directions or {}
+    usable, notes = _long_enough(runs.reset_index(drop=True), params)
+    _check_limits(usable)
+    usable, blown = _without_outliers(usable, directions)
+    if blown:
+        try:
+            usable, short = _long_enough(usable, params)
+        except InputError:
+            remedy = "That leaves too few sizes to forecast from. Train those runs again."
+            raise InputError(" ".join([*blown, remedy])) from None
+        notes += blown + short
     found: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-    usable, notes = _long_enough(runs, params)
     found["warnings"] += [(note,) for note in notes]
     with threadpool_limits(1):  # the matrices are small
         for name, rows in usable.groupby("metric", sort=False):
-            metric = _Metric(str(name), rows, (directions or {}).get(str(name)), params, tokens)
+            metric = _Metric(str(name), rows, directions.get(str(name)), params, tokens)
             for table, row in metric.rows(confidence):
                 found[table].append(row)
     tables = {name: pd.DataFrame(found[name], columns=h.split()) for name, h in _HEADERS.items()}
@@ -82,9 +93,8 @@ class _Metric:
         self, name: str, runs: pd.DataFrame, given: Direction | None, params: float, tokens: float
     ) -> None:
         self.name, self.order = name, list(runs["condition"].unique())
-        self.direction, self.guessed = _direction(name, runs, given)
-        higher = self.direction == "higher"
-        self.scale = Scale.of(runs["value"].to_numpy(float), higher, _named(name))
+        self.direction = given or default_metric(name, 1.0, 1.0).direction
+        self.scale = _scale_of(name, runs, given)
         self.ladder = Ladder.of(runs, self.scale)
         self.path, self.top = _path(self.ladder, np.log([params, tokens]))
         self.prediction = predict(self.ladder, self.scale.kind, self.path)
@@ -116,18 +126,22 @@ class _Metric:
         names, rank = self.ladder.conditions, {name: i for i, name in enumerate(self.order)}
         calls, (leads, _) = called(probabilities[:, -1], confidence), self.prediction.leads()
         further = further_runs(self.prediction, self.top, confidence)
+        # With no better direction, to lead is to be higher, whichever way the fit is turned.
+        ahead, behind = ("better", "worse") if self.direction else ("higher", "lower")
+        is_falling = not self.direction and self.scale.is_falling
         indices = list(zip(*pairs(len(names)), strict=True))
         ranks = [sorted(rank[names[i]] for i in pair) for pair in indices]
         for at in sorted(range(len(indices)), key=ranks.__getitem__):
             first, second = (names[i] for i in indices[at])
             pair = (*(self.order[i] for i in ranks[at]), self.name)
-            chance = probabilities[at, -1] if pair[0] == first else 1 - probabilities[at, -1]
-            call = "undecided" if not calls[at] else "better" if chance > 0.5 else "worse"
+            is_turned = (pair[0] != first) != is_falling
+            chance = 1 - probabilities[at, -1] if is_turned else probabilities[at, -1]
+            call = "undecided" if not calls[at] else ahead if chance > 0.5 else behind
             yield "decisions", (*pair, chance, call)
             if crossing := last_crossing(leads[at], probabilities[at], self.path):
                 point, first_leads = crossing
                 beyond = point.sum() > self.path[self.top].sum()
-                leader = first if first_leads else second
+                leader = first if first_leads != is_falling else second
                 yield "crossings", (*pair, *_counts(point), leader, beyond)
             if not calls[at] and not self.prediction.at_chance:
                 cost = further.flops[at], further.flops[at] / training_flops(self.path[-1])
@@ -161,12 +175,12 @@ class _Metric:
 
     def _warnings(self) -> Iterator[str]:
         points, target = self.ladder.points, self.path[-1]
-        if self.guessed:
+        if not self.direction:
             yield (
-                f"{self.name} is taken to be better when {self.direction}, since it moves that way "
-                "with scale. Say otherwise with --direction."
+                f"Which way is better for {self.name} is not known, so its pairs are called higher "
+                f"or lower. Say which with --direction {self.name}=higher or =lower."
             )
-        if self.prediction.law.sign < 0:
+        elif self.prediction.law.sign < 0:
             yield f"{self.name} gets worse with scale. Check its direction, and for overfitting."
         if self.reach > 2:
             yield (
@@ -203,13 +217,12 @@ def _counts(point: Array) -> tuple[float, ...]:
     return tuple(round(count) if 1000 < count < 2**62 else count for count in counts)
 
 
-def _direction(name: str, runs: pd.DataFrame, given: Direction | None) -> tuple[Direction, bool]:
-    """The better direction, and whether only the trend with scale tells it."""
-    known = default_metric(name, 1.0, 1.0)
-    if direction := given or known.direction:
-        return direction, False
-    compute = np.log(runs["params"] * runs["tokens"])
-    return "lower" if np.cov(compute, runs["value"])[0, 1] < 0 else "higher", True
+def _scale_of(name: str, runs: pd.DataFrame, given: Direction | None) -> Scale:
+    """A metric with no better direction is fitted the way that it moves with scale."""
+    values, direction = runs["value"], given or default_metric(name, 1.0, 1.0).direction
+    trend = np.cov((runs["params"] * 1.0 * runs["tokens"]).rank(), values.rank())[0, 1]
+    higher = direction == "higher" if direction else bool(trend >= 0)
+    return Scale.of(values.to_numpy(float), higher, _named(name))
 
 
 def _named(name: str) -> Kind:
@@ -231,7 +244,7 @@ def _long_enough(runs: pd.DataFrame, params: float) -> tuple[pd.DataFrame, list[
     rung = rungs_of(np.log(runs["tokens"].to_numpy(float)) if by_tokens else sizes)
     rungs = runs.assign(rung=rung).groupby(["condition", "metric"])["rung"].transform("nunique")
     what = "token budgets" if by_tokens else "model sizes"
-    if rungs.max() < FEWEST_RUNGS:
+    if runs.empty or rungs.max() < FEWEST_RUNGS:
         raise InputError(
             f"The ladder is too short: no condition has more than {rungs.max()} of the "
             f"{FEWEST_RUNGS} {what} that a forecast needs, two to fit and one to test the fit. "
@@ -246,6 +259,49 @@ def _long_enough(runs: pd.DataFrame, params: float) -> tuple[pd.DataFrame, list[
         for metrics, names in lacking.items()
     ]
     return runs[rungs >= FEWEST_RUNGS], notes
+
+
+def _without_outliers(
+    runs: pd.DataFrame, directions: Mapping[str, Direction]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Without the runs that blew up and the curves that end in them, and a note on each."""
+    found = [
+        outliers(rows, _scale_of(str(name), rows, directions.get(str(name))))
+        for name, rows in runs.groupby("metric", sort=False)
+    ]
+    rows = runs.join(pd.concat(found)).assign(compute=runs["params"] * 1.0 * runs["tokens"])
+    is_out, losses = rows["expected"].notna(), rows["metric"].map(is_loss).astype(bool)
+    # A run's losses tell best whether it blew up, and so speak for its other metrics.
+    share = is_out.astype(float).where(losses).groupby([rows[k] for k in _RUN]).transform("mean")
+    rows["out"] = (share >= 0.5) | (is_out & (share.isna() | rows["seeds_disagree"].eq(True)))
+    notes = []
+    for _, own in rows[rows["out"]].groupby(_RUN, sort=False):
+        run = own.dropna(subset="expected").iloc[0]
+        notes.append(
+            f"{run['condition']}, seed {run['seed']}, at {run['params']:,.0f} parameters and "
+            f"{run['tokens']:,.0f} tokens has {run['metric']} {run['value']:.4g}, where the other "
+            f"runs suggest {run['expected']:.4g}. It is taken to have blown up, and is left out of "
+            f"{first_few(own['metric'], 3)}."
+        )
+    kept, broken = ~rows["out"], defaultdict(list)
+    for (condition, metric), own in rows.groupby(["condition", "metric"], sort=False):
+        if own["out"].any() and _breaks_down(own):
+            kept[own.index] = False
+            broken[condition].append(str(metric))
+    notes += [
+        f"{condition} is not forecast for {first_few(metrics, 3)}: every run at its largest size "
+        "is left out, so it may break down at scale. Train that size again or, to forecast from "
+        "the smaller runs alone, remove its rows."
+        for condition, metrics in broken.items()
+    ]
+    return runs[kept], notes
+
+
+def _breaks_down(curve: pd.DataFrame) -> bool:
+    """Whether a curve's top is lost to more than an accident: one run, far from all the others."""
+    top, sound = curve[curve["compute"] == curve["compute"].max()], curve[~curve["out"]]
+    within = top["value"].between(sound["value"].min(), sound["value"].max())
+    return bool(top["out"].all() and (len(top) > 1 or (within & top["expected"].notna()).any()))
 
 
 def _check_limits(runs: pd.DataFrame) -> None:

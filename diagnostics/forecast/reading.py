@@ -58,10 +58,10 @@ def read_ladder(
 
 def count_of(text: str | float, flag: str) -> float:
     """A count of parameters or tokens that was typed, such as 7e9 or 7B."""
-    return _count(Row(flag, {"count": str(text)}, ".", {}), "count")
+    return count_in(Row(flag, {"count": str(text)}, ".", {}), "count")
 
 
-def _count(row: Row, column: str) -> float:
+def count_in(row: Row, column: str) -> float:
     text = row.name(column)
     digits, suffix = match.groups() if (match := _COUNT.fullmatch(text)) else (text, "")
     bare = replace(row, cells={column: digits}) if suffix and digits[-1:].isdigit() else row
@@ -81,5 +81,5 @@ def _measurement(row: Row) -> tuple[Any, ...]:
     value = float(row.number("value") / (100 if percent else 1))
     if not math.fabs(value) <= _LARGEST_VALUE:
         raise InputError(f"{row.place}: the value is beyond 1e100. Rescale it, or leave it empty.")
-    run = row.name("condition"), row.whole("seed"), _count(row, "params"), _count(row, "tokens")
+    run = row.name("condition"), row.whole("seed"), count_in(row, "params"), count_in(row, "tokens")
     return *run, metric, value, row.place, percent

@@ -41,6 +41,11 @@ class Scale:
         spread = float(values.std()) or 1.0
         return cls("other", float(values.mean()), -spread if higher else spread)
 
+    @property
+    def is_falling(self) -> bool:
+        """Whether the metric's own value falls as the working scale does."""
+        return (self.unit > 0) != (self.kind == "accuracy")
+
     def forward(self, values: Array) -> Array:
         x = (values - self.origin) / self.unit
         if self.kind == "accuracy":

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from diagnostics.comparison.metrics import default_metric
-from diagnostics.mixture.models import Array
-from diagnostics.mixture.proposal import effects, propose
+from diagnostics.mixture.models import CONSTANT, Array
+from diagnostics.mixture.proposal import STEP, effects, propose
 from diagnostics.mixture.reading import Swarm
-from diagnostics.mixture.validation import Surface, fit_surface
+from diagnostics.mixture.validation import Surface, fit_sound_runs
 from shadows_core.errors import InputError
 
 FEWEST_MIXTURES, MOST_RUNS, MOST_DOMAINS, MOST_SCORES = 6, 5000, 100, 100
@@ -65,14 +64,17 @@ class Mixture:
 
 def mixture(swarm: Swarm, goal: Goal, predict: pd.DataFrame | None = None) -> Mixture:
     _check_swarm(swarm)
-    domains, runs = list(swarm.weights.columns), swarm.weights.to_numpy(float)
-    counted = swarm.scores.columns.isin(swarm.objective)
-    natural, caps, repeats = _supply(domains, runs, goal)
+    domains, counted = list(swarm.weights.columns), swarm.scores.columns.isin(swarm.objective)
+    every, observed = swarm.weights.to_numpy(float), swarm.scores[swarm.objective].mean(axis=1)
+    _supply(domains, every, goal)  # its refusals come before the fit's wait
     sign = -1 if goal.maximize else 1
     with threadpool_limits(1):  # the matrices are small
         # The laws describe losses, so scores to maximise are fitted upside down.
-        surface = fit_surface(runs, sign * swarm.scores.to_numpy(float), counted)
-        best = propose(surface.objective, runs, natural, caps, goal.pull).round(6)
+        surface, blown = fit_sound_runs(every, sign * swarm.scores.to_numpy(float), counted)
+        runs = every[~blown]
+        natural, caps, repeats = _supply(domains, runs, goal)
+        price = goal.pull * observed[~blown].std(ddof=0)
+        best = propose(surface.objective, runs, natural, caps, price).round(6)
         best /= best.sum()
         changes = sign * effects(surface.scores, runs)
     weights = {"weight": best, "natural": natural, "cap": caps, "repeats": best * repeats}
@@ -84,15 +86,25 @@ def mixture(swarm: Swarm, goal: Goal, predict: pd.DataFrame | None = None) -> Mi
     asked = np.empty((0, len(domains))) if predict is None else predict[domains].to_numpy(float)
     predictions = _predicted(surface, asked, sign)
     wide = pd.DataFrame(changes, pd.Index(domains, name="domain"), list(swarm.scores.columns))
-    observed = swarm.scores[swarm.objective].mean(axis=1)
-    messages = [*swarm.notes, *_cautions(swarm, goal, surface, proposal, predictions)]
+    moves = pd.Series(wide.rename_axis(columns="score").stack(), name="change").reset_index()
+    is_beyond = STEP + (1 - STEP) * np.median(runs, axis=0) > runs.max(axis=0) + _SLACK
+    moves["outside"] = np.repeat(is_beyond, wide.shape[1])
+    left_out = [
+        f"{run} has an objective of {value:.4g}, where the other runs suggest {expected:.4g}. It "
+        "is taken to have blown up, and is left out."
+        for (run, value), expected in zip(
+            observed[blown].items(), sign * surface.objective(every)[blown], strict=True
+        )
+    ]
+    messages = [*swarm.notes, *left_out, *_cautions(goal, surface, proposal, predictions)]
+    held_out = {"observed": observed[~blown].to_numpy(), "predicted": sign * surface.held_out}
     return Mixture(
         proposal,
         surface.validation,
         predictions,
         candidates,
-        pd.Series(wide.rename_axis(columns="score").stack(), name="change").reset_index(),
-        pd.DataFrame({"observed": observed, "predicted": sign * surface.held_out}),
+        moves,
+        pd.DataFrame(held_out),
         pd.DataFrame({"message": messages}, dtype="str"),
     )
 
@@ -158,16 +170,16 @@ def _check_swarm(swarm: Swarm) -> None:
 
 
 def _cautions(
-    swarm: Swarm, goal: Goal, surface: Surface, proposal: pd.DataFrame, predictions: pd.DataFrame
+    goal: Goal, surface: Surface, proposal: pd.DataFrame, predictions: pd.DataFrame
 ) -> Iterator[str]:
-    wanted, other = ("higher", "lower") if goal.maximize else ("lower", "higher")
-    known = [default_metric(name, 1.0, 1.0) for name in swarm.objective]
-    if odd := [m.name for m in known if m.basis == "known" and m.direction == other]:
+    chosen = surface.validation.iloc[0]
+    if chosen["model"] == CONSTANT:
         yield (
-            f"{odd[0]} is usually better when {other}, and the proposal makes it {wanted}. "
-            f"{'Leave out' if goal.maximize else 'Add'} --maximize, or narrow --objective."
+            "No model predicts held-out runs better than chance would, so any other proposal than "
+            "the natural mix would be weakly founded. Add runs, or choose an objective with less "
+            "noise."
         )
-    if (explained := surface.validation["r2"].iloc[0]) < _WEAK:
+    elif (explained := chosen["r2"]) < _WEAK:
         yield (
             f"The best model explains {max(explained, 0):.0%} of the variance of held-out runs, so "
             "the proposal is weakly founded. Add runs, or choose an objective with less noise."
@@ -179,7 +191,7 @@ def _cautions(
         f"{row.sampled_high:.0%})"
         for row in outside.itertuples()
     ]
-    if ranges or surface.remoteness(best)[0] > 1.5:
+    if chosen["model"] != CONSTANT and (ranges or surface.remoteness(best)[0] > 1.5):
         yield (
             f"The proposal is outside the sampled region: {', '.join(ranges) or 'no run is near'}. "
             "Its predicted score is an extrapolation. Confirm it, or raise --pull."

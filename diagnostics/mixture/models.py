@@ -71,11 +71,18 @@ def kernel_ridge(weights: Array, scores: Array) -> Predictor:
     return lambda rows: np.reshape(ridge.predict(np.sqrt(rows)), (len(rows), -1))
 
 
+def constant(weights: Array, scores: Array) -> Predictor:
+    """The weights make no difference."""
+    return lambda rows: np.tile(scores.mean(axis=0), (len(rows), 1))
+
+
+CONSTANT = "constant"
 MODELS: dict[str, Model] = {
     "power law": power_law,
     "exponential law": exponential_law,
     "log-linear": log_linear,
     "kernel ridge": kernel_ridge,
+    CONSTANT: constant,
 }
 
 

@@ -12,17 +12,19 @@ _STARTS = 6
 STEP = 0.1
 
 
-def propose(objective: Predictor, runs: Array, natural: Array, caps: Array, pull: float) -> Array:
-    """Minimise `objective + pull·KL(weights ‖ natural)` with no weight above its cap.
+def propose(objective: Predictor, runs: Array, natural: Array, caps: Array, price: float) -> Array:
+    """Minimise `objective + price·KL(weights ‖ natural)` with no weight above its cap.
 
-    The objective counts in units of its deviation over the `runs`, whose best are the starts.
+    The best of the `runs` are the starts.
     """
-    unit = float(objective(runs).std()) or 1.0
+    if not np.ptp(fitted := objective(runs)):
+        return capped(natural, caps)
+    unit = float(fitted.std())  # the optimiser's tolerance is absolute
     anchor = np.maximum(natural, 1e-9)
 
     def cost(rows: Array) -> Array:
         rows = np.maximum(rows, 0)
-        return np.asarray(objective(rows) / unit + pull * rel_entr(rows, anchor).sum(axis=1))
+        return np.asarray((objective(rows) + price * rel_entr(rows, anchor).sum(axis=1)) / unit)
 
     def with_slope(weights: Array) -> tuple[float, Array]:
         values = cost(np.vstack([weights, weights + 1e-7 * np.eye(len(weights))]))

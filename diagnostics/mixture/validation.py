@@ -1,4 +1,4 @@
-"""Choosing a model by cross-validation, and intervals from its errors on held-out runs."""
+"""What held-out runs show: which model to take, its intervals, and which runs blew up."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,15 @@ from numpy.typing import NDArray
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from diagnostics.mixture.models import MODELS, Array, Predictor
+from diagnostics.mixture.models import CONSTANT, MODELS, Array, Predictor, log_linear
 
 _FOLDS, _FOLDS_OF_FEW, _FEW = 5, 10, 100
+#: A model must explain as much of the held-out runs as a correlation does by this chance.
+_CHANCE = 0.01
+#: A run is suspect if it is this many deviations worse than a quick fit to the others. It blew up
+#: if it is worse than their chosen model by this many times that model's room for error.
+_SUSPECT, _BLOWN_UP = 4.0, 3.0
+_MOST_SUSPECTS = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +59,47 @@ class Surface:
         return np.asarray(np.sqrt(jackknife + np.median(self._errors**2) + 1e-30))
 
 
+def fit_sound_runs(
+    weights: Array, scores: Array, counted: NDArray[np.bool_]
+) -> tuple[Surface, NDArray[np.bool_]]:
+    """The surface of the runs that did not blow up, and which runs did."""
+    objective = scores[:, counted].mean(axis=1)
+    suspect = _suspects(weights, objective)
+    surface, blown = fit_surface(weights[~suspect], scores[~suspect], counted), suspect.copy()
+    if suspect.any():
+        expected, (_, high) = surface.objective(weights), surface.interval(weights)
+        others = objective[~suspect]
+        # A loss climbs steeply as a domain runs out, so a mixture that is expected to be bad may
+        # be much worse.
+        room = high - expected + np.maximum(expected - np.median(others), 0)
+        blown &= objective - expected > max(others.std(), 1e-12) + _BLOWN_UP * room
+        # What every seed of a mixture does is no accident.
+        mixture = np.unique(weights.round(6), axis=0, return_inverse=True)[1]
+        seeds = np.bincount(mixture)[mixture]
+        blown &= (seeds == 1) | (np.bincount(mixture, blown)[mixture] < seeds)
+    if (blown != suspect).any():
+        surface = fit_surface(weights[~blown], scores[~blown], counted)
+    return surface, blown
+
+
+def _suspects(weights: Array, objective: Array) -> NDArray[np.bool_]:
+    """The worst misses are set aside in turn, since one blown-up run can hide another."""
+    count = len(objective)
+    kept, suspect = np.ones(count, bool), np.zeros(count, bool)
+
+    def misses() -> Array:
+        return objective - log_linear(weights[kept], objective[kept, None])(weights)[:, 0]
+
+    left = misses()
+    for _ in range(min(int(_MOST_SUSPECTS * count), 50)):
+        kept[np.where(kept, left, -np.inf).argmax()] = False
+        left = misses()
+        bound = objective[kept].std() + _SUSPECT * left[kept].std()
+        if left[~kept].min() > bound and len(np.unique(weights[kept], axis=0)) > 3:
+            suspect = ~kept
+    return suspect
+
+
 def fit_surface(weights: Array, scores: Array, counted: NDArray[np.bool_]) -> Surface:
     """Runs of one mixture, such as its seeds, are held out together."""
     distinct, mixture = np.unique(weights.round(6), axis=0, return_inverse=True)
@@ -66,11 +113,15 @@ def fit_surface(weights: Array, scores: Array, counted: NDArray[np.bool_]) -> Su
         for k, fit in enumerate(folds[name]):
             predicted[fold == k] = fit(weights[fold == k])[:, counted].mean(axis=1)
         error = np.sqrt(np.mean((predicted - objective) ** 2))
-        ranks = stats.spearmanr(predicted, objective).statistic
-        rows.append((name, ranks, error, 1 - error**2 / objective.var(), count, len(weights)))
+        varies = name != CONSTANT and np.ptp(predicted) and np.ptp(objective)
+        ranks = stats.spearmanr(predicted, objective).statistic if varies else np.nan
+        explained = 1 - error**2 / (objective.var() or np.nan)
+        rows.append((name, ranks, error, explained, count, len(weights)))
     table = pd.DataFrame(rows, columns=["model", "spearman", "rmse", "r2", "folds", "runs"])
-    table = table.sort_values("rmse", kind="stable", ignore_index=True)
-    best = table["model"].iloc[0]
+    rmse, freedom = table.set_index("model")["rmse"], len(distinct) - 2
+    by_chance = freedom / (freedom + stats.t.isf(_CHANCE, freedom) ** 2)
+    best = str(rmse.idxmin()) if rmse.min() ** 2 < by_chance * rmse[CONSTANT] ** 2 else CONSTANT
     table["chosen"] = table["model"] == best
+    table = table.sort_values(["chosen", "rmse"], ascending=[False, True], ignore_index=True)
     whole, errors = MODELS[best](weights, scores), held_out[best] - objective
     return Surface(whole, counted, table, held_out[best], weights, folds[best], errors)

@@ -1,11 +1,13 @@
 """The report of a forecast."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from diagnostics.forecast.forecast import Forecast
+from diagnostics.names import first_few
 from diagnostics.report.charts import Axis, intervals, lines, scatter
 from diagnostics.report.colours import Colours
 from diagnostics.report.numbers import counted, number
@@ -30,15 +32,18 @@ _TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "informative": "goo
 def forecast_page(result: Forecast) -> Page:
     params, tokens = result.forecasts[["params", "tokens"]].iloc[0]
     colours = Colours.assign("condition", result.forecasts["condition"])
-    ranked = result.metrics.sort_values(["informative", "signal_to_noise"], ascending=False)
-    menu = [Selector("metric", "Metric", ranked["metric"].iloc[0])]
+    ranked = result.metrics.assign(directed=result.metrics["direction"].notna()).sort_values(
+        ["directed", "informative", "signal_to_noise"], ascending=False
+    )
+    leading = ranked["metric"].iloc[0]
+    menu = [Selector("metric", "Metric", leading)]
     sizes = f"{counted(len(colours.labels), 'condition')} · {counted(len(ranked), 'metric')}"
     return Page(
         f"Forecast for {short(params)} parameters and {short(tokens)} tokens",
         sizes,
         [
-            Section("answer", "Findings", list(_findings(result))),
-            Section("values", "Values", list(_values(result, colours, menu))),
+            Section("answer", "Findings", list(_findings(result, leading, colours, menu))),
+            Section("values", "Curves", [_curves(result, colours, menu)]),
             Section("pairs", "Pairs", list(_pairs(result))),
             Section("backtests", "Backtests", list(_backtests(result, colours, menu))),
         ],
@@ -53,30 +58,105 @@ def short(count: float) -> str:
     return f"{count:.0f}"
 
 
-def _findings(result: Forecast) -> Iterator[Block]:
+def _findings(
+    result: Forecast, leading: str, colours: Colours, menu: list[Selector]
+) -> Iterator[Block]:
+    yield _answer(result, leading)
+    yield from (Text(message, "fair", "Warning:") for message in result.warnings["message"])
+    chart = intervals(Axis("value", chosen("metric")), colours)
+    caption = (
+        "Intervals of 95% for one run. Most of their width is shared by all conditions, so two "
+        "that overlap may still be decided."
+    )
+    yield Figure("forecasts", "At the target", caption, chart, result.forecasts, menu)
+    yield Text(_next_step(result, leading), lead="Next:")
+    yield _metrics(result)
+
+
+@dataclass(frozen=True, eq=False)
+class _Leader:
+    """The condition that is expected to be best on one metric, or highest if none can be."""
+
+    name: str
+    value: str
+    interval: str
+    is_directed: bool
+    #: The conditions that it is called ahead of, and the others.
+    beaten: list[str]
+    rivals: list[str]
+
+    @classmethod
+    def of(cls, result: Forecast, metric: str) -> "_Leader":
+        direction = result.metrics.set_index("metric")["direction"][metric]
+        is_directed = direction in ("higher", "lower")
+        own = result.forecasts[result.forecasts["metric"] == metric]
+        own = own.sort_values("value", ascending=is_directed and direction == "lower")
+        best, calls = own.iloc[0], result.decisions[result.decisions["metric"] == metric]
+        name, *others = own["condition"]
+        first = calls[(calls["condition"] == name) & calls["call"].isin(["better", "higher"])]
+        second = calls[(calls["rival"] == name) & calls["call"].isin(["worse", "lower"])]
+        beaten = [*first["rival"], *second["condition"]]
+        interval = f"[{number(best['low'], 4)}, {number(best['high'], 4)}]"
+        rivals = [other for other in others if other not in beaten]
+        return cls(name, number(best["value"], 4), interval, is_directed, beaten, rivals)
+
+
+def _answer(result: Forecast, metric: str) -> Text:
+    leader = _Leader.of(result, metric)
+    value = f"{leader.value}, with the 95% interval {leader.interval}"
+    word = "best" if leader.is_directed else "highest"
+    if not (leader.beaten or leader.rivals):
+        return Text(f"{leader.name} is forecast to reach a {metric} of {value}.", "neutral")
+    if not leader.rivals:
+        text = f"{leader.name} is forecast to be the {word} on {metric}, at {value}."
+        return Text(text, "good" if leader.is_directed else "neutral")
+    beaten = f" It is called ahead of {first_few(leader.beaten, 3)}." * bool(leader.beaten)
+    return Text(
+        f"The ladder cannot tell which condition is the {word} on {metric}. {leader.name} leads, "
+        f"at {value}, but is not told apart from {first_few(leader.rivals, 3)}.{beaten}",
+        "neutral",
+    )
+
+
+def _next_step(result: Forecast, metric: str) -> str:
+    leader = _Leader.of(result, metric)
+    if not leader.is_directed:
+        return f"Say which way is better, with --direction {metric}=higher or =lower."
+    if not leader.rivals:
+        return f"Train {leader.name} at a size nearer the target, to test the forecast."
+    pair, runs = [leader.name, leader.rivals[0]], result.next_runs
+    runs = runs[(runs["metric"] == metric) & runs[["condition", "rival"]].isin(pair).all(axis=1)]
+    if runs.empty:
+        return f"Add larger rungs until {metric} rises above chance, or forecast a loss instead."
+    run = runs.iloc[0]
+    return (
+        f"Train {' and '.join(pair)} at {short(run['params'])} parameters and "
+        f"{short(run['tokens'])} tokens, with {counted(run['seeds'], 'seed')} each. That has a "
+        f"{run['chance']:.0%} chance to decide between them, and costs "
+        f"{number(run['target_runs'], 2)} times a run at the target."
+    )
+
+
+def _metrics(result: Forecast) -> Table:
     rows = []
     for metric in result.metrics.to_dict("records"):
-        own = result.forecasts[result.forecasts["metric"] == metric["metric"]]
-        best = own.sort_values("value", ascending=metric["direction"] == "lower").iloc[0]
+        best = _Leader.of(result, metric["metric"])
         pairs = result.decisions[result.decisions["metric"] == metric["metric"]]
         calls = pairs[pairs["call"] != "undecided"]
-        beaten = (calls[["condition", "rival"]] == best["condition"]).any(axis=1).sum()
-        leader = Cell(best["condition"], detail=f"beats {beaten} of {len(own) - 1}")
-        reach = f"[{number(best['low'], 4)}, {number(best['high'], 4)}]"
+        tally = f"{len(best.beaten)} of {len(best.beaten) + len(best.rivals)}"
+        leader = Cell(best.name, detail=f"{'beats' if best.is_directed else 'higher than'} {tally}")
         status = Cell(metric["status"], _TONES.get(metric["status"], "muted"))
-        value = Cell(number(best["value"], 4), detail=reach)
+        value = Cell(best.value, detail=best.interval)
         rows.append([metric["metric"], status, leader, value, f"{len(calls)} of {len(pairs)}"])
     caption = (
         "A metric is informative if it tells some conditions apart on the upper rungs. An "
         "accuracy that has not begun to rise is at chance, and decides nothing."
     )
-    header = ["Metric", "On this ladder", "Expected best", "Its value (95%)", "Pairs decided"]
-    yield Table("summary", "At the target", caption, header, rows, (0, 1, 2))
-    for message in result.warnings["message"]:
-        yield Text(message, "fair", "Warning:")
+    header = ["Metric", "On this ladder", "Leader", "Its value (95%)", "Pairs decided"]
+    return Table("summary", "Each metric at the target", caption, header, rows, (0, 1, 2))
 
 
-def _values(result: Forecast, colours: Colours, menu: list[Selector]) -> Iterator[Block]:
+def _curves(result: Forecast, colours: Colours, menu: list[Selector]) -> Figure:
     x, y = Axis("flops", "Training FLOPs", log=True), Axis("value", chosen("metric"))
     runs = result.ladder.groupby(["condition", "metric", "params", "tokens"], as_index=False)
     observed = runs.agg(observed=("value", "mean"))
@@ -86,15 +166,8 @@ def _values(result: Forecast, colours: Colours, menu: list[Selector]) -> Iterato
         "Points are the runs' means, lines the fit up the ladder and on to the target, and bands "
         "hold 95% of runs. A click on the legend picks out a condition."
     )
-    yield Figure(
-        "curves", "From the ladder to the target", caption, _fit(x, y, colours), data, menu
-    )
-    chart = intervals(Axis("value", chosen("metric")), colours)
-    caption = (
-        "Intervals of 95% for one run. Most of their width is shared by all conditions, so two "
-        "that overlap may still be decided."
-    )
-    yield Figure("forecasts", "At the target", caption, chart, result.forecasts, menu)
+    chart = _fit(x, y, colours)
+    return Figure("curves", "From the ladder to the target", caption, chart, data, menu)
 
 
 def _fit(x: Axis, y: Axis, colours: Colours) -> Any:
@@ -109,7 +182,8 @@ def _pairs(result: Forecast) -> Iterator[Block]:
     yield _listing(
         "decisions",
         "Which is better at the target",
-        "The probability is that the condition is better than the rival, in the mean over seeds.",
+        "The probability is that the condition is better than the rival in the mean over seeds or, "
+        "for a metric with no better direction, higher.",
         ["Probability", "Call"],
         result.decisions,
         lambda row: [f"{row.probability:.3f}", Cell(row.call, _TONES.get(row.call, "muted"))],

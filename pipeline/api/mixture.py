@@ -12,7 +12,7 @@ from diagnostics.comparison.config import FigureFormat
 from diagnostics.comparison.metrics import HELD_OUT
 from diagnostics.forecast.reading import count_of
 from diagnostics.mixture import mixture as mixing
-from diagnostics.mixture.reading import read_available, read_swarm, read_weights
+from diagnostics.mixture.reading import read_available, read_swarm, read_weights, swarm_of
 from pipeline.api.arguments import writable_folder
 from pipeline.api.finished_runs import results_in
 from pipeline.api.study import Study
@@ -30,7 +30,7 @@ def mixture(
     predict: Table | None = None,
     out: str | Path | None = None,
     scores: Names = (),
-    maximize: bool = False,
+    maximize: bool | None = None,
     pull: float = mixing.Goal.pull,
     available: Table | Mapping[str, float] | None = None,
     tokens: float | str | None = None,
@@ -55,20 +55,19 @@ def mixture(
         available = pd.DataFrame(available.items(), columns=["domain", "tokens"])
     given = {"predict": predict, "available": available}
     sources = {key: as_sources(one)[0] for key, one in given.items() if one is not None}
-    sizes = read_available(sources["available"], decimal) if "available" in sources else None
     budget = None if tokens is None else count_of(tokens, "--tokens")
     globs, counted, further = as_names(weights), as_names(objective), as_names(scores)
     study = StudyMixtures.of(results) if (results := results_in(table)) else None
     if study and results:
         if globs:
             raise InputError("A study knows its weights. Leave --weights out, or give a table.")
-        runs, counted = study.runs(results), counted or [HELD_OUT]
-        further = further or [str(name) for name in runs if str(name).startswith("domain/")]
-        swarm = read_swarm(runs, [f"{WEIGHT}*"], counted, further)
-        named = swarm.weights.rename(columns=lambda name: name.removeprefix(WEIGHT))
-        swarm = replace(swarm, weights=named, notes=[*study.notes, *swarm.notes])
-        sizes = sizes or study.available(list(named.columns))
-        budget = budget or (study.tokens if sizes else None)
+        runs = study.runs(results)
+        runs.index = pd.Index([f"{condition}-{seed}" for condition, seed in runs.index])
+        shares = runs[[name for name in runs.columns if name.startswith(WEIGHT)]]
+        further = further or [name for name in runs.columns if name.startswith("domain/")]
+        named = shares.rename(columns=lambda name: name.removeprefix(WEIGHT))
+        swarm = swarm_of(named, runs.drop(columns=shares.columns), counted or [HELD_OUT], further)
+        swarm = replace(swarm, notes=[*study.notes, *swarm.notes])
     elif confirm:
         raise InputError("--confirm adds conditions to a study. Run it in one, with no table.")
     elif not (globs and counted):
@@ -79,13 +78,21 @@ def mixture(
     else:
         sources["table"] = as_sources(table)[0]
         swarm = read_swarm(sources["table"], globs, counted, further, decimal)
+    domains = list(swarm.weights.columns)
+    if "available" in sources:
+        sizes: dict[str, float] | None = read_available(sources["available"], domains, decimal)
+    else:
+        sizes = study.available(domains) if study else None
+    if study and sizes is not None:
+        budget = budget or study.tokens
+    maximize = swarm.is_raised() if maximize is None else maximize
     if max_repeats is not None and budget is None:
         raise InputError("--max-repeats needs --tokens and --available, to know what a repeat is.")
     repeats = mixing.Goal.max_repeats if max_repeats is None else max_repeats
     goal = mixing.Goal(maximize, pull, sizes, budget, repeats)
     asked = None
     if "predict" in sources:
-        asked = read_weights(sources["predict"], list(swarm.weights.columns), globs, decimal)
+        asked = read_weights(sources["predict"], domains, globs, decimal)
     result = mixing.mixture(swarm, goal, asked)
     if folder or show:
         from diagnostics.report.mixture_page import mixture_page

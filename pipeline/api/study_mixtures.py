@@ -80,7 +80,7 @@ class StudyMixtures:
         ]
         by_domain["metric"] = [f"domain/{kind}/bits_per_byte" for kind in by_domain["kind"]]
         wide = pd.concat([scores, by_domain]).pivot_table("value", RUN, "metric")
-        return weights.add_prefix(WEIGHT).join(wide, how="inner").reset_index(drop=True)
+        return weights.add_prefix(WEIGHT).join(wide, how="inner")
 
     def available(self, domains: list[str]) -> dict[str, float] | None:
         """The pool's tokens of each domain. None if some come from an operation instead."""

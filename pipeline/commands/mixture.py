@@ -16,7 +16,7 @@ def command(
         list[str] | None, repeated("GLOB", "The columns that hold the domains' weights.")
     ] = None,
     objective: Annotated[
-        list[str] | None, repeated("GLOB", "The scores whose mean is to be lowered.")
+        list[str] | None, repeated("GLOB", "The scores whose mean is the objective.")
     ] = None,
     predict: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Mixtures to predict the objective of.")
@@ -28,8 +28,12 @@ def command(
         list[str] | None, repeated("GLOB", "Further scores to draw the domains' effects on.")
     ] = None,
     maximize: Annotated[
-        bool, typer.Option("--maximize", help="Raise the objective, as for accuracies.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--maximize/--minimize",
+            help="By default, known accuracies are raised, and anything else is lowered.",
+        ),
+    ] = None,
     pull: Annotated[float, typer.Option(help="The pull towards the natural mix.")] = 0.05,
     available: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="The tokens that each domain has.")

@@ -11,6 +11,7 @@ from diagnostics.forecast.decisions import called
 from diagnostics.forecast.forecast import forecast
 from diagnostics.forecast.gaps import _PRIOR_MEAN, _detrended, _Process
 from diagnostics.forecast.ladder import Ladder
+from diagnostics.forecast.outliers import outliers
 from diagnostics.forecast.reading import COLUMNS, read_ladder
 from diagnostics.forecast.scales import Scale
 from shadows_core.errors import InputError
@@ -166,3 +167,71 @@ def test_a_spreadsheets_table_is_read_and_a_repeated_run_refused(tmp_path):
     assert "line 3" in notes[0]
     with pytest.raises(InputError, match="Keep one"):
         read_ladder([path, path])
+
+
+THREE = {"base": law(1.9, 1), "filtered": law(1.8, 1), "spiky": law(1.7, 1)}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "rows", "value"),
+    [
+        (3, [-1], 10.8),
+        (3, [-1], 3.0),
+        (3, [-1], 0.0),
+        (3, [-2, -1], 10.8),
+        (2, [-4], 10.8),
+        (1, [-1], 10.8),
+        (1, [-2], 3.2),
+        (1, [-4], 10.8),
+    ],
+)
+def test_a_blown_up_run_is_named_and_the_forecast_is_that_of_the_others(seeds, rows, value):
+    runs = ladder(THREE, sizes=SIZES[:4], seeds=seeds)
+    runs.loc[runs.index[rows], "value"] = value
+    found, clean = (forecast(one, 6e8, 12e9) for one in (runs, runs.drop(runs.index[rows])))
+    pd.testing.assert_frame_equal(found.forecasts, clean.forecasts)
+    assert found.warnings["message"].str.match("spiky, seed .* blown up").sum() == len(rows)
+    truth = [f(6e8, 12e9) for f in THREE.values()]
+    assert found.forecasts["value"].tolist() == pytest.approx(truth, rel=0.03)
+
+
+def test_a_condition_whose_largest_runs_all_blow_up_is_not_forecast():
+    runs = ladder(THREE, sizes=SIZES[:4])
+    runs.loc[runs.index[-3:], "value"] = [10.8, 9.0, 10.1]
+    result = forecast(runs, 6e8, 12e9)
+    assert list(result.forecasts["condition"]) == ["base", "filtered"]
+    assert result.decisions["call"].tolist() == ["worse"]
+    assert result.warnings["message"].str.startswith("spiky is not forecast").any()
+
+
+def test_a_run_whose_loss_blew_up_is_left_out_of_its_accuracy_too():
+    losses = ladder(THREE, sizes=SIZES[:3])
+    runs = pd.concat([losses, losses.assign(metric="acc", value=np.exp(1 - losses["value"]))])
+    runs.iloc[0, -1] = 10.8
+    assert forecast(runs, 6e8, 12e9).ladder["metric"].value_counts().tolist() == [26, 26]
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_conditions_that_cross_or_worsen_in_earnest_keep_every_run(seeds):
+    laws = THREE | {"steep": law(1.0, 1.8), "overfit": lambda n, d: 3 * (n / 1e7) ** 0.05}
+    for seed in range(5):
+        runs = ladder(laws, seeds=seeds, seed=seed)
+        assert outliers(runs, Scale("loss", 0, 1)).empty
+
+
+def test_conditions_of_one_size_do_not_count_towards_the_limit():
+    swarm = ladder({f"m{i}": law(1.8, 1) for i in range(128)}, sizes=SIZES[:1], seeds=1)
+    result = forecast(pd.concat([swarm, ladder(CROSSING, sizes=SIZES[:3])]), *TARGET)
+    assert list(result.forecasts["condition"]) == list(CROSSING)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_metric_of_unknown_direction_is_called_higher_or_lower(sign):
+    runs = ladder({"a": law(1.8, 1), "b": law(2.1, 1)}, sizes=SIZES[:4], metric="mystery")
+    result = forecast(runs.assign(value=sign * runs["value"]), 3e8, 6e9)
+    (decision,) = result.decisions.itertuples()
+    assert (decision.call, round(decision.probability)) == (
+        ("lower", 0) if sign > 0 else ("higher", 1)
+    )
+    assert result.metrics["direction"].isna().all()
+    assert forecast(runs, 3e8, 6e9, {"mystery": "lower"}).decisions["call"][0] == "better"

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from diagnostics.mixture import models
 from diagnostics.mixture.mixture import Goal, mixture
 from diagnostics.mixture.proposal import propose
-from diagnostics.mixture.reading import read_swarm
+from diagnostics.mixture.reading import read_available, read_swarm, read_weights
 from shadows_core.errors import InputError
 from shadows_core.shares import capped
 
@@ -73,8 +73,8 @@ def test_seeds_of_one_mixture_are_held_out_together():
 def test_the_pull_gives_the_gibbs_distribution_of_a_linear_objective():
     costs, natural = np.array([0.0, 1.0, 2.0]), np.array([0.2, 0.3, 0.5])
     runs = table()[DOMAINS].to_numpy()
-    found = propose(lambda w: w @ costs, runs, natural, np.ones(3), pull=3)
-    expected = softmax(np.log(natural) - costs / (runs @ costs).std() / 3)
+    found = propose(lambda w: w @ costs, runs, natural, np.ones(3), price=3)
+    expected = softmax(np.log(natural) - costs / 3)
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
@@ -106,6 +106,7 @@ def test_percentages_with_semicolons_are_shares(tmp_path):
     [
         (table().drop(columns="w_math"), "matches every domain"),
         (table().assign(w_code=-0.1), "negative"),
+        (table().assign(size=["1M", "60M"] * 15), 'differ in "size"'),
         (table(4), "4 different mixtures"),
         (table().filter(like="w_"), 'matches "loss_'),
     ],
@@ -113,3 +114,55 @@ def test_percentages_with_semicolons_are_shares(tmp_path):
 def test_a_table_that_cannot_be_fitted_is_refused(rows, message):
     with pytest.raises(InputError, match=message):
         mixture(swarm(rows), Goal())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_pure_noise_the_proposal_is_the_natural_mix(seed):
+    rows = table(12, seed=seed).assign(loss_0=np.random.default_rng([seed, 1]).normal(3, 0.02, 12))
+    found = mixture(swarm(rows, "loss_0"), Goal(pull=0)).mixture
+    np.testing.assert_allclose(found["weight"], rows[DOMAINS].mean(), atol=1e-5)
+
+
+def test_the_pull_is_priced_in_the_deviation_of_the_runs_and_not_of_the_fit():
+    """For a linear objective, the log ratio of weight to natural weight is −cost / price."""
+    rng = np.random.default_rng(0)
+    share = rng.uniform(0.1, 0.9, 200)
+    rows = pd.DataFrame({"w_a": share, "w_b": 1 - share, "loss": share + rng.normal(3, 0.3, 200)})
+    found = mixture(swarm(rows, "loss"), Goal(pull=4)).mixture
+    moved = np.diff(np.log(found["weight"] / found["natural"])).item()
+    assert moved == pytest.approx(1 / (4 * rows["loss"].std()), rel=0.3)
+
+
+@pytest.mark.parametrize("blown", [[4], [4, 9]])
+def test_a_blown_up_run_is_named_and_the_proposal_is_that_of_the_others(blown):
+    rows = table(16)
+    rows = rows[DOMAINS].assign(loss=rows.filter(like="loss").mean(axis=1))
+    rows.loc[blown, "loss"] = 10.8
+    found, clean = (mixture(swarm(one, "loss"), Goal()) for one in (rows, rows.drop(blown)))
+    pd.testing.assert_frame_equal(found.mixture, clean.mixture)
+    assert found.warnings["message"][0].startswith("the DataFrame, row 4 has an objective of 10.8")
+
+
+def test_a_run_that_is_bad_for_want_of_a_domain_is_kept():
+    rows = table(16)
+    rows.loc[0, [*DOMAINS, "loss_0"]] = 0.004, 0.496, 0.5, 2 + 0.004**-0.5
+    assert len(mixture(swarm(rows, "loss_0"), Goal()).held_out) == 16
+
+
+def test_a_domain_keeps_its_name_and_is_found_under_one_that_looks_the_same():
+    names = ["w_e\u0301conomie", "w_two  spaces", "w_[x]"]
+    others = ["w_\u00e9conomie", "w_two spaces", "w_[x]"]
+    rows = table().rename(columns=dict(zip(DOMAINS, names, strict=True)))
+    assert list(swarm(rows).weights) == names
+    for spelt in (names, others):
+        sizes = pd.DataFrame({"domain": spelt, "tokens": [1, 2, 3]})
+        assert read_available(sizes, names) == dict(zip(names, [1, 2, 3], strict=True))
+        asked = read_weights(pd.DataFrame([[0.5, 0.3, 0.2]], columns=spelt), names, ["w_*"])
+        assert asked.iloc[0].to_dict() == dict(zip(names, [0.5, 0.3, 0.2], strict=True))
+
+
+def test_an_accuracy_is_raised_and_its_mean_with_a_loss_is_refused():
+    rows = table().rename(columns={"loss_0": "acc"})
+    assert swarm(rows, "acc").is_raised() and not swarm(rows).is_raised()
+    with pytest.raises(InputError, match="--maximize or --minimize"):
+        read_swarm(rows, ["w_*"], ["acc", "loss_1"]).is_raised()

@@ -30,7 +30,9 @@ def ladder():
 
 def test_forecast_writes_its_tables_and_a_page_where_names_stay_text(tmp_path):
     ladder().to_csv(table := tmp_path / "runs.csv", index=False)
-    shadows_command("forecast", table, "--params", "320M", "--tokens", "6.4e9", "--out", tmp_path)
+    target = "--params", "320M", "--tokens", "6.4e9"
+    said = shadows_command("forecast", table, *target, "--out", tmp_path)
+    assert said.startswith(f"{NAMES[0]} is forecast to be the best on loss, at 2.5")
     forecasts, decisions = (pd.read_csv(tmp_path / f"{n}.csv") for n in ("forecasts", "decisions"))
     assert forecasts["value"].tolist() == pytest.approx(np.r_[1.8, 2] + 2 * 32**-0.3, rel=0.01)
     assert forecasts["params"].tolist() == [320_000_000] * 2
@@ -47,13 +49,16 @@ def test_a_forecast_at_a_real_size_has_its_page_and_figures(tmp_path):
     assert "1e+21" in (tmp_path / "figures" / "curves.svg").read_text(encoding="utf-8")
 
 
-def test_mixture_predicts_in_the_order_of_the_rows_and_can_maximise(tmp_path):
+def test_mixture_predicts_in_the_order_of_the_rows_and_raises_an_accuracy(tmp_path):
     share = np.linspace(0.1, 0.9, 9)
     runs = pd.DataFrame({"w_a": share, "w_b": 1 - share, "acc": 0.5 - (share - 0.3) ** 2})
     runs.to_csv(table := tmp_path / "runs.csv", index=False)
     (asked := tmp_path / "asked.csv").write_text("w_b,w_a\n0.25,0.75\n0.75,0.25\n")
-    options = "--weights", "w_*", "--objective", "acc", "--maximize", "--pull", 0
-    shadows_command("mixture", table, *options, "--predict", asked, "--out", tmp_path)
+    options = "--weights", "w_*", "--objective", "acc", "--pull", 0
+    said = shadows_command("mixture", table, *options, "--predict", asked, "--out", tmp_path)
+    assert said.startswith(
+        "Against the natural mix, the proposal is predicted to change acc by +0.0"
+    )
     weights, found = (pd.read_csv(tmp_path / f"{n}.csv") for n in ("mixture", "predictions"))
     assert weights["weight"].tolist() == pytest.approx([0.3, 0.7], abs=0.04)
     assert found["value"].tolist() == pytest.approx([0.2975, 0.4975], abs=0.01)

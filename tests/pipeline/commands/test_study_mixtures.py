@@ -11,7 +11,7 @@ from diagnostics.comparison.csv_files import write_tables
 from pipeline.config.params import load_study
 from pipeline.layout import Layout
 
-SIZES = {"news: world": 900_000, "law": 100_000}
+SIZES = {"e\u0301conomie:  world": 900_000, "law": 100_000}
 
 
 def write_results(layout):
