@@ -1,11 +1,11 @@
 """What would run and why, and what it would cost."""
 
+import math
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pipeline.cluster.graph import Node, read_graph
-from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.config.study import Study
 from pipeline.estimate import Estimate, estimate
 from pipeline.needs import estimate_needs, largest_scratch, too_little_memory
@@ -20,7 +20,7 @@ _NOTABLE_SCRATCH = 10**9
 
 
 @dataclass(frozen=True)
-class Plan:
+class StudyPlan:
     outdated: list[Node]
     stages: int
     #: Of the training among the outdated stages, in words.
@@ -43,10 +43,12 @@ class Plan:
         return "\n".join([*lines, *(f"\n{warning}" for warning in self.warnings)])
 
 
-def plan(study: Study, tokens_per_second: float | None = None) -> Plan:
+def plan(study: Study, tokens_per_second: float | None = None) -> StudyPlan:
+    if tokens_per_second is not None and not 0 < tokens_per_second < math.inf:
+        raise InputError(f"tokens_per_second is {tokens_per_second}. Give a number above 0.")
     nodes = read_graph(study.layout, resolve(study).specs)
     outdated = [node for node in nodes if node.reason]
-    to_train = [node.run for node in outdated if node.stage in TRAINING_STAGES and node.run]
+    to_train = [node.run for node in outdated if node.stage == "train" and node.run]
     has_pool = not any(node.stage in ("pool", "tasks") for node in outdated)
     names = dict.fromkeys(run.condition for run in to_train)
     costs, warnings = {}, list(_confounds(study, names, has_pool))
@@ -64,7 +66,7 @@ def plan(study: Study, tokens_per_second: float | None = None) -> Plan:
         "there again. That is not in the costs above."
         for trunk, runs in lacking_states(study, set(to_train)).items()
     ]
-    return Plan(outdated, len(nodes), costs, warnings)
+    return StudyPlan(outdated, len(nodes), costs, warnings)
 
 
 def _confounds(study: Study, names: Iterable[str], has_pool: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
+from pipeline.config.launcher import LauncherConfig
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.process import asked_threads, machine_cores
@@ -80,7 +80,7 @@ def gpus_wanted(node: "Node", launcher: LauncherConfig, gpus: int) -> int:
     """Training takes one a process, scoring takes one, and other stages what Slurm would give."""
     if not gpus or launcher.device == "cpu":
         return 0
-    if node.stage in TRAINING_STAGES:
+    if node.stage == "train":
         return launcher.processes
     return int(node.stage == "evaluate" or bool(launcher.slurm.resources(node.stage).gpus))
 
@@ -91,7 +91,7 @@ def gpu_shares(node: "Node", launcher: LauncherConfig, free: Counter[str]) -> Co
     A GPU has `runs_per_gpu` shares. A run takes one, where most are free; other stages take all.
     """
     count = gpus_wanted(node, launcher, len(free))
-    each = 1 if node.stage in TRAINING_STAGES else launcher.runs_per_gpu
+    each = 1 if node.stage == "train" else launcher.runs_per_gpu
     taken = Counter({gpu: each for gpu, left in free.most_common(count) if left >= each})
     return taken if len(taken) == count else None
 

@@ -11,7 +11,6 @@ from pipeline.cluster.activity import Activity, read_activity
 from pipeline.cluster.backend import PENDING
 from pipeline.cluster.graph import Node, read_graph
 from pipeline.cluster.job_records import log_path, read_submitted_graph
-from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.layout import Layout
 from shadows_core.formats import RUN
 from train.state import PROGRESS
@@ -94,14 +93,14 @@ def cause_in(log: Path) -> str:
 
 
 def _progress(layout: Layout, node: Node) -> str:
-    if node.stage not in TRAINING_STAGES or not node.run:
+    if node.stage != "train" or not node.run:
         return ""
     progress = PROGRESS.read_if_valid(layout.resume(node.run) / "progress.json", "step", "steps")
     return f"step {progress['step']} of {progress['steps']}" if progress else "starting"
 
 
 def _outcome(layout: Layout, node: Node) -> str:
-    if node.stage not in TRAINING_STAGES or not node.run:
+    if node.stage != "train" or not node.run:
         return ""
     record = RUN.read_if_valid(layout.run(node.run) / "run.json") or {}
     if cause := record.get("not_started"):

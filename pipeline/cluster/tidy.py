@@ -19,7 +19,7 @@ from shadows_core.errors import InputError
 #: other kind, such as a teacher's answers or a download, is small or costly, and counts as in use.
 _LINKED = ("data/text/*", "data/tokens/*/*", "data/pools/*", "data/tokenizers/*", "starts/*")
 #: No stage could make these again: the settings that each stage ran with, and finished runs.
-_NEVER = ("executed", "replaced")
+_NEVER = ("executed/*", "replaced/*", "states/whole-*")
 _LEFTOVERS = "half-written files"
 
 _Inode = tuple[int, int]
@@ -88,8 +88,9 @@ def _leftovers(layout: Layout) -> list[Path]:
 
 def _replaceable(layout: Layout) -> list[Path]:
     """A folder that is a link, say to another disk, is emptied and stays."""
-    kinds = [kind for kind in layout.cache.glob("*") if kind.name not in _NEVER]
-    return [entry for kind in kinds for entry in (kind.iterdir() if kind.is_dir() else [kind])]
+    kinds = layout.cache.glob("*")
+    entries = {entry for kind in kinds for entry in (kind.iterdir() if kind.is_dir() else [kind])}
+    return sorted(entries - {entry for pattern in _NEVER for entry in layout.cache.glob(pattern)})
 
 
 def _unused(layout: Layout) -> list[Path]:

@@ -22,7 +22,7 @@ from pipeline.cluster.locks import has_flock
 from pipeline.cluster.repository import open_repository
 from pipeline.cluster.slurm import client
 from pipeline.cluster.warm import WARM_VARIABLE
-from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig
+from pipeline.config.launcher import LauncherConfig
 from pipeline.layout import Layout
 from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError
@@ -63,7 +63,7 @@ class SlurmJob:
         self._path.touch()
         self._began = self._path.stat().st_mtime_ns  # by the file system's clock
         self._pieces = layout.cache / _PIECES[node.stage] if node.stage in _PIECES else None
-        trains = node.stage in TRAINING_STAGES
+        trains = node.stage == "train"
         self._state = layout.resume(node.run) if trains and node.run else None
         self._saved = self._resume_checkpoints()
         if self._state and not has_flock(layout):

@@ -12,7 +12,7 @@ from functools import cache
 from pipeline.cluster.job_records import log_path
 from pipeline.cluster.lifetime import SHADOWS
 from pipeline.cluster.slurm import client
-from pipeline.config.launcher import TRAINING_STAGES, LauncherConfig, Need, Resources
+from pipeline.config.launcher import LauncherConfig, Need, Resources
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
@@ -34,6 +34,9 @@ _RIVALS = {
     "--requeue": ("REQUEUE", "NO_REQUEUE"),
     "--output": ("OUTPUT", "ERROR"),
 }
+
+#: `status` goes by a job's name and log, and each stage is one job, which is queued on hold.
+_OURS = ("--job-name", "-J", "--output", "-o", "--open-mode", "--array", "-a", "--wait", "-W")
 
 Flags = Sequence[tuple[str, str | None]]
 
@@ -78,13 +81,13 @@ def overruling(resources: Resources, flags: Flags) -> frozenset[str]:
 def job_script(layout: Layout, name: str, launcher: LauncherConfig, need: Need) -> Script:
     stage = name.partition("@")[0]
     flags = [
-        ("--nodes", str(launcher.nodes if stage in TRAINING_STAGES else 1)),
+        ("--nodes", str(launcher.nodes if stage == "train" else 1)),
         ("--signal", f"B:USR2@{launcher.slurm.warning_seconds}"),
     ]
     # Until `shadows job` listens for the warning, it would end the job.
     setup = ["trap '' USR2", *setup_lines(launcher, stage)]
     resources = launcher.slurm.request(stage, need)
-    if stage in TRAINING_STAGES:
+    if stage == "train":
         resources = _with_shards(resources, launcher.runs_per_gpu)
     return _script(layout, name, flags, resources, setup)
 
@@ -132,12 +135,18 @@ def top_up_script(layout: Layout, launcher: LauncherConfig) -> Script:
 def _script(
     layout: Layout, name: str, own: Flags, resources: Resources, setup: Sequence[str]
 ) -> Script:
+    for option, _ in resource_flags(resources):
+        if (option if option.startswith("--") else option[:2]) in _OURS:
+            raise InputError(
+                f"launcher.slurm has the flag {option}, but each stage is one job, whose name and "
+                "log `shadows status` goes by. Remove the flag. Logs are in work/jobs, and "
+                "`shadows submit --wait` waits."
+            )
     flags = [
         *own,
         ("--ntasks-per-node", "1"),
         ("--requeue", None),
         *resource_flags(resources),
-        # Last, so that no flag of the user's replaces what `status` goes by.
         ("--job-name", client.job_name(layout, name)),
         ("--output", _literal(str(log_path(layout, name)))),
         ("--open-mode", "append"),

@@ -8,6 +8,8 @@ from pipeline.cluster.attempt import Attempt
 from pipeline.cluster.job_records import JobRecord, job_record_path, write_job_record
 from pipeline.cluster.slurm import client
 from pipeline.cluster.slurm.job import SlurmJob
+from pipeline.cluster.slurm.script import job_script
+from pipeline.config.launcher import LauncherConfig, Need, Resources, SlurmConfig
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
@@ -64,3 +66,14 @@ def test_a_run_that_crashes_is_requeued_only_if_it_got_further(attempt):
     assert attempt("train@a-0", "exit 1", SAVE) == "requeued"
     assert attempt("train@a-0", "exit 1") == "failed"
     assert attempt("train@a-0", "exit 2", SAVE.replace("7", "8")) == "failed"
+
+
+@pytest.mark.parametrize("flag", ["--output=mine.log", "-Jmine", "--array=0-3", "--wait"])
+def test_a_flag_that_would_have_no_effect_or_run_a_stage_twice_is_refused(tmp_path, flag):
+    def script(*flags):
+        launcher = LauncherConfig(slurm=SlurmConfig(data=Resources(flags=flags)))
+        return job_script(Layout(tmp_path), "pool", launcher, Need(1, 1)).text
+
+    assert "#SBATCH --wait-all-nodes=1" in script("--wait-all-nodes=1")
+    with pytest.raises(InputError, match="Remove the flag"):
+        script(flag)

@@ -28,10 +28,16 @@ IN_USE = {
     "work/cache/data/teacher/key/abc/answer.json": 1,
     "work/cache/data/scores/key/values": 1,
     "work/cache/scores/key/scores.json": 1,
+    "work/cache/states/ab/save.json": 1,
     "work/cache/spectra/code/v1/ab/cd": 1,
     "work/cache/of-a-later-release/entry": 1,
 }
-ALWAYS = {"work/cache/executed/pool.json": 1, "runs/a/seed0/run.json": 1, ".partial-mine": 1}
+ALWAYS = {
+    "work/cache/states/whole-ab-cd/run.json": 1,
+    "work/cache/executed/pool.json": 1,
+    "runs/a/seed0/run.json": 1,
+    ".partial-mine": 1,
+}
 
 
 @pytest.fixture
