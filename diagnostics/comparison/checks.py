@@ -570,7 +570,11 @@ def _intervention(pair: RunPair) -> Outcome:
     last = max(run.weights, default=0)
     is_copy = last > run.first_step + 1 and run.weights[last] == control.weights.get(last)
     if is_copy and not pair.is_trained:
-        return "failed", f"At step {last:,} it has the very weights of {name}. Check its paths."
+        # Up to the intervention they are the same, and only a window or batches say where that is.
+        starts = [*pair.changed_batches[:1], *(run.window or ())[:1]]
+        has_parted = any(start + 1 < last for start in starts)
+        message = f"At step {last:,} it has the very weights of {name}. Check its paths."
+        return "failed" if has_parted else "unknown", message
     if not (pair.is_trained or (run.batches and control.batches)):
         return "unknown", "That needs `batches` of both runs."
     is_open = not pair.is_trained and (pair.changed_batches or not pair.declared)
@@ -637,6 +641,8 @@ def pair_notes(pair: RunPair) -> Iterator[tuple[str, str]]:
     name, ours, theirs = pair.control.condition, pair.run.provenance, pair.control.provenance
     if pair.run.scores and pair.run.scores == pair.control.scores and not pair.is_trained:
         yield "same_scores", f"It has the very scores of {name}. Check their paths."
+    elif pair.run.weights and pair.run.weights == pair.control.weights and not pair.is_trained:
+        yield "same_scores", f"It has the very weights of {name}. Check their paths."
     if not (ours and theirs):
         return
     if ours.source != theirs.source:

@@ -141,3 +141,13 @@ def test_the_manuals_example_gives_the_published_differences(shared):
         assert last[f"{task}/acc"] == pytest.approx(difference)
         assert f"{difference:+.3f}".replace("-", "−") in page
     assert set(result.audit.query("status == 'passed'")["check"]) == {"scoring"}
+
+
+def test_the_controls_weights_fail_a_run_only_after_its_intervention_began():
+    write_run(Path("a"), 0, 0)
+    runs = [{"condition": name, "checkpoints": "a"} for name in "ab"]
+    result = shadows.import_runs({"control": "a", "runs": runs})
+    assert "the very weights of a" in " ".join(result.notes["message"])
+    runs[1]["window"] = [5, 10]
+    with pytest.raises(InputError, match="At step 20 it has the very weights of a"):
+        shadows.import_runs({"control": "a", "runs": runs})
