@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from shadows_core.atomic import SCRATCH_PREFIX
+from shadows_core.inputs import require_unchanged
 from shadows_core.progress import progress
 
 #: Fills the empty folder that it is given. It must pickle.
@@ -71,6 +72,7 @@ def cached(folder: Path, task: Task) -> Path:
     scratch.mkdir(parents=True)
     try:
         task(scratch)
+        require_unchanged()
         try:
             scratch.rename(folder)
         except OSError:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline import specs
 from pipeline.cluster.job_records import JOB_RECORD_VARIABLE, read_job_record
 from pipeline.config.launcher import TRAINING_STAGES
+from pipeline.inputs import inputs_checked
 from pipeline.job import Job, Runtime
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError, nearest
@@ -36,7 +37,8 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
         from train.state import discard_finished
 
         discard_finished(layout.resume(run))
-    specs.stage_module(stage).execute(parsed, job)
+    with inputs_checked(layout, stage, run, parsed):
+        specs.stage_module(stage).execute(parsed, job)
     if run and stage in TRAINING_STAGES:  # it may have put back a run that older code finished
         spec = replace(spec, code=specs.recorded_code(layout, run, spec) or spec.code)
         specs.write_spec(layout, stage, run, spec)

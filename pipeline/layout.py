@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shadows_core.errors import InputError
 from shadows_core.imports import own_packages, user_modules
+from shadows_core.pins import STUDY_VARIABLE, working_for
 
 
 def template_folder() -> Path:
@@ -50,13 +51,14 @@ class Layout:
         """Find the study, and work from its folder, where relative paths and user code start."""
         layout = cls.find()
         os.chdir(layout.root)
+        os.environ[STUDY_VARIABLE] = str(layout.root)
         sys.path.append(str(layout.root))  # last, so that a user's train.py hides nothing
         return layout
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         """As `enter`, for the length of a call from a user's program."""
-        with own_packages(), user_modules(self.root), chdir(self.root):
+        with own_packages(), user_modules(self.root), working_for(self.root), chdir(self.root):
             yield
 
     @classmethod

@@ -2,8 +2,10 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 
 from pipeline.config.launcher import TRAINING_STAGES
+from pipeline.config.run_table import Released
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.prefixes import stock_store
@@ -19,6 +21,8 @@ from pipeline.specs import (
     write_spec,
 )
 from pipeline.upgrade import keep_former_specs, remove_former_specs
+from shadows_core.formats import RUN
+from shadows_core.hub import is_commit, pinned
 from shadows_core.schema import plain
 from shadows_core.versions import same_version
 
@@ -31,7 +35,8 @@ class Resolved:
 
 
 def resolve(study: Study) -> Resolved:
-    """Every spec of the study. Nothing is written."""
+    """Every spec of the study. Nothing is written but the pins of inputs that are new."""
+    _pin_released_starts(study)
     specs, on_older_code = {}, []
     for stage, run, spec in all_expected(study):
         if run and stage in TRAINING_STAGES and (code := _finished(study.layout, stage, run, spec)):
@@ -65,6 +70,21 @@ def write_specs(study: Study, resolved: Resolved, just_upgraded: bool = False) -
         keep_former_specs(layout, tuned)
     else:
         remove_former_specs(layout)
+
+
+def _pin_released_starts(study: Study) -> None:
+    """A run from before its study had pins records the commit that it started from."""
+    for condition in study.conditions.values():
+        if isinstance(start := condition.start, Released):
+            for run in condition.runs:
+                stored = SPEC.read_if_valid(study.layout.spec("train", run), "settings")
+                record = RUN.read_if_valid(study.layout.run(run) / "run.json", "settings", "start")
+                if record:
+                    own = record["settings"] | {"start": record["start"]}
+                else:
+                    own = stored["settings"].get("run", stored["settings"]) if stored else {}
+                if is_commit(own.get("start")) and own["model"] == plain(condition.model):
+                    pinned(start.name, start.revision, partial(str, own["start"]))
 
 
 def _finished(layout: Layout, stage: str, run: Run, spec: StoredSpec) -> str | None:

@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.inputs import note_inputs
 
 _PROJECT = frozenset({"pipeline", "data_interventions", "train", "diagnostics", "shadows_core"})
 
@@ -23,7 +24,7 @@ _INERT = frozenset(
     f"shadows_core.{name}"
     for name in (
         *("atomic", "code", "errors", "formats", "hub", "imports", "process", "progress"),
-        *("schema", "versions"),
+        *("inputs", "pins", "schema", "versions"),
     )
 )
 #: Other files in a package, such as an editor's backups, are not code.
@@ -62,12 +63,19 @@ def code_files(*modules: str) -> dict[str, str]:
             followed = top in tops or not own_roots.isdisjoint(_roots(top) if own_roots else ())
         if name in found or name in _INERT or not followed or not (path := _locate(name)):
             continue
+        if top not in _PROJECT:
+            note_inputs([path])
         status = path.stat()
         found[name], imports = _read(name, path, status.st_mtime_ns, status.st_size)
         if path.name == "__init__.py" and top in _PROJECT:
             found[name] = fingerprint([found[name], _data_files(path.parent)])
         pending += [*imports, parent] if parent else imports
     return found
+
+
+def code_paths(module: str) -> set[Path]:
+    """The files of the modules that `code_fingerprint` covers."""
+    return {path.absolute() for name in code_files(module) if (path := _locate(name))}
 
 
 def _roots(top: str) -> list[Path]:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from shadows_core.inputs import note_inputs
 from shadows_core.schema import plain
 
 _DIGITS = 32
@@ -18,5 +19,6 @@ def fingerprint(value: Any) -> str:
 
 def file_fingerprint(path: Path) -> str:
     """The fingerprint of a file's bytes."""
+    note_inputs([path])
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]

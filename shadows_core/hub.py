@@ -1,16 +1,19 @@
-"""From a model's name or path to a local folder."""
+"""From a model's name or path to a local folder. In a study, a Hub name stays at one commit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, note
+from shadows_core.pins import study_pins
 
 #: Configuration, tokenizer and safetensors weights: no code and no pickle.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model", "*.jinja")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_COMMIT = re.compile("[0-9a-f]{40}")
 _SECONDS_WITHOUT_A_BAR = 1.0
 
 
@@ -27,6 +30,52 @@ def model_folder(
     if not _HUB_NAME.fullmatch(name):
         raise InputError(f"There is no folder {name}. Give a model's folder or its Hub name.")
 
+    def first_commit() -> str:
+        """That which this machine has comes first: what the study has cached was made by it."""
+        from huggingface_hub import try_to_load_from_cache
+
+        for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+            with suppress(ValueError):  # a name that the Hub refuses, as the download will say
+                if isinstance(found := try_to_load_from_cache(name, file, revision=revision), str):
+                    return Path(found).parent.name
+        return _download(name, revision, patterns).name  # a snapshot is named after its commit
+
+    return _download(name, pinned(name, revision, first_commit), patterns)
+
+
+def dataset_revision(name: str, revision: str | None) -> str | None:
+    """The commit that the study reads a Hub data set at: a tag or a branch can be moved."""
+
+    def first_commit() -> str:
+        from huggingface_hub import HfApi
+
+        return str(HfApi().dataset_info(name, revision=revision).sha)
+
+    return pinned(f"datasets/{name}", revision, first_commit)
+
+
+def is_commit(revision: object) -> bool:
+    return bool(_COMMIT.fullmatch(str(revision)))
+
+
+def pinned(name: str, revision: str | None, first_commit: Callable[[], str]) -> str | None:
+    """The commit that the study first used for this revision; outside a study, the revision."""
+    if not (pins := study_pins()) or is_commit(revision):
+        return revision
+    key = f"{name}@{revision or 'main'}"
+    if key not in pins.of("hub"):
+        pins.add("hub", {key: (commit := first_commit())})
+        note(f"{key} stays at commit {commit} in this study. Commit the folder pins/ with it.")
+    commit, *others = sorted(pins.of("hub")[key])
+    if others:
+        raise InputError(
+            f"pins/hub has {key} at several commits ({commit}, {', '.join(others)}), so what is "
+            "cached may be of either. Set its revision to the one that you want."
+        )
+    return commit
+
+
+def _download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:

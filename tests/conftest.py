@@ -33,3 +33,9 @@ def full_disk():
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     return full_disk
+
+
+@pytest.fixture(autouse=True)
+def outside_any_study(monkeypatch):
+    """A command enters its study for the rest of the process, which here goes on to other tests."""
+    monkeypatch.setenv("SHADOWS_STUDY", "")

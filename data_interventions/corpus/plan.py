@@ -206,7 +206,7 @@ def _run(window: _Window, tokens: int, seed: int, setting: Setting) -> _Result:
     for position, (step, demand) in enumerate(zip(steps[::-1], demands[::-1], strict=True)):
         rng = np.random.default_rng([seed, window.position + position])
         context = Context(setting, step.key, step.fingerprint, demand, rng, window.outside)
-        draw = step.operation.apply(draw, context) if len(draw) else draw
+        draw = step.apply(draw, context) if len(draw) else draw
         if not isinstance(draw, Draw):
             raise InputError(
                 f"{step.key}: {step.name} returned {type(draw).__name__}. Return a Draw, such as "

@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from data_interventions.corpus.named_files import named_fingerprints
+from data_interventions.corpus.user_files import UserCode, named_fingerprints
 from data_interventions.corpus.view import Shape
 from data_interventions.operations import (
     Operation,
     is_custom,
+    is_users_class,
     operation_code,
     parse_operation,
 )
 from data_interventions.sources.files import Files
 from shadows_core.fingerprint import fingerprint
+
+if TYPE_CHECKING:
+    from data_interventions.corpus.context import Context
+    from data_interventions.corpus.draw import Draw
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,14 @@ class Step:
     key: str
     #: Of its settings, its code and the files that it reads.
     fingerprint: str = ""
+    #: Of a user's class, whose reading of files is followed.
+    code: UserCode | None = None
+
+    def apply(self, draw: "Draw", context: "Context") -> "Draw":
+        if self.code is None:
+            return self.operation.apply(draw, context)
+        with self.code.running() as opened, opened:
+            return self.operation.apply(draw, context)
 
 
 @dataclass(frozen=True)
@@ -61,4 +74,10 @@ def make_step(mapping: Mapping[str, Any], key: str, files: Files) -> Step:
         inputs = operation.inputs(files, key)
     elif is_custom(name):
         inputs = named_fingerprints(dict(mapping, op=None), files)
-    return Step(name, operation, key, fingerprint([mapping, inputs, operation_code(name)]))
+    parts, code = [mapping, inputs, operation_code(name)], None
+    if is_custom(name):
+        code = UserCode(name, {setting: mapping[setting] for setting in mapping if setting != "op"})
+        parts += filter(None, [code.changed_files(files)])
+    return Step(
+        name, operation, key, fingerprint(parts), code if is_users_class(operation) else None
+    )

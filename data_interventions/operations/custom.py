@@ -5,7 +5,6 @@ annotated `-> str`, gives their new text. A dataclass with `apply` is an operati
 """
 
 import dataclasses
-import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.fields import is_null, shard_documents
 from data_interventions.corpus.rewriting import Flawed, rewrite
+from data_interventions.corpus.user_files import UserCode, import_users
 from data_interventions.operations import Operation, is_custom
 from data_interventions.pool.store import Pool
 from data_interventions.sources.documents import Document
@@ -40,7 +40,9 @@ def load(name: str, settings: Mapping[str, Any], key: str) -> Operation:
         )
     hints = _hints(target)
     gives_text = str in (hints.get("return"), *get_args(hints.get("return")))
-    return (Rewrite if gives_text else Keep)(name, _checked(target, settings, key), key)
+    return (Rewrite if gives_text else Keep)(
+        UserCode(name, settings), _checked(target, settings, key), key
+    )
 
 
 def load_function(name: str, arguments: Mapping[str, Any], key: str) -> "Function":
@@ -56,7 +58,7 @@ def load_function(name: str, arguments: Mapping[str, Any], key: str) -> "Functio
 def _find(name: str, key: str) -> Any:
     module_name, _, attribute = name.rpartition(".")
     try:
-        module = importlib.import_module(module_name)
+        module = import_users(module_name)
     except Exception as error:
         raise InputError(
             f'{key}.op: "{module_name}" does not import ({_described(error)}). '
@@ -94,7 +96,9 @@ def _checked(function: Callable[..., Any], settings: Mapping[str, Any], key: str
 
 def _described(error: Exception) -> str:
     frames = [
-        f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename
+        f
+        for f in traceback.extract_tb(error.__traceback__)[1:]
+        if "importlib" not in f.filename and f.name != "import_users"
     ]
     place = f"{frames[0].filename} line {frames[0].lineno}: " if frames else ""
     return f"{place}{type(error).__name__}: {error}"
@@ -102,21 +106,28 @@ def _described(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Function:
-    name: str
-    settings: dict[str, Any]
+    code: UserCode
+    arguments: dict[str, Any]
     key: str
 
-    def results(self, documents: Iterator[Document]) -> Iterator[Any]:
-        function = _find(self.name, self.key)
-        for document in documents:
-            try:
-                result = function(document, **self.settings)
-            except Exception as error:
-                raise InputError(
-                    f"{self.key}: {self.name} failed ({_described(error)}) on the document that "
-                    f"starts {document.text[:60]!r}. A document has .text, .domain and .fields."
-                ) from None
-            yield result
+    @property
+    def name(self) -> str:
+        return self.code.name
+
+    def results(self, documents: Iterator[Document]) -> list[Any]:
+        function, results = _find(self.name, self.key), []
+        with self.code.running() as opened:
+            for document in documents:
+                try:
+                    with opened:
+                        results.append(function(document, **self.arguments))
+                except Exception as error:
+                    raise InputError(
+                        f"{self.key}: {self.name} failed ({_described(error)}) on the document "
+                        f"that starts {document.text[:60]!r}. A document has .text, .domain and "
+                        ".fields."
+                    ) from None
+        return results
 
 
 class Keep(Function):
@@ -133,7 +144,7 @@ class Keep(Function):
         return context.drop(draw, verdicts != _TRUE, f"rejected by {self.name}")
 
     def _verdicts(self, pool: Pool, shard: int) -> NDArray[np.int8]:
-        results = list(self.results(shard_documents(pool, shard)))
+        results = self.results(shard_documents(pool, shard))
         if any(isinstance(result, str) and result for result in results):
             raise InputError(
                 f"{self.key}: {self.name} returned text. To rewrite documents, annotate it "

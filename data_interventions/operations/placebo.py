@@ -53,7 +53,7 @@ class Placebo:
         kept = draw
         for step in self._steps(context.registry.execution.files, context.key):
             own = replace(context, key=step.key, fingerprint=step.fingerprint, events=[])
-            kept = step.operation.apply(kept, own) if len(kept) else kept
+            kept = step.apply(kept, own) if len(kept) else kept
             if not arrays.isin(kept.documents, draw.documents).all():
                 raise InputError(f"{context.key}: {_not_a_filter(step.name)}")
         stays = _among(draw, kept)

@@ -18,6 +18,7 @@ from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 from shadows_core.hub import model_folder
+from shadows_core.inputs import require_unchanged
 from shadows_core.progress import progress
 from shadows_core.versions import declared_version
 
@@ -88,6 +89,7 @@ class TeacherRewrite:
                 given = teacher.answer(
                     batch, self.prompt, self.max_growth, self.temperature, self.seed
                 )
+                require_unchanged()
                 for text, answer in zip(batch, given, strict=True):
                     _ANSWER.write(place(text), vars(answer))
                 advance(len(batch))

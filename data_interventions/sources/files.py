@@ -12,6 +12,7 @@ from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import Format
 from shadows_core.hub import MODEL_FILES
+from shadows_core.inputs import note_inputs
 
 _DIGESTS = Format("benchmark-shadows-file-digests", 1)
 # A file written just now could change again within one tick of the file system's clock.
@@ -68,6 +69,7 @@ class Files:
         return fingerprint(self.fingerprints(sorted(p for g in patterns for p in folder.glob(g))))
 
     def fingerprints(self, paths: Sequence[Path]) -> list[str]:
+        note_inputs(paths)
         memory = self.cache / "digests.json" if self.cache else None
         stored = _DIGESTS.read_if_valid(memory, "files") if memory else None
         known = stored["files"] if stored else {}

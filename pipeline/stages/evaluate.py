@@ -1,5 +1,6 @@
 """Score every checkpoint of a run on every benchmark."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,12 +8,14 @@ from pipeline import specs
 from pipeline.adapters.checkpoints import verified_checkpoints, write_measured
 from pipeline.adapters.instruction_summary import Summary, benchmark_folder
 from pipeline.adapters.unstarted import left_unmeasured
+from pipeline.stages.tasks import scoring_inputs
 from shadows_core.atomic import atomic_folder
+from shadows_core.inputs import Input
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
     from pipeline.job import Job
-    from pipeline.layout import Run
+    from pipeline.layout import Layout, Run
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ def specify(study: "Study", run: "Run") -> Spec:
         if not (own_tokenizer and config.heldout == "rare_tokens")
     }
     return Spec(categories, instructions)
+
+
+def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
+    return scoring_inputs(spec.categories, layout)
 
 
 def execute(spec: Spec, job: "Job") -> None:

@@ -1,6 +1,7 @@
 """Instruction data to tokens and to frozen benchmarks, once a study."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from pipeline.adapters.instruction_summary import Count, Summary, benchmark_fold
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
+from shadows_core.inputs import Input
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
@@ -56,6 +58,16 @@ def specify(study: "Study") -> Spec:
         released = Released(name, tuning.revision, files.model_fingerprint(name, TOKENIZER_FILES))
     content = _content(study, Reader(config, files, shape[0] if shape else None))
     return Spec(config, content, released, shape, tuple(sorted(study.decontamination.keep)))
+
+
+def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
+    files = _files(layout)
+    if spec.config:
+        reader = Reader(spec.config, files, spec.image_shape[0] if spec.image_shape else None)
+        yield Input("The instruction data", spec.files, reader.fingerprint())
+    if released := spec.released:
+        now = files.model_fingerprint(released.name, TOKENIZER_FILES)
+        yield Input("The tokenizer of tuning.pretrained", released.files, now)
 
 
 def _content(study: "Study", reader: Reader) -> str:

@@ -1,5 +1,6 @@
 """Text to tokens, once a study."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from pipeline.adapters.execution import execution_context, fetching_context
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
+from shadows_core.inputs import Input, require_unchanged
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -48,23 +50,32 @@ class Available:
 
 
 def specify(study: "Study") -> Spec:
-    files, tokenizer = execution_context(study.layout).files, study.pool.tokenizer.name
-    sources = study.source.sources()
-    for key, source in sources.items():
-        if source.reader == "tokens" and not tokenizer:
+    for key, source in study.source.sources().items():
+        if source.reader == "tokens" and not study.pool.tokenizer.name:
             raise InputError(NO_TOKENIZER.format(key=key))
-    found = {key: content_fingerprint(source, files, key) for key, source in sources.items()}
-    patterns = [pattern for pattern in study.source.out_of_domain if pattern != BUILTIN_BIBLE]
+    return Spec(study.source, study.pool, _files(study.source, study.pool, study.layout))
+
+
+def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
+    for key, now in _files(spec.source, spec.pool, layout).items():
+        yield Input(f"The content of {key}", spec.files.get(key), now)
+
+
+def _files(config: SourceConfig, pool: PoolConfig, layout: "Layout") -> dict[str, str]:
+    files = execution_context(layout).files
+    found = {key: content_fingerprint(one, files, key) for key, one in config.sources().items()}
+    patterns = [pattern for pattern in config.out_of_domain if pattern != BUILTIN_BIBLE]
     out_of_domain = files.find(patterns, "source.out_of_domain")
     found["source.out_of_domain"] = fingerprint(files.fingerprints(out_of_domain))
-    found["pool.tokenizer.name"] = files.model_fingerprint(tokenizer, TOKENIZER_FILES)
-    return Spec(study.source, study.pool, found)
+    found["pool.tokenizer.name"] = files.model_fingerprint(pool.tokenizer.name, TOKENIZER_FILES)
+    return found
 
 
 def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.pool.build import build_pool
 
     pool = build_pool(spec.source, spec.pool, job.layout.pool, execution_context(job.layout, job))
+    require_unchanged(everything=True)
     _SIZE.write(_size_file(spec, job.layout), {"tokens": pool.tokens, "documents": pool.documents})
     for name, notes in pool.manifest["sources"].items():
         counts = ", ".join(f"{notes.get(key, 0):,} {words}" for key, words in _COUNTED.items())

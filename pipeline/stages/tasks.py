@@ -1,18 +1,21 @@
 """Freeze each benchmark's items, so that scoring needs neither their source nor a network."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.harness.names import is_yaml
 from diagnostics.benchmarks.preparation import check, prepare, source_fingerprint
+from pipeline import specs
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
+from shadows_core.inputs import Input, require_unchanged
 
 if TYPE_CHECKING:
     from data_interventions.config import PoolConfig
@@ -53,6 +56,21 @@ def specify(study: "Study") -> Spec:
     return Spec(benchmarks)
 
 
+def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
+    for name, benchmark in spec.benchmarks.items():
+        with _naming(name):
+            now = source_fingerprint(benchmark.config, layout.root)
+        yield Input(f"The content of benchmarks.{name}", benchmark.source, now)
+
+
+def scoring_inputs(names: Container[str], layout: "Layout") -> Iterator[Input]:
+    """A user's own harness task is not frozen whole: scoring reads its definition again."""
+    if layout.spec("tasks").exists():
+        every = specs.read_spec(layout, "tasks").parsed("tasks").benchmarks.items()
+        own = {name: one for name, one in every if name in names and is_yaml(one.config.task or "")}
+        yield from inputs(Spec(own), layout)
+
+
 def fetch(spec: Spec, layout: "Layout") -> None:
     for name, benchmark in spec.benchmarks.items():
         if benchmark.config.task:
@@ -79,6 +97,7 @@ def _fetched(name: str, benchmark: Benchmark, layout: "Layout") -> Path:
     if not folder.exists():
         with atomic_folder(folder) as scratch:
             print(f"{name}: {prepare(benchmark.config, scratch, layout.root, benchmark.aligned)}")
+            require_unchanged()
     return folder
 
 

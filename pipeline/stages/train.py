@@ -1,9 +1,9 @@
 """The `train` stage: one run's checkpoints and log, from its start and its corpus."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,11 +18,13 @@ from pipeline.adapters.view_fingerprint import view_fingerprint
 from pipeline.config.run_table import Branch
 from pipeline.layout import Layout, Run
 from pipeline.prefixes import full_prefix, keep_finished, relabel, take_finished
+from pipeline.stages.tasks import scoring_inputs
 from pipeline.starts import TrunkRun, branch_point, replays
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
-from shadows_core.hub import MODEL_FILES, model_folder
+from shadows_core.hub import MODEL_FILES, is_commit, model_folder
+from shadows_core.inputs import Input, require_unchanged
 from shadows_core.schema import parse, plain
 from shadows_core.versions import same_version
 from train.architecture import model_class, stored_config, transformers_config
@@ -105,7 +107,7 @@ def specify(study: "Study", run: Run) -> Spec:
         raise InputError(f"{error}{cell}") from None
     released, trunk, mark = None, None, ""
     if model.pretrained:
-        released = _pin(study.root, model.pretrained, model.revision, training.sequence_length)
+        released = _released(study, model.pretrained, model.revision, training.sequence_length)
     elif not has_closed_form(model):  # the default model needs no slow import to be checked
         transformers_config(model, study.pool.tokenizer.vocab_size, training.sequence_length)
     if isinstance(start, Branch):
@@ -126,6 +128,19 @@ def specify(study: "Study", run: Run) -> Spec:
     )
 
 
+def inputs(spec: Spec, layout: Layout) -> Iterator[Input]:
+    if (name := spec.model.pretrained) and not spec.trunk:
+        now = _of_folder(name, layout)
+        if now or not is_commit(spec.released):
+            yield Input(f"The model {name}", spec.released, now)
+    if spec.trunk and spec.trunk.study:
+        now = _of_other_studys(TrunkRun.of(spec.trunk, spec.seed, layout.root))
+        yield Input(
+            f"The run {spec.trunk.condition} of {spec.trunk.study}", spec.trunk_fingerprint, now
+        )
+    yield from scoring_inputs(spec.scored, layout)
+
+
 def fetch(spec: Spec, layout: Layout) -> None:
     _released_folder(spec, layout)
 
@@ -144,6 +159,7 @@ def execute(spec: Spec, job: "Job") -> None:
         plan = _plan(spec, job, layout, run, view, job.runtime.kept_steps.get(str(run), ()))
         launch(plan, job.runtime.launcher, job.placement, job.workers)
         relabel(layout.run(run), run, notes)  # it may have finished under another trunk's name
+    require_unchanged(everything=True)
     keep_finished(layout, run, layout.states)
     shutil.rmtree(replays(layout, run), ignore_errors=True)
 
@@ -190,7 +206,8 @@ def _plan(
 
         open_batches = partial(open_corpus, layout.view(run), layout.pool)
         # The pool's manifest and counts stand for its shards, which can be terabytes.
-        data = fingerprint([_files_fingerprint(layout.pool, "*.json", "token_counts.npy"), view])
+        pool = _files_fingerprint(layout.pool, Files(layout.root), "*.json", "token_counts.npy")
+        data = fingerprint([pool, view])
         tokenizer, corpus = layout.pool / "tokenizer", open_batches()
         kept = {s: corpus.prefix_fingerprint(s - corpus.shape.first_step) for s in kept_steps}
         prefixes = Prefixes(job.layout.states, kept, job.runtime.launcher.share_prefix)
@@ -242,19 +259,27 @@ def _of_other_studys(trunk: TrunkRun) -> str:
     return fingerprint([*identity, record.get("checkpoint_files")])
 
 
-@cache
-def _pin(root: Path, name: str, revision: str | None, context: int) -> str:
-    place = Files(root).model(name)
-    folder = model_folder(place, revision, ["config.json"])
-    model_class(stored_config(folder, context))
-    if Path(place).is_dir():
-        return _files_fingerprint(folder, *MODEL_FILES)
-    return folder.name  # the Hub's cache names a snapshot after its commit
+def _released(study: "Study", name: str, revision: str | None, context: int) -> str:
+    if (key := f"model {name} {revision} {context}") not in study.memo:
+        folder = model_folder(Files(study.root).model(name), revision, ["config.json"])
+        model_class(stored_config(folder, context))
+        # The Hub's cache names a snapshot after its commit.
+        study.memo[key] = _of_folder(name, study.layout) or folder.name
+    return study.memo[key]
 
 
-def _files_fingerprint(folder: Path, *patterns: str) -> str:
-    paths = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
-    return fingerprint({p.relative_to(folder).as_posix(): file_fingerprint(p) for p in paths})
+def _of_folder(name: str, layout: Layout) -> str | None:
+    """The fingerprint of a model that is a folder."""
+    files = Files(layout.root, layout.cache / "data")
+    folder = Path(files.model(name))
+    return _files_fingerprint(folder, files, *MODEL_FILES) if folder.is_dir() else None
+
+
+def _files_fingerprint(folder: Path, files: Files, *patterns: str) -> str:
+    paths = sorted(
+        {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    )
+    return fingerprint(dict(zip((p.name for p in paths), files.fingerprints(paths), strict=True)))
 
 
 def _with_vision(decoder: Path, tokenizer: Path, vision: VisionConfig, job: "Job") -> Path:

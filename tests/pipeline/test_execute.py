@@ -30,6 +30,7 @@ def test_a_job_must_use_the_gpus_that_it_holds_unless_told_to_use_none(
     specs.read_spec.return_value = spec("", "")
     specs.stage_module.return_value.execute = stage
     monkeypatch.setattr(execute, "specs", specs)
+    monkeypatch.setattr(execute, "inputs_checked", mock.MagicMock())
     monkeypatch.setattr(execute, "_runtime", lambda _: Runtime(LauncherConfig(device=asked), 1))
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setenv("SLURM_JOB_GPUS", job_gpus)

@@ -23,6 +23,10 @@ from diagnostics.benchmarks.harness.names import (
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
+from shadows_core.hub import dataset_revision
+
+#: Names that stand for a file format, and for no data set on the Hub.
+_LOADERS = ("json", "parquet", "csv", "text", "arrow")
 
 
 class Tasks:
@@ -53,12 +57,12 @@ class Tasks:
         # A task loads its data while it is being built, so there is no later place to step in.
         download = ConfigurableTask.download
 
-        def from_copy(task: Any, *arguments: Any, **options: Any) -> None:
+        def from_copy(task: Any, dataset_kwargs: Any = None, **options: Any) -> None:
             made_by = task.config.task if task.config.custom_dataset else None
             source = [task.DATASET_PATH, task.DATASET_NAME, task.config.dataset_kwargs, made_by]
             copy = self.data / fingerprint(repr(source))
             if not copy.exists():
-                download(task, *arguments, **options)
+                download(task, _pinned(task, dataset_kwargs), **options)
                 with atomic_folder(copy) as scratch:
                     for split, rows in task.dataset.items():
                         if len(rows):
@@ -79,6 +83,22 @@ class Tasks:
         if not link.exists():
             link.symlink_to(file)
         return datasets.Dataset.from_parquet(str(link), cache_dir=self._scratch.name)
+
+
+def _pinned(task: Any, given: Any) -> Any:
+    """The task's arguments for `datasets`, with the commit that the study reads its data at."""
+    name, asked = str(task.DATASET_PATH), (given or {}).get("revision")
+    if task.config.custom_dataset or name in _LOADERS or Path(name).exists():
+        return given
+    try:
+        commit = dataset_revision(name, asked)
+    except InputError:
+        raise
+    except Exception:  # no Hub: `datasets` reads the copy that this machine has, or says why not
+        return given
+    if commit == asked:
+        return given
+    return {**(given or {}), "revision": commit}
 
 
 def _load(name: str) -> Any:

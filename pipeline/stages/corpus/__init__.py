@@ -1,8 +1,10 @@
 """The `corpus` stage: a run's view of its data, and the proof of what the view holds."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pipeline.stages.corpus import examples, tokens
+from shadows_core.inputs import Input
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
@@ -16,6 +18,11 @@ def specify(study: "Study", run: "Run") -> Spec:
     back_end = tokens if study.conditions[run.condition].reads == "tokens" else examples
     spec: Spec = back_end.specify(study, run)
     return spec
+
+
+def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
+    if isinstance(spec, tokens.Spec):
+        yield from tokens.inputs(spec, layout)
 
 
 def execute(spec: Spec, job: "Job") -> None:

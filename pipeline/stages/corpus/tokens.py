@@ -1,5 +1,6 @@
 """The corpus of a run that reads the pool's tokens."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from pipeline.config.run_table import Branch
 from pipeline.starts import TrunkRun
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
+from shadows_core.inputs import Input
 from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
@@ -62,9 +64,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         return spec
     if start.study:
         start = replace(start, optimizer=False, seed=start.run(run.seed).seed)
-        records = [one.record() for one in TrunkRun.of(start, run.seed, study.root).lineage()]
-        read = fingerprint([record["view_fingerprint"] for record in records])
-        return replace(spec, other_study=(start, read))
+        return replace(spec, other_study=(start, _read_there(start, run.seed, study.layout)))
     earlier = specify(study, start.run(run.seed))
     before = start.step - earlier.shape.first_step
     trunk = Trunk(earlier.lineage, earlier.shape, earlier.seed, before, start.repeat)
@@ -75,6 +75,25 @@ def specify(study: "Study", run: "Run") -> Spec:
         trunks=(*earlier.trunks, trunk),
         other_study=earlier.other_study,
     )
+
+
+def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
+    files = execution_context(layout).files
+    recipes = [*(recipe for trunk in spec.trunks for recipe in trunk.lineage), *spec.lineage]
+    steps = [step for recipe in recipes for step in recipe.steps(files)]
+    for step, specified in zip(steps, spec.operations, strict=True):
+        yield Input(f"The code or data of {step.key} ({step.name})", specified, step.fingerprint)
+    for recipe in spec.control or ():  # the proof applies these too, so their files are watched
+        recipe.steps(files)
+    if spec.other_study:
+        start, read = spec.other_study
+        name = f"The run {start.condition} of {start.study}"
+        yield Input(name, read, _read_there(start, spec.seed, layout))
+
+
+def _read_there(start: Branch, seed: int, layout: "Layout") -> str:
+    runs = TrunkRun.of(start, seed, layout.root).lineage()
+    return fingerprint([run.record()["view_fingerprint"] for run in runs])
 
 
 def _recipes(study: "Study", name: str | None) -> tuple[Recipe, ...]:
