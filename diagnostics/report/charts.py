@@ -1,12 +1,19 @@
-"""The kinds of chart. Each is an Altair chart over `ROWS`, which a `Figure` fills in."""
+"""The kinds of chart, with their axes and colours.
 
-from collections.abc import Sequence
+Each is an Altair chart over `ROWS`, which a `Figure` fills in.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import altair as alt
+import numpy as np
+import pandas as pd
 
-from diagnostics.report.colours import Colours
+from diagnostics.comparison.measurements import is_well_conditioned
+from diagnostics.report.page import Selector
 
 ROWS = alt.NamedData("rows")
 #: A peak, half of it, and where a line comes down to that half, with the ends of its interval.
@@ -19,6 +26,43 @@ _ROW_AXIS = alt.Axis(title=None, labelLimit=220, ticks=False, domain=False, labe
 _GUIDE = {"color": "#777777", "strokeDash": [4, 3]}
 # Between 0 and 1, Vega puts a tick at 0.5 in spite of the least step, and would label it "1".
 _WHOLE_TICKS = {"tickMinStep": 1, "format": ",d", "labelExpr": "datum.value % 1 ? '' : datum.label"}
+#: The last bin starts here, and holds every larger α as well.
+LAST_BIN = 10.0
+_BIN = 0.25
+# Black for the control, six of Okabe and Ito's colours, then five of Paul Tol's muted ones.
+_PALETTE = (
+    *("#222222", "#E69F00", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9"),
+    *("#882255", "#999933", "#332288", "#999999", "#44AA99"),
+)
+# No twelve colours are distinct to every eye, so shapes say the same again. Their number shares
+# no factor with that of the colours, which keeps the pairs distinct when the colours run out.
+_SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left")
+
+
+@dataclass(frozen=True)
+class Colours:
+    """One colour for each condition or model, the same in every figure and table."""
+
+    #: The column of a figure's data that holds the labels.
+    column: str
+    labels: tuple[str, ...]
+    colours: tuple[str, ...]
+    shapes: tuple[str, ...]
+
+    @classmethod
+    def assign(cls, column: str, labels: Iterable[str]) -> "Colours":
+        """Colours in the order of the labels; the first, black, suits a control or an ancestor."""
+        rows = zip(dict.fromkeys(labels), cycle(_PALETTE), cycle(_SHAPES))
+        return cls(column, *zip(*rows, strict=True))
+
+    def of(self, label: str) -> str:
+        return self.colours[self.labels.index(label)]
+
+    def only(self, labels: Iterable[str]) -> "Colours":
+        """The same colours with a shorter legend."""
+        kept = set(labels)
+        rows = zip(self.labels, self.colours, self.shapes, strict=True)
+        return Colours(self.column, *zip(*(row for row in rows if row[0] in kept), strict=True))
 
 
 @dataclass(frozen=True)
@@ -39,6 +83,16 @@ class Panels:
     column: str
     across: int = 2
     shared_scale: bool = True
+
+
+# What several figures of a comparison share.
+STEP = Axis("step", "Step", whole=True)
+DIFFERENCE = Axis("difference", "Condition minus control", guides=(0,))
+
+CHECKPOINT = Selector("step", "Checkpoint")
+ROLE = Selector("role", "Role", "v_proj")
+
+BANDS = "Lines are means over seeds, and bands their range."
 
 
 def lines(
@@ -183,6 +237,20 @@ def histograms(x: Axis, colours: Colours, *, across: str | None = None) -> Any:
         facets["column"] = alt.Column(f"{across}:N", sort=_AS_GIVEN, title=None)
     chart = layers.properties(width=128 if across else 520, height=60).facet(**facets, spacing=10)
     return _numbered(chart)
+
+
+def alpha_bins(spectra: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """For each group: `alpha`, `end`, `percent`, and as `note` its share in [2, 6]."""
+    fitted = spectra.dropna(subset="alpha")
+    rows = fitted[list(by)].assign(
+        alpha=np.floor(fitted["alpha"].clip(upper=LAST_BIN) / _BIN) * _BIN,
+        inside=is_well_conditioned(fitted["alpha"]),
+    )
+    groups = rows.groupby(list(by), sort=False)["inside"]
+    rows = rows.assign(percent=100 / groups.transform("size"), share=groups.transform("mean"))
+    bins = rows.groupby([*by, "share", "alpha"], sort=False)["percent"].sum().reset_index()
+    notes = [f"{share:.1f}%" for share in bins.pop("share")]
+    return bins.assign(end=bins["alpha"] + _BIN, note=notes)
 
 
 def arranged(

@@ -1,15 +1,15 @@
 """The report of a forecast."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
+from diagnostics.comparison.metrics import default_metric, primary_by_default
 from diagnostics.forecast.forecast import Forecast
 from diagnostics.names import first_few
-from diagnostics.report.charts import Axis, intervals, lines, scatter
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import Axis, Colours, intervals, lines, scatter
 from diagnostics.report.numbers import counted, number
 from diagnostics.report.page import (
     Block,
@@ -32,9 +32,12 @@ _TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "informative": "goo
 def forecast_page(result: Forecast) -> Page:
     params, tokens = result.forecasts[["params", "tokens"]].iloc[0]
     colours = Colours.assign("condition", result.forecasts["condition"])
-    ranked = result.metrics.assign(directed=result.metrics["direction"].notna()).sort_values(
-        ["directed", "informative", "signal_to_noise"], ascending=False
-    )
+    known = [
+        replace(default_metric(name, 1.0, 1.0), direction=way if isinstance(way, str) else None)
+        for name, way in result.metrics[["metric", "direction"]].to_numpy()
+    ]
+    ranked = result.metrics.assign(leads=result.metrics["metric"].isin(primary_by_default(known)))
+    ranked = ranked.sort_values(["leads", "informative", "signal_to_noise"], ascending=False)
     leading = ranked["metric"].iloc[0]
     menu = [Selector("metric", "Metric", leading)]
     sizes = f"{counted(len(colours.labels), 'condition')} · {counted(len(ranked), 'metric')}"

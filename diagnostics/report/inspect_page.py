@@ -10,7 +10,7 @@ from diagnostics.report.inspect_sections.overview import overview_section
 from diagnostics.report.inspect_sections.scores import scores_section
 from diagnostics.report.inspect_sections.spectra import spectra_section, vision_section
 from diagnostics.report.inspect_sections.stand_outs import stand_outs_section
-from diagnostics.report.inspect_sections.view import View
+from diagnostics.report.inspect_sections.view import InspectionView
 from diagnostics.report.numbers import counted
 from diagnostics.report.page import Block, Page, Table
 from diagnostics.weights.inspection import Inspection
@@ -32,7 +32,7 @@ _SHORTER = {"Relative change": "Change", "Spread over layers": "Spread"}
 
 
 def inspect_page(inspection: Inspection, scores: Scores | None = None) -> Page:
-    view, scores = View(inspection), scores or Scores()
+    view, scores = InspectionView(inspection), scores or Scores()
     matrices = f"{len(view.spectra):,} {'matrix' if len(view.spectra) == 1 else 'matrices'}"
     return Page(
         "Weight diagnostics",

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from diagnostics.report import charts
-from diagnostics.report.axes import BANDS
-from diagnostics.report.charts import Axis, Panels
+from diagnostics.report.charts import BANDS, Axis, Panels
 from diagnostics.report.page import Figure, Selector
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, over_seeds, thinned

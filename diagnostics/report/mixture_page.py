@@ -9,8 +9,7 @@ import altair as alt
 from diagnostics.mixture.mixture import Mixture
 from diagnostics.mixture.models import CONSTANT
 from diagnostics.mixture.proposal import STEP
-from diagnostics.report.charts import Axis, arranged, intervals, scatter
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import Axis, Colours, arranged, intervals, scatter
 from diagnostics.report.numbers import ABSENT, counted, estimate, number
 from diagnostics.report.page import Block, Cell, Figure, Page, Section, Table, Text
 

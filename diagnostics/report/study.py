@@ -1,4 +1,4 @@
-"""Everything that a study's report is made from."""
+"""Everything that the page of a comparison is made from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,16 +25,28 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class StudyResults:
-    #: The content of results/tables, by name.
+    """Of a study, of several, of an import or of a long table. Each fills in what it knows."""
+
+    #: The tables of the comparison and of its runs, by name.
     tables: Mapping[str, pd.DataFrame]
+    #: That of a long table has no runs.
     audit: Audit
     design: Sequence[Declaration]
     labels: Mapping[str, str]
-    #: The parameters that determine the results.
-    settings: Mapping[str, Any]
+    #: Of a single study: the parameters that determine the results.
+    settings: Mapping[str, Any] = field(default_factory=dict)
     #: What each condition is, in a line.
     descriptions: Mapping[str, str] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
+    #: The name and the fingerprint of each file that was read.
+    sources: Sequence[tuple[str, str]] = ()
+    #: Of a long table: the place of each row with no value, and the columns that were not read.
+    without_value: Sequence[str] = ()
+    unused: Sequence[str] = ()
+
+    @property
+    def is_audited(self) -> bool:
+        return bool(self.audit.runs or self.audit.imported)
 
     def is_fine_tuning(self, name: str) -> bool:
         return self.declaration(name).kind == "fine_tuning"

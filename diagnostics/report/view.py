@@ -18,7 +18,7 @@ from diagnostics.comparison.pairing import Controls, families
 from diagnostics.comparison.plan import GridCell
 from diagnostics.comparison.result import Comparison, records
 from diagnostics.comparison.verdicts import Verdict
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import Colours
 from diagnostics.report.page import Cell
 
 

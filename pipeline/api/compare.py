@@ -19,7 +19,7 @@ from diagnostics.comparison.config import (
     MetricRule,
     NoiseModel,
 )
-from diagnostics.comparison.design import RATE_CONTROL, against_control, controls_of
+from diagnostics.comparison.design import RATE_CONTROL, against_control
 from diagnostics.comparison.long_table import read_long_tables
 from diagnostics.comparison.metrics import CATEGORY_MEAN, check_rules, score_name
 from diagnostics.comparison.noise_floors import ITEM_COLUMNS
@@ -309,24 +309,27 @@ def _withhold(audit: Audit, folder: Path | None, tables: Iterable[str]) -> None:
 def _report(
     comparison: Comparison, experiment: Experiment, audit: Audit | None, output: Output
 ) -> None:
-    from diagnostics.report.compare_page import compare_page
-    from diagnostics.report.import_page import import_page
-    from diagnostics.report.view import views_of
+    from diagnostics.report.comparison_page import comparison_page
+    from diagnostics.report.study import StudyResults
 
     hashes = [
         (name, file_fingerprint(one) if isinstance(one, Path) else fingerprint(one.to_csv()))
         for name, one in output.sources
     ]
-    views = views_of(comparison, controls_of(experiment.design), output.labels)
-    if audit:
-        page = import_page(views, comparison.tables(), audit, hashes)
-    else:
-        page = compare_page(views, hashes, output.without_value, output.unused)
     tables = {name: rows for name, rows in comparison.tables().items() if len(rows.columns)}
+    results = StudyResults(
+        tables,
+        audit or Audit((), (), ()),
+        experiment.design,
+        output.labels,
+        sources=hashes,
+        without_value=output.without_value,
+        unused=output.unused,
+    )
+    page = comparison_page(results)
     if folder := output.folder:
         _replace_audit(folder, audit, tables, [one for _, one in output.sources])
-    shown = output.show * (1 if audit else 2)
-    publish(tables, page, [], folder, output.figure_format, sections_shown=shown)
+    publish(tables, page, [], folder, output.figure_format, sections_shown=2 * output.show)
 
 
 def _replace_audit(

@@ -13,7 +13,7 @@ from diagnostics.comparison.table_rows import Source, matches
 from diagnostics.forecast import forecast as forecasting
 from diagnostics.forecast.reading import count_of, read_ladder
 from pipeline.api.arguments import writable_folder
-from pipeline.api.finished_runs import ladder_of, results_in
+from pipeline.api.finished_runs import Results, ladder_of, results_in
 from pipeline.api.study import Study
 from pipeline.api.tables import (
     Names,
@@ -59,6 +59,7 @@ def forecast(
     if results := results_in(tables):
         sources: list[Source] = []
         runs, notes = ladder_of(results)
+        direction = {**_stated_directions(results, runs), **(direction or {})}
     else:
         sources = as_sources(tables)
         runs, notes = read_ladder(sources, decimal)
@@ -80,3 +81,10 @@ def forecast(
     for message in () if show else messages:
         warnings.warn(message, stacklevel=2)
     return result
+
+
+def _stated_directions(results: Results, runs: pd.DataFrame) -> dict[str, Direction]:
+    """Those that the runs' files or settings gave. Stored results may also hold `assumed` ones."""
+    rows = results.table("metrics", "metric", "direction", "basis")
+    rows = rows[rows["direction"].isin(get_args(Direction)) & (rows["basis"] != "assumed")]
+    return dict(rows.loc[rows["metric"].isin(runs["metric"]), ["metric", "direction"]].to_numpy())

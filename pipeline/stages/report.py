@@ -64,9 +64,9 @@ def _without_defaults(condition: "ImportedCondition") -> dict[str, Any]:
 
 def execute(spec: Spec, job: "Job") -> None:
     from diagnostics.comparison.csv_files import read_tables
+    from diagnostics.report.comparison_page import comparison_page
     from diagnostics.report.publish import publish
     from diagnostics.report.study import StudyResults
-    from diagnostics.report.study_page import study_page
     from pipeline.adapters.origin import origin_of
 
     results = job.layout.results
@@ -77,7 +77,7 @@ def execute(spec: Spec, job: "Job") -> None:
     tables = read_tables(job.layout.tables)
     design = with_runs(spec.design, {run.condition for run in audit.runs})
     origin = origin_of(job.layout)
-    page = study_page(
+    page = comparison_page(
         StudyResults(tables, audit, design, spec.labels, spec.settings, spec.descriptions, origin)
     )
     for name in ("figures", "paper"):

@@ -8,7 +8,7 @@ from diagnostics.report.charts import Axis, Panels
 from diagnostics.report.inspect_sections.view import (
     LAYER,
     PART,
-    View,
+    InspectionView,
     by_layer,
     one_measure_a_row,
     telling_roles,
@@ -25,7 +25,7 @@ _TITLES = {
 }
 
 
-def changes_section(view: View) -> Section:
+def changes_section(view: InspectionView) -> Section:
     if view.changes.empty:
         return Section("changes", "Changes", [])
     layers = by_layer(view.changes, _TITLES)

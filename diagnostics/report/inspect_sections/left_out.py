@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 
-from diagnostics.report.inspect_sections.view import View, matrix_name
+from diagnostics.report.inspect_sections.view import InspectionView, matrix_name
 from diagnostics.report.numbers import count, number
 from diagnostics.report.page import Section, Table
 
 _MOST_ROWS = 200
 
 
-def left_out_section(view: View) -> Section:
+def left_out_section(view: InspectionView) -> Section:
     names, models = view.names, view.inspection.models
     not_fitted = [
         [names[model], matrix_name(key), measured.spectrum.reason]

@@ -1,34 +1,80 @@
-"""The first screen: each model in one row, each comparison in one row, and what to beware of."""
+"""The first screen: the answer, each model and each comparison in a row, and what to beware of."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
 
 from diagnostics.report.inspect_scores import Scores
 from diagnostics.report.inspect_sections.scores import differences_table
-from diagnostics.report.inspect_sections.view import View
+from diagnostics.report.inspect_sections.spectra import alpha_histograms
+from diagnostics.report.inspect_sections.view import InspectionView
 from diagnostics.report.numbers import ABSENT, count, number
 from diagnostics.report.page import Cell, Row, Section, Table, Text
 from diagnostics.report.paper import GREEN_FROM, YELLOW_FROM, share_tone
+from diagnostics.report.wording import listed
 from diagnostics.weights.summary import SHORT_TAIL
 
+_MOST_NAMED = 3
 
-def overview_section(view: View, scores: Scores) -> Section:
+
+def overview_section(view: InspectionView, scores: Scores) -> Section:
     notes = list(_notes(view))
     warnings = [note for note in notes if note.tone]
     others = [note for note in notes if not note.tone]
     tables = [_spectra(view), _changes(view), differences_table(view, scores)]
-    return Section("summary", "Summary", [*warnings, *tables, *others])
+    opening = [_answer(view), *warnings, alpha_histograms(view), _next_step(view, scores)]
+    return Section("summary", "Summary", [*opening, *tables, *others])
 
 
-def _notes(view: View) -> Iterator[Text]:
+def _answer(view: InspectionView) -> Text:
+    """Of the decoder, or else of the first part."""
+    summary = view.table("summary").dropna(subset="well_conditioned_pct")
+    summary = summary[summary["block"] == "all"]
+    if summary.empty:
+        return Text("No matrix could be fitted. The section on what was left out says why.", "fair")
+    part = "decoder" if "decoder" in set(summary["part"]) else summary["part"].iloc[0]
+    shares = summary[summary["part"] == part].set_index("model")["well_conditioned_pct"]
+    text = f"The share of well-conditioned matrices (2 ≤ α ≤ 6) {_spanning(shares, _percent)}."
+    changes = view.table("concentration")
+    changes = changes[(changes["across"] == "matrix") & (changes["part"] == part)]
+    if len(changes := changes.dropna(subset="relative_change")):
+        pairs = changes["model"] + " against " + changes["reference"]
+        sizes = changes["relative_change"].set_axis(pairs)
+        text += f" The weights' relative change {_spanning(sizes, number)}."
+    return Text(text, "neutral")
+
+
+def _spanning(values: "pd.Series[float]", shown: Callable[[float], str]) -> str:
+    said = [f"{shown(value)} in {name}" for name, value in values.items()]
+    if len(said) <= _MOST_NAMED:
+        return f"is {listed(said)}"
+    return f"ranges from {said[values.argmin()]} to {said[values.argmax()]}"
+
+
+def _next_step(view: InspectionView, scores: Scores) -> Text:
+    if view.changes.empty:
+        text = "Add --against with an ancestor of the model, to see where its weights moved."
+    elif not scores.values:
+        text = (
+            "Weights alone do not say which model is better. Score them with `shadows evaluate "
+            "--against`, and give its folder here as --scores."
+        )
+    else:
+        text = (
+            "One run of each model cannot tell the data's effect from a seed's. To test a cause, "
+            "run a study with a control."
+        )
+    return Text(text, lead="Next:")
+
+
+def _notes(view: InspectionView) -> Iterator[Text]:
     for note in view.inspection.notes:
         against = f" against {view.names[note.reference]}" if note.reference else ""
         yield Text(note.text, "fair" if note.warning else "", f"{view.names[note.model]}{against}:")
 
 
-def _spectra(view: View) -> Table:
+def _spectra(view: InspectionView) -> Table:
     summary = view.table("summary")
     share = summary.set_index(["model", "part", "block"])["well_conditioned_pct"].to_dict()
     rows = [
@@ -68,7 +114,7 @@ def _spectra(view: View) -> Table:
     )
 
 
-def _changes(view: View) -> Table:
+def _changes(view: InspectionView) -> Table:
     keys = ["model", "reference", "part"]
     spread = {
         (*(row[key] for key in keys), row["across"]): row

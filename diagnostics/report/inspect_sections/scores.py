@@ -2,12 +2,12 @@
 
 from diagnostics.benchmarks.lmms_eval import TaskScore
 from diagnostics.report.inspect_scores import Scores
-from diagnostics.report.inspect_sections.view import View
+from diagnostics.report.inspect_sections.view import InspectionView
 from diagnostics.report.numbers import ABSENT, count, estimate, number
 from diagnostics.report.page import Cell, Row, Section, Table, Text
 
 
-def differences_table(view: View, scores: Scores) -> Table:
+def differences_table(view: InspectionView, scores: Scores) -> Table:
     """For the summary, below the changes of the weights."""
     found = {(score.model, score.benchmark, score.metric): score for score in scores.values}
     pairs = {(view.names[each.model], view.names[each.reference]) for each in scores.differences}
@@ -42,7 +42,7 @@ def differences_table(view: View, scores: Scores) -> Table:
     )
 
 
-def scores_section(view: View, scores: Scores) -> Section:
+def scores_section(view: InspectionView, scores: Scores) -> Section:
     found: dict[tuple[str, str], dict[str, TaskScore]] = {}
     for score in scores.values:
         found.setdefault((score.benchmark, score.metric), {})[score.model] = score

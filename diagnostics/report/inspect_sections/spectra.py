@@ -1,12 +1,11 @@
 """The spectra by layer: the paper's Figures 5 to 7 and 12."""
 
 from diagnostics.report import charts
-from diagnostics.report.charts import Axis, Panels
-from diagnostics.report.histogram import alpha_bins
+from diagnostics.report.charts import Axis, Panels, alpha_bins
 from diagnostics.report.inspect_sections.view import (
     LAYER,
     PART,
-    View,
+    InspectionView,
     by_layer,
     one_measure_a_row,
     telling_roles,
@@ -26,7 +25,20 @@ _TITLES = {
 }
 
 
-def spectra_section(view: View) -> Section:
+def alpha_histograms(view: InspectionView) -> Figure:
+    bins = alpha_bins(view.spectra, by=["part", "model"])
+    return Figure(
+        "alpha-histograms",
+        "The distribution of α (the paper's Figure 5)",
+        "Between the dashed lines a matrix counts as well conditioned. The last bar also holds "
+        "every larger α.",
+        charts.histograms(Axis("alpha", "α", guides=WELL_CONDITIONED), view.colours),
+        bins.assign(note=[f"{share} in [2, 6]" for share in bins["note"]]),
+        [PART],
+    )
+
+
+def spectra_section(view: InspectionView) -> Section:
     layers = by_layer(view.spectra, [*_TITLES, "alpha_low", "alpha_high", "random_alpha"])
     fitted = layers.dropna(subset="alpha").rename(
         columns={"alpha_low": "low", "alpha_high": "high"}
@@ -35,19 +47,9 @@ def spectra_section(view: View) -> Section:
     pair = {"role": telling_roles(fitted)}
     colours, alpha = view.colours, Axis("alpha", "α", log=True, guides=WELL_CONDITIONED)
     safeguards = ("tail_size", "hill_alpha", "random_alpha")
-    bins = alpha_bins(view.spectra, by=["part", "model"])
     has_experts = view.spectra["expert"].notna().any()
     blocks: list[Block] = [
         Text("Figures by layer show the median over a layer's experts." if has_experts else ""),
-        Figure(
-            "alpha-histograms",
-            "The distribution of α (the paper's Figure 5)",
-            "Between the dashed lines a matrix counts as well conditioned. The last bar also "
-            "holds every larger α.",
-            charts.histograms(Axis("alpha", "α", guides=WELL_CONDITIONED), colours),
-            bins.assign(note=[f"{share} in [2, 6]" for share in bins["note"]]),
-            [PART],
-        ),
         Figure(
             "alpha-by-layer",
             "α by layer, attention beside MLP (Figure 6)",
@@ -93,7 +95,7 @@ def spectra_section(view: View) -> Section:
     return Section("spectra", "Spectra", blocks)
 
 
-def vision_section(view: View) -> Section:
+def vision_section(view: InspectionView) -> Section:
     titles = {name: _TITLES[name] for name in ("tail_size", "alpha", "xmin")}
     vision = view.spectra[view.spectra["part"] == "vision"]
     rows = one_measure_a_row(by_layer(vision, titles), titles)

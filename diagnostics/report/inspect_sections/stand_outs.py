@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from diagnostics.report.charts import ROWS
-from diagnostics.report.inspect_sections.view import View, matrix_name
+from diagnostics.report.inspect_sections.view import InspectionView, matrix_name
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Cell, Figure, Section, Selector, Table
 from diagnostics.weights.analysis import FittedMatrix
@@ -26,7 +26,7 @@ _BINS, _POINTS = 40, 80
 _TAIL, _BULK, _FIT = "In the fitted tail", "Below λmin", "Fitted power law"
 
 
-def stand_outs_section(view: View) -> Section:
+def stand_outs_section(view: InspectionView) -> Section:
     picks = list(_picks(view))
     rows: list[list[Cell | str]] = []
     points = []
@@ -70,7 +70,7 @@ def stand_outs_section(view: View) -> Section:
     return Section("stand-outs", "Matrices that stand out", [figure, table])
 
 
-def _picks(view: View) -> Iterator[tuple[str, str, FittedMatrix]]:
+def _picks(view: InspectionView) -> Iterator[tuple[str, str, FittedMatrix]]:
     for name, analysed in view.inspection.models.items():
         fitted = {key: m for key, m in analysed.measured.items() if m.spectrum.alpha is not None}
         for part in dict.fromkeys(key.part for key in fitted):

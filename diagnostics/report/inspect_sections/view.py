@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 
 import pandas as pd
 
-from diagnostics.report.charts import Axis
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import Axis, Colours
 from diagnostics.report.page import Cell, Selector
 from diagnostics.weights.inspection import Inspection
 from diagnostics.weights.matrices import Key
@@ -14,7 +13,7 @@ LAYER = Axis("layer", "Layer", whole=True)
 PART = Selector("part", "Part", "decoder")
 
 
-class View:
+class InspectionView:
     def __init__(self, inspection: Inspection) -> None:
         self.inspection = inspection
         # A name that the user chose stays whole; only paths and Hub names are shortened.

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from diagnostics.report.axes import CHECKPOINT, ROLE
-from diagnostics.report.charts import Axis, Panels
+from diagnostics.report.charts import CHECKPOINT, ROLE, Axis, Panels
 from diagnostics.report.layers import Layers
 from diagnostics.report.page import Figure
 

@@ -9,7 +9,7 @@ import pandas as pd
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import Verdict
 from diagnostics.report import charts, wording
-from diagnostics.report.axes import DIFFERENCE
+from diagnostics.report.charts import DIFFERENCE
 from diagnostics.report.numbers import counted
 from diagnostics.report.page import Cell, Figure, Row, Selector, Table
 from diagnostics.report.view import View

@@ -10,8 +10,7 @@ from diagnostics.comparison.forgetting import Retention
 from diagnostics.comparison.metrics import score_name
 from diagnostics.comparison.result import records
 from diagnostics.report import charts
-from diagnostics.report.axes import BANDS, STEP
-from diagnostics.report.charts import Axis, Panels
+from diagnostics.report.charts import BANDS, STEP, Axis, Panels
 from diagnostics.report.evidence import Evidence
 from diagnostics.report.numbers import ABSENT, count, counted, estimate
 from diagnostics.report.page import Block, Cell, Figure, Row, Selector, Table, Text, Tone, chosen

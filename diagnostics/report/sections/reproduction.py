@@ -1,4 +1,4 @@
-"""The audit in full, and the settings, versions and hashes that reproduce a study."""
+"""The files, settings, versions and hashes that reproduce a comparison."""
 
 import json
 import shlex
@@ -8,15 +8,16 @@ from typing import Any
 from diagnostics.comparison.run_record import flatten
 from diagnostics.report.numbers import count
 from diagnostics.report.page import Block, Commands, Table, Text
-from diagnostics.report.sections.audit import audit_blocks
 from diagnostics.report.study import Origin, StudyResults
 
 _HASH_DIGITS = 12
 
 
 def reproduction(study: StudyResults) -> Iterator[Block]:
-    yield from _commands(study.origin)
-    yield from audit_blocks(study.audit)
+    if study.settings:
+        yield from _commands(study.origin)
+    caption = "The first 32 digits of each file's SHA-256."
+    yield Table("sources", "The files compared", caption, ["File", "Hash"], study.sources, (0, 1))
     yield _runs(study)
     yield _environment(study)
     rows = [[key, _plain(value)] for key, value in flatten(study.settings)]

@@ -9,9 +9,7 @@ from diagnostics.comparison.best_levels import BestLevel
 from diagnostics.comparison.interactions import Interaction
 from diagnostics.comparison.result import records
 from diagnostics.report import charts
-from diagnostics.report.axes import DIFFERENCE
-from diagnostics.report.charts import Panels
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import DIFFERENCE, Colours, Panels
 from diagnostics.report.numbers import ABSENT, estimate, p_value
 from diagnostics.report.page import Block, Cell, Figure, Row, Selector, Table, Text
 from diagnostics.report.view import View

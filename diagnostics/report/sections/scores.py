@@ -7,8 +7,7 @@ import pandas as pd
 from diagnostics.comparison.categories import Member
 from diagnostics.comparison.metrics import HELD_OUT, HELD_OUT_SCORES, domain_of
 from diagnostics.report import charts
-from diagnostics.report.axes import BANDS, CHECKPOINT, DIFFERENCE, STEP
-from diagnostics.report.charts import Axis, Panels
+from diagnostics.report.charts import BANDS, CHECKPOINT, DIFFERENCE, STEP, Axis, Panels
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table, Text, chosen
 from diagnostics.report.view import View

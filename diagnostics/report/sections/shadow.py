@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from diagnostics.report import charts
-from diagnostics.report.axes import DIFFERENCE, STEP
-from diagnostics.report.charts import Axis, Panels
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import DIFFERENCE, STEP, Axis, Colours, Panels
 from diagnostics.report.numbers import ABSENT, estimate
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table
 from diagnostics.report.study import StudyResults

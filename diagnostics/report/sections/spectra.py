@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from diagnostics.report import charts
-from diagnostics.report.axes import CHECKPOINT, ROLE
-from diagnostics.report.charts import Axis, Panels
-from diagnostics.report.histogram import LAST_BIN, alpha_bins
+from diagnostics.report.charts import CHECKPOINT, LAST_BIN, ROLE, Axis, Panels, alpha_bins
 from diagnostics.report.layers import Layers, checkpoint_labels
 from diagnostics.report.numbers import count, number
 from diagnostics.report.page import Block, Figure, Row, Selector, Table, chosen

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from diagnostics.report import charts
-from diagnostics.report.axes import BANDS, STEP
-from diagnostics.report.charts import Axis
+from diagnostics.report.charts import BANDS, STEP, Axis
 from diagnostics.report.page import Block, Figure, Selector, chosen
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, over_seeds

@@ -14,10 +14,10 @@ from diagnostics.comparison.csv_files import read_csv, read_tables, write_tables
 from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.headline import headline
 from diagnostics.comparison.metrics import HELD_OUT, VALIDATION
+from diagnostics.report.comparison_page import comparison_page
 from diagnostics.report.page import Figure, Table, Text
 from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
-from diagnostics.report.study_page import study_page
 from diagnostics.report.summary import Settings, print_summary
 
 pytestmark = pytest.mark.xdist_group("grid_study")
@@ -104,7 +104,7 @@ def study(synthetic, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(study):
-    return study_page(study)
+    return comparison_page(study)
 
 
 def rows_of(page, name):

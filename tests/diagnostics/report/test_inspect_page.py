@@ -62,6 +62,15 @@ def test_the_summary_shows_the_tables_numbers(inspection):
     ]
 
 
+def test_the_page_opens_on_the_shares_and_the_change_with_a_figure_and_a_next_step(inspection):
+    answer, *rest = inspect_page(inspection).sections[0].shown()
+    alphas = inspection.spectra.query("model == 'base'")["alpha"]
+    assert f"is {alphas.between(2, 6).mean():.1%} in base and" in answer.text
+    assert f"in {MARKUP} against base." in answer.text
+    at = next(index for index, block in enumerate(rest) if isinstance(block, Figure))
+    assert "shadows evaluate" in rest[at + 1].text
+
+
 def test_the_drawn_tail_and_line_are_the_fit(inspection):
     points = blocks(inspect_page(inspection))["eigenvalues"].rows()
     points = points[(points["model"] == "base") & points["matrix"].str.startswith("Lowest")]

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from diagnostics.report import charts
-from diagnostics.report.charts import Axis, Panels
-from diagnostics.report.colours import Colours
+from diagnostics.report.charts import Axis, Colours, Panels
 from diagnostics.report.page import Figure, Page, Section, Selector, chosen
 from diagnostics.report.publish import publish
 

@@ -1,6 +1,12 @@
 import pandas as pd
 
-from diagnostics.report.histogram import alpha_bins
+from diagnostics.report.charts import Colours, alpha_bins
+
+
+def test_no_two_conditions_look_alike():
+    colours = Colours.assign("c", map(str, range(80)))
+    assert len(set(colours.colours[:12])) == 12
+    assert len(set(zip(colours.colours, colours.shapes, strict=True))) == 80
 
 
 def test_a_histogram_holds_every_fitted_matrix():

@@ -1,16 +1,16 @@
-"""The report of a study."""
+"""The page of any comparison: one list of sections, each shown if its tables exist."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from diagnostics.comparison.design import controls_of
-from diagnostics.comparison.metrics import score_name
+from diagnostics.comparison.metrics import SHARE, score_name
 from diagnostics.comparison.result import Comparison
 from diagnostics.report.case_study.examples import notices
 from diagnostics.report.case_study.section import case_study
 from diagnostics.report.layers import Layers
 from diagnostics.report.numbers import count, counted
-from diagnostics.report.page import Block, Page, Section
+from diagnostics.report.page import Block, Page, Section, Text
 from diagnostics.report.paper import TABLE_1
 from diagnostics.report.sections import table_one
 from diagnostics.report.sections.answer import (
@@ -20,7 +20,7 @@ from diagnostics.report.sections.answer import (
     leading_views,
     once,
 )
-from diagnostics.report.sections.audit import audit_banner
+from diagnostics.report.sections.audit import audit_banner, audit_blocks
 from diagnostics.report.sections.cautions import baseline_warnings, run_warnings
 from diagnostics.report.sections.certainty import certainty
 from diagnostics.report.sections.changes import changes
@@ -42,21 +42,31 @@ from diagnostics.report.sections.spectra import spectra
 from diagnostics.report.sections.training import training
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, views_of
+from diagnostics.report.wording import listed
+
+_UNAUDITED = Text(
+    "A table cannot show that its runs have the same budget, or that paired ones share their "
+    "initial weights and data order. The comparison takes that on trust.",
+    "muted",
+    "No audit.",
+)
 
 
-def study_page(study: StudyResults) -> Page:
-    """The report of a study whose audit has passed."""
+def comparison_page(study: StudyResults) -> Page:
+    """A section with no blocks is left off the page."""
     if not study.audit.passed:
-        raise ValueError("A study that failed its audit has no report.")
+        raise ValueError("Runs that failed their audit have no report.")
     views = views_of(Comparison.from_tables(study.tables), controls_of(study.design), study.labels)
 
-    def having(table: str, among: Iterable[View]) -> list[View]:
-        return [view for view in among if view.has(study.tables[table])]
+    def having(table: str, among: Iterable[View] = views) -> list[View]:
+        return [view for view in among if table in study.tables and view.has(study.tables[table])]
 
-    layers = {view: Layers.of(view, study) for view in having("spectra", views)}
-    known = study.tables["scores"].dropna(subset="chance").drop_duplicates(["benchmark", "metric"])
-    names = map(score_name, known["benchmark"], known["metric"])
-    chances = dict(zip(names, known["chance"], strict=True))
+    layers = {view: Layers.of(view, study) for view in having("spectra")}
+    chances = _chances(study)
+    # Only the runs of a study record their sizes, and what their conditions did to the data.
+    trained = [
+        view for view in views if any(r.condition == view.baseline for r in study.audit.runs)
+    ]
 
     # Fine-tuning runs have their data, scores and figures together, in a section of their own.
     cases = [view for view in views if study.is_fine_tuning(view.baseline)]
@@ -69,7 +79,11 @@ def study_page(study: StudyResults) -> Page:
     ) -> list[Block]:
         return [block for view in among for block in blocks(view)]
 
-    remarks = {name: text for view in views for name, text in shadow_remarks(view, study).items()}
+    remarks = {
+        name: text
+        for view in having("shadows")
+        for name, text in shadow_remarks(view, study).items()
+    }
     context = context_of(study.tables, study.audit, study.descriptions, remarks)
 
     def answers(view: View) -> Iterator[Block]:
@@ -82,20 +96,8 @@ def study_page(study: StudyResults) -> Page:
         during = curves_during_training(view, study.tables)
         return [*effect_by_domain(view), *curves(view), *during, *score_tables(view, chances)]
 
-    pretrained = bool(study.settings.get("model", {}).get("pretrained"))
     (first, *others), cells = leading_views(views)
-    findings = alarms_first(
-        [
-            *answers(first),
-            *instrument(views, checks_of(study.tables)),
-            *audit_banner(study.audit),
-            *run_warnings(first),
-            *baseline_warnings(
-                views, study.audit, study.settings.get("tuned"), pretrained=pretrained
-            ),
-            *each(answers, others),
-        ]
-    )
+    findings = alarms_first([*answers(first), *_caveats(views, study), *each(answers, others)])
     sections = [
         Section("answer", "Findings", once(findings)),
         Section(
@@ -107,13 +109,13 @@ def study_page(study: StudyResults) -> Page:
         Section(
             "claims",
             "The paper's claims",
-            [claims_table(views, study)],
+            [claims_table(views, study)] if trained else [],
             "those that are tested here",
         ),
         Section(
             "limits",
             "What this cannot show",
-            [limits(views[0], study)],
+            each(lambda view: [limits(view, study)], trained[:1]),
             "the limits of size and seeds",
         ),
         Section(
@@ -125,13 +127,13 @@ def study_page(study: StudyResults) -> Page:
         Section(
             "training",
             "Training",
-            each(lambda view: training(view, study), having("training", views)),
+            each(lambda view: training(view, study), having("training")),
             "losses and learning rates",
         ),
         Section(
             "table1",
             "Table 1",
-            each(lambda view: _table_one(view, study), views),
+            each(lambda view: _table_one(view, study, view in layers), views),
             "the well-conditioned share at each checkpoint, then α and held-out loss",
         ),
         Section(
@@ -146,11 +148,11 @@ def study_page(study: StudyResults) -> Page:
             each(lambda view: changes(layers[view]), weighed),
             "where the weights moved",
         ),
-        Section("scores", "Scores", each(scores), "domains and benchmarks over training"),
+        Section("scores", "Scores", each(scores), "domains, and every metric over training"),
         Section(
             "shadow",
             "Shadow",
-            each(lambda view: shadow(view, study)),
+            each(lambda view: shadow(view, study), having("shadows", pretraining)),
             "how much of a benchmark's gain is its wording",
         ),
         Section(
@@ -170,13 +172,43 @@ def study_page(study: StudyResults) -> Page:
             "certainty", "Noise and power", each(certainty, views), "what could have been detected"
         ),
         Section(
-            "reproduction",
-            "Reproducing",
-            list(reproduction(study)),
-            "commands, the audit, hashes and settings",
+            "audit",
+            "Audit",
+            list(audit_blocks(study.audit)) if study.is_audited else [],
+            "each check, with its evidence",
+        ),
+        Section(
+            "reproduction", "Reproducing", list(reproduction(study)), "inputs, hashes and settings"
         ),
     ]
-    return Page("What did the data do to the model?", _subtitle(study), sections)
+    against = f"Conditions against {views[0].labels[views[0].baseline]}"
+    title = "What did the data do to the model?" if study.settings else against
+    return Page(title, _subtitle(study), sections)
+
+
+def _caveats(views: Sequence[View], study: StudyResults) -> Iterator[Block]:
+    """What bears on all findings: the checks, the audit, and what was left out."""
+    yield from instrument(views, checks_of(study.tables))
+    yield from audit_banner(study.audit) if study.is_audited else [_UNAUDITED]
+    yield from run_warnings(views[0])
+    if settings := study.settings:
+        pretrained = bool(settings.get("model", {}).get("pretrained"))
+        yield from baseline_warnings(
+            views, study.audit, settings.get("tuned"), pretrained=pretrained
+        )
+    if places := study.without_value:
+        text = f"{counted(len(places), 'row')}, from {places[0]} on."
+        yield Text(text, "fair", "Left out, with no value:")
+    if study.unused:
+        yield Text(f"{listed(study.unused)}.", "muted", "Columns that were not used:")
+
+
+def _chances(study: StudyResults) -> dict[str, float]:
+    if "chance" not in study.tables.get("scores", ()):
+        return {}
+    known = study.tables["scores"].dropna(subset="chance").drop_duplicates(["benchmark", "metric"])
+    names = map(score_name, known["benchmark"], known["metric"])
+    return dict(zip(names, known["chance"], strict=True))
 
 
 def _subtitle(study: StudyResults) -> str:
@@ -185,7 +217,10 @@ def _subtitle(study: StudyResults) -> str:
         least, most = ordered[0], ordered[-1]
         return count(least) if least == most else f"{count(least)} to {count(most)}"
 
-    runs = study.audit.runs
+    if not (runs := study.audit.runs):
+        rows = study.tables["measurements"]
+        sizes = [counted(rows[name].nunique(), name) for name in ("condition", "seed", "metric")]
+        return f"{sizes[0]} × {sizes[1]} · {sizes[2]}"
     seeds = span(Counter(run.condition for run in runs).values())
     return (
         f"{counted(len(study.design), 'condition')} with {seeds} seed{'s' * (seeds != '1')} each"
@@ -195,9 +230,15 @@ def _subtitle(study: StudyResults) -> str:
     )
 
 
-def _table_one(view: View, study: StudyResults) -> Iterator[Block]:
+def _table_one(view: View, study: StudyResults, has_spectra: bool) -> Iterator[Block]:
     yield table_one.table_one(view)
-    if not view.suffix and any(view.base(name) in TABLE_1 for name in view.compared):
+    if (
+        SHARE in view.metrics
+        and not view.suffix
+        and any(view.base(name) in TABLE_1 for name in view.compared)
+    ):
         yield table_one.papers_table_one()
-    yield from table_one.unfitted(view, study.tables["spectra"])
-    yield from table_one.companions(view)
+    if has_spectra:
+        yield from table_one.unfitted(view, study.tables["spectra"])
+    if has_spectra or study.audit.runs:
+        yield from table_one.companions(view)
