@@ -31,6 +31,11 @@ _SKETCHING, _HASHING = 15e-9, 2e-9
 _SECONDS_AN_ENTRY, _SECONDS_A_SKETCH = 3e-6, 6e-6
 #: Bytes of scratch disk, likewise. Where duplicates are rare, a sketch takes half of that.
 _SCRATCH_AN_ENTRY, _SCRATCH_A_SKETCH = 100, 400
+#: Bytes of memory for each document, or each span if those are more. Up to 16 are our own, and 8
+#: keep in the page cache the one mapped column that is being read at random.
+_BYTES_AN_ENTRY = 24
+#: A user's class may hold a dozen whole arrays besides.
+_CLASS_BYTES_AN_ENTRY = 120
 _REWRITERS = ("replace_rare_words", "scramble", "teacher_rewrite")
 #: Tokens in an item that `align` mixes in: of a generated benchmark, and of any other.
 _GENERATED_ITEM, _ITEM = 10, 40
@@ -40,11 +45,6 @@ _FLOPS_A_SECOND = 1e14
 _SPECTRA_SECONDS, _SCORING_SECONDS = 300, 500
 
 _UNITS = {"K": 2**10, "M": 2**20, "": 2**20, "G": 2**30, "T": 2**40}
-
-
-def corpus_bytes(documents: float, spans: float) -> float:
-    """With every array in memory, as a user's class has them."""
-    return max(115 * documents, 40 * documents + 140 * spans)
 
 
 def needs_of_jobs(study: Study, nodes: Sequence[Node]) -> dict[str, Need]:
@@ -184,13 +184,14 @@ class _Work:
         if stage == "overlap":
             return self._workers_bytes, _SEARCHING * pool.text_bytes / self._workers
         sample = min(self.study.pool.tokenizer.sample_mb * 1e6, pool.text_bytes)
-        memory = max(self._workers_bytes, 10 * sample)
+        memory = max(self._workers_bytes, 10 * sample, _BYTES_AN_ENTRY * pool.documents)
         seconds = (_TOKENISING / self._workers + _HASHING) * pool.text_bytes
         return memory, seconds + _SECONDS_AN_ENTRY * pool.documents
 
     def _corpus(self, condition: Condition, pool: PoolSize) -> tuple[float, float]:
         size = _corpus_size(self.study, condition, pool)
-        whole = corpus_bytes(size.documents, size.spans) if size.has_users_class else 0
+        rate = _CLASS_BYTES_AN_ENTRY if size.has_users_class else _BYTES_AN_ENTRY
+        whole = rate * max(size.documents, size.spans)
         alone = (
             _SECONDS_AN_ENTRY * (size.documents + size.spans) + _SECONDS_A_SKETCH * size.sketches
         )

@@ -197,7 +197,7 @@ class Filter:
         documents = registry.unwritten(draw.documents) if self.unit == "record" else draw.documents
         if self.model is None:
             measure = partial(self._of_shard, context.key)
-            return registry.measure(documents, [context.fingerprint, "judged"], measure)
+            return registry.measure(documents, [context.fingerprint, "verdicts"], measure)
         return arrays.blockwise(self._of_scores, self._scores(documents, context))
 
     def _of_scores(self, scores: Floats) -> NDArray[np.void]:
@@ -232,6 +232,12 @@ class Filter:
         def judge(value: Any) -> tuple[int, float]:
             if is_null(value):
                 return _EMPTY, math.nan
+            if (include or exclude) and isinstance(value, list | tuple | set | dict):
+                raise InputError(
+                    f"{key}: include and exclude compare single values, but a document's "
+                    f'"{self.field or self.function}" is {str(value)[:40]!r}. Search its text with '
+                    "matches, or give the filter a function that returns one value."
+                )
             plain = _plain(value)
             if self._needs_number and plain in _NO_NUMBER:
                 return _EMPTY, math.nan

@@ -102,7 +102,8 @@ def _filter(op: Any) -> str:
     for end, share in (("top", op.top), ("bottom", op.bottom)):
         if share is not None:
             tests.append(f"is in the {end} {_percent(share)}{f' of its {op.per}' * bool(op.per)}")
-    return f"only {op.unit}s whose {value} {' and '.join(tests) or 'is true'}"
+    kept = " (or is missing)" * (op.missing == "keep")
+    return f"only {op.unit}s whose {value} {' and '.join(tests) or 'is true'}{kept}"
 
 
 def _insert(op: Any) -> str:

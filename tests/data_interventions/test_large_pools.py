@@ -212,8 +212,8 @@ def peak(work, *arguments):
         tracemalloc.stop()
 
 
-def test_memory_is_within_25_bytes_a_document(messy, tmp_path, monkeypatch):
-    """So 100 million fit in 4 GB. Only what is not a mapped file is counted.
+def test_memory_is_within_16_bytes_a_document(messy, tmp_path, monkeypatch):
+    """As jobs are sized. Only what is not a mapped file is counted.
 
     The pools are the first shard of a real one, many times over, as if its texts were new.
     """
@@ -260,14 +260,13 @@ def test_memory_is_within_25_bytes_a_document(messy, tmp_path, monkeypatch):
     works = {"index": index, "near": near, "align": partial(corpus, [ALIGN | {"share": 0.02}])}
     works |= {name: partial(corpus, CHAINS[name]) for name in names}
     peaks = {}
-    for shards in (30, 300, 900):  # the first imports and caches what the others need
+    for shards in (30, 150, 450):  # the first imports and caches what the others need
         (folder := tmp_path / str(shards)).joinpath("tokens").mkdir(parents=True)
         for name in ("tokenizer", "token_counts.npy"):
             (folder / name).symlink_to(messy.pool.folder / name)
         for shard in range(shards):
             (folder / f"tokens/{shard:06d}.bin").symlink_to(messy.pool.folder / "tokens/000000.bin")
-        with on_disk(2048):
+        with on_disk(1024):
             peaks[shards] = [peak(work, folder, shards) for work in works.values()]
-    growth = np.subtract(peaks[900], peaks[300]) / (600 * size)
-    print(size, dict(zip(works, growth.round(1).tolist(), strict=True)))
-    assert growth.max() < 25, dict(zip(works, growth, strict=True))
+    growth = np.subtract(peaks[450], peaks[150]) / (300 * size)
+    assert growth.max() < 16, dict(zip(works, growth, strict=True))

@@ -30,7 +30,7 @@ def test_a_preset_has_twice_the_text_of_a_run_and_jobs_of_its_size(study_with, p
         assert max(need.gigabytes for need in (pool, coverage, aligned)) < 32
         assert f"--time={pool.minutes}\n" in script
     else:  # the figures of docs/performance/data.md, for less text than this
-        assert pool.gigabytes == coverage.gigabytes == aligned.gigabytes
+        assert pool.gigabytes < coverage.gigabytes < aligned.gigabytes
         assert 60 < coverage.minutes < aligned.minutes
         assert pool.minutes * study.launcher.slurm.data.cpus > 155 * 60
         assert needs["train@coverage-0"].minutes > 1440
@@ -48,7 +48,7 @@ def test_plan_knows_of_too_few_tokens_and_too_little_memory_before_anything_is_b
     assert "GB of disk for each corpus" in planned.costs["Scratch"]
 
 
-def test_only_a_users_class_needs_memory_for_the_whole_pool(study_with, tmp_path, monkeypatch):
+def test_a_users_class_gets_more_memory_wherever_it_is_planned(study_with, tmp_path, monkeypatch):
     (tmp_path / "sized.py").write_text(
         "import dataclasses\n"
         "def keep(document): return True\n"
@@ -70,4 +70,5 @@ def test_only_a_users_class_needs_memory_for_the_whole_pool(study_with, tmp_path
     names = [f"corpus@{name}-0" for name in conditions]
     needs = needs_of_jobs(study, [Node(name, (), "new") for name in names])
     coverage, function, whole, placebo, other, cool, cooler = (needs[n].gigabytes for n in names)
-    assert coverage == function < 16 < 135 < whole == placebo == other <= cool <= cooler
+    assert coverage <= function < whole / 3
+    assert 135 < whole == placebo == other <= cool <= cooler

@@ -105,6 +105,16 @@ def test_files_without_a_study(half, tmp_path):
     assert kept("keep") == kept("drop") | set(range(1, 200, 2))
 
 
+def test_a_list_of_tags_is_not_taken_for_one_value(make_bench, make_texts):
+    tags = (["spam", "ad"], ["fine"])
+    bench = make_bench([{"text": t, "tags": tags[n % 2]} for n, t in enumerate(make_texts(60))])
+    operation, small = {"op": "filter", "field": "tags"}, {"controls": (), "shape": Shape(1, 4, 64)}
+    with pytest.raises(InputError, match=r"compare single values.*matches"):
+        bench.build(operation | {"exclude": ["spam"]}, **small)
+    kept = bench.build(operation | {"matches": "fine"}, **small).documents()
+    assert {tuple(row["tags"]) for row in kept} == {("fine",)}
+
+
 def test_clusters_are_not_set_for_text_that_is_balanced_by_domain(bench):
     with pytest.raises(InputError, match=r"clusters: the text has domains.*by: cluster"):
         bench.build({"op": "balance", "clusters": 4})
