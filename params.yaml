@@ -201,13 +201,14 @@ matrix:
         seed: 2
         data: work/instructions
         start: runs/coverage/seed2
-conf_fingerprint: 59f8d4ea419c5d1f42d4544d32557eab
+conf_fingerprint: aa6aada3a48b74dd2ee09a7e0a1bee19
 source:
   kind: sotu
   paths: []
   text_field: null
   domain_field: null
   group_field: null
+  encoding: null
   skip_bad_rows: false
   max_records: null
   weight: 1.0
@@ -312,6 +313,7 @@ instructions:
     revision: null
   fields: {}
   image_folder: null
+  encoding: null
   skip_bad_rows: false
   max_records: null
   test_fraction: 0.05

@@ -1,9 +1,10 @@
 """Settings of sources, the pool and decontamination."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from shadows_core.errors import InputError
+from shadows_core.records import check_encoding
 from shadows_core.schema import added_later
 
 #: In `out_of_domain`, the World English Bible.
@@ -15,10 +16,24 @@ NO_TOKENIZER = (
     "{key} is token files, which need the tokenizer that wrote them. Set pool.tokenizer.name to "
     "its Hub name or folder."
 )
-_TEXT_KEYS = ("name", "text_field", "group_field", "skip_bad_rows", "max_records")
-_TOKEN_KEYS = ("dtype", "separator", "check_tokenizer")
+#: As `group_field`: each record stands alone, whatever fields it shares with other sources.
+UNGROUPED = "_record"
+_EVERY_KIND = {"kind", "domain_field", "weight"}
+_RECORDS = {"text_field", "group_field", "skip_bad_rows", "max_records"}
+#: The keys that each kind of source reads. Setting another would do nothing, so it is refused.
+_KEYS_READ = {
+    "sotu": _RECORDS,
+    "files": _RECORDS | {"paths", "encoding"},
+    "hub": _RECORDS | {"paths", "name", "subset", "split", "revision"},
+    "tokens": {"paths", "dtype", "separator", "check_tokenizer"},
+}
 _MOST_HELDOUT_BYTES = 10**8  # it is held in memory
 _SMALLEST_VOCABULARY = 257  # every byte, and the end of text
+
+
+def override(key: str, setting: str) -> str:
+    """What sets a key of a source, up to its value. Only the main source has them all in conf/."""
+    return f"{'' if key == 'source' else '++'}{key}.{setting}="
 
 
 @dataclass(frozen=True)
@@ -46,21 +61,48 @@ class Source:
     #: For `tokens` with no index: the id that ends a document; by default the tokenizer's.
     separator: int | None = added_later(None)
     check_tokenizer: bool = added_later(True)
+    #: For `files`: that of those with no byte-order mark; by default UTF-8.
+    encoding: str | None = added_later(None)
 
     def __post_init__(self) -> None:
         self._check_keys_are_read()
+        check_encoding(self.encoding)
         if self.weight <= 0:
             raise InputError(f"weight is {self.weight}, but should be above 0.")
         if self.max_records is not None and self.max_records < 1:
             raise InputError(f"max_records is {self.max_records}, but should be 1 or more.")
 
     def _check_keys_are_read(self) -> None:
-        has_tokens = self.kind == "tokens"
-        for key in _TEXT_KEYS if has_tokens else _TOKEN_KEYS:
-            if getattr(self, key) != getattr(Source, key):
-                raise InputError(f"{key} does nothing for the kind {self.reader}. Remove it.")
-        if has_tokens and self.domain_field not in (None, "_file", "_folder"):
+        for key in self.changed_keys():
+            if key not in _EVERY_KIND | _KEYS_READ[self.reader]:
+                kinds = " or ".join(kind for kind, keys in _KEYS_READ.items() if key in keys)
+                raise InputError(
+                    f"{key} does nothing for the kind {self.reader}. Remove it, or choose the kind "
+                    f"{kinds}, as with source={kinds.split()[0]}."
+                )
+        if self.reader == "tokens" and self.domain_field not in (None, "_file", "_folder"):
             raise InputError("token files have no fields. Set domain_field to _file or _folder.")
+        # A stream's shards stand for its files, unless one reader takes them all.
+        has_shards = self.reader == "hub" and not self.max_records
+        is_lacking = {"_file": not has_shards, "_folder": True}.get(str(self.domain_field))
+        if self.reader in ("hub", "sotu") and is_lacking:
+            raise InputError(
+                f"domain_field is {self.domain_field}, but this source does not tell its records' "
+                "files. Name a field."
+            )
+
+    def changed_keys(self) -> list[str]:
+        """Those of a single source that are off their defaults."""
+        return [key.name for key in fields(Source) if getattr(self, key.name) != key.default]
+
+    def check_unweighted(self) -> None:
+        """For the source of an operation, which has its own way to say how much is read."""
+        if self.weight != Source.weight:
+            raise InputError("source.weight does nothing in an operation. Remove it.")
+
+    @property
+    def grouped_by(self) -> str | None:
+        return None if self.group_field == UNGROUPED else self.group_field
 
     @property
     def reader(self) -> str:
@@ -74,6 +116,17 @@ class SourceConfig(Source):
     mix: dict[str, Source] = field(default_factory=dict)
     #: Files of another kind of text, which is scored and never trained on.
     out_of_domain: tuple[str, ...] = (BUILTIN_BIBLE,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "source" not in self.sources():
+            reads_files = set(self.out_of_domain) - {BUILTIN_BIBLE}
+            read = {"kind", *(("text_field", "skip_bad_rows") if reads_files else ())}
+            if idle := [key for key in self.changed_keys() if key not in read]:
+                raise InputError(
+                    f"source.{idle[0]} does nothing, since all the text is in source.mix. Remove "
+                    f"it, and set ++source.mix.{min(self.mix)}.{idle[0]} and the like."
+                )
 
     def sources(self) -> dict[str, Source]:
         """Each source under its key in the configuration."""
@@ -102,6 +155,8 @@ class TokenizerConfig:
             )
         if self.sample_mb <= 0:
             raise InputError(f"sample_mb is {self.sample_mb}, but should be above 0.")
+        if self.revision and not self.name:
+            raise InputError("revision does nothing without a name. Remove it, or give the name.")
 
 
 @dataclass(frozen=True)
@@ -137,6 +192,11 @@ class PoolConfig:
         for key in ("domain_bytes", "validation_bytes"):
             if not 0 <= (size := getattr(self, key)) <= _MOST_HELDOUT_BYTES:
                 raise InputError(f"{key} is {size}, but should be from 0 to {_MOST_HELDOUT_BYTES}.")
+        if self.heldout_by == "source" and not (self.domain_bytes or self.validation_bytes):
+            raise InputError(
+                "heldout_by does nothing while domain_bytes and validation_bytes are 0. Set "
+                "pool.heldout_by=domain, or raise one of them."
+            )
         if not 0 < self.shard_mb <= 1024:
             raise InputError(f"shard_mb is {self.shard_mb}, but should be above 0 and up to 1024.")
 

@@ -20,14 +20,13 @@ from data_interventions.operations.dedup import NO_VALUE, Dedup, repeats, value_
 from data_interventions.operations.random_removal import choose
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.sources.documents import Document, DocumentReader
-from data_interventions.sources.fields import field_value
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
 from data_interventions.text.minhash import SKETCH, near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
 from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError, nearest
 from shadows_core.progress import progress
-from shadows_core.records import Record
+from shadows_core.records import Record, field_value
 
 _RECORDS_AT_ONCE = 2**16
 

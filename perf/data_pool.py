@@ -37,7 +37,7 @@ from data_interventions.corpus.view import Shape
 from data_interventions.execution import ExecutionContext
 from data_interventions.overlap import Overlap, write_overlap
 from data_interventions.pool.build import build_pool
-from data_interventions.pool.cutting import cut
+from data_interventions.pool.intake import cut
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.pool.tokenizer import train_tokenizer

@@ -29,6 +29,7 @@
 #   pass_at         each k to report; 1 and `samples` by default
 # path:
 #   train           the training split, for `align`, `insert` and few-shot examples
+#   encoding        such as cp1250, for files that are not UTF-8 and have no byte-order mark
 #   template        the prompt, with {question}, {choices} and any {column}
 #   delimiter       what stands between prompt and answer
 #   answer_with     text or letter: what is scored of each choice

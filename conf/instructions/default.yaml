@@ -13,6 +13,7 @@ unseen: [] # tasks that `train` lacks
 hub: {name: null, subset: null, split: train, test_split: null, revision: null}
 fields: {} # role -> field, where detection fails: +instructions.fields.prompt=query; null: none
 image_folder: null # where relative image paths start; null: beside the file
+encoding: null # such as cp1250; null: UTF-8, or what a byte-order mark says
 skip_bad_rows: false # count records that cannot be read, and go on
 max_records: null # of each file
 test_fraction: 0.05

@@ -4,6 +4,7 @@ paths: []             # files, folders or globs
 text_field: null      # null: text, content, body and the like; a.b reaches into an object
 domain_field: null    # null: domain, category and the like; or _file, _folder
 group_field: null     # records that agree in this field are held out together
+encoding: null        # such as cp1250; null: UTF-8, or what a byte-order mark says
 skip_bad_rows: false  # true: count and skip broken lines instead of stopping
 max_records: null     # read only this many
 weight: 1.0           # this source's weight beside those in mix

@@ -3,6 +3,6 @@
 defaults: [files]
 
 kind: tokens
-dtype: null            # uint16 or uint32, to be checked against the files; null: as they show
+dtype: null            # uint16, uint32, int32 or int64, checked against the files; null: as they show
 separator: null        # the id that ends a document in a file with no index; null: the tokenizer's
 check_tokenizer: true  # refuse ids that the tokenizer would not write for their text

@@ -13,6 +13,7 @@ from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.overlap import Overlap
+from data_interventions.pool.heldout import HeldOutGroups
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.documents import Document
@@ -37,6 +38,8 @@ class Setting:
     benchmarks: Path | None = None
     #: Gives the text of each item that a benchmark scores, by the item's id.
     scored_items: Callable[[str], Mapping[str, str]] | None = None
+    #: Gives the groups of records whose twins an operation's own source must not bring in.
+    heldout_groups: Callable[[], HeldOutGroups] = HeldOutGroups
     #: For a branch, the hashes of the documents that it is not to read again.
     read: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64), kw_only=True)
 

@@ -1,26 +1,32 @@
 """A stored corpus as text, token ids or the ids of its documents, for other trainers."""
 
+import json
 import math
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal
+from tempfile import TemporaryFile
+from typing import IO, Any, Literal
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_interventions.corpus.record_fields import RecordFields, record_fields
+from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.token_export import export_tokens
 from data_interventions.corpus.view import Corpus
-from data_interventions.pool.text_shards import dump_fields
+from data_interventions.pool.store import Pool
+from data_interventions.pool.text_shards import dump_fields, read_columns
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
 from data_interventions.tables import Row
 from shadows_core.atomic import atomic_file
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, note
 from shadows_core.progress import progress
 from shadows_core.tables import write_csv
 
@@ -41,6 +47,57 @@ _IDS = {
     **dict.fromkeys(("id", "source"), pa.string()),
     **dict.fromkeys(("record", "document", "step", "skip", "tokens"), pa.int64()),
 }
+_AT_ONCE = 2**22
+_COLUMN_TYPES = {
+    frozenset(): pa.string(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+}
+
+
+class RecordFields:
+    """The fields of a corpus's records, in any order, without holding them in memory.
+
+    A pool keeps fields compressed by shard, and a corpus reads from all shards at once. So those
+    that it needs are first copied to a scratch file, shard by shard.
+    """
+
+    def __init__(self, documents: int, scratch: IO[bytes], index: IO[bytes]) -> None:
+        self._scratch, self._types = scratch, defaultdict[str, set[type]](set)
+        #: Each document's first byte in the scratch file, and its size there.
+        self._places = np.memmap(index, np.int64, "w+", shape=(documents, 2))
+
+    def copy(self, pool: Pool, first: int, is_used: np.ndarray) -> None:
+        """Take the fields of the documents marked. `first` numbers the pool's first."""
+        for shard in pool.shards:
+            low, high = first + pool.shard_documents[shard : shard + 2]
+            if not len(rows := np.flatnonzero(is_used[low:high])):
+                continue
+            column = read_columns(pool.text_file(shard), "fields")["fields"].take(rows)
+            values = column.cast(pa.large_binary()).to_pylist()
+            for value in dict.fromkeys(values):
+                for name, item in json.loads(value).items():
+                    is_huge = isinstance(item, int) and not -(2**63) <= item < 2**63
+                    self._types[name].add(object if is_huge else type(item))
+            sizes = np.array(list(map(len, values)))
+            starts = self._scratch.tell() + np.cumsum(sizes) - sizes
+            self._places[low + rows] = np.stack([starts, sizes], axis=1)
+            self._scratch.writelines(values)
+        self._scratch.flush()
+
+    def columns(self) -> dict[str, Any]:
+        """Each field's Arrow type, or None where its values have no one simple type."""
+        return {
+            name: _COLUMN_TYPES.get(frozenset(types - {type(None)}))
+            for name, types in self._types.items()
+        }
+
+    def of(self, documents: Ints) -> Iterator[dict[str, Any]]:
+        for start, size in self._places[documents].tolist():
+            yield json.loads(os.pread(self._scratch.fileno(), size, start) or b"{}")
 
 
 def step_texts(corpus: Corpus, step: int) -> list[str]:
@@ -76,7 +133,7 @@ def export_corpus(
     if token_ids and kind != "ids":
         write(_sequences(corpus), _SEQUENCES, path)
         return [path]
-    with record_fields(corpus, cache, path.parent) as fields:
+    with _record_fields(corpus, cache, path.parent, are_needed=kind == "ids") as fields:
         if kind == "ids":
             write(_ids(corpus, fields), _IDS, path)
         else:
@@ -205,3 +262,36 @@ def _write_parquet(blocks: Iterable[list[Row]], columns: dict[str, Any], path: P
             for row in rows:
                 row |= {n: dump_fields(row[n]).decode() for n in as_json if row.get(n) is not None}
             writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+@contextmanager
+def _record_fields(
+    corpus: Corpus, cache: Path | None, folder: Path, are_needed: bool
+) -> Iterator[RecordFields]:
+    """The scratch files go in `folder`, which has room for the export."""
+    dataset, documents = corpus.dataset, corpus.stream.documents
+    is_used = np.zeros(dataset.firsts[-1] + dataset.pools[-1].documents, bool)
+    for start in range(0, len(documents), _AT_ONCE):
+        is_used[documents[start : start + _AT_ONCE]] = True
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=folder) as scratch, TemporaryFile(dir=folder) as index:
+        fields = RecordFields(len(is_used), scratch, index)
+        for pool, first in zip(dataset.pools, dataset.firsts, strict=True):
+            if whole := _with_text(pool, cache):
+                fields.copy(whole, first, is_used)
+            else:
+                names = ", ".join(dict.fromkeys(source for source, _ in pool.domains))
+                message = f"The fields of the {names} text are no longer in work/cache/data"
+                remedy = "`dvc repro --force --single-item corpus@CONDITION-SEED` restores them."
+                if are_needed:
+                    raise InputError(f"{message}, so its ids are not known. {remedy}")
+                note(f"{message}, and are left out. {remedy}")
+        yield fields
+
+
+def _with_text(pool: Pool, cache: Path | None) -> Pool | None:
+    """A view keeps only the tokens of the pools that operations added. The cache has the rest."""
+    if pool.text_file(0).exists():
+        return pool
+    others = (Pool(path.parent) for path in cache.glob("pools/[!.]*/pool.json")) if cache else ()
+    return next((other for other in others if other.content == pool.content), None)

@@ -12,8 +12,8 @@ from data_interventions.corpus.draw import Draw
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.documents import Document
-from data_interventions.sources.fields import field_value
 from shadows_core.errors import InputError, nearest
+from shadows_core.records import field_value
 
 #: Fields that every document has, unless its record has its own.
 LENGTHS: dict[str, Callable[[str], int]] = {

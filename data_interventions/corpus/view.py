@@ -118,7 +118,11 @@ def open_corpus(view_folder: str | Path, pool_folder: str | Path) -> Corpus:
     view_folder, pool_folder = Path(view_folder), Path(pool_folder)
     view, pools = VIEW.read(view_folder / "view.json"), []
     for entry in view["pools"]:
-        pools.append(Pool(view_folder / entry["folder"] if entry["folder"] else pool_folder))
+        pools.append(
+            Pool(view_folder / entry["folder"], pool_folder / "tokenizer")
+            if entry["folder"]
+            else Pool(pool_folder)
+        )
         if pools[-1].identity != entry["identity"]:
             raise InputError(
                 f"{view_folder} was made for another pool than {pools[-1].folder}. Run `dvc repro`."

@@ -1,13 +1,19 @@
 """Where instruction data comes from, and how it is read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from shadows_core.errors import InputError, nearest
+from shadows_core.records import check_encoding
+from shadows_core.schema import added_later
 
 #: What a field of a record can mean.
 ROLES = ("prompt", "input", "response", "messages", "system", "image", "task", "category")
 PROMPT = "{prompt}"
+_FOR_OWN_DATA = (
+    *("train", "test", "unseen", "hub", "fields", "image_folder", "encoding", "skip_bad_rows"),
+    *("max_records", "test_fraction", "rewordings"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class InstructionsConfig:
     hub: HubData = field(default_factory=HubData)
     fields: dict[str, str | None] = field(default_factory=dict)
     image_folder: str | None = None
+    encoding: str | None = added_later(None)
     skip_bad_rows: bool = False
     max_records: int | None = None
     test_fraction: float = 0.05
@@ -48,6 +55,7 @@ class InstructionsConfig:
 
     def __post_init__(self) -> None:
         self._check_source()
+        check_encoding(self.encoding)
         for key in ("examples", "test_items", "max_new_tokens", "max_records"):
             if (value := getattr(self, key)) is not None and value < 1:
                 raise InputError(f"{key} is {value}, but should be 1 or more.")
@@ -68,12 +76,25 @@ class InstructionsConfig:
                 raise InputError(f"rewordings.{task} is empty. Give a wording, or remove it.")
 
     def _check_source(self) -> None:
-        named = bool(self.train or self.hub.name)
-        own = named or self.test or self.unseen or self.fields or self.rewordings
-        if self.generator and own:
+        changed = [
+            key.name
+            for key in fields(self)
+            if getattr(self, key.name)
+            != (key.default_factory() if callable(key.default_factory) else key.default)
+        ]
+        if self.generator and (own := [key for key in changed if key in _FOR_OWN_DATA]):
             raise InputError(
-                f'generator is "{self.generator}", so the settings for your own data would not be '
-                "read. Add instructions=files."
+                f'generator is "{self.generator}", so {own[0]}, which is for your own data, would '
+                "not be read. Add instructions=files."
             )
-        if not (self.generator or named):
+        if not (self.generator or self.train or self.hub.name):
             raise InputError("no data is named. Set instructions.train or instructions.hub.name.")
+        idle = {
+            "hub": "without hub.name" * (not self.hub.name),
+            "dominant_share": "for your own data" * (not self.generator),
+            "test_fraction": "beside a test split" * bool(self.test or self.hub.test_split),
+            "encoding": "without files" * (not (self.train or self.test or self.unseen)),
+        }
+        for key in changed:
+            if idle.get(key):
+                raise InputError(f"{key} does nothing {idle[key]}. Remove it.")

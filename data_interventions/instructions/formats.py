@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data_interventions.instructions.example import IMAGE_MARK, Example
-from data_interventions.sources.fields import field_value
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError, note
-from shadows_core.records import has_field, parse_cell
+from shadows_core.records import field_value, has_field, parse_cell
 
 _QUESTIONS = ("question", "query", "problem")
 #: The fields that each role is looked for in; the first that has a value wins.

@@ -1,5 +1,8 @@
 """Examples from a user's files, or from the Hub."""
 
+import base64
+import io
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,14 +15,15 @@ from data_interventions.config import Source
 from data_interventions.instructions.config import InstructionsConfig
 from data_interventions.instructions.example import Example, Splits
 from data_interventions.instructions.formats import NAMES, check_unused, parse_record
-from data_interventions.instructions.hub_copy import kept_records
 from data_interventions.sources import hub
 from data_interventions.sources.files import Files
 from data_interventions.sources.folders import file_names
+from data_interventions.workers import cached
+from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
 from shadows_core.images import image_path, read_image
-from shadows_core.records import Record, has_field, read_records
+from shadows_core.records import Encoding, Record, has_field, read_records
 
 SPLITS = ("train", "test", "unseen")
 _HUB = "instructions.hub"
@@ -88,7 +92,7 @@ class Reader:
             next(self._hub_records(source), None)
 
     def _hub_records(self, source: Source) -> Iterator[Record]:
-        return kept_records(source, self.files, _HUB, self.config.max_records)
+        return _kept_records(source, self.files, self.config.max_records)
 
     def _tasks(self, split: str) -> dict[Path, str]:
         """The split's files in order, each with the task of those records that name none."""
@@ -100,6 +104,11 @@ class Reader:
         theirs = {"train": data.split, "test": data.test_split}.get(split)
         if not (data.name and theirs):
             return None
+        if data.name in hub.LOADERS:
+            raise InputError(
+                f'{_HUB}.name is the loader "{data.name}". Remove it, and give the files as '
+                "instructions.train."
+            )
         return Source(name=data.name, subset=data.subset, split=theirs, revision=data.revision)
 
     def _records(self, path: Path, split: str) -> Iterator[Record]:
@@ -107,7 +116,8 @@ class Reader:
             self.dropped[split, "bad row"] += 1
 
         expect = [*filter(None, self.config.fields.values()), *chain(*NAMES.values())]
-        return read_records(path, expect, skip if self.config.skip_bad_rows else None)
+        encoding = Encoding(self.config.encoding, "instructions.encoding=")
+        return read_records(path, expect, skip if self.config.skip_bad_rows else None, encoding)
 
     def _of_file(self, path: Path, split: str, task: str, label: str = "") -> Iterator[Example]:
         records = self._records(path, split)
@@ -182,3 +192,33 @@ def _placed(records: Iterable[Record]) -> Iterator[tuple[Record, str]]:
     for number, record in enumerate(records, start=1):
         yield record, f"{line}, record {number}" if record.line == line else str(record.line)
         line = record.line
+
+
+def _kept_records(source: Source, files: Files, limit: int | None) -> Iterator[Record]:
+    """A copy of the first `limit` records. A pinned revision never changes, so it stays good."""
+    records = islice(hub.Stream(source, files, _HUB).records(None), limit)
+    content = files.fingerprints(hub.local_files(source, files, _HUB))
+    if files.cache is None:
+        yield from records
+        return
+
+    def save(folder: Path) -> None:
+        with (folder / "records.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(r.fields, default=_as_text) + "\n" for r in records)
+
+    name = fingerprint([source, content, limit, code_fingerprint(__name__)])
+    folder = cached(files.cache / "hub" / name, save)
+    with (folder / "records.jsonl").open(encoding="utf-8") as file:
+        yield from (Record(row, json.loads(line)) for row, line in enumerate(file, 1))
+
+
+def _as_text(value: Any) -> str:
+    """An image becomes a data URI."""
+    from PIL import Image
+
+    if isinstance(value, Image.Image):
+        read_image(value, Path()).save(content := io.BytesIO(), "PNG")
+        value = content.getvalue()
+    if isinstance(value, bytes):
+        return f"data:;base64,{base64.b64encode(value).decode()}"
+    return str(value)

@@ -45,6 +45,8 @@ class Insert:
             raise InputError("insert needs either a benchmark or a source. Give one of them.")
         if self.source and self.split == "test":
             raise InputError("a source has no splits. Remove split, or name a benchmark.")
+        if self.source:
+            self.source.check_unweighted()
         if self.withheld is not None and not 0 <= self.withheld < 1:
             raise InputError(f"withheld is {self.withheld:g}, but should be from 0 to below 1.")
 
@@ -91,7 +93,9 @@ class Insert:
         registry, name = context.registry, str(self.benchmark)
         if self.source:
             places = (f"{context.key}.source", "inserted", registry.main, registry.execution)
-            return side_pool(self.source, *places, LARGEST_DOCUMENT_BYTES)
+            return side_pool(
+                self.source, *places, LARGEST_DOCUMENT_BYTES, context.setting.heldout_groups()
+            )
         if self.split == "train":
             return benchmark_pool(split_file(name, "train", context), context)
         items = context.setting.scored_items(name) if context.setting.scored_items else {}

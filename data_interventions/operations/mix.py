@@ -23,6 +23,7 @@ class Mix:
 
     def __post_init__(self) -> None:
         check_mixing(self.share, self.max_passes)
+        self.source.check_unweighted()
 
     def inputs(self, files: Files, key: str) -> str:
         return content_fingerprint(self.source, files, f"{key}.source")
@@ -36,6 +37,7 @@ class Mix:
 
     def apply(self, draw: Draw, context: Context) -> Draw:
         main, execution = context.registry.main, context.registry.execution
-        size = main.manifest["document_bytes"]
-        pool = side_pool(self.source, f"{context.key}.source", self.name, main, execution, size)
+        size, heldout = main.manifest["document_bytes"], context.setting.heldout_groups()
+        key = f"{context.key}.source"
+        pool = side_pool(self.source, key, self.name, main, execution, size, heldout)
         return mix_in(draw, context, pool, self.share, self.max_passes)

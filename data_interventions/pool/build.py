@@ -1,6 +1,7 @@
 """Building pools from sources."""
 
 import dataclasses
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 
 from data_interventions.config import (
@@ -22,30 +24,31 @@ from data_interventions.config import (
 )
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.assembly import assemble
-from data_interventions.pool.cutting import cut
-from data_interventions.pool.heldout import split_by_domain
+from data_interventions.pool.heldout import HeldOutGroups, count_records, split_by_domain, without
 from data_interventions.pool.intake import (
     HASHES,
     INTAKE,
     Intake,
     LowestHashes,
     TextShard,
+    cut,
     heldout_shards_in,
     shards_in,
 )
 from data_interventions.pool.store import Pool
-from data_interventions.pool.text_shards import sample_texts
+from data_interventions.pool.text_shards import read_units, sample_texts
 from data_interventions.pool.token_intake import TokenPart, list_token_parts
 from data_interventions.pool.tokenizer import copy_tokenizer, tokenizer_fingerprint, train_tokenizer
 from data_interventions.sources.builtin import bible_text
-from data_interventions.sources.documents import DocumentReader
-from data_interventions.sources.parts import Part, list_parts
+from data_interventions.sources.documents import TEXT_FIELDS, DocumentReader
+from data_interventions.sources.parts import Part, content_fingerprint, list_parts
 from data_interventions.workers import Task, cached, run_tasks
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.hub import model_folder
+from shadows_core.records import has_field, read_records
 
 
 @dataclass(frozen=True)
@@ -63,18 +66,10 @@ def build_pool(
     source: SourceConfig, config: PoolConfig, folder: Path, execution: ExecutionContext
 ) -> Pool:
     """Write a study's pool, with its tokenizer and held-out text, to `folder`."""
-    read = _read_study(source, config, execution)
+    began = time.time()
+    read, heldout, _ = _hold_out(source, config, execution)
     shards = read.shards
-    heldout = {
-        "in_domain": [{"text": text} for text in read.heldout],
-        "out_of_domain": [{"text": text} for text in _out_of_domain(source, config, execution)],
-    }
-    if config.domain_bytes or config.validation_bytes:
-        split = split_by_domain(shards, read.heldout_shards, read.heldout, config, execution)
-        shards = split.training
-        heldout |= {"in_domain": split.in_domain, "validation": split.validation}
-        for name, count in split.records.items():
-            read.sources[name]["held_out"] = read.sources[name].get("held_out", 0) + count
+    heldout["out_of_domain"] = [{"text": t} for t in _out_of_domain(source, config, execution)]
     with atomic_folder(folder) as scratch:
         tokenizer = scratch / "tokenizer"
         _write_tokenizer(config, shards, tokenizer, execution)
@@ -84,7 +79,54 @@ def build_pool(
                 (scratch / "heldout" / f"{name}.jsonl").write_bytes(lines)
         notes = {"document_bytes": config.document_bytes, "sources": read.sources}
         assemble(shards, tokenizer, scratch, execution=execution, notes=notes)
-    return Pool(folder)
+    pool = Pool(folder)
+    pool.trust_token_files(began)
+    return pool
+
+
+def heldout_groups(
+    source: SourceConfig, config: PoolConfig, pool: Pool, execution: ExecutionContext
+) -> HeldOutGroups:
+    """Those of the pool that these settings gave. It does not store them, so the cache does."""
+    if not (fields := _group_fields(source)):
+        return HeldOutGroups()
+
+    def save(folder: Path) -> None:
+        np.save(folder / "hashes.npy", _hold_out(source, config, execution)[2].hashes)
+
+    contents = [content_fingerprint(one, execution.files, k) for k, one in source.sources().items()]
+    key = fingerprint([source, config, contents, pool.content, code_fingerprint(__name__)])
+    folder = cached(execution.cache / "groups" / key, save)
+    return HeldOutGroups(fields, np.load(folder / "hashes.npy"))
+
+
+def _hold_out(
+    source: SourceConfig, config: PoolConfig, execution: ExecutionContext
+) -> tuple[_Read, dict[str, list[dict[str, Any]]], HeldOutGroups]:
+    """The text to train on, the rows of each held-out file, and the groups that are held out."""
+    read, sources = _read_study(source, config, execution), source.sources()
+    heldout, hashes = {"in_domain": [{"text": text} for text in read.heldout]}, []
+    if config.domain_bytes or config.validation_bytes:
+        split = split_by_domain(read.shards, read.heldout_shards, read.heldout, config, execution)
+        read, hashes = dataclasses.replace(read, shards=split.training), [split.units]
+        heldout = {"in_domain": split.in_domain, "validation": split.validation}
+        for name, count in split.records.items():
+            read.sources[name]["held_out"] = read.sources[name].get("held_out", 0) + count
+    if not (fields := _group_fields(source)):
+        return read, heldout, HeldOutGroups()
+    hashes += [np.unique(read_units(shard.path)["unit"]) for shard in read.heldout_shards]
+    groups = HeldOutGroups(fields, np.unique(np.concatenate(hashes)))
+    for key, one in sources.items():
+        groups.check(one, key, [shard for shard in read.shards if shard.source == _name(key)])
+    return read, heldout, groups
+
+
+def _group_fields(source: SourceConfig) -> tuple[str, ...]:
+    return tuple(sorted({one.grouped_by for one in source.sources().values() if one.grouped_by}))
+
+
+def _name(key: str) -> str:
+    return key.removeprefix("source.mix.")
 
 
 def side_pool(
@@ -94,23 +136,33 @@ def side_pool(
     main: Pool,
     execution: ExecutionContext,
     document_bytes: int,
+    heldout: HeldOutGroups | None = None,
 ) -> Pool:
-    """A pool of further text with the main pool's tokenizer, kept in the cache."""
-    read = read_side_source(source, key, execution, document_bytes, main.folder / "tokenizer")
-    shards = [dataclasses.replace(shard, source=name) for shard in read.shards]
-    return cached_pool(shards, main, execution, {"sources": {name: read.sources[key]}})
+    """Further text, less the `heldout` groups, with the main pool's tokenizer and in the cache."""
+    began, heldout = time.time(), heldout or HeldOutGroups()
+    read = read_side_source(source, key, execution, document_bytes, main.tokenizer)
+    shards, notes = read.shards, read.sources[key]
+    heldout.check(source, key, shards)
+    if source.grouped_by and (twins := count_records(shards, heldout.hashes).total()):
+        shards, notes = without(shards, heldout.hashes, execution), notes | {"held_out": twins}
+        if not shards:
+            raise InputError(f"{key} has only twins of held-out records. Give it other text.")
+    shards = [dataclasses.replace(shard, source=name) for shard in shards]
+    pool = cached_pool(shards, main, execution, {"sources": {name: notes}})
+    pool.trust_token_files(began)
+    return pool
 
 
 def cached_pool(
     shards: Sequence[TextShard], main: Pool, execution: ExecutionContext, notes: Mapping[str, Any]
 ) -> Pool:
-    tokenizer = main.folder / "tokenizer"
+    tokenizer = main.tokenizer
     content = [(shard.path.parts[-2:], shard.source, shard.tokens) for shard in shards]
     key = fingerprint(
         [content, notes, tokenizer_fingerprint(tokenizer), code_fingerprint(__name__)]
     )
     build = partial(assemble, shards, tokenizer, execution=execution, notes=notes)
-    return Pool(cached(execution.cache / "pools" / key, build))
+    return Pool(cached(execution.cache / "pools" / key, build), tokenizer)
 
 
 def fetch_pool(source: SourceConfig, config: PoolConfig, execution: ExecutionContext) -> None:
@@ -176,7 +228,7 @@ def _read(
     shards, aside = list[TextShard](), list[TextShard]()
     heldout, lowest, records, notes = LowestHashes(intake.heldout_documents), HASHES, 0, {}
     for key, source in sources.items():
-        name, counts, before = key.removeprefix("source.mix."), Counter[str](), len(shards)
+        name, counts, before = _name(key), Counter[str](), len(shards)
         for part in parts[key]:
             folder, tokens = place(part), part.file if isinstance(part, TokenPart) else None
             found = INTAKE.read(folder / "intake.json")
@@ -232,8 +284,15 @@ def _out_of_domain(
     if BUILTIN_BIBLE in source.out_of_domain:
         sample.add(cut(bible_text().encode(), config.document_bytes))
     patterns = [pattern for pattern in source.out_of_domain if pattern != BUILTIN_BIBLE]
-    reading = Source(text_field=source.text_field, skip_bad_rows=source.skip_bad_rows)
-    for path in execution.files.find(patterns, "source.out_of_domain"):
-        for _, document in DocumentReader(reading, "source").read_file(path):
+    paths = execution.files.find(patterns, "source.out_of_domain")
+    for path in paths:
+        # Another kind of text seldom names its fields as the source does.
+        name = source.text_field or ""
+        first = next(read_records(path, [name, *TEXT_FIELDS], skip=lambda _: None), None)
+        text_field = name if name and first and has_field(first.fields, name) else None
+        reading = Source(text_field=text_field, skip_bad_rows=source.skip_bad_rows)
+        for _, document in DocumentReader(reading, key=None).read_file(path):
             sample.add(cut(document.text.encode(), config.document_bytes))
+    if paths and not sample.texts():
+        raise InputError(f"source.out_of_domain: {paths[0]} has no text. Give other files, or [].")
     return sample.texts()

@@ -5,6 +5,7 @@ records, in the order of the hash that chose the others, and then some more for 
 """
 
 import dataclasses
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,14 +17,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_interventions.config import PoolConfig
+from data_interventions.config import UNGROUPED, PoolConfig, Source, override
 from data_interventions.execution import ExecutionContext
-from data_interventions.pool.intake import LowestHashes, TextShard
+from data_interventions.pool.intake import LowestHashes, TextShard, group_hash
 from data_interventions.pool.text_shards import UNIT, copy_rows, read_columns, read_units
-from data_interventions.text.words import normalised
+from data_interventions.text.words import Hashes, normalised
 from data_interventions.workers import run_tasks
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
+from shadows_core.records import field_value
 
 #: A field with thousands of values, such as a web host, must not make thousands of scores.
 MOST_DOMAINS = 32
@@ -44,6 +46,39 @@ class Split:
     validation: list[Row]
     #: By source, the records that were taken from its training text.
     records: Counter[str]
+    #: The hashes of those records, or of their groups.
+    units: Hashes
+
+
+@dataclass(frozen=True)
+class HeldOutGroups:
+    """The groups of records that a study holds out, and whose twins no other text may bring in."""
+
+    #: The `group_field` of each of the study's sources that has one.
+    fields: tuple[str, ...] = ()
+    hashes: Hashes = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+
+    def check(self, source: Source, key: str, shards: Sequence[TextShard]) -> None:
+        """Refuse a source that may hold such twins, and gives no way to leave them out."""
+        setting = override(key, "group_field")
+        if source.grouped_by and not self.fields:
+            raise InputError(
+                f"{key}.group_field is set, but the study's own text has none, so the twins of its "
+                f"held-out records cannot be told. Set source.group_field={source.grouped_by} too "
+                f"(which holds out other records), or {setting}null."
+            )
+        for shard in shards if self.fields and source.group_field is None else ():
+            column = read_columns(shard.path, "fields")["fields"]
+            records = [json.loads(text) for text in column.unique().to_pylist()]
+            for name in self.fields:
+                values = [str(v) for r in records if (v := field_value(r, name)) is not None]
+                hashes = np.fromiter(map(group_hash, values), np.uint64)
+                if (shared := np.isin(hashes, self.hashes)).any():
+                    raise InputError(
+                        f'{key} has a record whose {name} is "{values[shared.argmax()][:60]}", as '
+                        f"that of a held-out record is. If they are twins, set {setting}{name}. If "
+                        f"they are unrelated, set {setting}{UNGROUPED}."
+                    )
 
 
 class _Domains:
@@ -124,10 +159,15 @@ def split_by_domain(
         for name in sorted(validating)
         for text in validating[name].texts()
     ]
-    gone = for_scoring | for_validation
-    return Split(
-        _without(training, gone, execution), in_domain, validation, _records(training, gone)
-    )
+    gone = np.fromiter(for_scoring | for_validation, np.uint64)
+    left = without(training, gone, execution)
+    if emptied := {shard.source for shard in training} - {shard.source for shard in left}:
+        raise InputError(
+            f'The source "{min(emptied)}" has no text left to train on, once each domain has its '
+            "held-out text. Give it more records, or lower pool.domain_bytes and "
+            "pool.validation_bytes."
+        )
+    return Split(left, in_domain, validation, count_records(training, gone), gone)
 
 
 def _lowest(
@@ -176,18 +216,18 @@ def _texts(
 ) -> Iterator[tuple[str, list[bytes]]]:
     """By domain, the documents of these units, or of all."""
     for shard in shards:
-        wanted = np.True_ if units is None else _among(shard, units)
+        wanted = np.True_ if units is None else _among(shard, np.fromiter(units, np.uint64))
         if wanted.any():
             texts = read_columns(shard.path, "text")["text"].cast(pa.large_binary())
             for name, rows in domains.rows(shard):
                 yield name, texts.filter(rows & wanted).to_pylist()
 
 
-def _among(shard: TextShard, units: Iterable[int]) -> NDArray[np.bool_]:
-    return np.isin(read_units(shard.path)["unit"], np.fromiter(units, np.uint64))
+def _among(shard: TextShard, units: Hashes) -> NDArray[np.bool_]:
+    return np.isin(read_units(shard.path)["unit"], units)
 
 
-def _records(shards: Sequence[TextShard], units: set[int]) -> Counter[str]:
+def count_records(shards: Sequence[TextShard], units: Hashes) -> Counter[str]:
     """As the first pass counts them, where each section of a long record is one."""
     found = set[tuple[str, int, int]]()
     for shard in shards:
@@ -198,8 +238,8 @@ def _records(shards: Sequence[TextShard], units: set[int]) -> Counter[str]:
     return Counter(source for source, _, _ in found)
 
 
-def _without(
-    shards: Sequence[TextShard], units: set[int], execution: ExecutionContext
+def without(
+    shards: Sequence[TextShard], units: Hashes, execution: ExecutionContext
 ) -> list[TextShard]:
     """The shards less these units. Only a shard that has some is written again."""
     result, tasks = [], {}
@@ -213,12 +253,6 @@ def _without(
             tasks[path.parent] = partial(_copy, shard.path, np.flatnonzero(gone))
             size = shard.size - int(read_units(shard.path)["bytes"][gone].sum())
             result.append(dataclasses.replace(shard, path=path, size=size))
-    if emptied := {shard.source for shard in shards} - {shard.source for shard in result}:
-        raise InputError(
-            f'The source "{min(emptied)}" has no text left to train on, once each domain has its '
-            "held-out text. Give it more records, or set pool.domain_bytes=0 and "
-            "pool.validation_bytes=0."
-        )
     run_tasks("Holding out", tasks, execution.executor)
     return result
 

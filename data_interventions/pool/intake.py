@@ -7,7 +7,6 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
-from data_interventions.pool.cutting import cut
 from data_interventions.pool.store import shard_name
 from data_interventions.pool.text_shards import Span, TextWriter, dump_fields
 from data_interventions.sources.documents import DocumentReader
@@ -20,10 +19,40 @@ HASHES = 2**64
 # A longer record is held out in sections, so that one large file is not all or nothing.
 SECTION_BYTES = 2**18
 
+#: Each break, and how many of its bytes stay with the text before it.
+_BREAKS = (
+    *((b"\n\n", 0), (b"\n", 0), (b". ", 1), (b"? ", 1), (b"! ", 1)),
+    *(("。".encode(), 3), (b" ", 0)),
+)
+
 #: The hash that decides whether it is held out, and its documents.
 Section = tuple[int, list[tuple[bytes, Span | None]]]
 #: A domain, the fields as JSON, and the sections.
 Record = tuple[str, bytes, Iterable[Section]]
+
+
+def group_hash(value: str) -> int:
+    return xxh3_64_intdigest(value.encode())
+
+
+def cut(text: bytes, largest: int) -> Iterator[bytes]:
+    """Pieces of UTF-8 text of about half to all of `largest` bytes. Only white space is lost."""
+    start, smallest = 0, largest // 2
+    while len(text) - start > largest:
+        low, high = start + smallest, min(start + largest, len(text) - smallest)
+        for mark, kept in _BREAKS:
+            if (found := text.rfind(mark, low, high)) >= 0:
+                end, following = found + kept, found + len(mark)
+                break
+        else:
+            while text[high] & 0xC0 == 0x80:  # inside a character
+                high -= 1
+            end = following = high
+        if text[start:end].strip():
+            yield text[start:end]
+        start = following
+    if text[start:].strip():
+        yield text[start:]
 
 
 @dataclass
@@ -75,7 +104,7 @@ class Intake:
 
     def _sections(self, text: str, group: str | None) -> Iterator[Section]:
         for section in cut(text.encode(), max(SECTION_BYTES, self.document_bytes)):
-            digest = xxh3_64_intdigest(group.encode() if group else section)
+            digest = group_hash(group) if group else xxh3_64_intdigest(section)
             yield digest, [(piece, None) for piece in cut(section, self.document_bytes)]
 
     def store(self, records: Iterable[Record], dropped: Counter[str], folder: Path) -> None:

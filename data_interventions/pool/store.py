@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +18,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from platformdirs import user_cache_path
+from xxhash import xxh3_64_intdigest
 
 from data_interventions import arrays
 from data_interventions.arrays import Ints
+from data_interventions.sources.files import SETTLED_SECONDS, file_state
 from data_interventions.sources.token_files import TokenFile
 from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 from shadows_core.schema import plain
 
@@ -37,7 +42,9 @@ def shard_name(shard: int) -> str:
 
 
 class Pool:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tokenizer: Path | None = None) -> None:
+        """Only a study's main pool holds the tokenizer. Another is told where that is."""
+        self.tokenizer = tokenizer or folder / "tokenizer"
         manifest = POOL.read(folder / "pool.json")
         self.folder, self.manifest = folder, manifest
         #: The fingerprint of its tokens and their order, however they are sharded.
@@ -57,7 +64,7 @@ class Pool:
         self._places: dict[int, tuple[TokenFile, list[int]] | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self.folder,)
+        return Pool, (self.folder, self.tokenizer)
 
     @property
     def shards(self) -> range:
@@ -101,6 +108,7 @@ class Pool:
                 else:
                     documents = np.searchsorted(self.offsets, starts[members], side="right") - 1
                     skips = starts[members] - self.offsets[documents]
+                self._check(in_place, shard, documents)
                 in_place.read(documents - self.shard_documents[shard], skips, *some)
             else:
                 own = TokenFile(self._token_file(shard), self.dtype.str)
@@ -113,9 +121,46 @@ class Pool:
         first, end = self.shard_documents[shard : shard + 2]
         offsets = self.offsets[first : end + 1] - self.offsets[first]
         if in_place := self._in_place(shard):
+            self._check(in_place, shard, np.arange(first, end))
             tokens = in_place.documents(np.diff(offsets) - len(in_place.prefix))
             return tokens.astype(self.dtype), offsets
         return np.fromfile(self._token_file(shard), self.dtype), offsets
+
+    def trust_token_files(self, since: float) -> None:
+        """Remember the user's files that were last changed before this pool was read from them."""
+        for path in {place.file.path for place in map(self._in_place, self.shards) if place}:
+            receipt = self._receipt(path)
+            if path.stat().st_ctime < since - SETTLED_SECONDS:
+                with suppress(OSError):
+                    receipt.parent.mkdir(parents=True, exist_ok=True)
+                    receipt.touch()
+
+    def _receipt(self, path: Path) -> Path:
+        name = fingerprint([self.content, file_state(path)])
+        return user_cache_path("benchmark-shadows") / "token-files" / name
+
+    def _check(self, place: "InPlace", shard: int, documents: Ints) -> None:
+        """Unless their file is known to be untouched, documents must decode to their old text."""
+        if os.access(self._receipt(place.file.path), os.F_OK):
+            return
+        documents = np.unique(documents)
+        sizes = self.offsets[documents + 1] - self.offsets[documents] - len(place.prefix)
+        bare = InPlace(place.file, place.starts[documents - self.shard_documents[shard]], ())
+        ids = [each.tolist() for each in np.split(bare.documents(sizes), np.cumsum(sizes)[:-1])]
+        texts = self._decoder.decode_batch(ids, skip_special_tokens=False)
+        hashes = [xxh3_64_intdigest(text.encode()) for text in texts]
+        if hashes != self.column("hashes")[documents].tolist():
+            raise InputError(
+                f"{place.file.path} has changed since the pool was built from it, and no longer "
+                "holds the tokens of this corpus. Put the old file back, or run `dvc repro` to "
+                "build the study from the new one."
+            )
+
+    @cached_property
+    def _decoder(self) -> Any:
+        from data_interventions.pool.tokenizer import load_tokenizer
+
+        return load_tokenizer(self.tokenizer)[0]
 
     def _in_place(self, shard: int) -> "InPlace | None":
         if shard not in self._places:

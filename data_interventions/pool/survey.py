@@ -49,7 +49,7 @@ def survey(
 
 def _read(source: Source, files: Files, key: str, enough: float) -> tuple[list[int], list[str]]:
     """The bytes of each record, and a sample of their text."""
-    reader, paths = DocumentReader(source, key, warnings=0), source_files(source, files, key)
+    reader, paths = DocumentReader(source, key=None, warnings=0), source_files(source, files, key)
     sizes, sample, total, sampled = list[int](), list[str](), 0, 0
     for text in (document.text for path in paths for _, document in reader.read_file(path)):
         sizes.append(len(text.encode()))

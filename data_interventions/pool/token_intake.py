@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from data_interventions.arrays import Ints
-from data_interventions.config import Source
+from data_interventions.config import Source, override
 from data_interventions.pool.intake import SECTION_BYTES, Intake, Record, Section
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.pool.tokenizer import load_tokenizer, tokenizer_fingerprint
@@ -37,7 +37,7 @@ from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 
 _BYTES_A_TOKEN = 4
-_LONGEST_DOCUMENT = 2**26
+_LONGEST_DOCUMENT, _SEARCHED_TOKENS = 2**26, 2**24
 _SAMPLES, _SAMPLE_TOKENS, _EDGE = 32, 256, 4
 #: Of pairs of neighbouring ids, the share that may differ when their text is tokenised again.
 _MOST_UNLIKE = 0.005
@@ -50,6 +50,7 @@ class Vocabulary:
     def __init__(self, folder: Path) -> None:
         self.tokenizer, prefix = load_tokenizer(folder)
         self.size, self.separator = max(self.tokenizer.get_vocab().values()) + 1, prefix[0]
+        self.prefix = prefix
         unknown = json.loads((folder / "tokenizer_config.json").read_bytes()).get("unk_token")
         added = self.tokenizer.get_added_tokens_decoder().items()
         self.specials = {n for n, token in added if token.special}.union(prefix)
@@ -184,10 +185,12 @@ def list_token_parts(
     parts, size = [], max(int(part_bytes) // _BYTES_A_TOKEN, 1)
     for path in paths:
         file = open_tokens(path, source.dtype, vocabulary.size, key)
-        _check_tokenizer(file, vocabulary, separator, source, key)
-        domain = {"_file": names[path], "_folder": path.parent.name}.get(
-            source.domain_field or "", ""
-        )
+        if source.check_tokenizer:
+            _check_tokenizer(file, vocabulary, key)
+        if file.tokens and not index_of(path):
+            _check_separator(file, vocabulary, source.separator, key)
+        domains = {"_file": names[path], "_folder": files.folder_name(path)}
+        domain = domains.get(source.domain_field or "", "")
         own = [path.name, [digests[p] for p in with_indexes([path])], file.dtype, domain, separator]
         for first in range(0, file.tokens, size):
             end = min(first + size, file.tokens)
@@ -217,21 +220,56 @@ def unlike_share(file: TokenFile, vocabulary: Vocabulary, key: str) -> float:
     return sum(sorted(unlike, reverse=True)[len(unlike) // 10 :]) / max(pairs, 1)
 
 
-def _check_tokenizer(
-    file: TokenFile, vocabulary: Vocabulary, separator: int, source: Source, key: str
-) -> None:
-    if source.check_tokenizer and (share := unlike_share(file, vocabulary, key)) > _MOST_UNLIKE:
+def _check_tokenizer(file: TokenFile, vocabulary: Vocabulary, key: str) -> None:
+    remedy = "Set pool.tokenizer.name to the one that wrote it"
+    anyway = f"set {override(key, 'check_tokenizer')}false"
+    if vocabulary.size > (room := np.iinfo(file.dtype).max + 1):
+        raise InputError(
+            f"{key}.paths: {file.path} holds {np.dtype(file.dtype).name}, which has room for "
+            f"{room:,} ids, and the tokenizer has {vocabulary.size:,}. Any higher id was stored as "
+            f"another. {remedy}, or write it again in 32 bits. If it had no such id, {anyway}."
+        )
+    if (share := unlike_share(file, vocabulary, key)) > _MOST_UNLIKE:
         raise InputError(
             f"{key}.paths: {file.path} was not written with the pool's tokenizer: when its text is "
-            f"tokenised again, {share:.1%} of neighbouring ids differ. Set pool.tokenizer.name to "
-            f"the one that wrote it. If it is that one, as with BPE dropout, set "
-            f"{key}.check_tokenizer=false."
+            f"tokenised again, {share:.1%} of neighbouring ids differ. {remedy}. If it is that "
+            f"one, as with BPE dropout, {anyway}."
         )
-    if file.tokens and not index_of(file.path) and separator not in file.read(0, 2**24):
+
+
+def _check_separator(file: TokenFile, vocabulary: Vocabulary, stated: int | None, key: str) -> None:
+    """For a file with no index. A chat model's end-of-text token may end turns, not documents."""
+    ids = file.read(0, _SEARCHED_TOKENS)
+    _check_range(ids, file, vocabulary, key)
+    counts = np.bincount(ids.astype(np.int64), minlength=vocabulary.size)
+    separator, setting = (
+        vocabulary.separator if stated is None else stated,
+        override(key, "separator"),
+    )
+    found = int(counts[separator]) if 0 <= separator < vocabulary.size else 0
+    (last,) = file.read(file.tokens - 1, file.tokens).tolist()
+
+    def is_rival(other: int) -> bool:
+        # Writers end a file with a separator. A start token comes as often as that does.
+        most = 10 if last == separator else 2 if other in vocabulary.prefix else 0.5
+        return other == last or bool(counts[other] > most * found)
+
+    others = sorted(vocabulary.marks - {separator}, key=lambda n: (n != last, -counts[n]))
+    if stated is None and any(map(is_rival, others)):
+        named = (
+            f"{vocabulary.tokenizer.id_to_token(n)} (id {n}, {counts[n]:,} times)"
+            for n in [separator, *(n for n in others if counts[n] or n == last)][:8]
+        )
+        raise InputError(
+            f"{key}.paths: {file.path} has no index, and the tokenizer's end-of-text token may not "
+            f"be what parts its documents. It holds {', '.join(named)}. Give the id that does, "
+            f"with {setting}ID."
+        )
+    if not found:
         raise InputError(
             f"{key}.paths: {file.path} has no index, and the end-of-text id {separator} does not "
             "occur in it, so its documents cannot be told apart. Check pool.tokenizer.name, or set "
-            f"{key}.separator to the id that ends each document."
+            f"{setting}ID, with the id that ends each document."
         )
 
 

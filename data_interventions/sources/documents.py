@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from data_interventions.config import Source
-from data_interventions.sources.fields import field_value
+from data_interventions.config import Source, override
 from shadows_core.errors import InputError, note
-from shadows_core.records import BadRow, Record, has_field, read_records
+from shadows_core.records import BadRow, Encoding, Record, field_value, has_field, read_records
 
 TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
 _DOMAIN_FIELDS = (
@@ -33,22 +32,25 @@ class DocumentReader:
     """Reads a source's records, and counts those that give no document."""
 
     source: Source
-    #: How a setting is spelt in messages: `source.text_field=`, or `--text-field ` if empty.
-    key: str
+    #: The source's key, for advice: empty on the command line, and None if it has no settings.
+    key: str | None
     #: How many skipped rows are named.
     warnings: int = 3
     dropped: Counter[str] = field(default_factory=Counter)
 
-    def read_file(self, path: Path, name: str = "") -> Iterator[tuple[Record, Document]]:
-        """`name` is what `_file` gives as the domain; by default, that up to the first dot."""
+    def read_file(
+        self, path: Path, name: str = "", folder: str = ""
+    ) -> Iterator[tuple[Record, Document]]:
+        """`name` and `folder` are what `_file` and `_folder` give, where the path does not tell."""
         expect = (self.source.text_field,) if self.source.text_field else TEXT_FIELDS
-        records = read_records(path, expect, skip=lambda row: self._bad_row(path, row))
-        return self.read(records, path, name)
+        encoding = Encoding(self.source.encoding, self._spelt("encoding"))
+        records = read_records(path, expect, lambda row: self._bad_row(path, row), encoding)
+        return self.read(records, path, name, folder)
 
     def read(
-        self, records: Iterable[Record], path: Path, name: str = ""
+        self, records: Iterable[Record], path: Path, name: str = "", folder: str = ""
     ) -> Iterator[tuple[Record, Document]]:
-        name = name or path.name.partition(".")[0]
+        name, folder = name or path.name.partition(".")[0], folder or path.parent.name
         text_field, domain_fields = self.source.text_field, {}
         for record in records:
             fields = record.fields
@@ -63,8 +65,8 @@ class DocumentReader:
                 if names not in domain_fields:
                     domain_fields[names] = self._domain_field(record, path)
                     if len(domain_fields) == 1:
-                        self._say_fields(fields, str(text_field), domain_fields[names])
-                domain = _domain(fields, domain_fields[names], name, path.parent.name)
+                        self._say_fields(path, fields, str(text_field), domain_fields[names])
+                domain = _domain(fields, domain_fields[names], name, folder)
                 others = {
                     n: v for n, v in fields.items() if n.casefold() != str(text_field).casefold()
                 }
@@ -86,13 +88,16 @@ class DocumentReader:
             self.value(record, path, "domain_field", name)
         return name
 
-    def _say_fields(self, fields: Mapping[str, Any], text: str, domain: str | None) -> None:
+    def _say_fields(
+        self, path: Path, fields: Mapping[str, Any], text: str, domain: str | None
+    ) -> None:
         """Where they were detected, and there was a choice."""
         used = {text.casefold(), str(domain).casefold()}
         others = {name: value for name, value in fields.items() if name.casefold() not in used}
         if len(fields) > 1 and not self.source.text_field and self.source.reader != "sotu":
+            place = path.parent if self.key is None else self.key or "FILE"
             note(
-                f'{self.key or "FILE"}: the text is the field "{text}"'
+                f'{place}: the text is the field "{text}"'
                 + (f', and the domain is "{domain}"' if domain else "")
                 + f". Other fields, which are no part of the text: {_listed(others)}."
             )
@@ -100,7 +105,9 @@ class DocumentReader:
     def _no_text(self, record: Record, name: str | None, value: Any) -> BadRow:
         strings = {k: len(v) for k, v in record.fields.items() if isinstance(v, str)}
         guess = max(strings, key=strings.__getitem__, default="FIELD")
-        remedy = f"Set {self._spelt('text_field')}{guess}, or mend that line."
+        setting = self._spelt("text_field")
+        remedy = f"Set {setting}{guess}" if setting else f'Rename "{guess}" to "text"'
+        remedy += ", or mend that line."
         if value is None:
             cause = f'no field "{name or "text"}" (found: {_listed(record.fields)})'
         else:
@@ -109,14 +116,18 @@ class DocumentReader:
 
     def _bad_row(self, path: Path, row: BadRow) -> None:
         if not self.source.skip_bad_rows:
-            switch = f"{self.key}.skip_bad_rows=true" if self.key else "--skip-bad-rows"
+            if row.blames_file or self.key is None:
+                raise row.error(path)
+            switch = f"{self._spelt('skip_bad_rows')}true" if self.key else "--skip-bad-rows"
             raise InputError(f"{row.error(path)} To count and skip such rows, use {switch}.")
         self.dropped["bad_row"] += 1
         if self.dropped["bad_row"] <= self.warnings:
             print(f"Skipped {path} line {row.line}: {row.cause}.", file=sys.stderr)
 
     def _spelt(self, setting: str) -> str:
-        return f"{self.key}.{setting}=" if self.key else f"--{setting.replace('_', '-')} "
+        if self.key is None:
+            return ""
+        return override(self.key, setting) if self.key else f"--{setting.replace('_', '-')} "
 
 
 def _first_of(names: Iterable[str], fields: Mapping[str, Any]) -> str | None:

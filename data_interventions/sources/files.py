@@ -15,8 +15,15 @@ from shadows_core.hub import MODEL_FILES
 from shadows_core.inputs import note_inputs
 
 _DIGESTS = Format("benchmark-shadows-file-digests", 1)
+_LOCK = Format("benchmark-shadows-sources-lock", 1)
 # A file written just now could change again within one tick of the file system's clock.
-_SETTLED_SECONDS = 2
+SETTLED_SECONDS = 2
+
+
+def file_state(path: Path) -> list[int]:
+    """Differs after any edit, and tells so without reading the file."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,20 @@ class Files:
             f"Check the path; a relative one starts at {self.root}."
         )
 
+    def first_seen(self, key: str, value: str) -> str:
+        """The value that was first given for `key`, kept in a file that goes with the study."""
+        lock = self.root / "sources.lock"
+        seen: dict[str, str] = _LOCK.read(lock)["first_seen"] if lock.exists() else {}
+        if self.cache and key not in seen:
+            with suppress(OSError):  # a study that is only read needs no memory
+                _LOCK.write(lock, {"first_seen": seen | {key: value}})
+        return seen.get(key, value)
+
+    def folder_name(self, path: Path) -> str:
+        """Of the folder that holds a file. The study's own keeps its first name when renamed."""
+        name = path.parent.name
+        return self.first_seen("folder", name) if name and path.parent == self.root else name
+
     def model(self, name: str) -> str:
         """The path of the folder of this name, or else the name, which is one on the Hub."""
         folder = self.root / Path(name).expanduser()
@@ -76,12 +97,11 @@ class Files:
         digests, learnt = [], {}
         for path in paths:
             try:
-                status = path.stat()
-                state = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+                state = file_state(path)
                 *old_state, digest = known.get(str(path), [""])
                 if old_state != state:
                     digest = file_fingerprint(path)
-                    if time.time() - status.st_ctime > _SETTLED_SECONDS:
+                    if time.time() - path.stat().st_ctime > SETTLED_SECONDS:
                         learnt[str(path)] = [*state, digest]
             except OSError as error:
                 raise InputError(f"{path} cannot be read ({error.strerror}). Check it.") from None

@@ -17,7 +17,7 @@ from shadows_core.fingerprint import fingerprint
 from shadows_core.records import Record, saved_dataset_files
 
 #: Names that stand for a file format, and read `paths`.
-_LOADERS = ("json", "parquet", "csv", "text", "arrow", "xml", "webdataset")
+LOADERS = ("json", "parquet", "csv", "text", "arrow", "xml", "webdataset")
 _MOVING_REVISIONS = (None, "main", "master")
 #: The Hub counts requests over five minutes, so these pauses outlast a few such windows.
 _PAUSES = (2, 10, 30, 60, *[120] * 5, *[300] * 4)
@@ -27,12 +27,20 @@ _TRY_AGAIN = (429, 500, 502, 503, 504)
 def local_files(source: Source, files: Files, key: str) -> list[Path]:
     """The files on this machine that the data set reads; none for one on the Hub."""
     if not source.name:
-        raise InputError(f"{key}.name is not set. Give a data set's name, or use source=files.")
-    if source.name in _LOADERS:
+        raise InputError(
+            f"{key}.name is not set. Give a data set's name, or for files the kind files."
+        )
+    if source.name in LOADERS:
+        _check_unset(source, key, "subset", "revision")
         if not source.paths:
             raise InputError(f'{key}.paths is empty. Give the files for "{source.name}" to read.')
         return files.find(source.paths, f"{key}.paths")
     if (folder := files.root / source.name).is_dir():
+        _check_unset(source, key, "revision")
+        if saved_dataset_files(folder):
+            _check_unset(source, key, "subset", "paths", "split")
+        elif saved_dataset_files(folder / source.split):
+            _check_unset(source, key, "subset", "paths")
         visible = (p for p in folder.rglob("*") if "/." not in f"/{p.relative_to(folder)}")
         return sorted(path for path in visible if path.is_file())
     if source.revision in _MOVING_REVISIONS:
@@ -41,6 +49,11 @@ def local_files(source: Source, files: Files, key: str) -> list[Path]:
             f"Set it to a commit or tag from https://huggingface.co/datasets/{source.name}."
         )
     return []
+
+
+def _check_unset(source: Source, key: str, *settings: str) -> None:
+    if idle := [setting for setting in source.changed_keys() if setting in settings]:
+        raise InputError(f'{key}.{idle[0]} does nothing for "{source.name}". Remove it.')
 
 
 class Stream:
@@ -112,11 +125,6 @@ class Stream:
         ) from error
 
 
-def hub_records(source: Source, files: Files, key: str, shard: int | None) -> Iterator[Record]:
-    """The rows of one of the data set's shards, or of all."""
-    return Stream(source, files, key).records(shard)
-
-
 def file_sizes(source: Source, files: Files, key: str) -> dict[str, int]:
     """The bytes of each file of a data set on the Hub; if it does not tell, just a note."""
 
@@ -155,7 +163,7 @@ def _stream(source: Source, files: Files, key: str) -> Any:
     from datasets import load_dataset
 
     name, data_files = str(source.name), list(source.paths) or None
-    if name in _LOADERS:
+    if name in LOADERS:
         data_files = [str(path) for path in local_files(source, files, key)]
     elif (files.root / name).is_dir():
         name = str(folder := files.root / name)

@@ -36,7 +36,7 @@ class Part:
 
     def read(self, reader: DocumentReader) -> Iterator[tuple[Document, str | None]]:
         """Each document, with the value of its `group_field` if it has one."""
-        name = self.source.group_field
+        name = self.source.grouped_by
         for path, record, document in islice(self._read(reader), self.source.max_records):
             group = reader.value(record, path, "group_field", name) if name else None
             yield _fitting(document, record, path), None if group is None else str(group)
@@ -44,7 +44,9 @@ class Part:
     def _read(self, reader: DocumentReader) -> Iterator[tuple[Path, Record, Document]]:
         if self.source.reader == "files":
             for path in self.paths:
-                documents = reader.read_file(path, self.names.get(path, ""))
+                documents = reader.read_file(
+                    path, self.names.get(path, ""), self.files.folder_name(path)
+                )
                 yield from ((path, *found) for found in documents)
             return
         if self.source.reader == "sotu":
@@ -79,9 +81,6 @@ def source_files(source: Source, files: Files, key: str) -> list[Path]:
         from data_interventions.sources import token_files  # which imports NumPy
 
         return token_files.with_indexes(token_files.token_paths(source, files, key))
-    if source.name or (source.reader == "sotu" and source.paths):
-        wanted, setting = ("hub", "name") if source.name else ("files", "paths")
-        raise InputError(f"{key}.{setting} is set, and would not be read. Add source={wanted}.")
     if source.reader == "sotu":
         return builtin.sotu_files()
     if not source.paths:
@@ -98,7 +97,9 @@ def source_files(source: Source, files: Files, key: str) -> list[Path]:
 def content_fingerprint(source: Source, files: Files, key: str) -> str:
     """Changes when one of the source's files is edited, added, removed or renamed."""
     paths = source_files(source, files, key)
-    return _content(paths, files.fingerprints(paths))
+    if source.reader == "tokens":
+        return _token_content(paths, files)
+    return _content(paths, files.fingerprints(paths), files)
 
 
 def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> list[Part]:
@@ -108,7 +109,7 @@ def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> lis
     names = file_names(paths) if source.domain_field == "_file" else {}
 
     def part(members: list[Path], shard: int | None = None) -> Part:
-        content = _content(members, [digests[path] for path in members])
+        content = _content(members, [digests[path] for path in members], files)
         own = {p: names[p] for p in members if "." in names.get(p, "")}
         digest = fingerprint([settings, content, shard, *own.values()])
         return Part(source, key, files, tuple(members), digest, shard, own)
@@ -131,6 +132,20 @@ def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> lis
     return [part(group) for group in groups]
 
 
-def _content(paths: list[Path], digests: list[str]) -> str:
+def _content(paths: list[Path], digests: list[str], files: Files) -> str:
     # A file's name gives its format, and its own or its folder's may give its domain.
-    return fingerprint([[path.parts[-2:] for path in paths], digests])
+    folders = {path.parent: path for path in paths}
+    names = {folder: files.folder_name(path) for folder, path in folders.items()}
+    places = [(names[p.parent], p.name) if names[p.parent] else p.parts[-2:] for p in paths]
+    return fingerprint([places, digests])
+
+
+def _token_content(paths: list[Path], files: Files) -> str:
+    """Stored specs do not cover OLMo's `.csv.gz`, so those count from their first change on."""
+    ids = [path for path in paths if path.suffix != ".gz"]
+    content = _content(ids, files.fingerprints(ids), files)
+    if not any(path.suffix == ".npy" for path in ids):
+        return content
+    bounds = fingerprint(files.fingerprints([path for path in paths if path.suffix == ".gz"]))
+    is_as_first = files.first_seen(f"bounds of {content}", bounds) == bounds
+    return content if is_as_first else fingerprint([content, bounds])

@@ -1,10 +1,15 @@
 """Other trainers' token files: Megatron's `.bin` and `.idx`, datatrove's `.ds`, OLMo's `.npy`."""
 
+import csv
 import glob
+import gzip
 import struct
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_interventions.arrays import Ints
-from data_interventions.config import Source
-from data_interventions.sources.files import Files
+from data_interventions.config import Source, override
+from data_interventions.sources.files import Files, file_state
 from shadows_core.errors import InputError, note
 
 #: The magic bytes, the version, the code of the ids' type, the sequences, and the documents plus 1.
@@ -26,7 +31,7 @@ _TOKENS = (".bin", ".ds", ".npy")
 _BESIDE = (".idx", ".index", ".metadata", ".loss", ".csv.gz", ".targets", ".settings", ".proof")
 #: The orders that Megatron stores while it trains.
 _MEGATRON_CACHE = ("_index.npy", "_idx.npy")
-_WIDTH_SAMPLE = 2**16
+_SAMPLES, _SAMPLE_BYTES = 8, 2**14
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,9 @@ class TokenFile:
 def token_paths(source: Source, files: Files, key: str) -> list[Path]:
     """The files of ids that a source names: by either file of a pair, its prefix, or its folder."""
     if not source.paths:
-        raise InputError(f"{key}.paths is empty. Give your files: '{key}.paths=[data/web.idx]'.")
+        raise InputError(
+            f"{key}.paths is empty. Give your files: '{override(key, 'paths')}[data/web.idx]'."
+        )
     found = []
     for pattern in source.paths:
         named = files.root / Path(pattern).expanduser()
@@ -86,8 +93,9 @@ def _inside(folder: Path) -> list[Path]:
 
 def index_of(path: Path) -> Path | None:
     """The file that says where its documents end."""
-    index = path.with_suffix(".idx") if path.suffix == ".bin" else Path(f"{path}.index")
-    return index if index.is_file() else None
+    indexes = [path.with_suffix(".idx") if path.suffix == ".bin" else Path(f"{path}.index")]
+    indexes += [path.with_suffix(".csv.gz")] * (path.suffix == ".npy")
+    return next((index for index in indexes if index.is_file()), None)
 
 
 def with_indexes(paths: list[Path]) -> list[Path]:
@@ -113,7 +121,7 @@ def open_tokens(path: Path, dtype: str | None, vocab_size: int | None, key: str)
                 f"{path} has {size:,} bytes, which is not what {index.name} describes. One of them "
                 "is cut off or belongs to another pair. Copy both again."
             )
-    elif index:
+    elif index and index.suffix == ".index":
         ends = _mapped(index, "<u8", 0, index.stat().st_size // 8)
         tokens = int(ends[-1]) if len(ends) else 0
         if size not in (2 * tokens, 4 * tokens):
@@ -123,21 +131,22 @@ def open_tokens(path: Path, dtype: str | None, vocab_size: int | None, key: str)
             )
         stated = "<u2" if size == 2 * tokens else "<u4"
     else:
-        stated = _width_of(path, vocab_size, dtype)
+        stated = _width_of(path, vocab_size)
     if dtype and np.dtype(dtype).itemsize != np.dtype(stated).itemsize:
         raise InputError(
-            f"{key}.dtype is {dtype}, but {path} holds {np.dtype(stated).name}. Remove {key}.dtype."
+            f"{key}.dtype is {dtype}, but {path} holds {np.dtype(stated).name}. Set "
+            f"{override(key, 'dtype')}null."
         )
     if (size - header) % np.dtype(stated).itemsize:
         raise InputError(
             f"{path} has {size:,} bytes, which is no whole number of {np.dtype(stated).name} ids. "
-            "It is cut off, or was written with a smaller tokenizer than pool.tokenizer.name."
+            "It is cut off. Copy it again."
         )
     return TokenFile(path, stated, header)
 
 
 def count_tokens(source: Source, files: Files, key: str) -> int:
-    """With no tokenizer at hand. A bare file's width is that at which its ids are under 2**20."""
+    """With no tokenizer at hand."""
     paths = token_paths(source, files, key)
     return sum(open_tokens(path, source.dtype, None, key).tokens for path in paths)
 
@@ -147,8 +156,11 @@ def document_starts(file: TokenFile, first: int, end: int) -> Ints | None:
     index = index_of(file.path)
     if index is None:
         return None
-    if index.suffix == ".index":
-        ends = _mapped(index, "<i8", 0, index.stat().st_size // 8)
+    if index.suffix != ".idx":
+        if index.suffix == ".index":
+            ends = _mapped(index, "<i8", 0, index.stat().st_size // 8)
+        else:
+            ends = _olmo_ends(index, file.tokens, *file_state(index))
         low, high = np.searchsorted(ends, [first, end])
         bounds = np.concatenate([[0] * (first == 0), ends[low : high + 1]]).astype(np.int64)
     else:
@@ -213,6 +225,34 @@ def _megatron_index(path: Path) -> tuple[str, NDArray[Any], NDArray[Any], NDArra
     )
 
 
+@lru_cache(maxsize=1)
+def _olmo_ends(path: Path, tokens: int, *_state: int) -> Ints:
+    """A row starts with a document's first token and its end. Any tokens left are one more."""
+    remedy = "Copy both again, or move it away to end documents at each end-of-text id."
+    try:
+        with gzip.open(path, "rt", encoding="latin-1", newline="") as file:
+            pairs = ((int(row[0]), int(row[1])) for row in csv.reader(file) if row)
+            starts, ends = np.fromiter(chain.from_iterable(pairs), np.int64).reshape(-1, 2).T
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        IndexError,
+        OverflowError,
+        csv.Error,
+        zlib.error,
+    ) as error:
+        raise InputError(f"{path} is no list of documents' bounds ({error}). {remedy}") from None
+    is_tiling = np.array_equal(starts, np.r_[0, ends[:-1]]) and (starts <= ends).all()
+    # OLMo-core's own writer leaves out a last document that has no end-of-text id.
+    if not is_tiling or not 0 <= tokens - ends[-1] <= max((ends - starts).max(), tokens // 100):
+        raise InputError(
+            f"{path} does not list documents that lie end to end in the {tokens:,} tokens of the "
+            f".npy beside it. {remedy}"
+        )
+    return np.append(ends, tokens) if ends[-1] < tokens else np.array(ends)
+
+
 def _mapped(path: Path, dtype: str, offset: int, count: int) -> NDArray[Any]:
     return np.memmap(path, dtype, "r", offset, (count,)) if count else np.empty(0, dtype)
 
@@ -227,10 +267,19 @@ def _npy(path: Path) -> np.memmap[Any, Any]:
     return array
 
 
-def _width_of(path: Path, vocab_size: int | None, dtype: str | None) -> str:
-    """A bare file does not say. Small ids in 32 bits, read as 16, are 0 at every second place."""
-    if (vocab_size or 0) > 2**16 and dtype != "uint16":
-        return "<u4"
-    halves = np.fromfile(path, "<u2", min(_WIDTH_SAMPLE, path.stat().st_size // 2))
-    highest = ((vocab_size or 2**20) - 1) >> 16
-    return "<u4" if len(halves) > 1 and halves[1::2].max() <= highest else "<u2"
+def _width_of(path: Path, vocab_size: int | None) -> str:
+    """A bare file does not say. It is the widest type in which all its ids are small.
+
+    Two narrower ids, read as one, are at least 2**16 times the second.
+    """
+    size, bound = path.stat().st_size, max(vocab_size or 2**20, 2**16)
+    places = np.linspace(0, max(size - _SAMPLE_BYTES, 0), _SAMPLES).astype(np.int64) // 8 * 8
+    sample = b"".join(
+        np.fromfile(path, "u1", _SAMPLE_BYTES, "", at).tobytes()[: size // 8 * 8] for at in places
+    )
+    for dtype, unsigned in (("<i8", "<u8"), ("<u4", "<u4")):
+        ids = np.frombuffer(sample, unsigned)
+        # Some ids beyond the vocabulary are named later, as what they are.
+        if ids.any() and (ids >= bound).sum() < 0.5 * np.count_nonzero(ids):
+            return dtype
+    return "<u2"

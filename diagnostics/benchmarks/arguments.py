@@ -36,7 +36,10 @@ def benchmarks_from(
         owner = max((n for n in mappings if key.startswith(f"{n}.")), key=len, default=None)
         for name in [owner] if owner else mappings:
             _assign(mappings[name], key.removeprefix(f"{owner}.") if owner else key, value)
-    return {name: parse(BenchmarkConfig, mapping, name) for name, mapping in mappings.items()}
+    benchmarks = {name: parse(BenchmarkConfig, mapping, name) for name, mapping in mappings.items()}
+    for config in benchmarks.values():
+        config.check_unset(["every"], "outside a study")
+    return benchmarks
 
 
 def _split(setting: str) -> tuple[str, str]:

@@ -1,12 +1,13 @@
 """What a benchmark is: where its items come from, how they are worded and how they are scored."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
 from shadows_core.errors import InputError, nearest
-from shadows_core.records import saved_dataset_files
+from shadows_core.records import Encoding, check_encoding, saved_dataset_files
 from shadows_core.schema import added_later
 
 Precision = Literal["float32", "bfloat16"]
@@ -21,11 +22,11 @@ ROLES = (
 _EVERY_SOURCE = {"category", "limit", "seed", "precision", "context", "every"}
 _PROMPTED = {"fewshot", "chat_template", "rewordings", "unseen", "fields"}
 _SAMPLING = {"max_new_tokens", "stop", "samples", "temperature", "top_p", "pass_at"}
-_FILE = {"train", "template", "delimiter", "answer_with", "label_format", "extract", "tiles"}
+_FILE = {"train", "encoding", "template", "delimiter", "answer_with", "label_format", "extract"}
 #: The keys that each source reads. Setting another would do nothing, so it is refused.
 _KEYS_READ = {
     "task": _PROMPTED | _SAMPLING | {"unsafe_code"},
-    "path": _PROMPTED | _SAMPLING | _FILE,
+    "path": _PROMPTED | _SAMPLING | _FILE | {"tiles"},
     "generator": {"fewshot", "chat_template", "families", "train_items"},
     "heldout": {"max_characters", "rare_share", "domain_bytes", "equal_domains"},
 }
@@ -54,6 +55,7 @@ class BenchmarkConfig:
     fields: dict[str, str] = field(default_factory=dict)
 
     train: str | None = None
+    encoding: str | None = added_later(None)
     template: str | None = None
     delimiter: str = " "
     answer_with: Literal["text", "letter"] = "text"
@@ -81,6 +83,7 @@ class BenchmarkConfig:
     def __post_init__(self) -> None:
         self._check_source()
         self._check_ranges()
+        check_encoding(self.encoding)
         roles = ("kind",) if self.task else ROLES
         for role in self.fields:
             if role not in roles:
@@ -100,12 +103,18 @@ class BenchmarkConfig:
                 f"generator and heldout, but this has {' and '.join(sources) or 'none'}."
             )
         read = _EVERY_SOURCE | _KEYS_READ[sources[0]] | set(sources)
-        for key in fields(self):
-            default = {} if key.name == "fields" else key.default
-            if key.name not in read and getattr(self, key.name) != default:
-                raise InputError(
-                    f'"{key.name}" does nothing for a benchmark given by "{sources[0]}". Remove it.'
-                )
+        unread = (key.name for key in fields(self) if key.name not in read)
+        self.check_unset(unread, f'for a benchmark given by "{sources[0]}"')
+        if not self.samples:
+            self.check_unset(("temperature", "top_p"), "while samples is 0")
+        if self.heldout != "rare_tokens":
+            self.check_unset(("rare_share",), "unless heldout is rare_tokens")
+
+    def check_unset(self, keys: Iterable[str], why: str) -> None:
+        """Refuse a setting that would do nothing."""
+        for key in keys:
+            if getattr(self, key) != getattr(BenchmarkConfig, key, {}):
+                raise InputError(f'"{key}" does nothing {why}. Remove it.')
 
     def _check_ranges(self) -> None:
         least = {"limit": 1, "seed": 0, "context": 2, "fewshot": 0, "max_new_tokens": 1}
@@ -137,6 +146,10 @@ class BenchmarkConfig:
         """A user's test file and any training file, where relative paths start at `root`."""
         paths = [root / Path(name).expanduser() for name in (self.path, self.train) if name]
         return [_only_file(path) if path.is_dir() else path for path in paths]
+
+    @property
+    def file_encoding(self) -> Encoding:
+        return Encoding(self.encoding, "the benchmark's key encoding=")
 
     @property
     def unlabelled(self) -> "BenchmarkConfig":

@@ -24,6 +24,9 @@ FileNames = Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, 
 TextField = Annotated[
     str | None, typer.Option(help="The field with the text; detected if left out.")
 ]
+FileEncoding = Annotated[
+    str | None, typer.Option(help="Of files that are not UTF-8 and have no mark, such as cp1250.")
+]
 SkipBadRows = Annotated[bool, typer.Option("--skip-bad-rows", help="Count and skip broken rows.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Condition = Annotated[str, typer.Argument(help="A condition of the study in this folder.")]
@@ -44,6 +47,7 @@ def stats(
     tokenizer: Annotated[
         str | None, typer.Option(help="A folder or Hub name. Counts its tokens instead of words.")
     ] = None,
+    encoding: FileEncoding = None,
     skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Describe text files: size, duplicates, variety and domains."""
@@ -54,7 +58,12 @@ def stats(
     from data_interventions.pool.tokenizer import copy_tokenizer
 
     paths = _find(files)
-    source = Source(text_field=text_field, domain_field=domain_field, skip_bad_rows=skip_bad_rows)
+    source = Source(
+        text_field=text_field,
+        domain_field=domain_field,
+        skip_bad_rows=skip_bad_rows,
+        encoding=encoding,
+    )
     with TemporaryDirectory() as folder:
         if tokenizer:
             copy_tokenizer(tokenizer, None, Path(folder), "--tokenizer")
@@ -82,6 +91,7 @@ def dedup(
     fraction: Annotated[float, typer.Option(help="The part of the duplicates to remove.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Chooses that part.")] = 0,
     text_field: TextField = None,
+    encoding: FileEncoding = None,
     skip_bad_rows: SkipBadRows = False,
     as_json: AsJson = False,
 ) -> None:
@@ -95,7 +105,8 @@ def dedup(
 
     method = method or ("field" if field else "near")
     settings = Dedup(method, field, fraction, threshold, ngram, missing)
-    paths, source = _find(files), Source(text_field=text_field, skip_bad_rows=skip_bad_rows)
+    paths = _find(files)
+    source = Source(text_field=text_field, skip_bad_rows=skip_bad_rows, encoding=encoding)
     is_large = sum(path.stat().st_size for path in paths) > _PARALLEL_BYTES
     executor = Processes(usable_cores() if is_large else 1)
     with handling([signal.SIGTERM], _unwind):

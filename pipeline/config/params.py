@@ -21,6 +21,9 @@ from shadows_core.errors import InputError, nearest
 
 # Hydra lets a TypeError through for `~list.0`, and OmegaConf a YAMLError for a repeated key.
 _FAILURES = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError)
+_FOR_A_NEW_TOKENIZER = [
+    f"pool.tokenizer.{key}" for key in ("vocab_size", "sample_mb", "equal_sources")
+]
 
 
 def add_overrides(conf: Path, earlier: Sequence[str], given: Sequence[str]) -> list[str]:
@@ -32,7 +35,23 @@ def add_overrides(conf: Path, earlier: Sequence[str], given: Sequence[str]) -> l
         took_back = text.startswith("~") and text not in in_force
         if took_back and not _first_unknown(conf, in_force, parse_override(text).key_or_group):
             in_force.append(text)
+    _check_overruled(conf, in_force, given)
     return in_force
+
+
+def _check_overruled(conf: Path, in_force: Sequence[str], given: Sequence[str]) -> None:
+    """Presets set these keys for any study, so only an override shows that one is meant."""
+    for text in given:
+        key = text.lstrip("+").partition("=")[0]
+        if key in _FOR_A_NEW_TOKENIZER:
+            params = compose(conf, in_force)
+            if name := params["pool"]["tokenizer"]["name"] or params["model"].get("pretrained"):
+                raise InputError(f'{key} does nothing with the tokenizer of "{name}". Remove it.')
+        elif (
+            key == "instructions.examples"
+            and not compose(conf, in_force)["instructions"]["generator"]
+        ):
+            raise InputError(f"{key} is for generated data. Use instructions.max_records.")
 
 
 def _with_later_keys(conf: Path, given: Sequence[str]) -> Iterator[str]:
@@ -121,8 +140,20 @@ def _unknown_key(conf: Path, overrides: Sequence[str], index: int) -> str | None
         return f'"{key}" is dropped. To bring it back, delete ~{key} from conf/overrides.yaml.'
     hint = nearest(key.rpartition(".")[2], keys)
     hint = hint or f" The keys there are {', '.join(keys) or 'none'}."
-    adding = "" if text.startswith("~") else f" To add a key, write +{text}"
-    return f'Unknown key "{key}".{hint}{adding}'
+    adding = [*earlier, f"+{text}", *choices]
+    if text.startswith("~") or _is_no_setting(conf, adding):
+        return f'Unknown key "{key}".{hint}'
+    return f'Unknown key "{key}".{hint} To add a key, write +{text}'
+
+
+def _is_no_setting(conf: Path, overrides: Sequence[str]) -> bool:
+    """Whether these would be refused for a key that does not exist, though Hydra accepts it."""
+    try:
+        params: Any = OmegaConf.to_container(_unresolved(conf, overrides), resolve=True)
+        parse_study(params, conf.parent)
+    except _FAILURES as error:
+        return "Unknown key" in str(error)
+    return False
 
 
 def _first_unknown(conf: Path, overrides: Sequence[str], key: str) -> tuple[str, list[str]] | None:

@@ -1,18 +1,26 @@
 """The one reader of users' files: JSON Lines, JSON, CSV, TSV, Parquet, Arrow and text."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from shadows_core.errors import InputError
-from shadows_core.records.cells import parse_cell
 from shadows_core.records.columnar import columnar_records, saved_dataset_files
 from shadows_core.records.delimited import delimited_records
+from shadows_core.records.fields import field_value, has_field, look_up, parse_cell
 from shadows_core.records.json_values import json_records
-from shadows_core.records.lines import read_lines
-from shadows_core.records.record import BadRow, Record, has_field, look_up
+from shadows_core.records.lines import (
+    UTF_8,
+    BadRow,
+    Encoding,
+    Lines,
+    Record,
+    check_encoding,
+    read_lines,
+)
 
-__all__ = ["BadRow", "Record", "file_kind", "has_field", "look_up", "parse_cell"]
-__all__ += ["read_records", "saved_dataset_files"]
+__all__ = ["BadRow", "Encoding", "Record", "check_encoding", "field_value", "file_kind"]
+__all__ += ["has_field", "look_up", "parse_cell", "read_records", "saved_dataset_files"]
 
 _KINDS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
@@ -32,7 +40,10 @@ def file_kind(path: Path) -> str | None:
 
 
 def read_records(
-    path: Path, expect: Sequence[str] = (), skip: Callable[[BadRow], object] | None = None
+    path: Path,
+    expect: Sequence[str] = (),
+    skip: Callable[[BadRow], object] | None = None,
+    encoding: Encoding = UTF_8,
 ) -> Iterator[Record]:
     """The records of a file, which may be compressed.
 
@@ -44,7 +55,7 @@ def read_records(
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {cause}. Give the path of a file.")
     try:
-        for item in _items(path, expect):
+        for item in _items(path, expect, encoding):
             if isinstance(item, Record):
                 yield item
             elif skip:
@@ -59,31 +70,34 @@ def read_records(
         ) from None
 
 
-def _items(path: Path, expect: Sequence[str]) -> Iterator[Record | BadRow]:
+def _items(path: Path, expect: Sequence[str], encoding: Encoding) -> Iterator[Record | BadRow]:
     with path.open("rb") as file:
         start = file.read(23)
     if start == b"version https://git-lfs":
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF")):
         raise InputError(f"{path} is an archive, workbook or PDF. Unpack it, or save it as CSV.")
+    lines = partial(read_lines, path, encoding)
     match kind := file_kind(path):
         case "parquet" | "arrow":
+            if not encoding.is_utf_8:
+                raise encoding.contradicted(path)
             return columnar_records(path, kind)
         case "json" | "jsonl":
-            return json_records(path, expect, by_line=kind == "jsonl")
+            return json_records(path, lines(), expect, by_line=kind == "jsonl")
         case "csv" | "tsv":
-            return delimited_records(path, expect, usual="," if kind == "csv" else "\t")
+            return delimited_records(path, lines, expect, usual="," if kind == "csv" else "\t")
         case "text":
-            return _text_records(path)
+            return _text_records(lines())
     raise InputError(
         f"{path}: its name does not tell its format. Save it as one of {', '.join(_KINDS)}; "
         f"all but Parquet and Arrow may also end in {', '.join(_COMPRESSED)}."
     )
 
 
-def _text_records(path: Path) -> Iterator[Record | BadRow]:
+def _text_records(numbered: Lines) -> Iterator[Record | BadRow]:
     first, lines, size = 1, list[str](), 0
-    for number, line in read_lines(path):
+    for number, line in numbered:
         if isinstance(line, BadRow):
             yield line
             continue

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shadows_core.errors import InputError
-from shadows_core.records.record import Record
+from shadows_core.records.lines import Record
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**25
 

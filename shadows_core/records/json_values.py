@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
-from shadows_core.records.lines import LONGEST_RECORD, Lines, read_lines
-from shadows_core.records.record import BadRow, Record, has_field
+from shadows_core.records.fields import has_field
+from shadows_core.records.lines import LONGEST_RECORD, BadRow, Lines, Record
 
 _DECODER = json.JSONDecoder(strict=False)
 _VALUE_START = re.compile(r"[^\s,]")
@@ -19,8 +19,9 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _READ_AHEAD, _LONG_LINE = 2**20, 2**24
 
 
-def json_records(path: Path, expect: Sequence[str], by_line: bool) -> Iterator[Record | BadRow]:
-    lines = read_lines(path)
+def json_records(
+    path: Path, lines: Lines, expect: Sequence[str], by_line: bool
+) -> Iterator[Record | BadRow]:
     first = next(
         (item for item in lines if isinstance(item[1], BadRow) or not _is_blank(item[1])), None
     )

@@ -1,37 +1,111 @@
-"""The lines of a file, which may be compressed."""
+"""The lines of a file, which may be compressed, and what reading a row of them gives."""
 
+import codecs
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from itertools import islice
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shadows_core.errors import InputError, note
-from shadows_core.records.record import BadRow
+from shadows_core.errors import InputError
+
+LONGEST_RECORD = 2**28  # characters
+#: UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = {
+    **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    codecs.BOM_UTF8: "utf-8",
+}
+_EXAMPLES = "cp1252 (Western Windows), cp1250 (Central European), mac_roman or utf-16-le"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    #: Where it starts, from 1. In Parquet, the row.
+    line: int
+    fields: dict[str, Any]
+    #: Set for CSV and TSV, whose values are all strings.
+    delimiter: str | None = None
+    #: The record as it was written, for JSON Lines.
+    raw: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BadRow:
+    line: int
+    cause: str
+    remedy: str = "Mend or remove that line."
+    #: Whether the fault is likely to be the whole file's, so that skipping rows is no remedy.
+    blames_file: bool = False
+
+    def error(self, path: Path | str) -> InputError:
+        return InputError(f"{path} line {self.line}: {self.cause}. {self.remedy}")
+
 
 Lines = Iterator[tuple[int, str | BadRow]]
 
-LONGEST_RECORD = 2**28  # characters
-#: How far a file is searched for characters beyond ASCII, which tell its encoding.
-_SEARCHED_BYTES = 2**25
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "mac_roman"]
+
+@dataclass(frozen=True)
+class Encoding:
+    """That of files with no byte-order mark."""
+
+    #: None for UTF-8.
+    name: str | None = None
+    #: What the user types before a name, such as `source.encoding=`; empty if there is no setting.
+    setting: str = ""
+
+    @property
+    def is_utf_8(self) -> bool:
+        return codecs.lookup(self.name or "utf-8").name.startswith("utf-8")
+
+    def undecodable(self, line: int, name: str) -> BadRow:
+        remedy = "Save the file as UTF-8, or convert it with `iconv -f NAME -t utf-8`"
+        if self.setting:
+            remedy = f"Save the file as UTF-8, or give its encoding with {self.setting}NAME"
+        cause = f"it is not valid {name.upper()}"
+        return BadRow(line, cause, f"{remedy}. NAME may be {_EXAMPLES}.", blames_file=True)
+
+    def contradicted(self, path: Path) -> InputError:
+        return InputError(
+            f"{path} is UTF-8, and not {self.name}. Remove {self.setting}{self.name}, and save "
+            "any files that need it as UTF-8."
+        )
 
 
-def read_lines(path: Path) -> Lines:
-    """Each line with its number. Only CR, LF and CRLF end a line, and all become LF."""
-    number = 0
+UTF_8 = Encoding()
+
+
+def check_encoding(name: str | None) -> None:
     try:
-        encoding = _encoding(path)
-        with _open(path) as file, io.TextIOWrapper(file, encoding, "surrogateescape") as text:
+        "a".encode("utf-8" if name is None else name)
+    except (LookupError, ValueError):
+        raise InputError(f'encoding is "{name}", but should be one such as {_EXAMPLES}.') from None
+
+
+def read_lines(path: Path, encoding: Encoding) -> Lines:
+    """Each line with its number. Only CR, LF and CRLF end a line, and all become LF."""
+    number, sound, damaged = 0, 0, list[BadRow]()
+    try:
+        name = _codec(path, encoding)
+        with _open(path) as file, io.TextIOWrapper(file, name, "surrogateescape") as text:
             while line := text.readline(LONGEST_RECORD):
                 number += 1
                 if len(line) == LONGEST_RECORD:
                     cause = f"it has over {LONGEST_RECORD:,} characters"
                     raise BadRow(number, cause, "Write one record a line.").error(path)
-                yield number, line if line.isascii() else _checked(number, line, encoding)
+                if line.isascii():
+                    yield number, line
+                elif _is_decoded(line):
+                    sound += 1
+                    yield number, line.removeprefix("\ufeff")  # `cat` leaves marks in the middle
+                else:
+                    damaged.append(encoding.undecodable(number, name))
+                    # Skipping these would drop just the rows with accents from a whole file.
+                    if len(damaged) > max(sound, number // 100, 2):
+                        raise damaged[0].error(path)
+                    yield number, damaged[-1]
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each decompressor has errors of its own
@@ -52,33 +126,23 @@ def _open(path: Path) -> Iterator[Any]:
         yield file
 
 
-def _encoding(path: Path) -> str:
+def _codec(path: Path, encoding: Encoding) -> str:
+    """The mark's, or else the setting's. Two mistakes would decode with no error."""
     with _open(path) as file:
-        blocks = islice(iter(partial(file.read, 512), b""), _SEARCHED_BYTES // 512)
-        sample = b"".join(islice((b for b in blocks if not b.isascii() or b"\0" in b), 64))
-    # The library takes odd or slightly damaged UTF-8 for something else, so it is not asked then.
-    text = sample.decode("utf-8", "ignore")
-    if 2 * len(text.encode()) - len(text) >= len(sample) >= 20 * sample.count(0):
-        return "utf-8"
-    from charset_normalizer import from_bytes
-
-    fitting = from_bytes(sample, steps=1, chunk_size=len(sample), cp_isolation=_ENCODINGS)
-    if (found := fitting.best()) is None or found.encoding.startswith("utf"):
-        return found.encoding if found else "utf-8"
-    windows = next((each for each in fitting if each.encoding == "cp1252"), found)
-    word = next((word[:40] for word in str(windows).split() if not word.isascii()), "")
-    if windows.chaos > found.chaos:
-        raise InputError(f"{path} could be Mac Roman or Windows-1252 ({word!r}). Save it as UTF-8.")
-    note(
-        f"{path} is not UTF-8, and was read as {windows.encoding}, which gives {word!r}. "
-        "If that is garbled, convert it, as from Mac Roman with `iconv -f macintosh -t utf-8`."
-    )
-    return windows.encoding
+        start = file.read(2**16)
+    if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
+        return marked
+    if encoding.is_utf_8 and start.count(0) > max(len(start) // 20, 1):  # as in UTF-16
+        raise encoding.undecodable(1, "utf-8").error(path)
+    with suppress(UnicodeDecodeError):
+        if not (encoding.is_utf_8 or codecs.utf_8_decode(start)[0].isascii()):
+            raise encoding.contradicted(path)
+    return encoding.name or "utf-8"
 
 
-def _checked(number: int, line: str, encoding: str) -> str | BadRow:
+def _is_decoded(line: str) -> bool:
     try:
         line.encode()
     except UnicodeEncodeError:
-        return BadRow(number, f"it is not valid {encoding.upper()}", "Save the file as UTF-8.")
-    return line.removeprefix("\ufeff")  # files joined by `cat` have a mark in the middle too
+        return False
+    return True

@@ -3,6 +3,7 @@ import itertools
 import json
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.view import Shape
 from data_interventions.execution import ExecutionContext
 from data_interventions.overlap import Overlap, write_overlap
-from data_interventions.pool.build import build_pool
+from data_interventions.pool.build import build_pool, heldout_groups
 
 #: Each domain has letters of its own, so that its documents are a cluster.
 LETTERS = {"news": "bdfg", "law": "klmn", "code": "prst"}
@@ -101,6 +102,9 @@ class Bench:
         settings = {"tokenizer": TokenizerConfig(400), "heldout_fraction": 0.02, **(pool or {})}
         source = SourceConfig(**{"out_of_domain": (), **source})
         self.pool = build_pool(source, PoolConfig(**settings), root / "pool", self.execution)
+        self.groups = partial(
+            heldout_groups, source, PoolConfig(**settings), self.pool, self.execution
+        )
 
     def overlap(self, benchmarks):
         targets = {path.parent.name: path for path in sorted(benchmarks.glob("*/test.jsonl"))}
@@ -116,7 +120,9 @@ class Bench:
         if "benchmarks" in setting:
             setting["overlap"] = self.overlap(setting["benchmarks"])
         control = setting.pop("control", None)
-        setting = Setting(PoolRegistry(self.pool, self.execution), **setting)
+        setting = Setting(
+            PoolRegistry(self.pool, self.execution), heldout_groups=self.groups, **setting
+        )
         lineage = [*controls, Recipe("mine", data, window)]
         build_corpus(lineage, shape, seed, setting, folder / "view", folder / "proof", "", control)
         return Built(open_corpus(folder / "view", self.pool.folder), folder)

@@ -83,6 +83,11 @@ def detect_columns(row: Mapping[str, Any], named: Mapping[str, str], where: str)
             "Rename the fields, or name them with fields.ROLE=FIELD."
         )
     roles = {role: roles[role] for role in (*_ROLES[shape], "kind") if role in roles}
+    if idle := sorted(named.keys() - roles.keys() - {"image"}):
+        raise InputError(
+            f"{where}: fields.{idle[0]} does nothing, since these items take "
+            f"{', '.join(_ROLES[shape])} and kind. Remove it, or give its column such a role."
+        )
     needed = {"pair": ("good", "bad"), "choice": ("question", "label"), "generation": ("question",)}
     for role in needed.get(shape, ()):
         if role not in roles:

@@ -30,6 +30,15 @@ _NUMBER_GONE_WRONG = re.compile(r"(?i)#[a-z/0]+[!?]?|n/?a|nan|null|\([\d.,]+\)|[
 _LONGEST_CELL = 2**25
 #: Beside a list of choices, data sets count these from 0.
 _INDEX_COLUMNS = ("label", "gold", "answer_index")
+_ITEMS = {"choice": "multiple choice", "pair": "minimal pairs", "generation": "generated answers"}
+_ITEMS |= {"text": "plain text"}
+_GENERATING = ("extract", "max_new_tokens", "stop")
+_IDLE_KEYS = {
+    "choice": _GENERATING,
+    "pair": (*_GENERATING, "label_format"),
+    "generation": ("label_format",),
+    "text": (*_GENERATING, "label_format", "rewordings", "delimiter", "answer_with"),
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
 
 
 def _read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
-    records = list(read_records(path, expect=expected_fields(config.fields)))
+    records = list(read_records(path, expected_fields(config.fields), None, config.file_encoding))
     rows = [
         _Row(
             name,
@@ -100,6 +109,7 @@ def _read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Qu
     # A field that the first item lacks is still the file's, so that item is the one at fault.
     every_field = {name: cell for row in reversed(rows) for name, cell in row.cells.items()}
     columns = detect_columns(every_field, config.fields, rows[0].where)
+    config.check_unset(_IDLE_KEYS[columns.shape], f"for {_ITEMS[columns.shape]}, as {path} has")
     filled = [{k: v for k, v in row.cells.items() if not _is_blank(v)} for row in rows]
     unused = check_unused(filled, columns, config, str(path))
     if columns.shape == "generation" and rows[0].delimiter:

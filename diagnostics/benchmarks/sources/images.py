@@ -31,6 +31,7 @@ def with_images(splits: Splits, config: BenchmarkConfig, root: Path, folder: Pat
     """Store the images of the items to be scored in `folder`. Paths start beside the file."""
     path = config.files(root)[0]
     if all(value is None for _, value in _images(path, config)):
+        config.check_unset(["tiles"], f"without images, and {path} has none")
         return splits
     if splits.style == "text" or config.train or config.samples:
         raise InputError(
@@ -55,7 +56,7 @@ def with_images(splits: Splits, config: BenchmarkConfig, root: Path, folder: Pat
 def _images(path: Path, config: BenchmarkConfig) -> Iterator[tuple[int, Any]]:
     """Each record's line and image, which may be None."""
     columns = [column_key(config.fields["image"])] if "image" in config.fields else IMAGE_COLUMNS
-    for record in read_records(path, expect=expected_fields(config.fields)):
+    for record in read_records(path, expected_fields(config.fields), None, config.file_encoding):
         cells = {column_key(name): cell for name, cell in record.fields.items()}
         value = next(filter(None, map(cells.get, columns)), None)
         value = (record.delimiter and value and parse_cell(value)) or value

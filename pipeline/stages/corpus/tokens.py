@@ -17,7 +17,9 @@ from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
     from data_interventions.corpus.context import Setting
+    from data_interventions.corpus.registry import PoolRegistry
     from data_interventions.corpus.trunk import Position
+    from data_interventions.pool.heldout import HeldOutGroups
     from pipeline.config.study import Study
     from pipeline.job import Job
     from pipeline.layout import Layout, Run
@@ -155,7 +157,16 @@ def _setting(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting
     registry = PoolRegistry(Pool(layout.pool), execution_context(layout, job))
     overlap = Overlap(layout.overlap) if job or layout.overlap.exists() else None
     scored = partial(_scored_items, layout)
-    return Setting(registry, overlap, frozenset(spec.kept_overlap), layout.tasks, scored)
+    groups = partial(_heldout_groups, layout, registry)
+    return Setting(registry, overlap, frozenset(spec.kept_overlap), layout.tasks, scored, groups)
+
+
+def _heldout_groups(layout: "Layout", registry: "PoolRegistry") -> "HeldOutGroups":
+    from data_interventions.pool.build import heldout_groups
+    from pipeline.specs import read_spec
+
+    spec = read_spec(layout, "pool").parsed("pool")
+    return heldout_groups(spec.source, spec.pool, registry.main, registry.execution)
 
 
 def _scored_items(layout: "Layout", benchmark: str) -> dict[str, str]:

@@ -132,3 +132,15 @@ def test_an_unreadable_image_of_a_data_set_names_its_row(build, tmp_path, monkey
     rows.cast_column("image", datasets.Image()).to_parquet(tmp_path / "set" / "train.parquet")
     with pytest.raises(InputError, match=r"row 2"):
         build((4, 1), hub=HubData("set"))
+
+
+def test_a_file_in_another_encoding_is_read_once_that_is_named(tmp_path):
+    (tmp_path / "a.csv").write_bytes("prompt,response\nKde?,ve městě\n".encode("cp1250"))
+
+    def read(**settings):
+        config = InstructionsConfig(train=("a.csv",), **settings)
+        return [example.response for example in Reader(config, Files(tmp_path)).examples("train")]
+
+    with pytest.raises(InputError, match=r"line 2: .* instructions\.encoding=NAME"):
+        read()
+    assert read(encoding="cp1250") == ["ve městě"]

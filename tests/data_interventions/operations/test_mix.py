@@ -1,7 +1,13 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 
+from data_interventions.config import Source
 from data_interventions.corpus.recipe import Recipe
+from data_interventions.corpus.view import Shape
+from data_interventions.pool.text_shards import read_documents
 from shadows_core.errors import InputError
 
 
@@ -50,3 +56,60 @@ def test_a_later_mix_dilutes_an_earlier_and_says_so(
         assert shares == pytest.approx([expected, 0.3], abs=1 / 5120)
         assert f"data.0: its text is {expected} of the window" in capsys.readouterr().err
         assert len(built.table("operations", action="diluted")) == 1
+
+
+@pytest.fixture
+def twins(make_texts, write_jsonl, tmp_path):
+    """Records, and a file with other words under the same ids."""
+    rows = [{"id": n, "text": text} for n, text in enumerate(make_texts(200))]
+    others = [
+        {"id": n, "text": text} for n, text in enumerate(make_texts(200, "law", words=(4, 6)))
+    ]
+    write_jsonl(tmp_path / "twins.jsonl", others)
+    return rows
+
+
+def ids_in(pool):
+    return {d.fields["id"] for d in read_documents(pool, np.arange(pool.documents))}
+
+
+@pytest.mark.parametrize(
+    "op", [{"op": "mix", "share": 1, "max_passes": 9}, {"op": "insert", "times": 1}]
+)
+def test_no_operation_brings_in_the_twin_of_a_held_out_record(make_bench, twins, op):
+    sizes = {"heldout_fraction": 0.05, "domain_bytes": 3000, "validation_bytes": 1000}
+    bench = make_bench(twins, group_field="id", pool=sizes)
+    shutil.rmtree(bench.execution.cache)
+    held = set(range(200)) - ids_in(bench.pool)
+    scored = [
+        json.loads(line)["text"]
+        for path in bench.pool.folder.glob("heldout/*.jsonl")
+        for line in path.read_text().splitlines()
+    ]
+    assert {row["id"] for row in twins if row["text"] in scored} == held
+
+    def build(**source):
+        operation = op | {"source": {"paths": ["twins.jsonl"], **source}}
+        return bench.build(operation, controls=(), shape=Shape(11, 4, 128))
+
+    def read(built):
+        rows = map(json.loads, (bench.root / "twins.jsonl").read_text().splitlines())
+        texts = set(built.texts())
+        return {row["id"] for row in rows if row["text"] in texts}
+
+    built = build(group_field="id")
+    assert read(built) == set(range(200)) - held
+    assert built.table("operations", reason="held out")[0]["documents"] == str(len(held))
+    with pytest.raises(InputError, match=r"\+\+conditions.mine.data.0.source.group_field=_record"):
+        build()
+    assert read(build(group_field="_record")) == set(range(200))
+    with pytest.raises(InputError, match="weight does nothing"):
+        build(weight=2)
+
+
+def test_groups_that_only_one_side_declares_are_refused(make_bench, twins):
+    mix = {"op": "mix", "share": 0.1, "source": {"paths": ["twins.jsonl"], "group_field": "id"}}
+    with pytest.raises(InputError, match=r"Set source\.group_field=id too"):
+        make_bench(twins).build(mix)
+    with pytest.raises(InputError, match=r"\+\+source\.mix\.twins\.group_field=id"):
+        make_bench(twins, group_field="id", mix={"twins": Source(paths=("twins.jsonl",))})

@@ -163,3 +163,16 @@ def test_a_tokenizer_s_dropout_changes_no_token(bench, make_bench, tmp_path):
     pool = make_bench(bench.rows, pool={"tokenizer": TokenizerConfig(name="noisy")}).pool
     assert np.array_equal(tokens_of(pool), tokens_of(bench.pool))
     assert not Tokenizer.from_file(str(pool.folder / "tokenizer" / "tokenizer.json")).model.dropout
+
+
+def test_out_of_domain_text_need_not_have_the_source_s_text_field(
+    make_bench, make_texts, write_jsonl, tmp_path
+):
+    rows, poems = [{"prose": text} for text in make_texts(50)], make_texts(2, "law")
+    write_jsonl(tmp_path / "poems/a.jsonl", [{"prose": poems[0], "text": "title"}])
+    write_jsonl(tmp_path / "poems/b.jsonl", [poems[1]])
+    pool = make_bench(rows, text_field="prose", out_of_domain=("poems",)).pool
+    assert sorted(heldout_of(pool, "out_of_domain")) == sorted(poems)
+    write_jsonl(tmp_path / "empty.jsonl", [""])
+    with pytest.raises(InputError, match="has no text"):
+        make_bench(rows, text_field="prose", out_of_domain=("empty.jsonl",))

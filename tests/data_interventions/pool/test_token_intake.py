@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 
@@ -8,10 +9,11 @@ from tokenizers import Tokenizer
 from data_interventions.config import Source, TokenizerConfig
 from data_interventions.corpus.export import export_corpus
 from data_interventions.corpus.view import Shape
+from data_interventions.pool import store
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.pool.tokenizer import train_tokenizer
-from data_interventions.sources.token_files import write_megatron_index
+from data_interventions.sources.token_files import open_tokens, write_megatron_index
 from shadows_core.errors import InputError
 
 
@@ -70,7 +72,7 @@ def assert_is_the_pool_of_the_text(pool, bench):
     [
         *(("a.bin", "<u2", "a.idx"), ("a.bin", "<i4", "a"), ("d/a.ds", "<u4", "d")),
         *(("a.ds", "<u2", "a.ds*"), ("a.npy", "<u2", "*.npy"), ("a.npy", "<u4", "a.npy")),
-        ("headed.npy", "<i8", "headed.npy"),
+        *(("headed.npy", "<i8", "headed.npy"), ("a.npy", "<i8", "a.npy")),
     ],
 )
 def test_tokens_give_the_pool_of_their_text(
@@ -174,6 +176,91 @@ def test_a_wrong_width_a_cut_file_and_no_separator_are_caught(documents, from_to
     with pytest.raises(InputError, match=r"source\.separator"):
         from_tokens("g.npy")
     assert from_tokens("g.npy", separator=199).pool.manifest["sources"]["source"]["records"] == 620
+
+
+@pytest.mark.parametrize("vocabulary", [5, 300, 50_257, 65_536, 151_643])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bare_file_s_width_is_found_whatever_its_ids_and_padding(tmp_path, vocabulary, seed):
+    rng = np.random.default_rng(seed)
+    ids = (rng.zipf(1.2, rng.integers(50, 90_000)) % vocabulary).astype(np.int64)
+    ids[: rng.integers(len(ids) // 2)] = 0
+    for dtype in ("<u2", "<u4", "<i8")[vocabulary > 2**16 :]:
+        ids.astype(dtype).tofile(tmp_path / "a.npy")
+        file = open_tokens(tmp_path / "a.npy", np.dtype(dtype).name, vocabulary, "source")
+        assert np.array_equal(file.read(0, file.tokens), ids)
+
+
+def changed_tokenizer(tokenizer, folder, specials=(), filler=0, **settings):
+    loaded = Tokenizer.from_file(str(shutil.copytree(tokenizer, folder) / "tokenizer.json"))
+    loaded.add_special_tokens(list(specials))
+    content = json.loads(loaded.to_str())
+    content["model"]["vocab"] |= {f"zq{n}": n for n in range(400, filler)}
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    config = folder / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    return folder
+
+
+def test_16_bits_are_refused_for_a_larger_vocabulary(documents, tokenizer, from_tokens, tmp_path):
+    large = changed_tokenizer(tokenizer, tmp_path / "large", filler=2**16 + 1)
+    for name in ("a.bin", "a.ds", "a.npy", "headed.npy"):
+        with pytest.raises(InputError, match="holds uint16, which has room for 65,536 ids"):
+            from_tokens(write(tmp_path / name, documents), name=large)
+
+
+def test_a_chat_model_s_end_of_turn_is_not_taken_for_the_end_of_documents(
+    documents, tokenizer, from_tokens, tmp_path
+):
+    turn, specials = 400, ["<|im_end|>", "<|im_start|>"]
+    chat = changed_tokenizer(tokenizer, tmp_path / "chat", specials, eos_token=specials[0])
+    base = changed_tokenizer(tokenizer, tmp_path / "base", specials)
+    few = [[*ids[:-1], *[turn] * (n % 99 == 0), 0] for n, ids in enumerate(documents)]
+    chats = [[401, *ids[:-1], turn, 401, *ids[:-1], turn, 0] for ids in documents]
+    for name, some in (("few.npy", few), ("chats.npy", chats)):
+        for cut in (0, 3):  # a shard may end inside a document
+            write(tmp_path / name, [*some[:-1], some[-1][: -cut or None]])
+            with pytest.raises(InputError, match=r"<\|endoftext\|> \(id 0.*source\.separator="):
+                from_tokens(name, name=chat)
+        write(tmp_path / name, some)
+        for built in (from_tokens(name, name=chat, separator=0), from_tokens(name, name=base)):
+            assert built.pool.manifest["sources"]["source"]["records"] == len(documents)
+
+
+def test_olmo_s_bounds_part_documents_that_lost_their_end(bench, documents, from_tokens, tmp_path):
+    cut = [ids[: -1 if n % 3 else None] for n, ids in enumerate(documents)]
+    write(tmp_path / "a.npy", cut, "<u4")
+    ends = np.cumsum(list(map(len, cut)))
+    rows = [
+        f'{end - len(ids)},{end},"id,{end}",a.jsonl,1\n' for ids, end in zip(cut, ends, strict=True)
+    ]
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress("".join(rows).encode()))
+    assert_is_the_pool_of_the_text(from_tokens("a.npy").pool, bench)
+    for wrong in (rows[:300], rows[1:], [*rows, f"{ends[-1]},{ends[-1] + 9}\n"], ["a,b\n"], []):
+        (tmp_path / "a.csv.gz").write_bytes(gzip.compress("".join(wrong).encode()))
+        with pytest.raises(InputError, match=r"a\.csv\.gz .* move it away"):
+            from_tokens("a.npy")
+
+
+@pytest.mark.parametrize("settled", [-9, 9])
+def test_a_token_file_edited_in_place_gives_no_other_tokens(
+    documents, from_tokens, tmp_path, monkeypatch, settled
+):
+    monkeypatch.setattr(store, "SETTLED_SECONDS", settled)
+    files = {"a.npy": documents[:400], "b.npy": documents[400:]}
+    for name, some in files.items():
+        write(tmp_path / name, some)
+    mix = {"op": "mix", "source": {"kind": "tokens", "paths": ["b.npy"]}, "share": 0.5}
+    built = from_tokens("a.npy").build(mix)
+    batches = built.batches()
+    # Only a file that is not known to be untouched costs any decoding.
+    assert ["_decoder" in vars(pool) for pool in built.corpus.dataset.pools] == [settled > 0] * 2
+    for name, some in files.items():
+        write(tmp_path / name, [[*ids[:2], ids[2] ^ 1, *ids[3:]] for ids in some])
+        for read in (built.batches, lambda: export_corpus(built.corpus, tmp_path / "out.npy")):
+            with pytest.raises(InputError, match=f"{name} has changed since the pool was built"):
+                read()
+        write(tmp_path / name, some)
+        assert np.array_equal(built.batches(), batches)
 
 
 def test_settings_that_would_do_nothing_are_refused(make_bench):

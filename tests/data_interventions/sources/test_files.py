@@ -29,7 +29,7 @@ def test_folders_and_globs_give_each_file_once_in_order(tmp_path, write_jsonl):
 
 
 def test_an_edit_is_noticed_even_with_the_old_size_and_date(tmp_path, write_jsonl, monkeypatch):
-    monkeypatch.setattr(files, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(files, "SETTLED_SECONDS", -1)
     path, finder = write_jsonl(tmp_path / "a.jsonl", ["a"]), Files(tmp_path, tmp_path / "cache")
     before, status = content_fingerprint(Source(paths=("a.jsonl",)), finder, "source"), path.stat()
     with monkeypatch.context() as patch:

@@ -66,5 +66,5 @@ def test_a_refusal_in_the_middle_of_a_shard_loses_and_repeats_no_row(tmp_path, m
 
     monkeypatch.setattr(hub, "_stream", lambda *_: Rows())
     monkeypatch.setattr(hub, "_PAUSES", (0, 0))
-    records = hub.hub_records(Source(name="us/text"), Files(tmp_path), "source", None)
+    records = hub.Stream(Source(name="us/text"), Files(tmp_path), "source").records(None)
     assert [(r.line, r.fields["number"]) for r in records] == [(n + 1, n) for n in range(10)]

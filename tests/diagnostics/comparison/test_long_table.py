@@ -26,7 +26,7 @@ def read(tmp_path):
         (
             "Results\r\n\r\nCondition;SEED;Step; Metric ;Value;Note\r\n"
             "NA;0;2.000;acc;0,607;\r\n;;;;;\r\ncafé;0;2 000;acc;-1.234,5;x\r\n",
-            "cp1252",
+            "utf-32",
         ),
         (
             "value\tmetric\tstep\tseed\tcondition\n"

@@ -72,7 +72,7 @@ def test_dedup_keeps_the_first_of_grouped_exactly_as_it_was_written(run, tmp_pat
 
     assert kept() == [0, 1, 4]
     assert kept("--method", "exact") == [0, 1, 2, 4]
-    assert kept("--field", "url") == [0, 1, 3, 4]
+    assert kept("--field", "url", "--missing", "keep") == [0, 1, 3, 4]
     assert len(kept("--fraction", "0.5")) == 4
 
 
@@ -91,3 +91,12 @@ def test_a_refused_dedup_writes_nothing(run, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         run("dedup", "a.jsonl", *options)
     assert [path.read_text() for path in tmp_path.iterdir()] == [content]
+
+
+def test_a_file_in_another_encoding_is_read_once_that_is_named(run, tmp_path):
+    (tmp_path / "a.txt").write_bytes("Dün şehirde yağmur yağdı.".encode("cp1254"))
+    for command in (("stats", "a.txt"), ("dedup", "a.txt", "--out", "b.jsonl")):
+        with pytest.raises(InputError, match=r"line 1: .* --encoding NAME"):
+            run(*command)
+        run(*command, "--encoding", "cp1254")
+    assert json.loads((tmp_path / "b.jsonl").read_bytes()) == {"text": "Dün şehirde yağmur yağdı."}

@@ -66,3 +66,23 @@ def test_a_mistake_is_refused_by_name_and_changes_nothing(study, override, words
 
 def test_the_command_refuses_with_status_2_and_no_traceback(study):
     assert study.configure("training.stpes=5", status=2).startswith("Error: Unknown key")
+
+
+def test_a_plus_is_advised_only_where_it_works(study):
+    for override in ("source.atributes=[a]", "perset=smoke", "conditions.coverage.windw=[0,1]"):
+        with pytest.raises(InputError, match="Unknown key") as refusal:
+            configure.command([override])
+        assert f"+{override}" not in str(refusal.value)
+    with pytest.raises(InputError, match="To add a key, write ") as refusal:
+        configure.command(["benchmarks.facts.seed=3"])
+    configure.command([str(refusal.value).split()[-1]])
+    assert study.params()["benchmarks"]["facts"]["seed"] == 3
+
+
+def test_an_override_that_another_overrules_is_refused(study):
+    for overrides in (
+        ["pool.tokenizer.name=gpt2", "pool.tokenizer.vocab_size=999"],
+        ["instructions=files", "instructions.train=[a.jsonl]", "instructions.examples=9"],
+    ):
+        with pytest.raises(InputError, match=overrides[-1].partition("=")[0]):
+            configure.command(overrides)

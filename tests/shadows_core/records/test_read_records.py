@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shadows_core.errors import InputError
-from shadows_core.records import look_up, parse_cell, read_records
+from shadows_core.records import Encoding, look_up, parse_cell, read_records
 
 ROWS = [
     {"id": "1", "text": 'Café, "quoted"; and\na second line'},
@@ -68,8 +68,7 @@ SAVED = {
     "mark": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
-    "windows-1252": lambda text: text.encode("cp1252"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "blank lines": lambda text: f"\n\n{text}\n\n".encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "zstd in two frames": lambda text: zstd(text.encode()[:9]) + zstd(text.encode()[9:]),
@@ -162,7 +161,7 @@ LONG = jsonl([{"text": str(number**9)} for number in range(5000)]).encode()
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quoted cell"),
         ("a.csv", "text,Text\na,b\n", 'two columns are named "text"'),
         ("a.csv", "text\nПривет мир\n".encode("cp1251"), "line 2: it is not valid UTF-8"),
-        ("a.jsonl", b'{"id": "0", "text": "It\xd5s"}\n', "Mac Roman or Windows-1252"),
+        ("a.jsonl", b'{"id": "0", "text": "It\xd5s"}\n', "line 1: it is not valid UTF-8.*iconv"),
         ("a.csv", b"PK\x03\x04rest", "workbook"),
         ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.jsonl.gz", gzip.compress(LONG)[:-900], r"line \d+: the file is cut off"),
@@ -197,8 +196,6 @@ def test_fields_are_found_in_any_case_and_inside_objects():
     [
         [["type", "genre", "text"], ["blog", "food", "One."], ["article", "story", "content"]],
         [["type", "prose"], ["article", "First one."], ["blog", "Second one."]],
-        [["type", "prose"], ["blog", "First"], ["article", "Second"], ["blog", "Third"]],
-        [["type", "prose"], ["blog", "First"], ["article", "Second"]],
         [["text"], ["red, green"], ["news, story"]],
     ],
 )
@@ -273,19 +270,48 @@ def test_a_tsv_with_no_quoting_keeps_its_rows_and_its_quotes(tmp_path_factory, t
 
 def test_a_quote_that_spans_whole_rows_of_a_tsv_merges_none(read):
     lines = ['"We shall fight, he began.', "Second.", 'And never surrender."', "Fourth."]
-    numbered = "id\ttext\n" + "".join(f"{n}\t{line}\n" for n, line in enumerate(lines))
-    assert [row["text"] for row in read("a.tsv", numbered)] == lines
     named = "id\ttext\n" + "".join(f"x\t{line}\n" for line in lines)
-    with pytest.raises(InputError, match=r"line 2: .* one row or several.*\.unquoted\.tsv"):
+    with pytest.raises(InputError, match=r"line 2: its quotes may enclose cells.*\.unquoted\.tsv"):
         read("b.tsv", named)
     assert [len(read(f"b.{way}.tsv", named)) for way in ("quoted", "unquoted")] == [2, 4]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
-def test_western_text_is_read_with_a_note_even_after_much_ascii(read, encoding, capsys):
-    rows = [{"text": "plain " * 100}] * 200 + [{"text": "José didn\u2019t like the crème brûlée."}]
-    assert read("a.jsonl", jsonl(rows).encode(encoding)) == rows
-    assert f"was read as {encoding}" in capsys.readouterr().err
+def test_a_tsv_that_both_doubles_its_quotes_and_leaves_some_bare_is_refused(read):
+    with pytest.raises(InputError, match="line 3: its quotes may enclose cells"):
+        read("a.tsv", 'id\ttext\n1\t"a ""b"""\n2\t5" disk\n')
+
+
+LEGACY = {
+    "cp1250": "Včera ve městě silně pršelo.",
+    "cp1251": "Вчера в городе шёл дождь.",
+    "cp1252": "José didn\u2019t like the crème brûlée.",
+    "cp1254": "Dün şehirde şiddetli yağmur yağdı.",
+    "mac_roman": "José didn\u2019t like the crème brûlée.",
+    "shift_jis": "昨日は雨が降りました。",
+    "utf-16-le": "Plain words only.",
+    "utf-16-be": "Вчера в городе шёл дождь.",
+}
+
+
+@pytest.mark.parametrize("encoding", LEGACY)
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.tsv", "a.txt"])
+def test_another_encoding_is_refused_until_it_is_named(read, name, encoding):
+    rows = [{"id": str(number), "text": LEGACY[encoding]} for number in range(5)]
+    text = {"a.json": json.dumps(rows, indent=1, ensure_ascii=False), "a.jsonl": jsonl(rows)}
+    text |= {"a.csv": table(",", rows), "a.tsv": table("\t", rows)}
+    text = text.get(name, f"{LEGACY[encoding]}\n" * 5)
+    for skip in (None, lambda row: None):
+        with pytest.raises(InputError, match=r"line \d: it is not valid UTF-8.*--encoding NAME"):
+            read(name, text.encode(encoding), skip=skip, encoding=Encoding(None, "--encoding "))
+    assert read(name, text.encode(encoding), encoding=Encoding(encoding)) == read(name, text)
+
+
+def test_a_named_encoding_garbles_no_unicode_file_beside_its_own(read):
+    czech = Encoding("cp1250", "--encoding ")
+    for marked in ("utf-8-sig", "utf-16"):
+        assert read("a.jsonl", jsonl().encode(marked), encoding=czech) == ROWS
+    with pytest.raises(InputError, match=r"is UTF-8, and not cp1250\. Remove --encoding cp1250"):
+        read("a.jsonl", jsonl(), encoding=czech)
 
 
 def test_one_damaged_line_garbles_no_other(read):

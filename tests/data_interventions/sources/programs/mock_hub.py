@@ -115,7 +115,7 @@ def main(folder):
     HfFileSystem.clear_instance_cache()
     refusals[:] = ["/revision/"] * 9
     try:
-        next(hub.hub_records(Source(**named), files, "source", None))
+        next(hub.Stream(Source(**named), files, "source").records(None))
     except ValueError as error:
         found["error"] = str(error)
     print(json.dumps(found))

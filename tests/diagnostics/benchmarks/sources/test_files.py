@@ -260,3 +260,26 @@ def test_a_spreadsheet_s_total_is_no_item_and_its_error_is_named(write, capsys):
     splits = read(write("b.csv", "question,answer\na,2\nb,#DIV/0!\nTotal,2\n"))
     assert [q.text for q in splits.test] == ["a", "b"]
     assert 'line 3: among numbers, the answer "#DIV/0!"' in capsys.readouterr().err
+
+
+def test_a_file_in_another_encoding_is_read_once_that_is_named(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("question,answer\nKde?,ve městě\n".encode("cp1250"))
+    with pytest.raises(InputError, match=r"line 2: .* key encoding=NAME"):
+        read(path)
+    assert read(path, encoding="cp1250").test[0].accepted == ("ve městě",)
+
+
+@pytest.mark.parametrize(
+    ("record", "key", "value"),
+    [
+        (SKY, "max_new_tokens", 8),
+        (SKY, "extract", "(.)"),
+        (SKY | {"why": "light"}, "fields", {"choices": "choices", "final": "why"}),
+        ({"question": "Sky?", "answer": "blue"}, "label_format", "index"),
+        ({"question": "Sky?", "answer": "blue"}, "temperature", 0.3),
+        ({"text": "The sky."}, "rewordings", ("{question}",)),
+    ],
+)
+def test_a_key_that_these_items_have_no_use_for_is_refused(write, record, key, value):
+    with pytest.raises(InputError, match=f"{key}.* does nothing"):
+        read(write("a.jsonl", [record]), **{key: value})

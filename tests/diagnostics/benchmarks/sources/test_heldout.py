@@ -41,7 +41,7 @@ def test_bits_per_byte_is_the_models_own_loss(checkpoint, sentences, write, tmp_
     counts = np.where(np.arange(len(tokenizer)) == rare, 1, 1000)
     folders = {name: tmp_path / name for name in ("in_domain", "rare_tokens")}
     for name, folder in folders.items():
-        config = BenchmarkConfig(heldout=name, rare_share=1e-4)
+        config = BenchmarkConfig(heldout=name, rare_share=1e-4 if name == "rare_tokens" else 0.1)
         freeze_heldout(config, tmp_path / "heldout.jsonl", counts).write(folder)
     scored = Evaluator(folders, tmp_path / "cache").score(checkpoint)
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_interventions.pool.cutting import cut
+from data_interventions.pool.intake import cut
 
 PIECES = [*"   ab.\n\n\r\t\xa0\u3000é字。😀", "word", ". "]
 
