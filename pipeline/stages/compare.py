@@ -91,7 +91,8 @@ def execute(spec: Spec, job: "Job") -> None:
     else:
         withdraw_report(audit, results)
     if imported:
-        own = (one for one in audit.results if one.condition in imported)
+        names = imported | {pair.name for pair in experiment.pairs if pair.control in imported}
+        own = (one for one in audit.results if one.condition in names)
         tables["imported_audit"] = frame(CheckResult, own)
     with atomic_folder(layout.tables) as folder:
         write_tables(tables, folder)
@@ -139,7 +140,8 @@ def stored_spec(layout: Layout) -> Spec:
     """The spec that a study was last resolved to, by this release or an earlier one."""
     settings = specs.read_spec(layout, "compare").settings
     if "arms" in settings:  # release 0.1.0
-        tuned = {path.stem.rpartition("-")[0] for path in layout.specs.glob("follow_up/*.json")}
+        runs = (Run(run["condition"], run["seed"]) for run in settings["runs"])
+        tuned = {run.condition for run in runs if (layout.proof(run) / "refills.csv").exists()}
         settings = {
             "design": [
                 one | {"kind": "fine_tuning" if one["name"] in tuned else "pretraining"}

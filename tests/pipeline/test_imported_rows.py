@@ -37,7 +37,7 @@ def test_a_copy_of_a_run_has_its_results_until_its_batches_are_not_its_corpuss(f
     audit = json.loads((results / "audit.json").read_text())
     checks = [audit["checks"][name] for name in ("batches", "initial_weights")]
     assert (audit["passed"], checks) == (None, [None, True])  # nothing is known of `reference`
-    assert "The audit of the imported runs" in (results / "report.html").read_text()
+    assert "Audit incomplete" in (results / "report.html").read_text()
     assert "elsewhere" in finished.run("shadows", "summary")
 
     (lab / "run/batches.csv").unlink()

@@ -151,3 +151,87 @@ def test_the_controls_weights_fail_a_run_only_after_its_intervention_began():
     runs[1]["window"] = [5, 10]
     with pytest.raises(InputError, match="At step 20 it has the very weights of a"):
         shadows.import_runs({"control": "a", "runs": runs})
+
+
+def checkpoints_of(weights, seeds=(0,), steps=(0, 100, 200, 300)):
+    """The manifest of runs whose checkpoints are `weights(lead, seed, step)`."""
+    runs = []
+    for lead, name in enumerate("ab"):
+        for seed in seeds:
+            runs.append({"condition": name, "seed": seed, "checkpoints": f"{name}{seed}"})
+            for step in steps:
+                (folder := Path(f"{name}{seed}/step{step}")).mkdir(parents=True)
+                matrix = {"layers.0.mlp.up_proj.weight": weights(lead, seed, step)}
+                save_file(matrix, folder / "model.safetensors")
+    return {"control": "a", "runs": runs}
+
+
+def drawn(*seed):
+    return np.random.default_rng(seed).normal(size=(32, 32))
+
+
+def trained(lead, seed, step):
+    """As under a warm-up, the first update changes nothing."""
+    return drawn(seed) + drawn(1 + lead, seed, 1) * max(step - 1, 0) / 600
+
+
+def test_sound_checkpoints_get_no_remark():
+    result = shadows.import_runs(checkpoints_of(trained, (0, 1), (0, 1, 300)))
+    assert result.notes.empty
+    passed = set(result.audit.query("status == 'passed'")["check"])
+    assert passed >= {"checkpoints", "independent_seeds", "initial_weights"}
+
+
+def test_copies_of_a_checkpoint_are_refused_and_if_waived_count_once():
+    manifest = checkpoints_of(
+        lambda lead, s, step: trained(lead, s, 300 if lead and step else step)
+    )
+    with pytest.raises(InputError, match="b, seed 0: checkpoints: Its steps 100, 200, 300 have"):
+        shadows.import_runs(manifest)
+    result = shadows.import_runs(manifest | {"waive": "checkpoints"})
+    assert set(result.contrasts["step"]) == {300}
+    assert result.noise_floors["checkpoint_noise"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [((0, 1, 300), "goes on from the weights of seed 0|very weights"), ((0, 300), "goes on from")],
+)
+def test_a_seed_that_goes_on_from_another_is_refused(steps, cause):
+    def weights(lead, seed, step):
+        return trained(lead, seed, step) + (drawn(0) - drawn(seed)) * bool(step)
+
+    with pytest.raises(InputError, match=f"independent_seeds: .*({cause})"):
+        shadows.import_runs(checkpoints_of(weights, (0, 1), steps))
+
+
+def test_a_step_0_that_is_not_the_start_proves_nothing_and_no_change_is_measured_from_it():
+    def weights(lead, seed, step):
+        return trained(lead, seed, step) if step else drawn(7)
+
+    result = shadows.import_runs(checkpoints_of(weights, steps=(0, 100)))
+    assert "started elsewhere" in result.notes["message"][0]
+    assert result.audit.set_index("check").loc["initial_weights", "status"] == "unknown"
+    assert "median_alpha" in set(result.contrasts["metric"])
+    assert "mean_relative_change" not in set(result.contrasts["metric"])
+
+
+def test_seeds_that_share_their_start_are_named():
+    def weights(lead, seed, step):
+        return drawn(0) + drawn(1 + lead, seed, 1) * step / 600
+
+    result = shadows.import_runs(checkpoints_of(weights, (0, 1), (300,)))
+    assert result.notes.query("message.str.contains('same weights as seed 0')")["run"].tolist() == [
+        "a, seed 1",
+        "b, seed 1",
+    ]
+
+
+def test_the_remedy_for_another_learning_rate_works():
+    for name, rate in (("a", 0.001), ("b", 0.003)):
+        Path(f"{name}.csv").write_text(f"step,val_loss,learning_rate\n5,{3 - rate},{rate}\n")
+    runs = [{"condition": name, "logs": f"{name}.csv"} for name in "ab"]
+    with pytest.raises(InputError, match="to the run's `declared`, such as `lr`"):
+        shadows.import_runs({"control": "a", "runs": runs})
+    result = shadows.import_runs({"control": "a", "runs": [runs[0], runs[1] | {"declared": "lr"}]})
+    assert result.audit.set_index("check").loc["learning_rate", "status"] == "passed"
