@@ -1,13 +1,21 @@
 import os
 import resource
+import runpy
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def synthetic(pytestconfig):
+    """perf/synthetic_study.py: the files of finished runs, with planted effects."""
+    return SimpleNamespace(**runpy.run_path(str(pytestconfig.rootpath / "perf/synthetic_study.py")))
 
 
 @pytest.fixture(scope="session")

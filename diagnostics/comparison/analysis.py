@@ -21,6 +21,9 @@ from diagnostics.comparison.run_record import RunRecord
 from diagnostics.comparison.shadow import shadow_table, with_shadows
 from diagnostics.comparison.verdicts import Verdict
 
+#: The tables that rest on what only a study's conditions declare.
+OF_A_STUDY = ("shadows", "instrument_checks", "placebos", "forgetting", "retention")
+
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
@@ -178,7 +181,6 @@ def _items(experiment: Experiment, config: ComparisonConfig) -> pd.DataFrame | N
 
 
 def _of_a_study(experiment: Experiment, comparison: Comparison) -> dict[str, pd.DataFrame]:
-    """The tables that rest on what only a study's conditions declare."""
     design = experiment.design
     metrics = records(comparison.metrics.rename(columns={"metric": "name"}), Metric)
     checks = instrument_checks(design, records(comparison.verdicts, Verdict), metrics)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pandas as pd
 
-from diagnostics.comparison.analysis import Experiment, analyse, uncompared
+from diagnostics.comparison.analysis import OF_A_STUDY, Experiment, analyse, uncompared
 from diagnostics.comparison.audit import AUDIT, Audit, CheckResult, Note, grouped
 from diagnostics.comparison.config import (
     ComparisonConfig,
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 
 #: The tables that an audited comparison has, if only with no rows.
 _OF_RUNS = ("scores", "training", "logs", "spectra", "changes", "heads", "concentration")
+_OF_AUDITED = (*_OF_RUNS, *OF_A_STUDY, "audit", "notes")
 _MOST_BREACHES = 10
 
 
@@ -158,7 +159,7 @@ def conclude(
 ) -> Comparison:
     """Audit, analyse and report. A failed audit raises `InputError`."""
     audit = experiment.audit()
-    of_runs = [*_OF_RUNS, *experiment.tables, "audit", "notes"] if audit else []
+    of_runs = [*_OF_AUDITED, *experiment.tables] if audit else []
     _refuse_overwriting(output, [*Comparison.names(), *of_runs])
     if audit and not audit.passed:
         _withhold(audit, output.folder, [*Comparison.names(), *of_runs])
@@ -336,9 +337,11 @@ def _replace_audit(
     folder: Path, audit: Audit | None, tables: Iterable[str], sources: Sequence[Source]
 ) -> None:
     """An earlier audit would vouch for this comparison, and its runs' tables pass for these."""
-    if AUDIT.read_if_valid(folder / "audit.json") and (folder / "audit.csv").exists():
+    is_of_a_study = (folder / "metrics.json").exists()
+    if AUDIT.read_if_valid(folder / "audit.json") and not is_of_a_study:
         read = {one.resolve() for one in sources if isinstance(one, Path)}
-        earlier = [folder / f"{name}.csv" for name in {*_OF_RUNS, "audit", "notes"} - {*tables}]
+        earlier = [folder / f"{name}.csv" for name in {*_OF_AUDITED} - {*tables}]
+        earlier = earlier if (folder / "audit.csv").exists() else []
         for path in (
             path for path in (*earlier, folder / "audit.json") if path.resolve() not in read
         ):

@@ -131,7 +131,7 @@ def test_the_baseline_of_a_study_without_the_control_is_set_against_it(study):
     alone = study("alone", ["frequency"], design=[Declaration("frequency")])
     assert_same(shadows.compare([study("a", ["coverage"]), alone], "coverage"), whole)
     faster = study("faster", ["lr_control"], design=[Declaration("lr_control")])
-    with pytest.raises(InputError, match="learning_rate is 0.003, but 0.001 in coverage"):
+    with pytest.raises(InputError, match=r"learning_rate is 0\.003, but 0\.001 in coverage"):
         shadows.compare([study("b", ["coverage"]), faster], "coverage")
 
 
