@@ -171,7 +171,7 @@ def audit(
     for run in records:
         seeds[run.condition][run.seed] = run
     results, noted = _scoring(by_name, contrasts, records)
-    runs, left_out = [], []
+    runs, left_out = list[AuditedRun](), []
     for run in records:
         own = by_name[run.condition]
         siblings = [other for seed, other in seeds[own.name].items() if seed < run.seed]
@@ -204,7 +204,7 @@ def _scoring(
     groups = {(bases[one.name], bases[str(one.control)]): one.name for one in reversed(contrasts)}
     compared = {base for group in groups for base in group}
     groups |= {(base, base): name for name, base in bases.items() if base not in compared}
-    results, notes = [], []
+    results, notes = list[CheckResult](), []
     for group, name in reversed(groups.items()):
         own = [run for run in runs if bases[run.condition] in group]
         outcome, remarks = checks.scoring_check(own)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,6 +11,7 @@ from statistics import median
 from typing import Any, Literal
 
 from diagnostics.comparison.design import Declaration
+from diagnostics.comparison.metrics import is_loss
 from diagnostics.comparison.run_record import MODEL, NAMED, STUDY, RunRecord, Scoring
 from diagnostics.names import first_few
 from shadows_core.fingerprint import fingerprint
@@ -50,8 +51,8 @@ _TOKENS_WITHIN = 0.01
 _MINOR = ("precision", "harness")
 #: What a result file has to state. A study states its `questions` themselves.
 _STATED = ("shots", "limit", "version")
-#: Fewer scores than this can agree by chance.
-_TELLING_SCORES = 10
+#: Fewer scores than this can agree by chance. A loss of six digits or more counts as several.
+_TELLING_SCORES, _PRECISE_LOSS = 10, 5
 #: A run that has lost all likeness to its step 0 by this step did not start there.
 _EARLY_STEPS = 1000
 #: The settings that make the learning rate, in the words of any trainer.
@@ -175,7 +176,7 @@ def _apart_from_seed(run: RunRecord, other: RunRecord) -> Outcome:
     shared = [key for key in run.scores if key in other.scores and key[0] > run.first_step]
     is_equal = bool(shared) and all(run.scores[key] == other.scores[key] for key in shared)
     same_files = run.scoring and not run.provenance and run.scoring == other.scoring
-    if is_equal and (len(shared) >= _TELLING_SCORES or same_files):
+    if is_equal and (same_files or _are_telling((key[1], run.scores[key]) for key in shared)):
         return "failed", f"It has the very scores of {seed}. {remedy}"
     in_both = any(step and step in other.weights for step in run.weights)
     if run.provenance or (shared and not is_equal) or in_both:
@@ -191,12 +192,38 @@ def _steps_shared(run: RunRecord, other: RunRecord) -> list[int]:
     return sorted(s for s, own in trained.items() if own in theirs and own != start)
 
 
+def _are_telling(scores: Iterable[tuple[str, float]]) -> bool:
+    is_precise = (is_loss(name) and float(f"{value:.5g}") != value for name, value in scores)
+    return sum(_PRECISE_LOSS if one else 1 for one in is_precise) >= _TELLING_SCORES
+
+
 def _copies(run: RunRecord) -> list[list[int]]:
-    """Each group of steps with the same weights. A warm-up's first update changes none."""
+    """Each group of steps with the same weights."""
+    return _alike(run.weights, run.first_step)
+
+
+def _repeats(run: RunRecord) -> list[list[int]]:
+    """Those, and the steps with no checkpoint whose result files have the same scores."""
+    tasks = tuple({f"{one.task}/" for one in run.scoring})
+    by_step: dict[int, dict[str, float]] = defaultdict(dict)
+    for (step, name), value in run.scores.items():
+        if step not in run.weights and name.startswith(tasks):
+            by_step[step][name] = value
+    results = {
+        step: fingerprint(own)
+        for step, own in by_step.items()
+        # Untrained models score 0 on many tasks, so each value counts once.
+        if _are_telling({value: (name, value) for name, value in own.items()}.values())
+    }
+    return _alike({**run.weights, **results}, run.first_step)
+
+
+def _alike(fingerprints: Mapping[int, str], first_step: int) -> list[list[int]]:
+    """The groups of steps with one fingerprint. A warm-up's first update changes nothing."""
     groups: dict[str, list[int]] = defaultdict(list)
-    for step in sorted(run.weights):
-        groups[run.weights[step]].append(step)
-    first_update = [run.first_step, run.first_step + 1]
+    for step in sorted(fingerprints):
+        groups[fingerprints[step]].append(step)
+    first_update = [first_step, first_step + 1]
     return [steps for steps in groups.values() if len(steps) > 1 and steps != first_update]
 
 
@@ -277,7 +304,7 @@ def _started_elsewhere(run: RunRecord) -> bool:
 
 def left_out(run: RunRecord, siblings: Sequence[RunRecord]) -> set[int]:
     """The checkpoints that would count twice, and a step 0 that is not where the run started."""
-    steps = {step for group in _copies(run) for step in group[:-1]} - {run.first_step}
+    steps = {step for group in _repeats(run) for step in group[:-1]} - {run.first_step}
     steps.update(step for other in siblings for step in _steps_shared(run, other))
     return steps | {0} if _started_elsewhere(run) else steps
 
@@ -286,8 +313,9 @@ def run_notes(
     run: RunRecord, siblings: Sequence[RunRecord], is_baseline: bool
 ) -> Iterator[tuple[str, str]]:
     """What is allowed, and what a reader should still know."""
-    for steps in _copies(run):
-        message = f"Its steps {_listed(steps)} have the very same weights."
+    for steps in _repeats(run):
+        what = "weights" if steps in _copies(run) else "scores, as copies of a checkpoint have"
+        message = f"Its steps {_listed(steps)} have the very same {what}."
         yield "identical_checkpoints", f"{message} Only the last of them is compared."
     if _started_elsewhere(run):
         message = f"Its weights at step {max(run.weight_samples):,} bear no likeness to its step 0"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -68,7 +69,8 @@ def _renamed(study: Experiment, names: Mapping[str, str], called: str) -> Experi
 
     def declared(one: Declaration) -> Declaration:
         keys = ("name", "control", "base", "crossed", "placebo_of")
-        return replace(one, **{k: names.get(getattr(one, k), getattr(one, k)) for k in keys})
+        new: dict[str, Any] = {k: names.get(getattr(one, k), getattr(one, k)) for k in keys}
+        return replace(one, **new)
 
     def recorded(run: RunRecord) -> RunRecord:
         own = run.provenance

@@ -145,6 +145,22 @@ def test_a_seed_is_independent_only_if_something_tells_it_from_the_others(known,
     assert outcome.checks["independent_seeds"] == status
 
 
+@pytest.mark.parametrize(
+    ("values", "left_out"),
+    [
+        ({f"acc_{n}": n / 10 for n in range(10)}, (("b", 0, 2),)),
+        ({"bits_per_byte": 1.2345678, "perplexity": 23.456789}, (("b", 0, 2),)),
+        ({f"acc_{n}": 0.0 for n in range(10)}, ()),
+        ({"acc": 1 / 3, "perplexity": 23.4}, ()),
+    ],
+)
+def test_result_files_of_two_steps_that_agree_beyond_chance_count_once(values, left_out):
+    scores = {(step, f"quiz/{name}"): v for step in (2, 3) for name, v in values.items()}
+    outcome = audited(replace(TREATED, scores=scores | {(2, "loss"): 4.0, (3, "loss"): 3.0}))
+    assert outcome.left_out == left_out
+    assert len(outcome.notes) == len(left_out)
+
+
 def test_unpaired_runs_are_not_held_to_the_same_start():
     outcome = audited(replace(TREATED, hashes=HASHES | {"initial_tensors": "x"}), unpaired=True)
     assert (outcome.status, outcome.checks["initial_weights"]) == ("unknown", "unknown")
