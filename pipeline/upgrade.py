@@ -212,7 +212,8 @@ def _as_item(
 
 def _read(path: Path) -> Any:
     """With its comments, as DVC reads it."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML().load(path.read_bytes())

@@ -23,6 +23,7 @@ from pipeline.starts import TrunkRun, branch_point, replays
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.formats import RUN
 from shadows_core.hub import MODEL_FILES, is_commit, model_folder
 from shadows_core.inputs import Input, require_unchanged
 from shadows_core.schema import parse, plain
@@ -107,6 +108,7 @@ def specify(study: "Study", run: Run) -> Spec:
         raise InputError(f"{error}{cell}") from None
     released, trunk, mark = None, None, ""
     if model.pretrained:
+        _refuse_options(model, study.layout)
         released = _released(study, model.pretrained, model.revision, training.sequence_length)
     elif not has_closed_form(model):  # the default model needs no slow import to be checked
         transformers_config(model, study.pool.tokenizer.vocab_size, training.sequence_length)
@@ -257,6 +259,17 @@ def _of_other_studys(trunk: TrunkRun) -> str:
     record = trunk.record()
     identity = [record[key] for key in ("spec_fingerprint", "view_fingerprint", "hashes")]
     return fingerprint([*identity, record.get("checkpoint_files")])
+
+
+def _refuse_options(model: ModelConfig, layout: Layout) -> None:
+    """A study that has trained with them stays as it is, since removing them would retrain it."""
+    records = (RUN.read_if_valid(p, "settings") for p in layout.root.glob("runs/*/seed*/run.json"))
+    if model.options and not any(r and r["settings"]["model"] == plain(model) for r in records):
+        raise InputError(
+            f"model.options has {', '.join(model.options)}, but a released model keeps its own "
+            "config.json. Remove the options, or edit that file in a copy of the model and give "
+            "the copy as model.pretrained."
+        )
 
 
 def _released(study: "Study", name: str, revision: str | None, context: int) -> str:

@@ -62,6 +62,11 @@ def test_what_cannot_train_is_refused_when_configuring(configured, override, mes
         configured(override)
 
 
+def test_options_that_a_released_model_would_ignore_are_refused(configured, tmp_path):
+    with pytest.raises(InputError, match="keeps its own config"):
+        configured(f"model.pretrained={tmp_path}", "+model.options.attention_dropout=0.1")
+
+
 @pytest.mark.xdist_group("study")
 def test_a_finished_study_has_curves_for_dvc_and_no_resume_state(smoke):
     assert not list((smoke.root / "work/resume").rglob("*.json"))
