@@ -59,9 +59,9 @@ def outliers(runs: pd.DataFrame, scale: Scale) -> pd.DataFrame:
         bound = max(_bound(misses[others], least), _DEVIATIONS * usual)
         return bool(is_break and misses[run] > bound)
 
-    suspects = np.flatnonzero(np.abs(misses) > least)
+    suspects = np.flatnonzero(np.abs(misses) > least).tolist()
     out = [run for run in suspects if against_seeds(run) or against_ladder(run)]
-    disagree = np.array([against_seeds(run) for run in out], bool)
+    disagree = np.array([against_seeds(run) for run in out], np.bool_)
     found = {"expected": scale.back(expected[out]), "seeds_disagree": disagree}
     return pd.DataFrame(found, runs.index[out])
 

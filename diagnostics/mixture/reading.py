@@ -52,7 +52,7 @@ def swarm_of(
     counted = _matching("the study", scores.columns, "--objective", objective)
     measured = [*counted, *_matching("the study", scores.columns, "--scores", further)]
     scores = scores[list(dict.fromkeys(measured))]
-    whole = np.isfinite(scores).all(axis=1)
+    whole = scores.abs().lt(np.inf).all(axis=1)
     shares = weights[whole].div(weights[whole].sum(axis=1), axis=0)
     return Swarm(shares, scores[whole], counted, _lacking(list(scores.index[~whole])))
 

@@ -33,7 +33,7 @@ def forecast_page(result: Forecast) -> Page:
     params, tokens = result.forecasts[["params", "tokens"]].iloc[0]
     colours = Colours.assign("condition", result.forecasts["condition"])
     known = [
-        replace(default_metric(name, 1.0, 1.0), direction=way if isinstance(way, str) else None)
+        replace(default_metric(name, 1.0, 1.0), direction=None if pd.isna(way) else way)
         for name, way in result.metrics[["metric", "direction"]].to_numpy()
     ]
     ranked = result.metrics.assign(leads=result.metrics["metric"].isin(primary_by_default(known)))

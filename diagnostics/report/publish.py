@@ -115,7 +115,7 @@ def _export_tables(page: Page, folder: Path) -> None:
 
 def _export_figures(page: Page, folder: Path, formats: Sequence[str]) -> None:
     """Write each figure as the page first shows it, and `captions.md`."""
-    captions, drawings = ["# Figures\n"], {}
+    captions, drawings = ["# Figures\n"], dict[Path, tuple[str, str]]()
     for figure in page.blocks():
         if isinstance(figure, Figure) and formats:
             spec, shown = first_view(figure)

@@ -23,8 +23,8 @@ def overview_section(view: InspectionView, scores: Scores) -> Section:
     warnings = [note for note in notes if note.tone]
     others = [note for note in notes if not note.tone]
     tables = [_spectra(view), _changes(view), differences_table(view, scores)]
-    opening = [_answer(view), *warnings, alpha_histograms(view), _next_step(view, scores)]
-    return Section("summary", "Summary", [*opening, *tables, *others])
+    figure, then = alpha_histograms(view), _next_step(view, scores)
+    return Section("summary", "Summary", [_answer(view), *warnings, figure, then, *tables, *others])
 
 
 def _answer(view: InspectionView) -> Text:
