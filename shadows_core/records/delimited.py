@@ -87,12 +87,14 @@ def _find_header(path: Path, texts: list[str], expect: Sequence[str], usual: str
     named = [line for line in lines if line.expected]
     able = [line for line in lines if line.has_only_names or line in named[:1]]
     wide = [line for line in able if _spans_table(line, texts[line.number :])]
-    if not wide:
-        return next(iter(named or lines), None)
-    top, lower = wide[0], max(wide, key=lambda line: line.expected)
-    is_one_table = all(texts[top.number : lower.number]) and top.delimiter == lower.delimiter
-    if lower is top or not is_one_table:
-        return lower
+    first = next((line for line in wide if line.expected), None)
+    if first is None:
+        return next(iter(named or wide or lines), None)
+    # A title can be as wide as the table, but a blank line parts the two.
+    is_joined = all(texts[wide[0].number : first.number]) and wide[0].delimiter == first.delimiter
+    top, lower = wide[0] if is_joined else first, max(wide, key=lambda line: line.expected)
+    if lower is top:
+        return top
     heads = _heads_a_column(lower, _cells(texts[lower.number :], lower.delimiter), wanted)
     if not heads and (top.expected or not lower.has_only_names):
         return top

@@ -197,6 +197,7 @@ def test_fields_are_found_in_any_case_and_inside_objects():
         [["type", "genre", "text"], ["blog", "food", "One."], ["article", "story", "content"]],
         [["type", "prose"], ["article", "First one."], ["blog", "Second one."]],
         [["text"], ["red, green"], ["news, story"]],
+        [["text"], ["red;green"]],
     ],
 )
 def test_a_row_of_data_is_not_taken_for_the_header(tmp_path, rows):
@@ -226,6 +227,12 @@ def test_a_title_is_not_taken_for_the_header_and_is_named(read, title, capsys):
 def test_a_title_may_be_as_wide_as_the_table(read, title, header, rows):
     found = read("a.csv", "\n".join([title, header, *rows]))
     assert found == list(csv.DictReader([header, *rows]))
+
+
+def test_below_a_title_a_row_of_data_is_not_taken_for_the_header_either(tmp_path):
+    (tmp_path / "a.csv").write_text("Author,Ann\n\ntext,tag\nstory,text\nred,blue\n")
+    found = read_records(tmp_path / "a.csv", ["text", "story"])
+    assert [record.fields["text"] for record in found] == ["story", "red"]
 
 
 def test_two_lines_that_could_be_the_header_are_both_named(read):
