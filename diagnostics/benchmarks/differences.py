@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from diagnostics.benchmarks.evaluation import Scored
 from diagnostics.benchmarks.scoring.outcomes import is_per_byte, score_name, weighted_mean
-
-_CONFIDENCE = 0.95
+from diagnostics.student import t_interval
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,7 @@ def _difference(ours: _Items, theirs: _Items) -> Difference:
     mean, stderr = weighted_mean(differences, list(ours.weights.values()))
     if not stderr:
         return Difference(mean, None, None)
-    margin = stderr * float(stdtrit(len(differences) - 1, (1 + _CONFIDENCE) / 2))
-    return Difference(mean, mean - margin, mean + margin)
+    return Difference(mean, *map(float, t_interval(mean, stderr, len(differences) - 1)))
 
 
 def _means_of_items(scored: Scored) -> Iterator[tuple[str, _Items]]:

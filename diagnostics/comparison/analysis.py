@@ -8,20 +8,20 @@ import pandas as pd
 
 from diagnostics.comparison.audit import Audit, Note, audit
 from diagnostics.comparison.compare import compare
-from diagnostics.comparison.config import ComparisonConfig, MetricRule
+from diagnostics.comparison.config import ComparisonConfig, MetricRule, Stopping
 from diagnostics.comparison.design import Declaration, controls_of
 from diagnostics.comparison.forgetting import forgetting_tables, read_item_scores
-from diagnostics.comparison.instrument import InstrumentCheck, instrument_checks
+from diagnostics.comparison.instrument import InstrumentCheck, baseline_checks, instrument_checks
 from diagnostics.comparison.measurements import CHECKPOINT, diverged_in, measurements_of
 from diagnostics.comparison.metrics import Metric, is_held_out, score_name
 from diagnostics.comparison.noise_floors import read_items
+from diagnostics.comparison.outliers import Outlier
 from diagnostics.comparison.plan import Divergence, GridCell, Plan
 from diagnostics.comparison.result import Comparison, frame, records
 from diagnostics.comparison.run_record import RunRecord
 from diagnostics.comparison.shadow import shadow_table, with_shadows
 from diagnostics.comparison.verdicts import Verdict
 
-#: The tables that rest on what only a study's conditions declare.
 OF_A_STUDY = ("shadows", "instrument_checks", "placebos", "forgetting", "retention")
 
 
@@ -101,7 +101,7 @@ def analyse(
     )
     comparison = compare(rows, plan, _items(experiment, config))
     if audit and audit.runs:
-        tables |= _of_a_study(experiment, comparison)
+        tables |= _of_a_study(experiment, comparison, config.stopping)
     return replace(comparison, others=tables)
 
 
@@ -131,6 +131,7 @@ def _plan(experiment: Experiment, config: ComparisonConfig, metrics: Sequence[st
             for one in design
             if one.control and one.operations and not (one.declared or one.unpaired)
         },
+        doses={one.name: one.dose_levels for one in design},
         checks=tuple(one.name for one in design if one.check or one.placebo_of),
     )
 
@@ -180,13 +181,16 @@ def _items(experiment: Experiment, config: ComparisonConfig) -> pd.DataFrame | N
     return pd.concat([read_items(folders, wanted), experiment.items], ignore_index=True)
 
 
-def _of_a_study(experiment: Experiment, comparison: Comparison) -> dict[str, pd.DataFrame]:
+def _of_a_study(
+    experiment: Experiment, comparison: Comparison, stopping: Stopping
+) -> dict[str, pd.DataFrame]:
     design = experiment.design
     metrics = records(comparison.metrics.rename(columns={"metric": "name"}), Metric)
     checks = instrument_checks(design, records(comparison.verdicts, Verdict), metrics)
+    unsteady = baseline_checks(design, records(comparison.outliers, Outlier))
     tables = {
         "shadows": shadow_table(comparison.contrasts, design),
-        "instrument_checks": frame(InstrumentCheck, checks),
+        "instrument_checks": frame(InstrumentCheck, [*checks, *unsteady]),
     }
     by_name = {one.name: one for one in design}
     if matched := [
@@ -198,7 +202,8 @@ def _of_a_study(experiment: Experiment, comparison: Comparison) -> dict[str, pd.
     if any(one.insertions for one in design):
         tolerances = dict(comparison.metrics[["metric", "tolerance"]].to_numpy())
         scores = read_item_scores(design, experiment.folders)
-        tables |= forgetting_tables(design, scores, experiment.tables["insertions"], tolerances)
+        inserted = experiment.tables["insertions"]
+        tables |= forgetting_tables(design, scores, inserted, tolerances, stopping)
     return tables
 
 

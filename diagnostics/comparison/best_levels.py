@@ -1,16 +1,16 @@
 """Each condition at its own best level of a grid, against its control at its own."""
 
-import math
 import re
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
+from diagnostics.comparison.correction import Corrected, corrected
 from diagnostics.comparison.curves import Measured
-from diagnostics.comparison.estimates import LEVEL, corrected, estimate
-from diagnostics.comparison.interactions import Pair, effects
+from diagnostics.comparison.interactions import Pair, effects, tested_columns
 from diagnostics.comparison.metrics import CATEGORY_MEAN, VALIDATION, scored_text
 from diagnostics.comparison.stops import has_stopped
+from diagnostics.comparison.verdicts import Verdict
 
 _HELD_OUT = re.compile(r"held.?out|(^|[^a-z])(val|valid|validation|dev)([^a-z]|$)", re.IGNORECASE)
 
@@ -35,13 +35,16 @@ class BestLevel:
     p: float
     #: It is significant after correction, and larger than the tolerance.
     found: bool = False
+    verdict_low: float = float("nan")
+    verdict_high: float = float("nan")
 
 
-def best_levels(measured: Measured) -> list[BestLevel]:
-    """Each cell at its own end. A metric that no other score can choose for has no row."""
-    plan, rows = measured.plan, []
-    families: list[Hashable] = []
-    tolerances: list[float] = []
+def best_levels(measured: Measured, verdicts: Sequence[Verdict]) -> list[BestLevel]:
+    """Each cell at its own end. A metric that no other score can choose for has no row.
+
+    Two cells that are a contrast of their own have that contrast's verdict, and no second one.
+    """
+    plan, tests = measured.plan, []
     crossed = {bases: pairs for bases, pairs in effects(plan).items() if len(pairs) > 1}
     choosers = _choosers(measured) if crossed else []
     for metric in measured.metrics:
@@ -56,23 +59,18 @@ def best_levels(measured: Measured) -> list[BestLevel]:
                 continue
             (ours, _), (theirs, _) = best
             terms = [measured.term(+1, metric, ours), measured.term(-1, metric, theirs)]
-            if found := estimate(terms, by_seed=measured.pairs_by_seed(metric, [ours, theirs])):
-                case = measured.case(metric, ours, theirs)
+            by_seed = measured.pairs_by_seed(metric, [ours, theirs])
+            if test := measured.case(metric, ours, theirs).hypothesis(terms, by_seed=by_seed):
                 levels = (plan.cells[n].setting if n in plan.cells else "" for n in (ours, theirs))
-                low, high = found.interval(case.metric.ceiling)
-                rows.append(
-                    BestLevel(
-                        *(*bases, metric, next(levels), next(levels), chooser, terms[0].step),
-                        *(found.mean, low, high, math.nan, found.seeds, found.p),
-                    )
-                )
-                families.append(case.family(last=True))
-                tolerances.append(case.metric.tolerance)
-    adjusted = corrected([row.p for row in rows], families)
-    return [
-        replace(row, p_adjusted=p, found=p < LEVEL and abs(row.difference) > tolerance)
-        for row, (p, _), tolerance in zip(rows, adjusted, tolerances, strict=True)
-    ]
+                tests.append(((*bases, metric, next(levels), next(levels), chooser), test))
+    judged = {(one.condition, one.control, one.metric): one for one in verdicts}
+    rows = []
+    for (names, test), found in zip(tests, corrected([test for _, test in tests]), strict=True):
+        first, second = test.terms
+        if same := judged.get((first.condition, second.condition, names[2])):
+            found = Corrected(same.p_adjusted, same.verdict_low, same.verdict_high)
+        rows.append(BestLevel(*names, first.step, **tested_columns(test, found)))
+    return rows
 
 
 def _choosers(measured: Measured) -> list[str]:

@@ -1,7 +1,8 @@
 """A category's score: the plain mean of its benchmarks."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import pandas as pd
@@ -43,6 +44,29 @@ def members(
             mean = score_name(str(category), CATEGORY_MEAN) if one_way else None
             found += [Member(control, str(category), *pair, mean) for pair in headlines.items()]
     return found
+
+
+def likelihood_mean(category: str) -> str:
+    """The metric that holds a category's mean with bits per byte standing for each benchmark."""
+    return score_name(score_name(category, "bits_per_byte"), CATEGORY_MEAN)
+
+
+def by_likelihood(found: list[Member], metrics: Mapping[str, Metric]) -> list[Member]:
+    """For categories of instructions, whose accuracy can sit still while the likelihood moves."""
+    groups: dict[tuple[str, str], list[Member]] = {}
+    for one in found:
+        name = score_name(one.benchmark, "bits_per_byte")
+        if form_of(one.category) and one.metric != name:
+            member = replace(one, metric=name, mean=likelihood_mean(one.category))
+            groups.setdefault((one.control, one.category), []).append(member)
+    sizes = Counter((one.control, one.category) for one in found)
+    # A mean over some of a category's benchmarks would pass for the mean over all.
+    return [
+        member
+        for key, own in groups.items()
+        if sum(one.metric in metrics for one in own) == sizes[key]
+        for member in own
+    ]
 
 
 def category_means(

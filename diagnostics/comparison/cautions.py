@@ -8,7 +8,8 @@ from typing import Literal
 
 from diagnostics.comparison.contrasts import Case
 from diagnostics.comparison.curves import Measured
-from diagnostics.comparison.metrics import CATEGORY_MEAN
+from diagnostics.comparison.metrics import CATEGORY_MEAN, is_loss
+from diagnostics.comparison.outliers import Outlier
 from diagnostics.comparison.verdicts import Verdict
 from diagnostics.names import first_few
 
@@ -18,7 +19,7 @@ _RATIOS = (20, 500)
 
 @dataclass(frozen=True)
 class Caution:
-    kind: Literal["diverged", "ended_early", "units", "unequal_noise", "two_seeds", "meaning"]
+    kind: Literal["diverged", "ended_early", "stalled", "outlying", "units", "meaning"]
     condition: str
     #: None if it concerns several.
     metric: str | None
@@ -28,8 +29,8 @@ class Caution:
 def cautions(
     measured: Measured, cases: Sequence[Case], verdicts: Sequence[Verdict]
 ) -> list[Caution]:
-    found = [*_diverged(measured), *_ended_early(verdicts), *_units(cases), *_unequal_noise(cases)]
-    return list(dict.fromkeys([*found, *_two_seeds(cases), *_meaning(measured)]))
+    found = [*_diverged(measured), *_ended_early(verdicts), *_outlying(measured), *_units(cases)]
+    return list(dict.fromkeys([*found, *_meaning(measured)]))
 
 
 def _meaning(measured: Measured) -> Iterator[Caution]:
@@ -83,10 +84,31 @@ def _ended_early(verdicts: Sequence[Verdict]) -> Iterator[Caution]:
         yield Caution("ended_early", name, None if others else first.metric, text)
 
 
+def _outlying(measured: Measured) -> Iterator[Caution]:
+    """For each condition, by the first metric that shows each of its runs."""
+    groups: dict[tuple[str, str], list[Outlier]] = {}
+    for one in {(o.condition, o.seed): o for o in reversed(measured.outliers)}.values():
+        groups.setdefault((one.condition, one.metric), []).insert(0, one)
+    for (name, metric), own in reversed(groups.items()):
+        stalled = all(one.kind == "stalled" for one in own)
+        runs = ", ".join(f"seed {one.seed} ends at {one.value:.4g}" for one in own)
+        text = (
+            f"{name} {'stalled' if stalled else 'is unsteady'}: in {metric}, {runs}, against "
+            f"{own[0].typical:.4g} for its other runs. No run is dropped, since the data may be "
+            "the cause, but no effect that hangs on one is called."
+        )
+        if measured.plan.controls[name] is None and is_loss(metric):
+            text += (
+                " A baseline that stalls makes every contrast noisy: lengthen its warm-up or lower "
+                "its learning rate."
+            )
+        yield Caution("stalled" if stalled else "outlying", name, metric, text)
+
+
 def _units(cases: Sequence[Case]) -> Iterator[Caution]:
     for case in cases:
         paired, metric = case.paired, case.metric
-        if metric.name.endswith(CATEGORY_MEAN) or not (metric.ceiling or metric.basis != "known"):
+        if metric.name.endswith(CATEGORY_MEAN) or is_loss(metric.name):
             continue
         curves = {paired.condition: paired.values, paired.control: paired.control_values}
         ends = {name: curve[paired.steps[-1]].values() for name, curve in curves.items()}
@@ -100,32 +122,3 @@ def _units(cases: Sequence[Case]) -> Iterator[Caution]:
                 "in one unit."
             )
             yield Caution("units", paired.condition, metric.name, text)
-
-
-def _two_seeds(cases: Sequence[Case]) -> Iterator[Caution]:
-    for paired in (case.paired for case in cases if case.metric.primary):
-        sides = {paired.condition: paired.values, paired.control: paired.control_values}
-        (fewer, name), (more, _) = sorted((len(c[paired.steps[-1]]), n) for n, c in sides.items())
-        if fewer == 2 < more:
-            text = (
-                f"{name} has two seeds against more. If it is the noisier side, Welch's test then "
-                "finds too many differences. Run a third seed."
-            )
-            yield Caution("two_seeds", name, None, text)
-
-
-def _unequal_noise(cases: Sequence[Case]) -> Iterator[Caution]:
-    for case in cases:
-        paired = case.paired
-        if not (case.shared and case.metric.primary):
-            continue
-        step = paired.steps[-1]
-        pool = case.shared.at(step, list(paired.values[step]) if paired.by_seed else [])
-        for name in sorted(pool.noisy if pool else ()):
-            text = (
-                f"The noise looks unequal: in {paired.metric}, {name} varies much more between "
-                "seeds than the other conditions do. Its contrasts use their own noise, and the "
-                "others' intervals may be wider for it. See whether the findings stand with noise "
-                "set to own."
-            )
-            yield Caution("unequal_noise", name, paired.metric, text)

@@ -21,9 +21,11 @@ from diagnostics.comparison.interactions import (
 from diagnostics.comparison.metrics import CATEGORY_MEAN, VALIDATION, Metric, covered, domain_of
 from diagnostics.comparison.noise import Noise, noise_of
 from diagnostics.comparison.noise_floors import NoiseFloor, noise_floors
+from diagnostics.comparison.outliers import Outlier
 from diagnostics.comparison.pairing import Missing, families, unmatched
 from diagnostics.comparison.plan import Plan
 from diagnostics.comparison.power import Power, power_of
+from diagnostics.comparison.ranking import DoseEffect, Rank, dose_effects, ranking
 from diagnostics.comparison.relations import (
     Relation,
     Separation,
@@ -57,7 +59,7 @@ def compare(
     own = [_of_baseline(measured, *baseline) for baseline in baselines]
     rank = {name: index for index, name in enumerate(metrics)}
     powers = [
-        power_of(found[-1], case.metric, plan.power)
+        power_of(found[-1], case.metric, plan.power, plan.stopping)
         for case, found in zip(cases, contrasts, strict=True)
     ]
     related, separated = _meaning(measured, verdicts)
@@ -75,9 +77,12 @@ def compare(
         categories=frame(Member, measured.members),
         design=frame(DesignRow, design_rows(plan)),
         interactions=frame(Interaction, crossed),
-        best_levels=frame(BestLevel, best_levels(measured)),
+        best_levels=frame(BestLevel, best_levels(measured, verdicts)),
         noise_floors=frame(NoiseFloor, noise_floors(cases, contrasts, measured.table, items)),
         warnings=frame(Caution, cautions(measured, cases, verdicts)),
+        outliers=frame(Outlier, measured.outliers),
+        ranking=frame(Rank, ranking(measured, verdicts)),
+        doses=frame(DoseEffect, dose_effects(measured, verdicts)),
     )
 
 

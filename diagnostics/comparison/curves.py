@@ -19,19 +19,19 @@ from diagnostics.comparison.metrics import (
     check_rules,
     covered,
     default_metric,
+    is_loss,
     primary_by_default,
 )
+from diagnostics.comparison.outliers import Outlier, outliers
 from diagnostics.comparison.pairing import (
     COLUMNS,
     Curve,
     Curves,
-    baseline_of,
     curves_of,
     families,
     pair,
 )
 from diagnostics.comparison.plan import Plan
-from diagnostics.comparison.pooling import SharedNoise
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +63,11 @@ class Measured:
         direct = set(metrics)
 
         members = categories.members(table, plan.controls, metrics)
-        means = categories.category_means(table, plan.controls, members)
+        averaged = members + categories.by_likelihood(members, metrics)
+        means = categories.category_means(table, plan.controls, averaged)
         table = pd.concat([table, *means], ignore_index=True)
         curves = curves_of(table)
-        for mean in categories.category_metrics(members, metrics):
+        for mean in categories.category_metrics(averaged, metrics):
             if mean.name in curves:
                 metrics[mean.name] = apply_rules(mean, rules)
         check_rules(plan.primary, list(metrics), "primary")
@@ -92,20 +93,24 @@ class Measured:
 
     def case(self, metric: str, condition: str, control: str) -> Case:
         by_seed = self.pairs_by_seed(metric, [condition, control])
-        shared = self.shared(metric, condition)
         paired = pair(self.curves, metric, condition, control, by_seed=by_seed)
         stops = [s for name in (condition, control) for s in self.plan.diverged_at(metric, name)]
         if paired.steps == [0] and any(stops):  # only the untrained models were measured
             paired = replace(paired, values={}, control_values={})
+        plan = self.plan
         return Case(
             paired,
             self.scaled[metric, condition],
-            shared if shared is self.shared(metric, control) else None,
+            plan.noise,
+            plan.stopping,
             "fine_tuning" if condition in self.apart else "",
+            (plan.training_of(condition), plan.training_of(control)),
+            plan.parts_at.get(condition) if plan.controls[condition] == control else None,
+            (self.outlying(metric, condition), self.outlying(metric, control)),
         )
 
     def pairs_by_seed(self, metric: str, conditions: Collection[str]) -> bool:
-        """Pairing a lone run would throw away the other seeds, which alone show the noise."""
+        """Pairing a lone run would throw away the other side's other seeds."""
         counts = {
             len({seed for cell in self.curve(metric, name).values() for seed in cell})
             for name in conditions
@@ -124,23 +129,23 @@ class Measured:
         """At its own last step, if none is given."""
         step = self.last_step(metric, condition) if step is None else step
         curve = self.curve(metric, condition)
-        return Term(weight, condition, curve, step, self.shared(metric, condition))
+        return Term(weight, condition, curve, step, self.outlying(metric, condition))
 
-    def shared(self, metric: str, condition: str) -> SharedNoise | None:
-        if condition in self.plan.imported:
-            return None
-        return self._shared.get((metric, baseline_of(condition, self.plan.controls)))
+    def outlying(self, metric: str, condition: str) -> frozenset[int]:
+        """The seeds. A run whose loss is out of line is suspect in every metric."""
+        return frozenset(
+            one.seed
+            for one in self.outliers
+            if one.condition == condition and (one.metric == metric or is_loss(one.metric))
+        )
 
     @cached_property
-    def _shared(self) -> dict[tuple[str, str], SharedNoise]:
-        groups = families(self.plan.controls) if self.plan.noise == "pooled" else {}
-        return {
-            (metric, baseline): SharedNoise(
-                {name: self.curve(metric, name) for name in names if name not in self.plan.imported}
-            )
-            for baseline, names in groups.items()
-            for metric in self.metrics
-        }
+    def outliers(self) -> list[Outlier]:
+        found: list[Outlier] = []
+        for baseline, conditions in families(self.plan.controls).items():
+            metrics = {name: self.scaled[name, baseline] for name in self.metrics}
+            found += outliers(self.curves, metrics, conditions)
+        return found
 
 
 def _before_divergence(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
 
-from diagnostics.comparison.estimates import LEVEL
+from diagnostics.student import LEVEL, t_interval, t_test
 
 Floats = NDArray[np.float64]
 #: Independent samples whose means add up to a gain. Each has a row a unit, and a column a step.
@@ -17,7 +16,7 @@ Samples = Sequence[Floats]
 
 @dataclass(frozen=True)
 class Band:
-    """A mean at each step, its 95% interval, and its p against 0. One unit gives NaN for those."""
+    """A mean at each step, its interval, and its p against 0. One unit gives NaN for those."""
 
     mean: Floats
     low: Floats
@@ -28,7 +27,7 @@ class Band:
         return float(self.mean[column]), float(self.low[column]), float(self.high[column])
 
 
-def band(samples: Samples) -> Band:
+def band(samples: Samples, level: float = LEVEL) -> Band:
     """Student's interval for one sample, and Welch's for several."""
     mean = np.sum([sample.mean(axis=0) for sample in samples], axis=0)
     sizes = np.array([[len(sample)] for sample in samples])
@@ -39,19 +38,18 @@ def band(samples: Samples) -> Band:
     # Before its window a run is its control, and no unit differs from another.
     parts[:, error == 0] = 1
     freedom = parts.sum(axis=0) ** 2 / (parts**2 / (sizes - 1)).sum(axis=0)
-    reach = -stdtrit(freedom, LEVEL / 2) * error
-    t = np.divide(np.abs(mean), error, out=np.where(mean == 0, 0.0, np.inf), where=error > 0)
-    return Band(mean, mean - reach, mean + reach, 2 * stdtr(freedom, -t))
+    numbers = (*t_interval(mean, error, freedom, level), t_test(mean, error, freedom))
+    return Band(mean, *map(np.asarray, numbers))
 
 
-def half_life(samples: Samples, steps: Floats) -> tuple[float, float, float]:
-    """The steps until the mean gain first falls to half of its first value, and a 95% interval.
+def half_life(samples: Samples, steps: Floats, level: float = LEVEL) -> tuple[float, float, float]:
+    """The steps until the mean gain first falls to half of its first value, and an interval.
 
     No shape is assumed, apart from straight lines between the steps. The interval spans all
     times at which a paired test cannot tell the gain from that half, as in Fieller's method.
     What lies beyond the last step is infinite.
     """
-    excess = band([sample - sample[:, :1] / 2 for sample in samples])
+    excess = band([sample - sample[:, :1] / 2 for sample in samples], level)
     since = steps - steps[0]
     middle = _crossing(since, excess.mean, _first(excess.mean <= 0))
     if np.isnan(excess.low).any():

@@ -27,6 +27,16 @@ class Dose:
 
 
 @dataclass(frozen=True)
+class DoseLevel:
+    """A condition's place among those that differ in one number alone."""
+
+    #: The condition that was given several values of the setting.
+    base: str
+    setting: str
+    value: float
+
+
+@dataclass(frozen=True)
 class Insertion:
     """A benchmark's items, each shown so many times. Several windows count as one."""
 
@@ -70,6 +80,8 @@ class Declaration:
     unpaired: bool = False
     #: The checks of the audit that it may fail.
     waived: tuple[str, ...] = ()
+    #: One for each setting of its operations that was given as a list of numbers.
+    dose_levels: tuple[DoseLevel, ...] = ()
 
     @property
     def window(self) -> range:

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from diagnostics.benchmarks.item_scores import COLUMNS, ITEMS, item_rows
+from diagnostics.comparison.config import Stopping
+from diagnostics.comparison.correction import holm, share_of_level
 from diagnostics.comparison.csv_files import read_csv
 from diagnostics.comparison.decay import Band, Samples, band, half_life
 from diagnostics.comparison.design import Declaration, Insertion
-from diagnostics.comparison.estimates import LEVEL, corrected
 from diagnostics.comparison.metrics import default_metric, score_name
 from diagnostics.comparison.result import frame
+from diagnostics.student import LEVEL
 from shadows_core.checkpoints import checkpoints_in
 
 #: `memorised` is the gain on the inserted items less that on the withheld ones.
@@ -123,6 +125,7 @@ def forgetting_tables(
     scores: pd.DataFrame,
     inserted: pd.DataFrame,
     tolerances: Mapping[str, float],
+    stopping: Stopping = "anytime",
 ) -> dict[str, pd.DataFrame]:
     """`scores` is from `read_item_scores`, and `inserted` is insertions.csv."""
     gains: list[Gain] = []
@@ -134,14 +137,33 @@ def forgetting_tables(
             if len(differences := _differences(one, insertion.benchmark, scores, inserted)):
                 for curve in _curves(one, insertion, differences):
                     gains += curve.gains() if curve.items != "memorised" else []
-                    found += curve.retention(tolerance)
-    rows = [row for row, _ in found]
-    adjusted = corrected([r.p_adjusted for r in rows], [(r.benchmark, r.items) for r in rows])
-    rows = [replace(row, p_adjusted=p) for row, (p, _) in zip(rows, adjusted, strict=True)]
+                    found += curve.retention(tolerance, stopping)
+    rows = _corrected([row for row, _ in found], stopping)
     rows = [
         replace(row, trend=_trend(row, lost)) for row, (_, lost) in zip(rows, found, strict=True)
     ]
     return {"forgetting": frame(Gain, gains), "retention": frame(Retention, rows)}
+
+
+def _share(seeds: int, stopping: Stopping, tests: int = 1) -> float:
+    """One seed's intervals are over items, and describe that run."""
+    return share_of_level(seeds, stopping, tests) if seeds > 1 else 1.0
+
+
+def _corrected(rows: list[Retention], stopping: Stopping) -> list[Retention]:
+    """Over the conditions. As for a verdict, the interval holds 0 unless the gain is found."""
+    families: dict[tuple[str, Items], list[int]] = {}
+    for index, row in enumerate(rows):
+        if not math.isnan(row.p_adjusted):
+            families.setdefault((row.benchmark, row.items), []).append(index)
+    for indices in families.values():
+        own = [rows[i].p_adjusted / _share(rows[i].seeds, stopping, len(indices)) for i in indices]
+        for index, p in zip(indices, holm(own), strict=True):
+            row = rows[index] = replace(rows[index], p_adjusted=p)
+            if p >= LEVEL:
+                low, high = min(row.first_low, 0.0), max(row.first_high, 0.0)
+                rows[index] = replace(row, first_low=low, first_high=high)
+    return rows
 
 
 def _differences(
@@ -184,17 +206,18 @@ class _Curve:
             place = (str(self.one.control), step - closes, self.over)
             yield Gain(*names, *logprob.at(at), *place, *acc.at(at))
 
-    def retention(self, tolerance: float) -> Iterator[tuple[Retention, Band]]:
-        """With a p that is not yet corrected, and with what was lost since the first step."""
+    def retention(self, tolerance: float, stopping: Stopping) -> Iterator[tuple[Retention, Band]]:
+        """With a p that is not yet corrected, and what was lost since the first step."""
+        level = LEVEL * _share(self.seeds, stopping)
         opens, closes = self.insertion.window_steps
         steps = [step for step in self.steps if step >= closes]
         if not steps:
             return
         samples = [sample[:, -len(steps) :] for sample in self.logprob]
-        gain = band(samples)
+        gain = band(samples, level)
         peak, lives = int(gain.mean.argmax()), (math.nan, math.nan, math.nan)
         if gain.low[0] > 0 and len(steps) > 1:
-            lives = half_life([s[:, peak:] for s in samples], np.array(steps[peak:], float))
+            lives = half_life([s[:, peak:] for s in samples], np.array(steps[peak:], float), level)
         row = Retention(
             self.one.name,
             str(self.one.control),
@@ -216,7 +239,7 @@ class _Curve:
             steps[-1],
             *gain.at(-1),
         )
-        yield row, band([sample[:, :1] - sample[:, -1:] for sample in samples])
+        yield row, band([sample[:, :1] - sample[:, -1:] for sample in samples], level)
 
 
 def _curves(one: Declaration, insertion: Insertion, rows: pd.DataFrame) -> Iterator[_Curve]:
@@ -244,7 +267,7 @@ def _trend(row: Retention, lost: Band) -> Trend:
         return "No gain" if row.first_high <= row.tolerance else "Inconclusive"
     if row.last_high <= row.tolerance:
         return "Forgotten"
-    if lost.mean[0] > row.tolerance and lost.p[0] < LEVEL:
+    if lost.mean[0] > row.tolerance and lost.low[0] > 0:
         return "Fading"
     is_kept = row.last_step > row.first_step and row.half_life_low == math.inf
     return "Retained" if is_kept else "Learnt"

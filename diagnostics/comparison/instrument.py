@@ -1,11 +1,12 @@
-"""Checks of the instrument: a placebo must not be found different, and a known harm must."""
+"""Checks of the instrument: a placebo must not differ, a harm must, and no baseline may stall."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metrics import HELD_OUT, Metric
+from diagnostics.comparison.metrics import HELD_OUT, Metric, is_loss
+from diagnostics.comparison.outliers import Outlier
 from diagnostics.comparison.verdicts import APART, Verdict
 
 Status = Literal["passed", "failed", "undecided"]
@@ -14,11 +15,24 @@ Status = Literal["passed", "failed", "undecided"]
 @dataclass(frozen=True)
 class InstrumentCheck:
     condition: str
-    control: str
-    check: Literal["placebo", "harm"]
+    control: str | None
+    check: Literal["placebo", "harm", "baseline"]
     metric: str
     #: Undecided where nothing was tested, as with one seed.
     status: Status
+
+
+def baseline_checks(
+    design: Sequence[Declaration], outliers: Sequence[Outlier]
+) -> list[InstrumentCheck]:
+    """Only failures have a row: a few steady seeds do not show that none would stall."""
+    baselines = {one.name for one in design if one.control is None}
+    unsteady = dict.fromkeys((o.condition, o.metric) for o in outliers if is_loss(o.metric))
+    return [
+        InstrumentCheck(name, None, "baseline", metric, "failed")
+        for name, metric in unsteady
+        if name in baselines
+    ]
 
 
 def instrument_checks(
@@ -39,6 +53,6 @@ def instrument_checks(
                 verdict.ending == "below" if one.check == "harm" else verdict.ending not in APART
             )
             status: Status = "passed" if holds else "failed"
-            if verdict.descriptive or verdict.stopped:
+            if verdict.descriptive or verdict.stopped or verdict.hangs_on:
                 status = "undecided"
             yield InstrumentCheck(one.name, one.control, one.check, verdict.metric, status)

@@ -1,15 +1,16 @@
 """Does an effect depend on a factor of the grid? The tests, and the verdict `robust`."""
 
-import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from diagnostics.comparison.correction import Corrected, Hypothesis, corrected
 from diagnostics.comparison.curves import Measured
-from diagnostics.comparison.estimates import LEVEL, corrected, estimate
 from diagnostics.comparison.pairing import baseline_of
 from diagnostics.comparison.plan import Plan
 from diagnostics.comparison.stops import either_stopped
 from diagnostics.comparison.verdicts import Robust, Verdict
+from diagnostics.student import LEVEL
 
 #: A condition and its control.
 Pair = tuple[str, str]
@@ -44,6 +45,8 @@ class Interaction:
     last: bool
     #: It is significant after correction, and larger than the tolerance.
     found: bool = False
+    verdict_low: float = float("nan")
+    verdict_high: float = float("nan")
 
 
 def design_rows(plan: Plan) -> list[DesignRow]:
@@ -67,26 +70,29 @@ def effects(plan: Plan) -> dict[Pair, list[Pair]]:
 
 def interactions(measured: Measured) -> list[Interaction]:
     """Corrected in families like those of the contrasts, and apart from them."""
-    rows: list[Interaction] = []
-    families: list[Hashable] = []
-    tolerances: list[float] = []
     tests = [
-        (*bases, *test)
+        ((*bases, factor, level, reference, name), test, last)
+        for name in measured.metrics
         for bases, pairs in effects(measured.plan).items()
-        for test in _matched(pairs, measured.plan)
+        for factor, level, reference, matches in _matched(pairs, measured.plan)
+        for test, last in _over_training(measured, name, (factor, level), matches)
     ]
-    for name in measured.metrics:
-        for *names, matches in tests:
-            case = measured.case(name, *matches[0][1])
-            for row in _over_training(measured, name, names, matches):
-                rows.append(row)
-                families.append(case.family(last=row.last))
-                tolerances.append(case.metric.tolerance)
-    adjusted = corrected([row.p for row in rows], families)
+    adjusted = corrected([test for _, test, _ in tests])
     return [
-        replace(row, p_adjusted=p, found=p < LEVEL and abs(row.difference) > tolerance)
-        for row, (p, _), tolerance in zip(rows, adjusted, tolerances, strict=True)
+        Interaction(*names, step=test.terms[0].step, last=last, **tested_columns(test, found))
+        for (names, test, last), found in zip(tests, adjusted, strict=True)
     ]
+
+
+def tested_columns(test: Hypothesis, found: Corrected) -> dict[str, Any]:
+    """Those that an interaction and a best level have in common."""
+    own = test.estimate
+    low, high = own.interval(test.reach)
+    return {
+        **{"difference": own.mean, "low": low, "high": high, "seeds": own.seeds, "p": own.p},
+        **{"p_adjusted": found.p, "verdict_low": found.low, "verdict_high": found.high},
+        "found": found.p < LEVEL and abs(own.mean) > test.tolerance,
+    }
 
 
 def _matched(
@@ -107,8 +113,9 @@ def _matched(
 
 
 def _over_training(
-    measured: Measured, metric: str, names: Sequence[str], matches: Sequence[tuple[Pair, Pair]]
-) -> Iterator[Interaction]:
+    measured: Measured, metric: str, levels: Hashable, matches: Sequence[tuple[Pair, Pair]]
+) -> Iterator[tuple[Hypothesis, bool]]:
+    """Each with whether it is at the last checkpoint."""
     weights: dict[str, float] = {}
     for here, there in matches:
         for name, sign in zip((*here, *there), (+1, -1, -1, +1), strict=True):
@@ -116,7 +123,7 @@ def _over_training(
     weights = {name: weight for name, weight in weights.items() if abs(weight) > 1e-9}
     ends = {measured.last_step(metric, baseline_of(n, measured.plan.controls)) for n in weights}
     by_seed = measured.pairs_by_seed(metric, weights)
-    ceiling = measured.metrics[metric].ceiling
+    case = measured.case(metric, *matches[0][1])
     # Levels that train for different lengths have only their ends in common.
     curve = measured.curve(metric, matches[0][0][0]) if len(ends) == 1 else {}
     steps: list[int | None] = [step for step in sorted(curve) if 0 < step < min(ends)]
@@ -126,17 +133,8 @@ def _over_training(
         steps.append(None)
     for step in steps:
         terms = [measured.term(weight, metric, name, step) for name, weight in weights.items()]
-        if found := estimate(terms, by_seed=by_seed, last=step is None):
-            condition, control, factor, level, reference = names
-            yield Interaction(
-                *(condition, control, factor, level, reference, metric, terms[0].step),
-                found.mean,
-                *found.interval(ceiling and 2 * ceiling),
-                p_adjusted=math.nan,
-                seeds=found.seeds,
-                p=found.p,
-                last=step is None,
-            )
+        if test := case.hypothesis(terms, by_seed=by_seed, last=step is None, alike=levels):
+            yield test, step is None
 
 
 def with_robustness(

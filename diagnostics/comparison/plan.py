@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from diagnostics.comparison.config import MetricRule, NoiseModel, Stopping
+from diagnostics.comparison.design import DoseLevel
 from diagnostics.comparison.metrics import is_loss
 from diagnostics.comparison.pairing import Controls, lineage
 
@@ -19,16 +20,6 @@ class GridCell:
     @property
     def setting(self) -> str:
         return ", ".join(f"{factor}={level}" for factor, level in self.levels.items())
-
-
-@dataclass(frozen=True)
-class DoseLevel:
-    """A condition's place among those that differ in one number alone."""
-
-    #: The condition that was given several values of the setting.
-    base: str
-    setting: str
-    value: float
 
 
 @dataclass(frozen=True)
@@ -62,7 +53,7 @@ class Plan:
     mixed: tuple[str, ...] = ()
     #: Further contrasts, each as a condition and the one that it is set against.
     pairs: tuple[tuple[str, str], ...] = ()
-    noise: NoiseModel = "own"
+    noise: NoiseModel = "pooled"
     #: Runs of one seed share their initial weights and their order of data.
     paired: bool = True
     #: By condition, in the order of the levels.
@@ -73,13 +64,13 @@ class Plan:
     #: The fine-tuning conditions, and the rules that take the place of `primary` for them.
     fine_tuning: tuple[str, ...] = ()
     fine_tuning_primary: tuple[MetricRule, ...] = ()
-    #: Conditions of another trainer, which share no noise, and those that are paired with none.
+    #: Conditions of another trainer, and those that are paired with none.
     imported: tuple[str, ...] = ()
     unpaired: tuple[str, ...] = ()
     stopping: Stopping = "anytime"
     #: The step up to which a condition is its control. Where none is given, the values show it.
     parts_at: Mapping[str, int] = field(default_factory=dict)
-    doses: Mapping[str, DoseLevel] = field(default_factory=dict)
+    doses: Mapping[str, tuple[DoseLevel, ...]] = field(default_factory=dict)
     #: Placebos and known harms, which are not ranked.
     checks: tuple[str, ...] = ()
     #: Metrics that are primary only if `primary` names them.
@@ -105,6 +96,13 @@ class Plan:
         """It trains under its baseline's settings."""
         _baseline, *others = reversed(lineage(condition, self.controls))
         return {*self.rate_controls, *self.mixed}.isdisjoint(others)
+
+    def training_of(self, condition: str) -> tuple[str, bool]:
+        """The same for conditions that have one trainer, optimiser and schedule."""
+        *descendants, baseline = lineage(condition, self.controls)
+        changed = {*self.rate_controls, *self.mixed}.difference(self.imported)
+        source = next((name for name in descendants if name in changed), baseline)
+        return source, condition in self.imported
 
     def rate_contrast_pairs(self) -> list[tuple[str, str]]:
         """Each data condition with each learning-rate control that has the same control."""

@@ -7,7 +7,7 @@ significant and larger than the tolerance. With no tolerance that is the t test'
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import chdtri, ndtr
 
+from diagnostics.comparison.config import Stopping
 from diagnostics.comparison.contrasts import Contrast
-from diagnostics.comparison.estimates import LEVEL, critical_t
+from diagnostics.comparison.correction import MOST_SEEDS_POOLED, share_of_level
 from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.pooling import pooled_freedom
+from diagnostics.student import LEVEL, critical_t
 
 MOST_SEEDS = 2**20
 
@@ -32,20 +33,16 @@ class PowerAnalysis:
     tolerance: float
     #: Holm's first and strictest step divides the level by this.
     tests: int = 1
-    #: How many paired conditions share their noise.
-    pool: int = 2
-    #: The degrees of freedom that each further seed brings: up to 2 if runs are not paired.
-    freedom: float = 1.0
+    #: How many contrasts, each as noisy as this one, share their noise while seeds are few.
+    pool: int = 1
+    stopping: Stopping = "fixed"
 
     @classmethod
-    def of(cls, last: Contrast, metric: Metric) -> "PowerAnalysis | None":
+    def of(cls, last: Contrast, metric: Metric, stopping: Stopping) -> "PowerAnalysis | None":
         """For as many seeds on each side. None without noise to go by."""
-        if last.test == "paired":
-            noise = last.pooled_noise if last.pool and last.pooled_noise else last.paired_noise
-            return cls(noise, metric.tolerance, last.tests, last.pool or 2) if noise > 0 else None
-        noise = max(last.paired_noise, last.pooled_noise) if last.pool else last.paired_noise
-        freedom = last.degrees_of_freedom / max(last.seeds - 1, last.control_seeds - 1, 1)
-        return cls(noise, metric.tolerance, last.tests, freedom=freedom) if noise > 0 else None
+        if not last.paired_noise > 0:
+            return None
+        return cls(last.paired_noise, metric.tolerance, last.tests, last.pool or 1, stopping)
 
     def chance_of_detection(self, effect: float, seeds: int) -> float:
         """The chance of the standing `below` or `above`, if the true difference is `effect`."""
@@ -54,27 +51,27 @@ class PowerAnalysis:
     def chance_of_level(self, effect: float, seeds: int) -> float:
         """The chance that the interval lies within the tolerance."""
         error = self._error(seeds)
-        room = np.maximum(self.tolerance - error * self._half_widths(seeds, LEVEL), 0)
+        room = np.maximum(self.tolerance - error * self._half_widths(seeds, corrected=False), 0)
         with np.errstate(over="ignore"):
             return float(np.mean(ndtr((room - effect) / error) - ndtr((-room - effect) / error)))
 
     def detectable_effect(self, seeds: int, power: float) -> float:
         """The smallest true difference that these seeds detect with this power."""
-        certain = float(self._half_widths(seeds, LEVEL / self.tests).max()) + 8
+        certain = float(self._half_widths(seeds, corrected=True).max()) + 8
         excess = brentq(lambda x: self._chance(x, seeds) - power, 0, certain)
         return self.tolerance + float(excess) * self._error(seeds)
 
-    def seeds_to_detect(self, effect: float, power: float) -> int | None:
+    def seeds_to_detect(self, effect: float, power: float, least: int = 2) -> int | None:
         """None if no number would do, as for an effect within the tolerance."""
         if abs(effect) <= self.tolerance:
             return None
-        return _fewest_seeds(lambda seeds: self.chance_of_detection(effect, seeds) >= power)
+        return _fewest_seeds(lambda seeds: self.chance_of_detection(effect, seeds) >= power, least)
 
-    def seeds_to_settle(self, difference: float, power: float) -> int | None:
+    def seeds_to_settle(self, difference: float, power: float, least: int = 2) -> int | None:
         """The seeds that would decide, if the true difference is the one that was seen."""
         if abs(difference) >= self.tolerance:
-            return self.seeds_to_detect(difference, power)
-        return _fewest_seeds(lambda seeds: self.chance_of_level(difference, seeds) >= power)
+            return self.seeds_to_detect(difference, power, least)
+        return _fewest_seeds(lambda seeds: self.chance_of_level(difference, seeds) >= power, least)
 
     def _error(self, seeds: int) -> float:
         return self.noise / math.sqrt(seeds)
@@ -82,14 +79,15 @@ class PowerAnalysis:
     def _chance(self, excess: float, seeds: int) -> float:
         """Of an effect so many errors beyond the tolerance, which may dwarf the error."""
         tolerance = self.tolerance / self._error(seeds)
-        bar = np.maximum(self._half_widths(seeds, LEVEL / self.tests) - tolerance, 0)
+        bar = np.maximum(self._half_widths(seeds, corrected=True) - tolerance, 0)
         return float(np.mean(ndtr(excess - bar) + ndtr(-excess - 2 * tolerance - bar)))
 
-    def _half_widths(self, seeds: int, level: float) -> NDArray[np.float64]:
+    def _half_widths(self, seeds: int, *, corrected: bool) -> NDArray[np.float64]:
         """Equally likely half widths of an interval, in true standard errors."""
-        own = self.freedom * (seeds - 1)
-        freedom = pooled_freedom(own, (self.pool - 1) * own)
-        return critical_t(freedom, level) * _sample_spreads(own, self.pool)
+        pool = self.pool if corrected and seeds <= MOST_SEEDS_POOLED else 1
+        tests = self.tests if corrected else 1
+        level = LEVEL * share_of_level(seeds, self.stopping, tests) * pool / tests
+        return np.asarray(critical_t(seeds - 1, level) * _sample_spreads(seeds - 1, pool))
 
 
 @dataclass(frozen=True)
@@ -108,16 +106,14 @@ class Power:
     seeds_needed: int | None
 
 
-def power_of(last: Contrast, metric: Metric, power: float) -> Power:
+def power_of(last: Contrast, metric: Metric, power: float, stopping: Stopping) -> Power:
     effect = metric.effect or 2 * metric.tolerance or None
     detectable = needed = None
-    if analysis := PowerAnalysis.of(last, metric):
+    if analysis := PowerAnalysis.of(last, metric, stopping):
         needed = analysis.seeds_to_detect(effect, power) if effect else None
-        seeds = max(last.seeds, last.control_seeds)
-        if last.test != "paired":
-            # Sides of different sizes have the error of so many seeds with more noise.
-            noise = last.standard_error * math.sqrt(seeds)
-            analysis = PowerAnalysis(noise, metric.tolerance, last.tests, freedom=analysis.freedom)
+        seeds = max(2, min(last.seeds, last.control_seeds))
+        # Sides of different sizes have the error of so many seeds with another noise.
+        analysis = replace(analysis, noise=last.standard_error * math.sqrt(seeds))
         detectable = analysis.detectable_effect(seeds, power)
     return Power(
         condition=last.condition,
@@ -135,22 +131,19 @@ def power_of(last: Contrast, metric: Metric, power: float) -> Power:
 
 @lru_cache(maxsize=4096)
 def _sample_spreads(freedom: float, pool: int) -> NDArray[np.float64]:
-    """Equally likely values of the standard deviation that a test uses, over the true one."""
-    if pool <= 2:
-        return np.sqrt(_variances(freedom, 512))
-    # A contrast's own variance is one of the pool's independent parts.
-    own, others = _variances(freedom, 64)[:, None], _variances((pool - 2) * freedom, 16)
-    return np.sqrt(np.maximum(own, (own + (pool - 2) * others) / (pool - 1))).ravel()
+    """Equally likely values of the largest of `pool` standard deviations, over the true one."""
+    below = ((np.arange(512) + 0.5) / 512) ** (1 / pool)
+    return np.sqrt(np.asarray(chdtri(freedom, 1 - below) / freedom))
 
 
-def _variances(freedom: float, count: int) -> NDArray[np.float64]:
-    return np.asarray(chdtri(freedom, (np.arange(count) + 0.5) / count) / freedom)
-
-
-def _fewest_seeds(enough: Callable[[int], bool]) -> int | None:
-    high = 2
+def _fewest_seeds(enough: Callable[[int], bool], least: int) -> int | None:
+    # Power can fall from three seeds to four, which have less of the level and pool no noise.
+    for seeds in range(least, MOST_SEEDS_POOLED + 1):
+        if enough(seeds):
+            return seeds
+    low = high = max(least, MOST_SEEDS_POOLED + 1)
     while not enough(high):
         if high >= MOST_SEEDS:
             return None
-        high *= 2
-    return bisect_left(range(high), True, lo=high // 2 + 1, key=enough)
+        low, high = high + 1, 2 * high
+    return bisect_left(range(high), True, lo=low, key=enough)

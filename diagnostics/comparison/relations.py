@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from diagnostics.comparison.contrasts import Case, corrected_contrasts
-from diagnostics.comparison.estimates import critical_t
 from diagnostics.comparison.verdicts import APART, Standing, Verdict, standing
+from diagnostics.student import critical_t
 
 _FEWEST_RUNS = 4
 
@@ -40,6 +40,7 @@ class Separation:
     condition: str
     rate_control: str
     difference: float
+    #: The interval that `separated` rests on.
     low: float
     high: float
     p_adjusted: float
@@ -101,8 +102,8 @@ def separations(
             condition=one.condition,
             rate_control=one.control,
             difference=one.difference,
-            low=one.low,
-            high=one.high,
+            low=one.verdict_low,
+            high=one.verdict_high,
             p_adjusted=one.p_adjusted,
             seeds=one.seeds,
             separated=standing(one, case.metric) in APART,

@@ -11,6 +11,8 @@ from diagnostics.comparison.best_levels import BestLevel
 from diagnostics.comparison.cautions import Caution
 from diagnostics.comparison.interactions import DesignRow, Interaction
 from diagnostics.comparison.noise_floors import NoiseFloor
+from diagnostics.comparison.outliers import Outlier
+from diagnostics.comparison.ranking import DoseEffect, Rank
 from shadows_core.errors import InputError
 
 T = TypeVar("T")
@@ -23,7 +25,11 @@ _ADDED = {
     "best_levels": BestLevel,
     "noise_floors": NoiseFloor,
     "warnings": Caution,
+    "outliers": Outlier,
+    "ranking": Rank,
+    "doses": DoseEffect,
 }
+_JUDGED = ("contrasts", "verdicts", "interactions", "best_levels", "shadows")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +49,9 @@ class Comparison:
     best_levels: pd.DataFrame
     noise_floors: pd.DataFrame
     warnings: pd.DataFrame
+    outliers: pd.DataFrame
+    ranking: pd.DataFrame
+    doses: pd.DataFrame
     #: Every further table by its name, such as `scores` or `audit`. Each is an attribute too.
     others: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
 
@@ -54,6 +63,10 @@ class Comparison:
     @classmethod
     def from_tables(cls, tables: Mapping[str, pd.DataFrame]) -> "Comparison":
         tables = {name: frame(kind, []) for name, kind in _ADDED.items()} | dict(tables)
+        # An earlier release judged by the plain interval.
+        for name in _JUDGED:
+            if (rows := tables.get(name)) is not None and "verdict_low" not in rows:
+                tables[name] = rows.assign(verdict_low=rows["low"], verdict_high=rows["high"])
         names = cls.names()
         if absent := [name for name in names if name not in tables]:
             raise InputError(f"The table {absent[0]}.csv is missing. Run `dvc repro` to make it.")

@@ -17,6 +17,7 @@ _OF_THE_BENCHMARK = {
 }
 _COSTS = {"heldout_cost": HELD_OUT, "out_of_domain_cost": HELD_OUT_ELSEWHERE}
 _CONTRAST = ["step", "last", "difference", "low", "high", "p_adjusted", "seeds"]
+_CONTRAST += ["verdict_low", "verdict_high"]
 _COLUMNS = ["condition", "control", "benchmark", "share", "quantity", "metric", *_CONTRAST]
 
 

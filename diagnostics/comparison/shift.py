@@ -18,7 +18,7 @@ class Shift:
 
 
 def judge_shift(own: Verdict, yardsticks: Mapping[str, Verdict]) -> Shift:
-    """Sizes are compared whatever their signs, by whether their 95% intervals overlap."""
+    """Sizes are compared whatever their signs, by whether their intervals overlap."""
     if own.descriptive:
         return Shift(None, {})
     least, most = _reach(own)
@@ -33,5 +33,5 @@ def judge_shift(own: Verdict, yardsticks: Mapping[str, Verdict]) -> Shift:
 
 def _reach(verdict: Verdict) -> tuple[float, float]:
     """The least and the most that the size of the difference can be."""
-    least, most = sorted([abs(verdict.low), abs(verdict.high)])
-    return (0.0 if verdict.low <= 0 <= verdict.high else least), most
+    least, most = sorted([abs(verdict.verdict_low), abs(verdict.verdict_high)])
+    return (0.0 if verdict.verdict_low <= 0 <= verdict.verdict_high else least), most

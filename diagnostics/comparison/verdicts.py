@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Literal
 
 from diagnostics.comparison.contrasts import Case, Contrast
-from diagnostics.comparison.estimates import LEVEL
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.pairing import ROUNDING, Curve, Paired
 from diagnostics.comparison.power import PowerAnalysis
+from diagnostics.student import LEVEL
 
 Trend = Literal["Stuck", "Gap", "Recover", "Ahead", "Stable", "Inconclusive", "Higher", "Lower"]
 #: Where a condition stands against its control, with the better direction taken as up.
@@ -18,6 +18,8 @@ Standing = Literal["below", "above", "level", "no worse", "open"]
 #: Whether the standing is the same at every level of a grid.
 Robust = Literal["holds", "depends", "undecided", "untested"]
 Reason = Literal["diverged", "ended early", "control diverged"]
+#: More seeds can settle an `open` verdict. A `blocked` one needs other runs or another metric.
+State = Literal["settled", "open", "blocked"]
 APART = ("below", "above")
 
 
@@ -55,6 +57,27 @@ class Verdict:
     stopped_at: int | None = None
     #: One of the further pairs: `control` is not the condition's own.
     further: bool = False
+    #: The interval that the trend rests on; `low` and `high` are the plain one.
+    verdict_low: float = math.nan
+    verdict_high: float = math.nan
+    control_seeds: int | None = None
+    #: The stalled or outlying runs without which there is no effect, so that none is called.
+    hangs_on: str | None = None
+    #: The number of seeds was declared final, and more would not be a valid test.
+    fixed_seeds: bool = False
+
+    @property
+    def state(self) -> State:
+        """Saturation does not block one seed, in which two runs can tie by chance."""
+        if self.control is None or not (self.trend == "Inconclusive" or self.descriptive):
+            return "settled"
+        is_blind = self.saturated and not self.descriptive
+        is_barred = self.fixed_seeds and not self.descriptive
+        return "blocked" if self.stopped or self.hangs_on or is_blind or is_barred else "open"
+
+    @property
+    def fewest_seeds(self) -> int:
+        return min(self.seeds or 0, self.control_seeds or self.seeds or 0)
 
 
 def standing(contrast: Contrast, metric: Metric) -> Standing:
@@ -65,7 +88,9 @@ def standing(contrast: Contrast, metric: Metric) -> Standing:
         return "above" if gain > 0 else "below"
     if not contrast.is_tested:
         return "level"
-    worst, best = sorted([metric.sign * contrast.low, metric.sign * contrast.high])
+    worst, best = sorted([metric.sign * contrast.verdict_low, metric.sign * contrast.verdict_high])
+    if contrast.hangs_on and abs(gain) > tolerance:
+        return "open"
     if worst < -tolerance or (best > tolerance and not metric.direction):
         return "open"
     return "level" if best <= tolerance else "no worse"
@@ -93,7 +118,8 @@ def verdict(case: Case, contrasts: Sequence[Contrast], power: float) -> Verdict:
     elif ending == "level" and not saturated:
         trend = "Stable"
 
-    is_open = trend == "Inconclusive" and not saturated
+    fixed = case.stopping == "fixed"
+    is_open = trend == "Inconclusive" and not (saturated or fixed or last.hangs_on)
     return Verdict(
         condition=paired.condition,
         metric=metric.name,
@@ -112,6 +138,11 @@ def verdict(case: Case, contrasts: Sequence[Contrast], power: float) -> Verdict:
         below_at=below_at,
         tolerance=metric.tolerance,
         saturated=saturated,
+        verdict_low=last.verdict_low,
+        verdict_high=last.verdict_high,
+        control_seeds=last.control_seeds,
+        hangs_on=last.hangs_on if trend == "Inconclusive" else None,
+        fixed_seeds=fixed,
     )
 
 
@@ -139,7 +170,7 @@ def _is_stuck(paired: Paired, metric: Metric, tolerance: float) -> bool:
 
 
 def _seeds_to_settle(last: Contrast, metric: Metric, power: float) -> int | None:
-    analysis = PowerAnalysis.of(last, metric)
-    seeds = analysis.seeds_to_settle(last.difference, power) if analysis else None
+    analysis = PowerAnalysis.of(last, metric, "anytime")
     # These seeds did not settle it, even if they were likely to.
-    return seeds and max(seeds, min(last.seeds, last.control_seeds) + 1)
+    more = min(last.seeds, last.control_seeds) + 1
+    return analysis.seeds_to_settle(last.difference, power, more) if analysis else None

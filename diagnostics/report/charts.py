@@ -189,10 +189,13 @@ def forest(x: Axis, colours: Colours, contrasts: Sequence[str], panels: Panels) 
     return chart.resolve_scale(x="independent", y="shared")
 
 
-def doses(x: Axis, y: Axis, colours: Colours, panels: Panels) -> Any:
-    """One line through points of different colours, each with a bar from `low` to `high`."""
+def doses(
+    x: Axis, y: Axis, colours: Colours, panels: Panels | None, curve: str | None = None
+) -> Any:
+    """Points with bars from `low` to `high`, and a line through them or of the column `curve`."""
     base = alt.Chart().encode(x=_position(alt.X, x))
-    line = base.mark_line(color="#999999", strokeWidth=1.5).encode(y=_position(alt.Y, y))
+    line = base.mark_line(color="#999999", strokeWidth=1.5).encode(y=_position(alt.Y, y, curve))
+    base = base.transform_filter(f"isValid(datum.{y.column})")
     hover = _hover(colours, x.column, y.column, "low", "high")
     marks = base.encode(color=_colour(colours))
     reach = _reaching(marks, y).mark_rule(strokeWidth=2)

@@ -18,6 +18,7 @@ from diagnostics.report.sections.answer import (
     answer,
     context_of,
     leading_views,
+    next_step_of,
     once,
 )
 from diagnostics.report.sections.audit import audit_banner, audit_blocks
@@ -97,7 +98,8 @@ def comparison_page(study: StudyResults) -> Page:
         return [*effect_by_domain(view), *curves(view), *during, *score_tables(view, chances)]
 
     (first, *others), cells = leading_views(views)
-    findings = alarms_first([*answers(first), *_caveats(views, study), *each(answers, others)])
+    lead = [*answers(first), *next_step_of(views, context)]
+    findings = alarms_first([*lead, *_caveats(views, study), *each(answers, others)])
     sections = [
         Section("answer", "Findings", once(findings)),
         Section(

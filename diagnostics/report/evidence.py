@@ -1,15 +1,14 @@
 """Whether a verdict supports a statement about a metric, contradicts it, or leaves it open."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from diagnostics.comparison.estimates import LEVEL
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import APART, Verdict
 from diagnostics.report.view import View
 from diagnostics.report.wording import effect_cell, metric_title, notes
+from diagnostics.student import LEVEL
 
 Outcome = Literal["Supported", "Contradicted", "Undecided"]
 _MOST_LINES = 2
@@ -68,21 +67,32 @@ class ClaimCheck:
         """It ends higher than its control (+1) or lower (-1), whichever of them is better."""
 
         def test(verdict: Verdict, tolerance: float) -> tuple[bool, bool]:
-            furthest = max(sign * verdict.low, sign * verdict.high)
+            furthest = max(sign * verdict.verdict_low, sign * verdict.verdict_high)
             return _is_apart(verdict) and sign * verdict.difference > 0, furthest <= tolerance
 
         return self._ask(condition, metric, test)
 
     def differs(self, condition: str, *metrics: str) -> Evidence:
-        """In any of these metrics. Each is one more chance, so Bonferroni's correction applies."""
+        """In any of these metrics. Each is one more chance, unless they were corrected together."""
 
         def test(verdict: Verdict, _: float) -> tuple[bool, bool]:
-            is_beyond_chance = verdict.p_adjusted * len(metrics) < LEVEL
+            is_beyond_chance = verdict.primary or verdict.p_adjusted * len(metrics) < LEVEL
             return _is_apart(verdict) and is_beyond_chance, verdict.ending == "level"
 
         parts = [self._ask(condition, metric, test) for metric in metrics]
         found = _combined(parts, decisive="Supported")
-        return found if len(parts) <= _MOST_LINES else replace(found, text=_in_short(parts))
+        view = self.view_of(condition)
+        own = [view.verdicts.get((self._cell(condition), name)) for name in metrics] if view else []
+        apart = [part for part, v in zip(parts, own, strict=False) if v and _is_apart(v)]
+        lines = [found.text]
+        if len(parts) > _MOST_LINES:
+            level = sum(part.outcome == "Contradicted" for part in parts)
+            tally = f"{len(apart)} different, {level} level, {len(parts) - len(apart) - level} open"
+            lines = [f"Of {len(parts)} measures: {tally}.", *(part.text for part in apart)]
+        is_short = any(v and _is_apart(v) and v.p_adjusted * len(metrics) >= LEVEL for v in own)
+        if is_short and found.outcome != "Supported":
+            lines.append(f"That is too little for a claim that had {len(parts)} chances.")
+        return replace(found, text="\n".join(lines))
 
     def stays(self, condition: str, metric: str) -> Evidence:
         return self._ask(condition, metric, lambda v, _: (v.ending == "level", _is_apart(v)))
@@ -105,23 +115,15 @@ class ClaimCheck:
         text = _line(view.labels[condition], verdict, view.metrics[name])
         supports, contradicts = test(verdict, view.metrics[name].tolerance)
         # An interval of no width comes from a measure too coarse to move, and rules nothing out.
-        is_blind = verdict.descriptive or verdict.low == verdict.high or verdict.stopped
+        is_blind = (
+            verdict.descriptive or verdict.verdict_low == verdict.verdict_high or verdict.stopped
+        )
         is_open = verdict.trend == "Inconclusive" or verdict.robust == "depends"
         if is_blind or is_open or not (supports or contradicts):
             return Evidence("Undecided", f"Open: {text}")
         if supports:
             return Evidence("Supported", f"For: {text}")
         return Evidence("Contradicted", f"Against: {text}")
-
-
-def _in_short(parts: Sequence[Evidence]) -> str:
-    """Of many chances to differ, the lines of those that do, and a count of all."""
-    counts = Counter(part.outcome for part in parts)
-    tally = (
-        f"Of {len(parts)} measures, tested together: {counts['Supported']} different, "
-        f"{counts['Contradicted']} level, {counts['Undecided']} open."
-    )
-    return "\n".join([tally, *(part.text for part in parts if part.outcome == "Supported")])
 
 
 def _is_apart(verdict: Verdict) -> bool:

@@ -1,11 +1,20 @@
-"""Whether a finding holds across settings and sizes, and what to run next."""
+"""Whether a finding holds across settings and sizes, and the one thing to run next."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.comparison.rounds import (
+    FIRST_SEEDS,
+    expected_seeds,
+    open_verdicts,
+    seeds_to_settle,
+)
+from diagnostics.comparison.verdicts import APART, Verdict
 from diagnostics.forecast import FEWEST_RUNGS
+from diagnostics.report.numbers import count, counted
 from diagnostics.report.wording import MOST_SEEDS, listed
+
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -16,6 +25,37 @@ class Reach:
     factors: Sequence[str] = ()
     #: The sizes of model at which it ran; 0 where that is not known.
     sizes: int = 0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a study has shown so far, and what its runs cost. The mappings are by condition."""
+
+    #: The primary verdicts of its questions, among which are no placebos or other checks.
+    verdicts: Sequence[Verdict]
+    seeds: Mapping[str, int]
+    labels: Mapping[str, str] = field(default_factory=dict)
+    #: Of one run. Only a study knows them, and only a study can run `shadows decide`.
+    tokens: Mapping[str, int] = field(default_factory=dict)
+    #: The baselines that have a stalled run.
+    unsteady: Sequence[str] = ()
+    #: The conditions whose data shift in more than they declare, and that have no matched placebo.
+    confounded: Sequence[str] = ()
+    sizes: int = 0
+
+    def names(self, conditions: Sequence[str]) -> str:
+        names = [self.labels.get(name, name) for name in dict.fromkeys(conditions)]
+        return listed(names) if len(names) <= _MOST_NAMED else counted(len(names), "condition")
+
+    def price(self, runs: Mapping[str, int]) -> str:
+        tokens = sum(amount * self.tokens.get(name, 0) for name, amount in runs.items())
+        is_known = all(name in self.tokens for name in runs)
+        return counted(sum(runs.values()), "run") + f", or {count(tokens)} tokens" * is_known
+
+    def runs_of(self, verdicts: Sequence[Verdict]) -> dict[str, int]:
+        """Those that it takes to run these contrasts again."""
+        names = (name for one in verdicts for name in (one.condition, str(one.control)))
+        return {name: max(self.seeds.get(name, 0), FIRST_SEEDS) for name in names}
 
 
 def robustness(verdicts: Sequence[Verdict], reach: Reach) -> str:
@@ -33,33 +73,85 @@ def robustness(verdicts: Sequence[Verdict], reach: Reach) -> str:
     return f"This holds at every {factors} that was tried{varies}{one_size}."
 
 
-def next_step(verdicts: Sequence[Verdict], reach: Reach, *, confounded: bool) -> str:
-    """The one thing that would do most to make the finding firm."""
-    states = {verdict.robust for verdict in verdicts}
-    unsettled = [v for v in verdicts if v.trend == "Inconclusive" and not v.saturated]
-    if any(verdict.stopped for verdict in verdicts):
-        return "Mend the runs that stopped; a lower learning rate or dose often does."
-    if all(verdict.descriptive for verdict in verdicts):
-        return "Run three seeds or more."
-    if all(verdict.saturated for verdict in verdicts):
-        return "Choose a primary metric that is not saturated."
-    if confounded:
-        return "Control for the confound."
-    if unsettled:
-        needs = [verdict.seeds_to_settle or MOST_SEEDS + 1 for verdict in unsettled]
-        if within := [seeds for seeds in needs if seeds <= MOST_SEEDS]:
-            what = "it" if len(within) == len(needs) else "some of it"
-            return f"Run {max(within)} seeds in all, which would probably settle {what}."
-        return "Try a larger dose or a longer run, since a few more seeds would not settle it."
+def next_step(progress: Progress) -> str:
+    """The one thing that would do most to make the findings firm, and its price."""
+    if not progress.verdicts:
+        return ""
+    return _mend(progress) or _add_seeds(progress) or _widen(progress)
+
+
+def _mend(progress: Progress) -> str:
+    if progress.unsteady:
+        how = "run shadows tune, or lengthen" if progress.tokens else "lengthen"
+        return (
+            f"Steady {progress.names(progress.unsteady)} before adding seeds: {how} its warm-up or "
+            "lower its learning rate. Running the comparisons again then costs "
+            f"{progress.price(progress.runs_of(progress.verdicts))}."
+        )
+    if stopped := [one for one in progress.verdicts if one.stopped or one.hangs_on]:
+        runs = {one.condition: progress.seeds.get(one.condition, 0) for one in stopped}
+        return (
+            f"Mend the runs that stopped or stalled, which leave {progress.names(list(runs))} "
+            f"undecided; a lower learning rate or dose often does. That costs "
+            f"{progress.price(runs)}."
+        )
+    return ""
+
+
+def _add_seeds(progress: Progress) -> str:
+    waiting = open_verdicts(progress.verdicts)
+    totals = seeds_to_settle(waiting, MOST_SEEDS)
+    runs = {name: total - progress.seeds.get(name, 0) for name, total in totals.items()}
+    if not (runs := {name: more for name, more in runs.items() if more > 0}):
+        return ""
+    if all(one.descriptive for one in waiting):
+        gain = "One seed cannot tell an effect from noise"
+    else:
+        within = sum((expected_seeds(one) or MOST_SEEDS + 1) <= MOST_SEEDS for one in waiting)
+        gain = f"That would probably settle {within} of {counted(len(waiting), 'open verdict')}"
+    least, most = min(totals[name] for name in runs), max(totals[name] for name in runs)
+    span = f"{least} seeds" if least == most else f"between {least} and {most} seeds"
+    text = f"Bring {progress.names(list(runs))} to {span}, which costs {progress.price(runs)}."
+    can_decide = progress.tokens and not any(one.fixed_seeds for one in waiting)
+    command = f" shadows decide --budget {sum(runs.values())}runs adds them as they are needed."
+    return f"{text} {gain}.{command if can_decide else ''}"
+
+
+def _widen(progress: Progress) -> str:
+    """What is left when more seeds are not the answer."""
+    verdicts = progress.verdicts
+    found = [one for one in verdicts if one.ending in APART]
+    if shifted := [one for one in found if one.condition in progress.confounded]:
+        runs = {one.condition: progress.seeds.get(one.condition, 0) for one in shifted}
+        return (
+            f"Control for the confound in {progress.names(list(runs))}, with a matched placebo "
+            f"(placebo=true). That costs {progress.price(runs)}."
+        )
+    if not found:
+        unsettled = [one for one in verdicts if one.state != "settled"]
+        if unsettled and all(one.saturated for one in unsettled):
+            return "Choose a primary metric that is not saturated. That costs no runs."
+        why = "Nothing differs by more than the tolerance"
+        if unsettled:
+            is_fixed = any(one.fixed_seeds for one in unsettled)
+            why = "The seeds were fixed" if is_fixed else "A few more seeds would settle nothing"
+        price = progress.price(progress.runs_of(unsettled or verdicts))
+        return f"{why}, so try a larger dose or a longer run. At this length that costs {price}."
+    states = {one.robust for one in found}
+    what = progress.names([one.condition for one in found])
+    price = progress.price(progress.runs_of(found))
     if "depends" in states:
-        return f"Measure it at the {_changing(verdicts)} that you will train with."
-    if "undecided" in states:
-        return "Add seeds, to decide whether it holds."
-    if "untested" in states:
-        return "Repeat it in a grid, under another optimiser or learning rate."
-    if reach.sizes >= FEWEST_RUNGS:
-        return "Forecast it at your own size, with shadows forecast."
-    return "Repeat it on a ladder of sizes, and forecast it at your own."
+        setting = _changing(found)
+        return f"Measure {what} at the {setting} that you will train with. That costs {price}."
+    if states != {"holds"}:
+        return f"Repeat {what} under another optimiser or learning rate. That costs {price}."
+    if progress.sizes >= FEWEST_RUNGS:
+        return f"Forecast {what} at your own size, with shadows forecast. That costs no runs."
+    runs_a_size = counted(sum(progress.runs_of(found).values()), "run")
+    return (
+        f"Repeat {what} on a ladder of sizes, and forecast it at your own. That costs "
+        f"{runs_a_size} a size."
+    )
 
 
 def _changing(verdicts: Sequence[Verdict]) -> str:

@@ -17,6 +17,7 @@ from diagnostics.report.sections.cautions import baseline_warnings, run_warnings
 from diagnostics.report.sections.effects import forest_in_text
 from diagnostics.report.sections.forgetting import insertion_findings
 from diagnostics.report.sections.instrument import checks_of, instrument
+from diagnostics.report.sections.ranking import best_conditions
 from diagnostics.report.sections.robustness import best_level_table
 from diagnostics.report.terminal import show
 from diagnostics.report.view import View, views_of
@@ -58,6 +59,7 @@ def print_summary(
     blocks = [
         *findings,
         Text("\n" + definitions(*findings), "muted"),
+        *answer.next_step_of(views, context),
         *(one for one in checks if full or not (isinstance(one, Table) and one.folded)),
         *audit_banner(audit),
         *run_warnings(views[0]),
@@ -78,6 +80,7 @@ def _findings(
     conditions = context.findings(view)
     yield insertion_findings(view, tables)
     yield forest_in_text(view, conditions)
+    yield from best_conditions(view)
     if in_words and len(conditions) <= answer.MOST_ENTRIES:
         yield answer.entries(view, context)
     else:

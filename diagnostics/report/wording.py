@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from diagnostics.comparison.contrasts import Contrast
-from diagnostics.comparison.estimates import LEVEL
 from diagnostics.comparison.metrics import (
     ALPHA,
+    CATEGORY_MEAN,
     HELD_OUT,
     HELD_OUT_ELSEWHERE,
     HELD_OUT_RARE,
@@ -15,10 +15,12 @@ from diagnostics.comparison.metrics import (
     VALIDATION,
     Metric,
     domain_of,
+    form_of,
 )
-from diagnostics.comparison.verdicts import APART, Verdict
+from diagnostics.comparison.verdicts import APART, Verdict, standing
 from diagnostics.report.numbers import ABSENT, counted, estimate
 from diagnostics.report.page import Cell, Tone
+from diagnostics.student import LEVEL
 
 _TITLES = {
     SHARE: "well-conditioned share (%)",
@@ -49,6 +51,17 @@ _IN_A_SENTENCE = {
     HELD_OUT_ELSEWHERE: "the loss on out-of-domain text",
     HELD_OUT_RARE: "the loss on rare tokens",
 }
+_FORMS = {
+    "trained": "trained prompts",
+    "reworded": "reworded prompts",
+    "unseen": "unseen in training",
+    "shuffled": "images shuffled",
+}
+#: What every interval of a difference on a page means.
+INTERVAL = (
+    "An interval is the 95% one that the verdict rests on: it holds 0 unless the difference is "
+    "significant after correction"
+)
 _UNITS = {"_pct": " points", "/bits_per_byte": " bits per byte"}
 TREND_TONES: dict[str, Tone] = {
     "Stuck": "bad",
@@ -70,7 +83,16 @@ def metric_title(name: str) -> str:
     """A study's own metrics in words. Any other keeps the name that its user gave it."""
     if domain := domain_of(name):
         return f"{_TITLES[HELD_OUT]} on {domain}"
+    if name.endswith(f"/{CATEGORY_MEAN}"):
+        category = name.rpartition("/")[0]
+        what = "bits per byte" if category.endswith("/bits_per_byte") else "score"
+        return f"mean {what} ({category_title(category.removesuffix('/bits_per_byte'))})"
     return _TITLES.get(name, name)
+
+
+def category_title(category: str) -> str:
+    form = form_of(category)
+    return f"{category.removesuffix(f'_{form}')}, {_FORMS[form]}" if form else category
 
 
 def metric_heading(name: str) -> str:
@@ -111,6 +133,10 @@ def caveat(verdict: Verdict) -> str:
         return "descriptive"
     if verdict.trend != "Inconclusive":
         return ""
+    if verdict.hangs_on:
+        return f"hangs on {verdict.hangs_on}"
+    if verdict.fixed_seeds:
+        return ""
     seeds = verdict.seeds_to_settle
     if seeds and seeds <= MOST_SEEDS:
         return f"{seeds} seeds would settle it"
@@ -144,7 +170,7 @@ def effect_cell(verdict: Verdict | None) -> Cell:
 
 
 def _estimate_cell(verdict: Verdict) -> Cell:
-    difference, interval = estimate(verdict.difference, verdict.low, verdict.high)
+    difference, interval = estimate(verdict.difference, verdict.verdict_low, verdict.verdict_high)
     return Cell(difference, detail=interval)
 
 
@@ -199,30 +225,28 @@ def aside(metric: Metric, verdict: Verdict) -> str:
 
 
 def reversal(metric: Metric, verdict: Verdict, contrasts: Sequence[Contrast]) -> str:
-    """The largest difference at an earlier checkpoint that the last one does not show."""
-    is_apart = verdict.ending in APART
-    others = [
-        one
-        for one in contrasts
-        if not one.last
-        and abs(one.difference) > verdict.tolerance
-        and (verdict.descriptive or one.low * one.high > 0)
-        and (one.difference * verdict.difference < 0 or not is_apart)
-    ]
-    if not is_apart:  # it is news only where the last interval leaves it out
-        others = [one for one in others if not verdict.low <= one.difference <= verdict.high]
+    """The largest significant difference at an earlier checkpoint that the last does not show."""
+    others = [one for one in contrasts if not one.last and standing(one, metric) in APART]
+    others = [one for one in others if one.is_tested or verdict.descriptive]
+    if verdict.trend == "Recover":
+        others = [one for one in others if standing(one, metric) == "below"]
+    elif verdict.ending in APART:
+        others = [one for one in others if one.difference * verdict.difference < 0]
+    else:  # it is news only where the last interval leaves it out
+        least, most = verdict.verdict_low, verdict.verdict_high
+        others = [one for one in others if not least <= one.difference <= most]
     if not others:
         return ""
-    most = max(others, key=lambda one: abs(one.difference))
-    size = _size(metric, estimate(most.difference, most.low, most.high)[0], most.difference)
-    doubt = ", which is not significant after correction" * (most.p_adjusted >= LEVEL)
-    return f"At step {most.step:,}, {_name(metric)} was {size}{doubt}."
+    one = max(others, key=lambda one: abs(one.difference))
+    text, _ = estimate(one.difference, one.verdict_low, one.verdict_high)
+    return f"At step {one.step:,}, {_name(metric)} was {_size(metric, text, one.difference)}."
 
 
 def _name(metric: Metric) -> str:
     if domain := domain_of(metric.name):
         return f"the loss on {domain}"
-    return _IN_A_SENTENCE.get(metric.name, metric_title(metric.name))
+    title = "the " * metric.name.endswith(f"/{CATEGORY_MEAN}") + metric_title(metric.name)
+    return _IN_A_SENTENCE.get(metric.name, title)
 
 
 def _unit(metric: Metric) -> str:
@@ -254,7 +278,9 @@ def _what_is_open(metric: Metric, verdict: Verdict) -> str:
     effect, tolerance = _estimate_cell(verdict), f"{verdict.tolerance:g}"
     size = _size(metric, effect.text, verdict.difference)
     low, high = effect.detail.strip("[]").split(", ")
-    if verdict.low * verdict.high > 0:
+    if verdict.hangs_on:
+        return f"is undecided: it ends {size}, but that hangs on {verdict.hangs_on}"
+    if verdict.verdict_low * verdict.verdict_high >= 0:
         if verdict.p_adjusted >= LEVEL:
             return f"ends {size} in these seeds, but that is not significant after correction"
         return f"ends {size}, but is not shown to differ by more than the tolerance of {tolerance}"

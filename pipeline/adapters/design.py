@@ -1,9 +1,10 @@
 """The table of runs, as the audit, the comparison and the report see it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from diagnostics.comparison.design import Declaration, Dose, Insertion
+from diagnostics.comparison.design import Declaration, Dose, DoseLevel, Insertion
 from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -67,10 +68,32 @@ def _declaration(
         factors=condition.factors,
         check=condition.check,
         placebo_of=condition.placebo_of,
+        dose_levels=tuple(_dose_levels(table, condition)),
         insertions=_insertions([one for one in table.lineage(condition.name) if one in acting])
         if contrast
         else (),
     )
+
+
+def _dose_levels(table: "RunTable", condition: "Condition") -> Iterator[DoseLevel]:
+    """With several lists, there is a series for each combination of the other values."""
+
+    def settings(one: "Condition") -> dict[tuple[int, str], Any]:
+        return {(i, key): value for i, op in enumerate(one.data) for key, value in op.items()}
+
+    def is_twin(one: "Condition") -> bool:
+        same_entry = one.key == condition.key and one.factors == condition.factors
+        return same_entry and [op["op"] for op in one.data] == [op["op"] for op in condition.data]
+
+    own, twins = settings(condition), [settings(one) for one in table.reported if is_twin(one)]
+    swept = [key for key in own if any(twin.get(key) != own[key] for twin in twins)]
+    is_ambiguous = len({key for _, key in swept}) < len(swept)
+    names = {(i, key): f"data.{i}.{key}" if is_ambiguous else key for i, key in swept}
+    for key in swept:
+        if type(own[key]) in (int, float):
+            others = ", ".join(f"{names[other]}={own[other]}" for other in swept if other != key)
+            base = condition.key.partition(".")[2] + f" ({others})" * bool(others)
+            yield DoseLevel(base, names[key], float(own[key]))
 
 
 def _insertions(conditions: list["Condition"]) -> tuple[Insertion, ...]:

@@ -3,23 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnostics.comparison.categories import Member
-from diagnostics.comparison.compare import Plan, compare
-from diagnostics.comparison.config import MetricRule
+from diagnostics.comparison.categories import Member, likelihood_mean
 from diagnostics.comparison.metrics import FORMS, form_of, score_name
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Row, Table
 from diagnostics.report.sections.scores import COLOURED
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
-from diagnostics.report.wording import decided_tone, effect_cell, listed, score_unit
+from diagnostics.report.wording import category_title, decided_tone, effect_cell, listed, score_unit
 
-_IN_WORDS = {
-    "trained": "trained prompts",
-    "reworded": "reworded prompts",
-    "unseen": "unseen in training",
-    "shuffled": "images shuffled",
-}
 _STANDINGS = {"above": "better", "below": "worse", "level": "level", "equal": "equal"}
 _STANDINGS |= {"no worse": "no worse", "open": "undecided"}
 _FINE = "bits_per_byte"
@@ -46,7 +38,9 @@ def score_sentence(view: View, condition: str) -> str:
     for category, verdict in verdicts.items():
         # A score that sits at 0 in both runs is equal, and no evidence that they are level.
         is_equal = verdict.saturated or (verdict.descriptive and not verdict.difference)
-        titles[_STANDINGS["equal" if is_equal else str(verdict.ending)]].append(_title(category))
+        titles[_STANDINGS["equal" if is_equal else str(verdict.ending)]].append(
+            category_title(category)
+        )
     parts = [
         f"{word} in {len(own)}" + (f" ({'; '.join(own)})" if word in ("better", "worse") else "")
         for word, own in titles.items()
@@ -60,9 +54,14 @@ def score_sentence(view: View, condition: str) -> str:
 def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
     yield _by_category(view, "case_categories", "Scores by category (the paper's Table 3)")
     # Accuracy can sit at its floor or its ceiling while the likelihood still moves.
-    if by_likelihood := _by_likelihood(view):
+    fine = [
+        (Cell(category_title(category), detail=f"{_FINE} (lower is better)"), metric)
+        for category in _categories(view)
+        if (metric := likelihood_mean(category)) in view.metrics
+    ]
+    if fine:
         title = "The same in bits per byte of the right answer"
-        yield _by_category(by_likelihood, "case_likelihoods", title)
+        yield _table(view, "case_likelihoods", title, "Category", fine)
 
     scores = view.own(study.tables["scores"])
     last = scores[scores["step"] == scores["step"].max()]
@@ -78,7 +77,7 @@ def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
         rows = [row(member.benchmark, member.metric) for member in members]
         rows += [(Cell("Mean"), mean)] if (mean := members[0].mean) else []
         rows += [row(*both) for both in _likelihoods(view, members).items()]
-        title = f"Scores by benchmark (the paper's Tables 4 to 8): {_title(name)}"
+        title = f"Scores by benchmark (the paper's Tables 4 to 8): {category_title(name)}"
         yield replace(_table(view, f"case_category_{index}", title, "Benchmark", rows), folded=True)
 
 
@@ -94,27 +93,12 @@ def _likelihoods(view: View, members: Sequence[Member]) -> dict[str, str]:
     return {m.benchmark: name for m, name in names if name != m.metric and name in view.metrics}
 
 
-def _by_likelihood(view: View) -> View | None:
-    """The comparison again, with bits per byte standing for each benchmark."""
-    metrics = []
-    for members in view.categories.values():
-        names = [score_name(member.benchmark, _FINE) for member in members]
-        # A mean over some of a category's benchmarks would pass for the mean over all.
-        if _likelihoods(view, members) and set(names) <= view.metrics.keys():
-            metrics += [view.metrics[name] for name in names]
-    if not metrics:
-        return None
-    rules = tuple(MetricRule(one.name, one.direction, one.tolerance) for one in metrics)
-    rows = view.measurements[view.measurements["metric"].isin([one.name for one in metrics])]
-    return replace(view, whole=compare(rows, Plan(view.controls, rules=rules)))
-
-
 def _by_category(view: View, name: str, title: str) -> Table:
     rows = []
     for category, members in _categories(view).items():
         if mean := members[0].mean:
             units = dict.fromkeys(score_unit(view.metrics[member.metric]) for member in members)
-            rows.append((Cell(_title(category), detail=", ".join(units)), mean))
+            rows.append((Cell(category_title(category), detail=", ".join(units)), mean))
     return _table(view, name, title, "Category", rows)
 
 
@@ -132,8 +116,3 @@ def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Ce
                 cells.append(replace(effect_cell(verdict), tone=decided_tone(verdict)))
         body.append(cells)
     return Table(view.name(name), title, _CAPTION, header, body)
-
-
-def _title(category: str) -> str:
-    form = form_of(category)
-    return f"{category.removesuffix(f'_{form}')}, {_IN_WORDS[form]}" if form else category

@@ -43,8 +43,8 @@ def shift_table(view: View, views: Sequence[View]) -> Table:
             effects = map(effect_cell, [verdict, *map(yardsticks.get, names)])
             rows.append([*head, *effects, _reading(verdict, yardsticks)])
     caption = (
-        "Each condition minus its own control at its last checkpoint, with uncorrected 95% "
-        "intervals over seeds. A shift is within noise if its interval holds 0. Sizes are compared "
+        "Each condition minus its own control at its last checkpoint, with the interval that its "
+        "verdict rests on. A shift is within noise if its interval holds 0. Sizes are compared "
         "whatever their signs, by whether the intervals overlap. A fine-tuning run that trains for "
         "fewer steps than those conditions has less room to move."
     )
@@ -66,7 +66,7 @@ def _yardsticks(views: Sequence[View], metric: str) -> dict[str, Verdict]:
 def _reading(verdict: Verdict, yardsticks: Mapping[str, Verdict]) -> str:
     if verdict.saturated:
         return "saturated, so this measure tells nothing"
-    if verdict.low == verdict.high:
+    if verdict.verdict_low == verdict.verdict_high:
         return "none in any seed, as when the part is frozen or the measure too coarse"
     shift = judge_shift(verdict, yardsticks)
     if shift.beyond_noise is None:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.metrics import Metric
+from diagnostics.comparison.metrics import Metric, is_loss
 from diagnostics.comparison.verdicts import APART, Verdict
 from diagnostics.report import wording
-from diagnostics.report.next_step import Reach, next_step, robustness
+from diagnostics.report.next_step import Progress, Reach, next_step, robustness
 from diagnostics.report.numbers import counted, number
 from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Row, Table, Text
 from diagnostics.report.sections.cautions import confounds
 from diagnostics.report.sections.certainty import floor_table, verdict_table
 from diagnostics.report.sections.effects import forest
 from diagnostics.report.sections.instrument import checks_of
+from diagnostics.report.sections.ranking import best_conditions, ranking_and_doses
 from diagnostics.report.view import View
 
 #: More conditions than this are rows of a table, without a paragraph each.
@@ -46,6 +47,8 @@ class Context:
     checks: Collection[str] = ()
     #: Each condition that has a matched placebo, with that placebo.
     placebos: Collection[tuple[str, str]] = ()
+    #: Of one run.
+    tokens: Mapping[str, int] = field(default_factory=dict)
 
     def findings(self, view: View) -> list[str]:
         return [name for name in view.compared if name not in self.checks]
@@ -60,7 +63,9 @@ def context_of(
     parameters = {run.condition: run.parameters for run in audit.runs}
     checks = {check.condition for check in checks_of(tables)}
     placebos = set(map(tuple, tables.get("placebos", pd.DataFrame()).to_numpy()))
-    return Context(descriptions, parameters, remarks or {}, confounds(tables), checks, placebos)
+    tokens = {run.condition: run.tokens for run in audit.runs if not run.diverged_at}
+    shifts = confounds(tables)
+    return Context(descriptions, parameters, remarks or {}, shifts, checks, placebos, tokens)
 
 
 def leading_views(views: Sequence[View]) -> tuple[list[View], list[View]]:
@@ -88,14 +93,46 @@ def answer(view: View, context: Context | None = None) -> Iterator[Block]:
         return
     conditions = context.findings(view)
     is_short = len(conditions) <= MOST_ENTRIES
+    if what := context.descriptions.get(view.baseline):
+        yield Text(what, lead=f"The baseline is {view.labels[view.baseline]}.")
     yield from forest(view, conditions)
+    yield from best_conditions(view)
     if is_short:
         yield entries(view, context)
     yield replace(_findings_table(view, context), folded=is_short)
     yield replace(pairs_table(view), folded=is_short and view.baseline not in view.pairs)
+    yield from ranking_and_doses(view)
     yield from cautions(view)
     if len(view.primary) > wording.MOST_SPELT_OUT:
         yield verdict_table(view, primary=True)
+
+
+def next_step_of(views: Sequence[View], context: Context) -> list[Text]:
+    """One for the whole study. A check or a placebo is no question, and gets no runs of its own."""
+    whole = views[0].whole
+    matched = dict(context.placebos)
+    controls = {*context.checks, *matched.values()}
+    verdicts = [
+        verdict
+        for view in views
+        for condition, rivals in view.pairs.items()
+        if condition not in controls and (context.tokens or "placebo" not in condition.lower())
+        for own in rivals.values()
+        for verdict in own.values()
+        if verdict.primary
+    ]
+    baselines = {view.baseline for view in views}
+    unsteady = whole.outliers[whole.outliers["metric"].map(is_loss).astype(bool)]["condition"]
+    progress = Progress(
+        verdicts,
+        {str(c): n for c, n in whole.measurements.groupby("condition")["seed"].nunique().items()},
+        views[0].labels,
+        context.tokens,
+        [name for name in unsteady.unique() if name in baselines],
+        [name for name in context.confounds if name not in matched],
+        len(set(context.parameters.values())),
+    )
+    return [Text(text, "neutral", "Next:")] if (text := next_step(progress)) else []
 
 
 def entries(view: View, context: Context) -> Entries:
@@ -105,7 +142,7 @@ def entries(view: View, context: Context) -> Entries:
         badges = [wording.verdict_cell(verdict, metric) for metric, verdict in judged]
         what = context.descriptions.get(condition, "")
         name = Cell(label, detail=what, swatch=view.colours.of(label))
-        holds, then = _outlook(view, condition, context)
+        holds = _holds(view, condition, context)
         _, *rivals = view.pairs[condition]
         rivals = [] if any(verdict.stopped == "diverged" for _, verdict in judged) else rivals
         further = [wording.sentence(view.labels[r], _leading(view, condition, r)) for r in rivals]
@@ -115,7 +152,6 @@ def entries(view: View, context: Context) -> Entries:
         lines = [
             Text(" ".join([*_finding(view, condition, context, holds), *further])),
             *(Text(text, "fair", "Confound:") for text in context.confounds.get(condition, ())),
-            *([Text(then, lead="Next:")] if then else []),
         ]
         found.append(Entry(name, badges, lines))
     return Entries(view.name("findings"), found)
@@ -151,21 +187,17 @@ def _finding(view: View, condition: str, context: Context, holds: str = "") -> l
     return [line for line in (*lines, context.remarks.get(condition, "").strip()) if line]
 
 
-def _outlook(view: View, condition: str, context: Context) -> tuple[str, str]:
-    """Whether it holds, and what to run next."""
+def _holds(view: View, condition: str, context: Context) -> str:
+    """Whether the finding holds across the settings and sizes that were tried."""
     verdicts = [verdict for _, verdict in _leading(view, condition)]
     if not verdicts:
-        return "", ""
+        return ""
     design = view.whole.design
     cells = design[design["base"] == view.base(condition)]
     levels = cells.groupby("factor", sort=False)["level"].nunique()
     sizes = {context.parameters.get(name) for name in (condition, *cells["condition"])} - {None}
     reach = Reach(list(levels.index[levels > 1]), len(sizes))
-    holds, confounded = robustness(verdicts, reach), bool(context.confounds.get(condition))
-    for rival in view.pairs[condition]:
-        if (condition, rival) in context.placebos:  # that contrast is the question
-            verdicts, confounded = [v for _, v in _leading(view, condition, rival)], False
-    return holds, next_step(verdicts, reach, confounded=confounded)
+    return robustness(verdicts, reach)
 
 
 def _findings_table(view: View, context: Context) -> Table:
@@ -184,9 +216,9 @@ def _findings_table(view: View, context: Context) -> Table:
     headings = [wording.metric_heading(metric.name) for metric in columns]
     rules = "".join(f" {h}: {wording.rule_of(m)}." for h, m in zip(headings, columns, strict=True))
     caption = (
-        f"The trend, and the condition minus its control at the last checkpoint, {view.pairing}, "
-        "with its 95% interval. A difference counts if it is larger than the tolerance τ and "
-        f"significant after Holm's correction.{_method(view)}{rules}"
+        f"The trend, and the condition minus its control at the last checkpoint, {view.pairing}. "
+        f"{wording.INTERVAL}. A difference counts if it is significant and larger than the "
+        f"tolerance τ.{_method(view)}{rules}"
     )
     title = view.title("What each condition did, in numbers")
     header = ["Condition", "Finding", *headings, *["What it is"] * bool(context.descriptions)]
@@ -218,10 +250,14 @@ def _method(view: View) -> str:
     tests = {contrast.test for contrast in contrasts}
     return "".join(
         [
-            " The conditions share their noise." * any(contrast.pool for contrast in contrasts),
+            " The number of seeds was fixed beforehand, so these tests do not allow for more."
+            if any(verdict.fixed_seeds for verdict in view.verdicts.values())
+            else " The tests stay valid if seeds are added.",
+            " Some contrasts are tested against the noise of the noisiest that is like them."
+            * any(contrast.pool for contrast in contrasts),
             " Independent runs are compared by Welch's test." * ("welch" in tests),
-            " One run against several has a prediction interval, which takes it to be as noisy "
-            "as they are." * ("prediction" in tests),
+            " One run against several has a prediction interval, since their noise was declared "
+            "equal." * ("prediction" in tests),
         ]
     )
 
@@ -246,7 +282,7 @@ def cautions(view: View) -> Iterator[Block]:
     lone = [v for v in view.verdicts.values() if v.descriptive and v.primary and not v.stopped]
     if lone:
         text = "A result from one seed describes those runs, and cannot tell an effect from noise."
-        yield Text(f"{text} Run three seeds or more before concluding.", "fair", "Descriptive.")
+        yield Text(text, "fair", "Descriptive.")
         yield floor_table(view, lone, "lower_bounds", "Lower bounds on the noise")
     if lines := _missing_lines(view):
         yield Text("Each contrast uses what is paired.", "fair", "Measurements are missing.")

@@ -14,20 +14,21 @@ from diagnostics.report.wording import listed
 #: About 20 is compute-optimal (Hoffmann et al., arXiv 2203.15556); this is a quarter of that.
 FEW_TOKENS_A_PARAMETER = 5
 _MOST_OF_A_KIND = 4
+_OTHER: tuple[str, Tone] = ("Warning.", "fair")
 _LEADS: dict[str, tuple[str, Tone]] = {
     "diverged": ("Diverged.", "bad"),
     "ended_early": ("Ended early.", "fair"),
     "units": ("Warning: units.", "bad"),
-    "two_seeds": ("Warning.", "fair"),
+    "stalled": ("Stalled.", "bad"),
+    "outlying": ("Outlying run.", "fair"),
     "meaning": ("Not known.", "fair"),
-    "unequal_noise": ("Warning.", "fair"),
 }
 
 
 def run_warnings(view: View) -> Iterator[Text]:
     """Those of the whole comparison that the view is part of."""
     for kind, rows in view.whole.warnings.groupby("kind", sort=False):
-        lead, tone = _LEADS[str(kind)]
+        lead, tone = _LEADS.get(str(kind), _OTHER)
         yield from (Text(text, tone, lead) for text in rows["message"][:_MOST_OF_A_KIND])
         if (more := len(rows) - _MOST_OF_A_KIND) > 0:
             yield Text(f"warnings.csv has {more} more of this kind.", tone)

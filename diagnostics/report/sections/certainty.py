@@ -36,8 +36,7 @@ def certainty(view: View) -> Iterator[Block]:
     yield _power_table(view)
     shown = [v for v in view.verdicts.values() if v.primary or v.metric in HELD_OUT_SCORES]
     yield floor_table(view, shown, "noise_floors", "Noise from items and from checkpoints")
-    yield _noise_table(view, primary=True)
-    yield _noise_table(view, primary=False)
+    yield _noise_table(view)
     yield verdict_table(view, primary=False)
 
 
@@ -93,12 +92,12 @@ def _power_table(view: View) -> Table:
         "effect is the smallest true difference that these seeds find "
         f"{max(own['power'], default=0):.0%} of the time. The last two columns answer "
         "different questions. Seeds needed is for planning: that many would find the stated effect "
-        "as often, if it were there. Seeds to settle is the number in Findings: that many would "
+        "as often, if it were there. Seeds to settle is the total that would "
         "decide an Inconclusive verdict, if the difference is as it now appears. All rest on noise "
         "that few seeds estimate roughly. A dash means that it does not apply, as with one seed. "
         "power.csv and verdicts.csv have every metric."
     )
-    header = ["Condition", "Metric", "Seeds", "Paired noise", "Holm's p", "Detectable effect"]
+    header = ["Condition", "Metric", "Seeds", "Paired noise", "Corrected p", "Detectable effect"]
     header += ["For an effect of", "Seeds needed", "Seeds to settle"]
     title = view.title("What the study could have detected")
     return Table(view.name("power"), title, caption, header, rows, words=(0, 1))
@@ -109,11 +108,11 @@ def _seeds(seeds: int | None) -> str:
 
 
 def _to_settle(verdict: Verdict) -> str:
-    is_open = verdict.trend == "Inconclusive" and not (verdict.saturated or verdict.stopped)
+    is_open = verdict.state == "open" and not verdict.descriptive
     return _seeds(verdict.seeds_to_settle or wording.MOST_SEEDS + 1) if is_open else ABSENT
 
 
-def _noise_table(view: View, *, primary: bool) -> Table:
+def _noise_table(view: View) -> Table:
     own = view.of_baseline(view.whole.noise)
     rows = [
         [
@@ -121,15 +120,15 @@ def _noise_table(view: View, *, primary: bool) -> Table:
             *map(number, (one.seed_noise, one.checkpoint_noise, one.signal, one.signal_to_noise)),
         ]
         for one in records(own.sort_values("signal_to_noise", ascending=False), Noise)
-        if view.metrics[one.metric].primary == primary
+        if view.metrics[one.metric].primary
     ]
     caption = (
         "Noise is a standard deviation: between seeds at the last checkpoint, and within the "
         "baseline's runs over the second half of training, where it includes what they still "
         "learn. The signal is the range of the conditions' means. The ratio divides it by the "
-        "noise between seeds, or with one seed by that between checkpoints."
+        "noise between seeds, or with one seed by that between checkpoints. noise.csv has every "
+        "metric."
     )
     header = ["Metric", "Between seeds", "Between late checkpoints", "Signal", "Signal to noise"]
-    kind = "primary" if primary else "exploratory"
-    title = view.title(f"Signal and noise of the {kind} metrics")
-    return Table(view.name(f"noise_{kind}"), title, caption, header, rows, folded=not primary)
+    title = view.title("Signal and noise of the primary metrics")
+    return Table(view.name("noise_primary"), title, caption, header, rows)

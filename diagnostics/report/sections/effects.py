@@ -27,7 +27,11 @@ def forest(view: View, conditions: Sequence[str]) -> Iterator[Figure]:
             "contrast": name,
             "condition": view.labels[verdict.condition],
             "control": view.labels[str(verdict.control)],
-            **{"difference": verdict.difference, "low": verdict.low, "high": verdict.high},
+            **{
+                "difference": verdict.difference,
+                "low": verdict.verdict_low,
+                "high": verdict.verdict_high,
+            },
             "tolerance": verdict.tolerance,
             "verdict": _label(verdict, metric),
         }
@@ -43,7 +47,7 @@ def forest(view: View, conditions: Sequence[str]) -> Iterator[Figure]:
     yield Figure(
         view.name("effects"),
         view.title("Effects at the last checkpoint"),
-        "A point is the condition minus its control, and a line its 95% interval over seeds. The "
+        f"A point is the condition minus its control. {wording.INTERVAL}. The "
         "grey band is the tolerance τ: a difference inside it is too small to matter.",
         charts.forest(DIFFERENCE, view.colours_of(conditions), list(contrasts), panels),
         data,
@@ -57,7 +61,7 @@ def forest_in_text(view: View, conditions: Sequence[str]) -> Table:
     contrasts = _contrasts(view, conditions) if metrics else {}
     firsts = {name: own.get(metrics[0].name) for name, own in contrasts.items()}
     drawn = {name: v for name, v in firsts.items() if v and math.isfinite(v.difference)}
-    ends = [end for v in drawn.values() for end in (v.difference, v.low, v.high)]
+    ends = [end for v in drawn.values() for end in (v.difference, v.verdict_low, v.verdict_high)]
     ends += [sign * v.tolerance for v in drawn.values() for sign in (-1, 1)]
     least, *_, most = sorted([0, 0, *filter(math.isfinite, ends)])
     rows: list[Row] = []
@@ -105,8 +109,8 @@ def _plot(verdict: Verdict, least: float, most: float) -> str:
         return round((_WIDTH - 1) * (value - least) / (most - least))
 
     line = [" "] * _WIDTH
-    if math.isfinite(verdict.low) and math.isfinite(verdict.high):
-        for index in range(place(verdict.low), place(verdict.high) + 1):
+    if math.isfinite(verdict.verdict_low) and math.isfinite(verdict.verdict_high):
+        for index in range(place(verdict.verdict_low), place(verdict.verdict_high) + 1):
             line[index] = "-"
     for value, mark in ((-verdict.tolerance, ":"), (verdict.tolerance, ":"), (0, "|")):
         line[place(value)] = mark

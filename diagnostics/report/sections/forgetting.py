@@ -169,7 +169,7 @@ def _marks(row: Retention) -> dict[str, object]:
 def _intervals(view: View, tables: Tables) -> str:
     rows = (row for groups in retentions(view, tables).values() for row in groups.values())
     if all(row.over == "seeds" for row in rows):
-        return "Intervals are 95%, over seeds."
+        return "Intervals are 95%, over seeds. Those in the tables allow for the stopping rule."
     return (
         "Intervals are 95%. With one seed they are over items, and so describe that run: they "
         "leave out the noise between seeds."

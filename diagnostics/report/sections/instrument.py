@@ -15,6 +15,7 @@ _MUST = {"placebo": "A placebo: it must not differ", "harm": "A known harm: it m
 _FAILURES = {
     "placebo": "A placebo was found different, so a finding of its size may be no effect of data.",
     "harm": "A known harm was not found, so these runs can miss a real effect. Add seeds or steps.",
+    "baseline": "A run of a baseline stalled, so the luck of a seed can outweigh the data.",
 }
 
 
@@ -28,10 +29,11 @@ def instrument(views: Sequence[View], checks: Sequence[InstrumentCheck]) -> Iter
     status = _worst(checks)
     text = {
         "passed": "No placebo was found different, and no known harm was missed.",
-        "undecided": "One seed, or a run that stopped early, cannot check the instrument.",
+        "undecided": "One seed, or a run that stalled or stopped, cannot check the instrument.",
         "failed": " ".join({_FAILURES[one.check]: 0 for one in checks if one.status == "failed"}),
     }
     yield Text(text[status], _TONES[status], f"Instrument checks {status}.")
+    checks = [one for one in checks if one.check != "baseline"]  # a warning names those runs
     names = list(dict.fromkeys(one.metric for one in checks))
     rows: list[Row] = []
     for view in views:

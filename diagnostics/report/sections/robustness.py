@@ -32,7 +32,7 @@ def _effect_by_level(views: Sequence[View]) -> Iterator[Figure]:
                 name = _name(view, view.base(condition), view.base(verdict.control))
                 marks.setdefault(name, view.colours.only([view.labels[condition]]))
                 level = view.setting(condition) or "outside the grid"
-                ends = (verdict.difference, verdict.low, verdict.high)
+                ends = (verdict.difference, verdict.verdict_low, verdict.verdict_high)
                 rows.append((metric_heading(metric), name, level, *ends, verdict.robust))
     if not rows:
         return
@@ -73,9 +73,9 @@ def interaction_table(view: View) -> Table:
     caption = (
         "The effect at one level less the effect at the first, at the last checkpoint and on "
         "average over any other factors, with the 95% interval. It differs if that is beyond τ and "
-        "significant after Holm's correction. interactions.csv has every metric and checkpoint."
+        "significant after correction. interactions.csv has every metric and checkpoint."
     )
-    header = ["Effect of", "Metric", "Levels", "Difference of effects", "Holm's p"]
+    header = ["Effect of", "Metric", "Levels", "Difference of effects", "Corrected p"]
     return Table("interactions", "Does the effect change?", caption, header, rows, (0, 1, 2))
 
 
@@ -95,7 +95,7 @@ def best_level_table(view: View) -> Iterator[Block]:
         "Each condition at its own best level less its control at its own, with the 95% interval. "
         "The levels are chosen on other text than is reported, but on the same seeds."
     )
-    header = ["Effect of", "Metric", "Its best", "The control's best", "Difference", "Holm's p"]
+    header = ["Effect of", "Metric", "Its best", "The control's best", "Difference", "Corrected p"]
     yield Table("best_levels", "Best level against best level", caption, header, rows, range(4))
     if not rows and len(view.whole.interactions):
         yield Text(
@@ -116,9 +116,10 @@ def _primary(view: View, table: pd.DataFrame) -> pd.DataFrame:
 def _name(view: View, condition: str, control: str) -> str:
     """Of names that a grid crossed. The control is named where it is not the first baseline."""
     first = view.base(next(iter(view.labels)))
-    return condition if control == first else f"{condition} against {control}"
+    ours, theirs = (view.labels.get(name, name) for name in (condition, control))
+    return ours if control == first else f"{ours} against {theirs}"
 
 
 def _difference(row: Interaction | BestLevel) -> Cell:
-    text, interval = estimate(row.difference, row.low, row.high)
+    text, interval = estimate(row.difference, row.verdict_low, row.verdict_high)
     return Cell(text, "neutral" if row.found else "", interval, badge="differs" * row.found)

@@ -12,6 +12,8 @@ from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Figure, Selector, Table, Text, chosen
 from diagnostics.report.view import View
 from diagnostics.report.wording import (
+    INTERVAL,
+    category_title,
     caveat,
     decided_tone,
     effect_cell,
@@ -51,7 +53,7 @@ def effect_by_domain(view: View) -> Iterator[Figure]:
     if not (domains and view.compared):
         return
     rows = [
-        (view.labels[condition], domain, v.difference, v.low, v.high, v.p_adjusted)
+        (view.labels[condition], domain, v.difference, v.verdict_low, v.verdict_high, v.p_adjusted)
         for condition in view.compared
         for name, domain in {HELD_OUT: "(all)", **dict(sorted(domains.items()))}.items()
         if (v := view.verdicts.get((condition, name))) and not v.stopped
@@ -59,8 +61,8 @@ def effect_by_domain(view: View) -> Iterator[Figure]:
     yield Figure(
         view.name("effect_by_domain"),
         view.title("The effect on each domain of held-out text, at the last checkpoint"),
-        "In bits per byte at the last checkpoint, so left of 0 is better. Lines are 95% intervals, "
-        f"before any correction, and each panel has its own scale.{_controls(view)}",
+        "In bits per byte at the last checkpoint, so left of 0 is better. Each panel has its own "
+        f"scale. {INTERVAL}.{_controls(view)}",
         charts.intervals(
             DIFFERENCE,
             view.colours_of(view.compared),
@@ -82,6 +84,7 @@ def _levels(view: View) -> pd.DataFrame:
 
 def _contrasts(view: View) -> pd.DataFrame:
     rows = with_headings(view, view.labelled(view.whole.contrasts))
+    rows = rows.assign(low=rows["verdict_low"], high=rows["verdict_high"])
     return rows[["condition", "metric", "step", "difference", "low", "high", "p_adjusted"]]
 
 
@@ -113,8 +116,7 @@ def _contrast_over_training(view: View, contrasts: pd.DataFrame, shown_first: st
     return Figure(
         view.name("contrast_over_training"),
         view.title("The difference from the control over training"),
-        f"The runs are {view.pairing}. Bands are 95% intervals, before "
-        f"any correction for the number of tests; with one seed there are none.{_controls(view)}",
+        f"The runs are {view.pairing}. {INTERVAL}. With one seed there is none.{_controls(view)}",
         charts.lines(STEP, DIFFERENCE, colours, band=True, details=["p_adjusted"]),
         contrasts,
         [_menu(shown_first)],
@@ -125,8 +127,7 @@ def _contrast_at_checkpoint(view: View, contrasts: pd.DataFrame, shown_first: st
     return Figure(
         view.name("contrast_at_checkpoint"),
         view.title("The difference from the control at one checkpoint"),
-        "Points are mean differences, and lines their 95% intervals. A line that crosses 0 "
-        f"leaves the sign open. Hover for the p-value after Holm's correction.{_controls(view)}",
+        f"Points are mean differences. {INTERVAL}. Hover for the corrected p.{_controls(view)}",
         charts.intervals(DIFFERENCE, view.colours_of(view.compared), details=["p_adjusted"]),
         contrasts,
         [_menu(shown_first), CHECKPOINT],
@@ -151,23 +152,22 @@ def with_headings(view: View, table: pd.DataFrame, column: str = "metric") -> pd
 
 
 def score_tables(view: View, chances: Mapping[str, float] | None = None) -> Iterator[Block]:
-    """The paper's Table 2 and Tables 3 to 8. `chances` has the chance level of some metrics."""
+    """The paper's Tables 2 and 3. `chances` has the chance level of some metrics."""
     categories = view.categories
     means = {name: mean for name, members in categories.items() if (mean := members[0].mean)}
 
     def table(name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]) -> Table:
         header = [kind, *map(view.heading, view.conditions)]
         cells = [[head, *_scores(view, metric)] for head, metric in rows]
-        folded = name.startswith("category_")
         caption = (
             "Means over seeds at the last checkpoint, then the difference from the control, "
             f"{view.pairing}, with the 95% interval. {COLOURED}"
         )
-        return Table(view.name(name), view.title(title), caption, header, cells, folded=folded)
+        return Table(view.name(name), view.title(title), caption, header, cells)
 
     def row(member: Member) -> tuple[Cell, str]:
         chance = (chances or {}).get(member.metric)
-        detail = score_unit(view.metrics[member.metric])
+        detail = f"{category_title(member.category)}; {score_unit(view.metrics[member.metric])}"
         detail += f", chance {number(chance)}" if chance else ""
         return Cell(member.benchmark, detail=detail), member.metric
 
@@ -177,9 +177,7 @@ def score_tables(view: View, chances: Mapping[str, float] | None = None) -> Iter
     yield table(
         "categories", "Scores by category: the plain mean of its benchmarks", "Category", rows
     )
-    for index, (name, members) in enumerate(categories.items(), 1):
-        rows = [*map(row, members), *([(Cell("Mean"), means[name])] if name in means else [])]
-        yield table(f"category_{index}", f"The category {name}", "Benchmark", rows)
+    for name in categories:
         if name not in means:
             yield Text(f"{name} has no mean: higher is better for some of its benchmarks only.")
 

@@ -62,7 +62,7 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         ["Condition", *(_QUANTITIES[name] for name in shown)],
         rows,
     )
-    data = view.labelled(study.tables["shadows"])
+    data = view.labelled(_shadows(study))
     data = data.assign(quantity=data["quantity"].map(_QUANTITIES))
     benchmark = Selector("benchmark", "Benchmark", ends[0][1])
     colours = view.colours_of([condition for condition, *_ in ends])
@@ -122,9 +122,15 @@ def _colours(view: View, doses: pd.DataFrame) -> Colours:
     return view.colours.only(doses["condition"]) if len(doses) else view.colours
 
 
+def _shadows(study: StudyResults) -> pd.DataFrame:
+    """With the intervals that the verdicts rest on."""
+    rows = study.tables["shadows"]
+    return rows.assign(low=rows["verdict_low"], high=rows["verdict_high"])
+
+
 def _last(view: View, study: StudyResults) -> pd.DataFrame:
     """Without the conditions whose runs stopped early."""
-    rows = view.own(study.tables["shadows"])
+    rows = view.own(_shadows(study))
     stopped = {name for (name, _), verdict in view.verdicts.items() if verdict.stopped}
     return rows[rows["last"].astype(bool) & ~rows["condition"].isin(stopped)]
 

@@ -1,9 +1,17 @@
+import runpy
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from diagnostics.comparison.csv_files import read_tables
 from diagnostics.comparison.design import Declaration, Dose
+
+
+@pytest.fixture(scope="session")
+def simulation(pytestconfig):
+    return SimpleNamespace(**runpy.run_path(str(pytestconfig.rootpath / "perf/error_rates.py")))
 
 
 @pytest.fixture

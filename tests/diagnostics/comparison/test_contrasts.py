@@ -8,7 +8,7 @@ from statsmodels.stats.multitest import multipletests
 
 from diagnostics.comparison.compare import Plan, compare
 from diagnostics.comparison.config import MetricRule
-from diagnostics.comparison.estimates import holm
+from diagnostics.comparison.correction import holm
 
 PAIR = Plan({"base": None, "other": "base"})
 
@@ -21,7 +21,8 @@ def test_intervals_and_p_values_are_scipys_and_statsmodels(long_table):
         for metric in ("x", "y", "z")
     }
     table = pd.concat(long_table(own, metric) for metric, own in values.items())
-    found = compare(table, Plan(controls, (MetricRule("x"), MetricRule("y")))).contrasts
+    plan = Plan(controls, (MetricRule("x"), MetricRule("y")), noise="own", stopping="fixed")
+    found = compare(table, plan).contrasts
 
     assert len(found) == 3 * 3 * 3
     for row in found.itertuples():

@@ -1,7 +1,4 @@
-"""Pooled noise, runs that are not paired, and awkward tables."""
-
-import runpy
-from types import SimpleNamespace
+"""Runs that are not paired, and awkward tables."""
 
 import numpy as np
 import pandas as pd
@@ -13,62 +10,15 @@ from scipy import stats
 
 from diagnostics.comparison.compare import Plan, compare
 from diagnostics.comparison.plan import Divergence
-from diagnostics.comparison.power import PowerAnalysis
 
 PAIR = {"base": None, "other": "base"}
 FOUR = {"base": None, "a": "base", "b": "base", "c": "base"}
 nan = np.nan
 
 
-@pytest.fixture(scope="module")
-def simulation(pytestconfig):
-    return SimpleNamespace(**runpy.run_path(str(pytestconfig.rootpath / "perf/error_rates.py")))
-
-
-def test_pooled_noise_is_that_of_statsmodels_with_seeds_as_blocks(long_table):
-    random = np.random.default_rng(0)
-    table = long_table({name: random.normal([[0, 5, 9]]) for name in FOUR}, "x")
-    fit = formula.ols("value ~ C(condition) + C(seed)", table).fit()
-    pooled = fit.bse["C(condition)[T.b]"]
-    own, found = (compare(table, Plan(FOUR, noise=way)).contrasts for way in ("own", "pooled"))
-    assert found["difference"].equals(own["difference"])
-    assert found["pooled_noise"].to_numpy() / np.sqrt(3) == pytest.approx([pooled] * 3)
-    assert own["standard_error"].min() < pooled < own["standard_error"].max()
-    errors = np.maximum(own["standard_error"], pooled).to_numpy()
-    assert found["p"].to_numpy() == pytest.approx(
-        2 * stats.t.sf(abs(own["difference"]) / errors, 5)
-    )
-
-
-def test_copies_of_the_control_bring_no_degrees_of_freedom(long_table):
-    base = [[1, 2, 4]]
-    table = long_table({"base": base, "a": base, "b": base, "c": [[2, 4, 5.5]]}, "x")
-    found = compare(table, Plan(FOUR, noise="pooled")).contrasts.iloc[-1]
-    assert found["p"] == pytest.approx(stats.ttest_rel([2, 4, 5.5], base[0]).pvalue)
-
-
-def test_a_noisy_condition_is_named_and_keeps_its_own_noise(long_table):
-    values = {"base": [[0, 1, 0]], "a": [[1, 0, 0]], "b": [[0, 0, 1]], "c": [[90, 10, 170]]}
-    found = compare(long_table(values, "loss"), Plan(FOUR, noise="pooled"))
-    assert found.warnings[["kind", "condition"]].to_numpy().tolist() == [["unequal_noise", "c"]]
-    assert found.contrasts["degrees_of_freedom"].tolist() == [5, 5, 2]
-
-
-@pytest.mark.parametrize("noisiest", [1, pytest.param(3, marks=pytest.mark.long)])
-def test_pooling_halves_the_detectable_effect_and_keeps_false_findings_rare(simulation, noisiest):
-    studies = 1500 if noisiest == 1 else 10_000
-    found = list(simulation.simulate(studies, (1, 1, 1, noisiest), pooled=True))
-    false, _, detectable = simulation.rates(found)
-    assert false <= 0.05
-    if noisiest == 1:
-        own, pooled = (PowerAnalysis(2**0.5, 0, 6, n).detectable_effect(3, 0.8) for n in (2, 4))
-        assert detectable == pytest.approx(pooled, rel=0.05)
-        assert detectable < own / 2
-
-
 def test_unpaired_runs_get_welchs_test(long_table):
     base, other = [1.0, 2, 4, 3, 2.5], [7.0, 12, 9]
-    table = long_table({"base": [base], "other": [[nan] * 4 + other]}, "x")
+    table = long_table({"base": [base], "other": [[nan] * 4 + other]}, "logprob")
     found, test = (
         compare(table, Plan(PAIR, paired=False)),
         stats.ttest_ind(other, base, equal_var=False),
@@ -80,15 +30,20 @@ def test_unpaired_runs_get_welchs_test(long_table):
     assert list(row[["test", "seeds", "control_seeds"]]) == ["welch", 3, 5]
     assert found.missing.empty
     assert found.warnings.empty
-    assert compare(table[:-1], Plan(PAIR, paired=False)).warnings["kind"].tolist() == ["two_seeds"]
+    # Two runs that happen to agree must not borrow the degrees of freedom of five.
+    assert compare(table[:-1], Plan(PAIR, paired=False)).contrasts["degrees_of_freedom"][0] == 1
 
 
 @pytest.mark.parametrize("paired", [True, False])
-def test_one_run_against_several_gets_their_prediction_interval(long_table, paired):
+def test_one_run_against_several_is_tested_only_if_their_noise_is_declared_equal(
+    long_table, paired
+):
     base = [3.25, 3.19, 3.21, 3.28, 3.20]
-    found = compare(
-        long_table({"base": [base], "other": [3.23]}, "loss"), Plan(PAIR, paired=paired)
-    )
+    table = long_table({"base": [base], "other": [3.23]}, "loss")
+    described = compare(table, Plan(PAIR, paired=paired)).verdicts.iloc[-1]
+    assert described["descriptive"] and np.isnan(described["p_adjusted"])
+    assert described["difference"] == pytest.approx(3.23 - np.mean(base))
+    found = compare(table, Plan(PAIR, paired=paired, noise="equal"))
     fit = formula.ols("value ~ 1", pd.DataFrame({"value": base})).fit()
     low, high = fit.get_prediction().conf_int(obs=True)[0]
     verdict = found.verdicts.iloc[-1]
@@ -96,18 +51,10 @@ def test_one_run_against_several_gets_their_prediction_interval(long_table, pair
     assert (verdict["trend"], verdict["descriptive"]) == ("Inconclusive", False)
 
 
-@pytest.mark.parametrize("seeds", [(5, 1), (3, 3)])
-def test_unpaired_tests_keep_their_level(simulation, seeds):
-    false, *_ = simulation.rates(list(simulation.simulate(1000, (1, 1), pooled=False, seeds=seeds)))
-    assert 0.015 < false <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / 1000)
-
-
-@pytest.mark.long
 def test_real_seeds_of_one_recipe_are_seldom_told_apart(simulation, shared):
-    found = simulation.datadecide(shared / "data/published/datadecide.csv")
+    found = simulation.told_apart(shared / "data/published/datadecide.csv")
     assert found["runs"] == 1050
-    for noise in ("own", "pooled"):
-        assert found[f"told from their own recipe, {noise}"] <= 0.05 + 2 * np.sqrt(0.0475 / 1050)
+    assert found["told from their own recipe"] <= 0.05 + 2 * np.sqrt(0.0475 / 1050)
 
 
 def test_one_run_on_each_side_gets_the_noise_of_checkpoints_and_items(long_table):
@@ -188,4 +135,4 @@ def test_a_control_that_diverged_is_not_better_by_its_last_good_step(long_table)
 )
 def test_percentages_against_fractions_are_warned_of(long_table, metric, base, other, warned):
     found = compare(long_table({"base": [base], "other": [other]}, metric), Plan(PAIR))
-    assert found.warnings["kind"].tolist() == ["units"] * warned
+    assert found.warnings["kind"].tolist().count("units") == warned

@@ -5,7 +5,7 @@ from diagnostics.comparison.verdicts import Verdict
 
 
 def between(low, high, **more):
-    return Verdict("c", "m", "Inconclusive", False, low=low, high=high, **more)
+    return Verdict("c", "m", "Inconclusive", False, verdict_low=low, verdict_high=high, **more)
 
 
 @pytest.mark.parametrize(

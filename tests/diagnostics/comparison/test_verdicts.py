@@ -126,7 +126,7 @@ def simulated_trends(studies, draw, tolerance):
     for _ in range(studies):
         curves = {m: {c: curve(v) for c, v in zip("0abc", draw(m), strict=True)} for m in metrics}
         pairs = [Paired(c, "0", m, curves[m][c], curves[m]["0"]) for m in metrics for c in "abc"]
-        yield trends([Case(paired, metrics[paired.metric]) for paired in pairs])
+        yield trends([Case(paired, metrics[paired.metric], "own", "fixed") for paired in pairs])
 
 
 @pytest.mark.parametrize("kind", ["normal", "a share of 28 matrices"])

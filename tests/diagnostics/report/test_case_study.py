@@ -65,8 +65,8 @@ def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
     assert by_category.header[1:] == ["duplicated", "deduplicated", "Δ", "random_removal", "Δ"]
     head, control, ours, difference, *_ = by_category.rows[1]
     assert (head.text, control.text, ours.text) == ("copying, reworded prompts", "0.500", "0.650")
-    # t(0.975, 2) * 0.01 / sqrt(3) = 0.025
-    assert (difference.text, difference.detail) == ("+0.150", "[+0.125, +0.175]")
+    # Three seeds have half of the level: t(0.9875, 2) * 0.01 / sqrt(3) = 0.036
+    assert (difference.text, difference.detail) == ("+0.150", "[+0.114, +0.186]")
     assert [row[0].text for row in reworded.rows] == ["a_reworded", "b_reworded", "Mean"]
     assert "chance 0.25" in trained.rows[0][0].detail
 

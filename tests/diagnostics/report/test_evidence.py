@@ -18,6 +18,9 @@ def test_one_of_several_metrics_needs_more_evidence_than_one_alone(asked, outcom
         for name in names
         for seed, gain in enumerate(gains[name])
     ]
-    plan = Plan(controls, primary=(MetricRule("c/acc"),))
+    plan = Plan(controls, primary=(MetricRule("c/acc"),), stopping="fixed")
     views = views_of(compare(pd.DataFrame(rows, columns=COLUMNS), plan), controls)
-    assert ClaimCheck(views).differs("other", *names[:asked]).outcome == outcome
+    found = ClaimCheck(views).differs("other", *names[:asked])
+    assert found.outcome == outcome
+    # The count is that of the verdicts, whatever the claim makes of them.
+    assert ("1 different, 0 level, 2 open" in found.text) == (asked == 3)

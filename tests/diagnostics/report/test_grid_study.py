@@ -1,6 +1,7 @@
 """The page and the summary of a study with a grid, checks, domains, a confound and a divergence."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,8 @@ from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.headline import headline
 from diagnostics.comparison.metrics import HELD_OUT, VALIDATION
 from diagnostics.report.comparison_page import comparison_page
-from diagnostics.report.page import Figure, Table, Text
+from diagnostics.report.numbers import estimate
+from diagnostics.report.page import Cell, Figure, Table, Text
 from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
 from diagnostics.report.summary import Settings, print_summary
@@ -118,6 +120,41 @@ def by_name(page, name):
 
 def judged(cell, trend, difference):
     return cell.split()[0] == trend and abs(float(cell.split()[1]) - difference) < 0.004
+
+
+def test_every_statement_about_a_contrast_is_that_of_its_row(study, page):
+    """Each interval on the page is that of a verdict, and has that verdict's word beside it."""
+    words = {}
+    for name in ("verdicts", "interactions", "best_levels", "separation"):
+        for row in study.tables[name].to_dict("records"):
+            ends = (row.get(f"verdict_{end}", row[end]) for end in ("low", "high"))
+            word = "Diverged" if row.get("stopped") == "diverged" else row.get("trend")
+            word = word or "differs" * row.get("found", 0) or "apart" * row.get("separated", 0)
+            words.setdefault(estimate(row["difference"], *ends)[1], {""}).add(word)
+    cells = [
+        cell
+        for block in page.blocks()
+        for row in (block.rows if isinstance(block, Table) else [[getattr(block, "text", "")]])
+        for cell in (one if isinstance(one, Cell) else Cell(one) for one in row)
+    ]
+    stated = [(c, i) for c in cells for i in re.findall(r"\[[+−][\d.]+, [+−][\d.]+\]", str(c))]
+    assert len(stated) > 200
+    for cell, interval in stated:
+        assert interval in words, cell
+        assert cell.badge in words[interval], cell
+    verdicts = study.tables["verdicts"].dropna(subset="verdict_low")
+    figures = [one for one in page.blocks() if isinstance(one, Figure)]
+    drawn = [one for one in figures if one.name.startswith(("effects", "effect_by"))]
+    assert len(drawn) > 2
+    for figure in drawn:
+        assert set(figure.data["low"].dropna()) <= set(verdicts["verdict_low"]), figure.name
+    # Two best levels that are a contrast of their own have its p.
+    same = study.tables["best_levels"].merge(verdicts, on=["metric", "difference"])
+    assert len(same) and same["p_adjusted_x"].equals(same["p_adjusted_y"])
+
+
+def test_the_page_has_one_next_step(page):
+    assert sum(getattr(one, "lead", "") == "Next:" for one in page.blocks()) == 1
 
 
 def test_an_alarm_comes_before_the_findings_and_a_passed_check_after(page):

@@ -53,7 +53,7 @@ def test_the_first_screen_has_the_forest_plot_and_every_condition(closed):
     words = entry(closed, "repetition").inner_text()
     assert "the same text 10 times, in the first half" in words
     assert "It was tried in one setting and at one size." in words
-    assert "Next: Repeat it in a grid" in words
+    assert words.count("Next:") == 1
 
 
 def test_the_detail_is_folded_until_a_link_or_a_key_opens_it(results, open_page):

@@ -5,24 +5,27 @@ import pytest
 from diagnostics.comparison.contrasts import Contrast
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.verdicts import Verdict, standing
-from diagnostics.report.next_step import Reach, next_step
+from diagnostics.report.next_step import Progress, next_step
 from diagnostics.report.wording import reversal, sentence
 
 LOSS = Metric("own/bits_per_byte", "lower", 0.01)
+NUMBERS = ("difference", "low", "high", "p_adjusted", "verdict_low", "verdict_high", "seeds")
 
 
 def ending_between(low, high, p_adjusted):
     """The verdict that the method gives such an interval."""
     last = contrast(200, low, high, p_adjusted, last=True)
-    numbers = {"difference": last.difference, "low": low, "high": high, "p_adjusted": p_adjusted}
+    numbers = {name: getattr(last, name) for name in NUMBERS}
     ending = standing(last, LOSS)
     return Verdict("a", LOSS.name, "Inconclusive", True, "b", ending, tolerance=0.01, **numbers)
 
 
 def contrast(step, low, high, p, last=False):
-    return Contrast(
+    found = Contrast(
         "a", "b", LOSS.name, step, (low + high) / 2, low, high, p, 3, p, 0, 1, 1, 0, last
     )
+    ends = (low, high) if p < 0.05 else (min(low, 0), max(high, 0))
+    return replace(found, verdict_low=ends[0], verdict_high=ends[1])
 
 
 @pytest.mark.parametrize(
@@ -45,26 +48,39 @@ def test_a_run_that_rose_and_fell_back_is_not_said_never_to_have_improved():
     assert sentence("base", [(LOSS, stuck)]).endswith("no better than at its first checkpoint.")
 
 
-def test_the_opposite_sign_at_an_earlier_checkpoint_is_told():
+def test_the_opposite_sign_at_an_earlier_checkpoint_is_told_if_it_is_significant():
     verdict = ending_between(-0.06, -0.02, 0.001)
-    same, noise, opposite = (-0.2, -0.1), (-0.1, 0.3), (0.03, 0.046)
-    earlier = [contrast(step, *ends, 0.01) for step, ends in enumerate((same, noise, opposite), 98)]
+    same, opposite = (-0.2, -0.1), (0.03, 0.046)
+    earlier = [
+        contrast(98, *same, 0.01),
+        contrast(99, 0.1, 0.3, 0.2),
+        contrast(100, *opposite, 0.01),
+    ]
     assert reversal(LOSS, verdict, earlier).startswith("At step 100, own/bits_per_byte was 0.038")
     assert reversal(LOSS, verdict, earlier[:2]) == ""
 
 
+GAP = {"trend": "Gap", "ending": "below"}
+
+
 @pytest.mark.parametrize(
-    ("changes", "sizes", "words"),
+    ("changes", "study", "words"),
     [
-        ({"descriptive": True}, 1, "three seeds"),
-        ({"seeds_to_settle": 5}, 1, "Run 5 seeds"),
-        ({"seeds_to_settle": 3330}, 1, "a few more seeds would not settle it"),
-        ({"trend": "Gap"}, 1, "in a grid"),
-        ({"trend": "Gap", "robust": "depends", "depends_on": "optimizer"}, 1, "at the optimizer"),
-        ({"trend": "Gap", "robust": "holds"}, 1, "a ladder of sizes"),
-        ({"trend": "Gap", "robust": "holds"}, 3, "shadows forecast"),
+        ({"descriptive": True}, {"seeds": {"a": 1, "b": 1}}, "to 3 seeds, which costs 4 runs"),
+        ({"seeds_to_settle": 5}, {}, "to 5 seeds, which costs 3 runs. That would"),
+        ({"seeds_to_settle": 5}, {"tokens": {"a": 10, "b": 20}}, "3 runs, or 40 tokens"),
+        ({"seeds_to_settle": 5}, {"tokens": {"a": 1, "b": 1}}, "shadows decide --budget 3runs"),
+        ({"seeds_to_settle": 5}, {"unsteady": ["b"]}, "Steady b before adding seeds"),
+        ({"seeds_to_settle": 3330}, {}, "A few more seeds would settle nothing"),
+        ({"fixed_seeds": True}, {}, "The seeds were fixed"),
+        ({"hangs_on": "a seed 1"}, {}, "Mend the runs"),
+        (GAP, {}, "under another optimiser or learning rate. That costs 7 runs."),
+        (GAP, {"confounded": ["a"]}, "matched placebo"),
+        (GAP | {"robust": "depends", "depends_on": "optimizer"}, {}, "at the optimizer"),
+        (GAP | {"robust": "holds"}, {"sizes": 1}, "a ladder of sizes"),
+        (GAP | {"robust": "holds"}, {"sizes": 3}, "shadows forecast"),
     ],
 )
-def test_the_next_step_mends_the_weakest_point(changes, sizes, words):
+def test_the_next_step_mends_the_weakest_point_and_has_a_price(changes, study, words):
     verdict = replace(ending_between(-0.03, 0.05, 1), **changes)
-    assert words in next_step([verdict], Reach(["optimizer"], sizes), confounded=False)
+    assert words in next_step(Progress([verdict], **{"seeds": {"a": 3, "b": 4}} | study))

@@ -39,7 +39,9 @@ def test_frames_paths_and_strings_give_one_result_and_write_nothing(tmp_path, mo
 
 def test_an_interaction_is_that_of_a_repeated_measures_anova():
     table = grid({"x": [0.1, 0.2], "y": [0, 0.01], "z": [0, 0]}, noise=0.02)
-    found = shadows.compare(table, control="base", factor="opt", noise="own").interactions
+    found = shadows.compare(
+        table, control="base", factor="opt", noise="own", fixed_seeds=True
+    ).interactions
     assert found[["control", "level", "reference"]].to_numpy().tolist() == [["base", "b", "a"]] * 3
     for row in found.itertuples():
         own = table[table["condition"].isin([row.condition, "base"])]

@@ -75,6 +75,16 @@ def test_a_narrowed_grid_crosses_every_dose_of_an_entry():
     assert {"x_times-2_rate-0_5", "x_times-4_rate-0_5"} <= found.conditions.keys()
 
 
+def test_each_list_of_numbers_is_a_series_of_doses():
+    filters = {"op": "filter", "field": "quality", "top": [0.2, 0.5]}
+    both = {"data": [filters, {"op": "repeat", "times": [2, 4]}]}
+    design = design_of(table({"x": both, "one": {"data": [filters], "placebo": True}, "y": REPEAT}))
+    levels = {one.name: [tuple(vars(own).values()) for own in one.dose_levels] for one in design}
+    assert levels["x_top-0_2_times-4"] == [("x (times=4)", "top", 0.2), ("x (top=0.2)", "times", 4)]
+    assert levels["one_top-0_5"] == [("one", "top", 0.5)]
+    assert levels["y"] == []
+
+
 def test_a_setting_that_both_sides_share_is_no_difference():
     fast = {"training": {"learning_rate": 0.01}}
     found = table({"a": fast, "b": fast | REPEAT | {"base": "coverage", "compare_to": "a"}})
