@@ -11,7 +11,7 @@ from data_interventions.corpus.confounds import Pair, confounds
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import ShortageError
 from data_interventions.corpus.mixing import dilutions
-from data_interventions.corpus.plan import Layer, Plan
+from data_interventions.corpus.plan import CorpusPlan, Layer
 from data_interventions.corpus.proof import Subject, write_proof
 from data_interventions.corpus.recipe import Recipe, Trunk
 from data_interventions.corpus.shuffle import in_training_order, ranges_read
@@ -112,7 +112,7 @@ def preview_confounds(
 class _Planned:
     lineage: Sequence[Recipe]
     layers: list[Layer]
-    plan: Plan
+    plan: CorpusPlan
 
 
 def _planned(

@@ -40,7 +40,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CorpusPlan:
     #: Before its rows are shuffled, if they are.
     stream: Stream
     #: What each operation of the chain did, in order.
@@ -114,8 +114,8 @@ def plan_corpus(
     shape: Shape,
     seed: int,
     setting: Setting,
-    inherited: tuple[Plan, Sequence[Layer]] | None = None,
-) -> Plan:
+    inherited: tuple[CorpusPlan, Sequence[Layer]] | None = None,
+) -> CorpusPlan:
     """The tokens of the last condition in a chain of controls.
 
     The chain of a branch acts on what it has `inherited`: its trunk's tokens, and their layers.
@@ -146,7 +146,7 @@ def plan_corpus(
         if not _begins_with(window.offer, inside):
             stream = stream.replaced(ranges, inside)
     inserted = insert(stream, inserts, shape, seed, setting)
-    return Plan(inserted.stream, events + inserted.events, inserted.items)
+    return CorpusPlan(inserted.stream, events + inserted.events, inserted.items)
 
 
 def _without_inserts(layers: Sequence[Layer]) -> list[Layer]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Setting, intake_events
-from data_interventions.corpus.plan import Plan
+from data_interventions.corpus.plan import CorpusPlan
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.shuffle import ranges_read
 from data_interventions.corpus.stream import Stream
@@ -53,7 +53,7 @@ class Subject:
 
 def write_proof(
     subject: Subject,
-    plan: Plan,
+    plan: CorpusPlan,
     control: Stream | None,
     confounds: list[Row],
     setting: Setting,
@@ -207,7 +207,7 @@ def _clusters(spans: Stream, registry: PoolRegistry) -> Iterator[Row]:
         yield {"cluster": cluster, "tokens": int(size), "share": size / spans.tokens}
 
 
-def _operations(plan: Plan, registry: PoolRegistry) -> list[Row]:
+def _operations(plan: CorpusPlan, registry: PoolRegistry) -> list[Row]:
     rows = [
         {"key": name, "operation": "source", **asdict(event)}
         for name, notes in registry.main.manifest["sources"].items()

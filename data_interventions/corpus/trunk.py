@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.context import Setting
-from data_interventions.corpus.plan import Layer, Plan, plan_corpus
+from data_interventions.corpus.plan import CorpusPlan, Layer, plan_corpus
 from data_interventions.corpus.recipe import Recipe, Trunk
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.shuffle import ranges_read
@@ -63,7 +63,9 @@ class Position:
     #: What the trunk would have read in this run's first steps.
     carried: Stream | None = None
 
-    def plan(self, layers: Sequence[Layer], shape: Shape, seed: int, setting: Setting) -> Plan:
+    def plan(
+        self, layers: Sequence[Layer], shape: Shape, seed: int, setting: Setting
+    ) -> CorpusPlan:
         """The tokens of a run from here, with these operations of its own and of its bases."""
         if self.past and not self.repeats:
             setting = replace(setting, read=_union(self.past.hashes, self.past.originals))
@@ -72,10 +74,10 @@ class Position:
         inherited = self._inherited(self.carried, shape, seed, setting)
         return plan_corpus(layers, shape, seed, setting, (inherited, self.layers))
 
-    def _inherited(self, carried: Stream, shape: Shape, seed: int, setting: Setting) -> Plan:
+    def _inherited(self, carried: Stream, shape: Shape, seed: int, setting: Setting) -> CorpusPlan:
         steps = carried.tokens // shape.step_tokens
         if steps == shape.steps:
-            return Plan(carried, [])
+            return CorpusPlan(carried, [])
         rest = replace(shape, steps=shape.steps - steps, offset=shape.offset + steps)
         layers = _from_step(self.layers, shape, steps, rest.steps)
         if not steps:
@@ -86,7 +88,7 @@ class Position:
         stream = Stream.join([carried, new.stream])
         for part, edges in ((carried, (0, steps)), (new.stream, (steps, shape.steps))):
             stream = stream.replaced(ranges_read(shape, seed, *edges), part)
-        return Plan(stream, new.events)
+        return CorpusPlan(stream, new.events)
 
 
 def position_after(
