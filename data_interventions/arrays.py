@@ -31,6 +31,10 @@ MEMORY_BYTES = 10**8
 BLOCK_ROWS = 2**20
 
 _SCRATCH = ContextVar[Path | None]("scratch", default=None)
+_REMEDIES: dict[int | None, str] = {
+    errno.EMFILE: "Raise `ulimit -n`",
+    errno.ENOMEM: "Raise `ulimit -v`, which counts mapped files, or run the stage as a job",
+}
 
 
 @contextmanager
@@ -52,10 +56,11 @@ def writing_scratch() -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         yield folder
     except OSError as error:
-        remedy = "Make room there, or name another folder in SHADOWS_SCRATCH"
+        remedy = _REMEDIES.get(
+            error.errno, "Make room there, or name another folder in SHADOWS_SCRATCH"
+        )
         raise InputError(
-            f"A scratch file could not be written to {folder} ({error.strerror}). "
-            f"{'Raise `ulimit -n`' if error.errno == errno.EMFILE else remedy}."
+            f"A scratch file could not be written to {folder} ({error.strerror}). {remedy}."
         ) from None
 
 

@@ -1,9 +1,11 @@
 """Arrays in scratch files have NumPy's values."""
 
+import resource
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -96,3 +98,14 @@ def test_a_large_result_is_a_mapped_file_without_a_name(tmp_path, monkeypatch, f
     assert isinstance(large.base.base, np.memmap) and not list(tmp_path.iterdir())
     large[::-1].sort()
     assert large.tolist() == list(range(99, -1, -1))
+
+
+def test_a_cap_on_address_space_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "MEMORY_BYTES", 0)
+    limits, part = resource.getrlimit(resource.RLIMIT_AS), np.zeros(2**20)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**24, limits[1]))
+    try:
+        with arrays.scratch_in(tmp_path), pytest.raises(InputError, match="ulimit -v"):
+            arrays.collect([part] * 6)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
