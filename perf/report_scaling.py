@@ -5,9 +5,9 @@
 Exits with status 1 if time grows faster than the rows, or if the largest page passes 20 MB.
 """
 
+import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from synthetic_study import CHECKPOINTS, ROLES, SyntheticStudy, design
@@ -16,21 +16,26 @@ from synthetic_study import CHECKPOINTS, ROLES, SyntheticStudy, design
 SIZES = ((5, 1, 2), (6, 3, 8), (12, 5, 8), (12, 5, 32))
 
 
+def processor_time() -> float:
+    """With that of the renderer, which is a process of its own."""
+    return sum(os.times()[:4])
+
+
 def measure(conditions: int, seeds: int, layers: int) -> tuple[float, float, float]:
     """The processor seconds of each stage, and the megabytes of the page."""
     with tempfile.TemporaryDirectory() as folder:
         study = SyntheticStudy(Path(folder), design(conditions), seeds, layers)
-        start = time.process_time()
+        start = processor_time()
         study.compare()
-        compared = time.process_time()
+        compared = processor_time()
         study.report()
-        reported = time.process_time()
+        reported = processor_time()
         size = (study.layout.results / "report.html").stat().st_size
     return compared - start, reported - compared, size / 1e6
 
 
 def main() -> int:
-    measure(*SIZES[0])  # imports, and the start of the chart renderer
+    measure(*SIZES[0])  # imports, and the charting library
     print("| Conditions | Seeds | Layers | Spectra | compare | report | Page | Rows | Time |")
     print("|" + "--:|" * 9)
     before, met = None, True

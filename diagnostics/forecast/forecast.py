@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_limits
 from diagnostics.comparison.config import Direction
 from diagnostics.comparison.metrics import default_metric, is_loss
 from diagnostics.forecast import FEWEST_RUNGS
+from diagnostics.forecast.blown_up import outliers
 from diagnostics.forecast.decisions import called, further_runs, last_crossing, training_flops
 from diagnostics.forecast.ladder import Ladder, distance, reach, rungs_of
-from diagnostics.forecast.outliers import outliers
 from diagnostics.forecast.prediction import Prediction, pairs, predict
 from diagnostics.forecast.scales import Array, Kind, Scale
 from diagnostics.names import first_few

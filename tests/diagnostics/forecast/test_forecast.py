@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import brentq
 
+from diagnostics.forecast.blown_up import outliers
 from diagnostics.forecast.decisions import called
 from diagnostics.forecast.forecast import forecast
 from diagnostics.forecast.gaps import _PRIOR_MEAN, _detrended, _Process
 from diagnostics.forecast.ladder import Ladder
-from diagnostics.forecast.outliers import outliers
 from diagnostics.forecast.reading import COLUMNS, read_ladder
 from diagnostics.forecast.scales import Scale
 from shadows_core.errors import InputError

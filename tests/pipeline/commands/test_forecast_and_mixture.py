@@ -106,3 +106,12 @@ def test_with_no_table_and_no_study_the_remedy_is_named(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="not in a study"):
         shadows.mixture()
+
+
+def test_on_noise_the_page_says_to_keep_the_natural_mix_and_draws_no_effects(tmp_path):
+    rng = np.random.default_rng(0)
+    runs = pd.DataFrame(rng.dirichlet(np.ones(3), 12), columns=["w_a", "w_b", "w_c"])
+    runs.assign(loss=rng.normal(3, 0.02, 12)).to_csv(table := tmp_path / "runs.csv", index=False)
+    said = shadows_command("mixture", table, "--weights=w_*", "--objective=loss", "--out", tmp_path)
+    assert said.startswith("These runs do not show that the mixture affects loss.")
+    assert {path.stem for path in tmp_path.glob("figures/*.svg")} == {"candidates", "held_out"}
