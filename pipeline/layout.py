@@ -11,6 +11,9 @@ from shadows_core.errors import InputError
 from shadows_core.imports import own_packages, user_modules
 from shadows_core.pins import STUDY_VARIABLE, working_for
 
+#: In the name of each trial of `shadows tune`, and in no name that a user can give.
+TRIAL = ".trial-"
+
 
 def template_folder() -> Path:
     """What a new study is made from. A wheel carries a copy of the checkout's files."""
@@ -27,6 +30,16 @@ class Run:
 
     def __str__(self) -> str:
         return f"{self.condition}-{self.seed}"
+
+    @classmethod
+    def of_stage(cls, name: str) -> "Run | None":
+        """That of a stage such as `train@coverage-0`."""
+        condition, _, seed = name.partition("@")[2].rpartition("-")
+        return cls(condition, int(seed)) if condition and seed.isdecimal() else None
+
+    @property
+    def is_trial(self) -> bool:
+        return TRIAL in self.condition
 
     @property
     def path(self) -> Path:
@@ -84,6 +97,10 @@ class Layout:
         return self.root / "sweeps"
 
     @property
+    def ledger(self) -> Path:
+        return self.root / "ledger.json"
+
+    @property
     def conf(self) -> Path:
         return self.root / "conf"
 
@@ -120,6 +137,11 @@ class Layout:
         return self.work / "jobs"
 
     @property
+    def trials(self) -> Path:
+        """The outputs of trials, apart from those that the comparison depends on."""
+        return self.work / "trials"
+
+    @property
     def pool(self) -> Path:
         return self.work / "pool"
 
@@ -152,22 +174,25 @@ class Layout:
         return self.specs / (f"{stage}/{run}.json" if run else f"{stage}.json")
 
     def view(self, run: Run) -> Path:
-        return self.work / "corpora" / run.path / "view"
+        return self._of(run, self.work / "corpora") / "view"
 
     def proof(self, run: Run) -> Path:
-        return self.work / "corpora" / run.path / "proof"
+        return self._of(run, self.work / "corpora") / "proof"
 
     def run(self, run: Run) -> Path:
-        return self.root / "runs" / run.path
+        return self._of(run, self.root / "runs")
 
     def resume(self, run: Run) -> Path:
-        return self.work / "resume" / run.path
+        return self._of(run, self.work / "resume")
 
     def live(self, run: Run) -> Path:
-        return self.work / "live" / run.path
+        return self._of(run, self.work / "live")
 
     def spectra(self, run: Run) -> Path:
-        return self.work / "spectra" / run.path
+        return self._of(run, self.work / "spectra")
 
     def scores(self, run: Run) -> Path:
-        return self.work / "scores" / run.path
+        return self._of(run, self.work / "scores")
+
+    def _of(self, run: Run, folder: Path) -> Path:
+        return (self.trials / folder.name if run.is_trial else folder) / run.path

@@ -1,27 +1,30 @@
 """Changing a study's settings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pipeline.cluster.activity import read_activity, refuse_change
+from pipeline.config.generated import conf_fingerprint
 from pipeline.config.overrides import read_overrides, write_overrides
 from pipeline.config.params import add_overrides, compose, write_params
 from pipeline.config.study import Study, parse_study
 from pipeline.layout import Layout
 from pipeline.resolve import resolve
 from pipeline.upgrade import upgrade
+from shadows_core.errors import InputError
 
 
-def configure(
-    layout: Layout, overrides: Sequence[str], say: Callable[[str], None], reset: bool = False
-) -> Study:
+def configure(layout: Layout, overrides: Sequence[str], reset: bool = False) -> Study:
     """Compose `conf/`, validate it and write `params.yaml`. What is refused changes nothing."""
     earlier = [] if reset else read_overrides(layout.conf)
     in_force = add_overrides(layout.conf, earlier, overrides)
+    composed_from = conf_fingerprint(layout.conf)
     params = compose(layout.conf, in_force)
     study = parse_study(params, layout.root)
     specs = resolve(study).specs  # each stage validates its own settings
     if read_activity(layout):
         refuse_change(layout, specs)
+    if conf_fingerprint(layout.conf) != composed_from:
+        raise InputError("conf/ was edited while it was being read. Run the command again.")
 
     upgrade(layout)
     write_overrides(layout.conf, in_force)

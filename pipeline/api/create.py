@@ -56,7 +56,7 @@ def create(
         (layout.root / "README.md").write_text(_README, encoding="utf-8")
     write_params(layout, compose(layout.conf, []))
     if overrides:
-        configure(layout, overrides, say)
+        configure(layout, overrides)
     if not (layout.root / ".git").exists() and not _start_repository(layout.root):
         say("Git made no first commit. `dvc repro` works; commit before `dvc exp run`.")
     return layout

@@ -1,6 +1,7 @@
 """A study's results, and whether they are those of its present settings."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from diagnostics.comparison.audit import Audit
 from diagnostics.comparison.failed_audit import require_passed
@@ -12,6 +13,9 @@ from pipeline.specs import expected
 from pipeline.sweeps import tuned_values
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import PROOF
+
+if TYPE_CHECKING:
+    from diagnostics.comparison.verdicts import Verdict
 
 
 def why_stale(layout: Layout) -> str | None:
@@ -50,6 +54,14 @@ def table_path(layout: Layout, name: str) -> Path:
             f'There is no table "{name}".{nearest(name, paths)} The tables are {", ".join(paths)}.'
         )
     return paths[name]
+
+
+def verdicts_of(layout: Layout) -> "list[Verdict]":
+    from diagnostics.comparison.csv_files import read_csv
+    from diagnostics.comparison.result import records
+    from diagnostics.comparison.verdicts import Verdict
+
+    return records(read_csv(table_path(layout, "verdicts")), Verdict)
 
 
 def summarise(layout: Layout, full: bool) -> None:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from shadows_core.imports import own_packages
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from pipeline.api.rounds import RunStages
 
 PathLike = str | os.PathLike[str]
 
@@ -57,7 +60,7 @@ class Study:
         with self._layout.entered():
             from pipeline.api.configure import configure
 
-            configure(self._layout, overrides, self._say, reset)
+            configure(self._layout, overrides, reset)
         return self
 
     def runs(self) -> "pd.DataFrame":
@@ -79,7 +82,7 @@ class Study:
                     "tokens": one.training.tokens,
                     **{f"grid.{factor}": level for factor, level in one.factors.items()},
                 }
-                for one in load_study(self._layout).conditions.values()
+                for one in load_study(self._layout).table.reported
                 for seed in one.seeds
             )
 
@@ -108,16 +111,31 @@ class Study:
 
     def tune(
         self,
-        key: str = "learning_rate",
+        key: str | Sequence[str] = (),
         values: Sequence[Any] = (),
         seeds: int = 1,
         jobs: int | None = None,
+        *,
+        confirm: int = 4,
+        slurm: bool = False,
     ) -> Any:
-        """Find the baseline's best value of a training key, store it, and give it."""
+        """Find and store the baseline's best values of training keys, and give the first key's.
+
+        By default the keys are the learning rate and the warm-up.
+        """
         with self._layout.entered():
             from pipeline.api.tune import tune
 
-            return tune(self._layout, key, values, seeds, jobs, self._say)
+            keys, run = [key] if isinstance(key, str) else key, self._runner(not slurm, jobs)
+            chosen = tune(self._layout, keys, values, seeds, confirm, run, self._say)
+            return next(iter(chosen.values()))
+
+    def _runner(self, local: bool, jobs: int | None) -> "RunStages":
+        from pipeline.cluster.executor import run_stages
+
+        if jobs and not local:
+            raise InputError("-j is for runs on this machine; Slurm decides how many jobs run.")
+        return partial(run_stages, local=local, jobs=jobs, say=lambda _: None)
 
     def table(self, name: str) -> "pd.DataFrame":
         """A table of `results/tables`, with a warning if the study has changed since."""

@@ -1,6 +1,6 @@
 """A study's sampled mixtures as a table, and the conditions that confirm a proposal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ import yaml
 from data_interventions import arrays
 from data_interventions.pool.store import Pool
 from diagnostics.mixture.mixture import Mixture
+from pipeline.api.configure import configure
 from pipeline.api.finished_runs import RUN, Results
-from pipeline.api.study import Study
+from pipeline.api.rounds import append
+from pipeline.config.ledger import Mixes
 from pipeline.config.mixtures import OPERATION, MixturesConfig
 from pipeline.config.params import load_study
 from pipeline.config.run_table import Condition, RunTable
@@ -36,7 +38,6 @@ class StudyMixtures:
     layout: Layout
     table: RunTable
     config: MixturesConfig
-    pairs: Sequence[Sequence[str]]
     #: The sampled conditions of one cell of the grid.
     sampled: list[Condition]
     notes: list[str]
@@ -58,8 +59,7 @@ class StudyMixtures:
         sampled = [one for one in every if one.factors == cell]
         levels = ", ".join(f"{factor} {level}" for factor, level in cell.items())
         notes = [f"Only the mixtures at {levels} are fitted."] if len(sampled) < len(every) else []
-        settings = study.table, study.mixtures, study.comparison.pairs
-        return cls(results.layout, *settings, sampled, results.notes + notes)
+        return cls(results.layout, study.table, study.mixtures, sampled, results.notes + notes)
 
     def runs(self, results: Results) -> pd.DataFrame:
         """A row a run: the shares that its window really had, and its final scores."""
@@ -103,31 +103,31 @@ class StudyMixtures:
         return self.table.conditions[str(self.sampled[0].compare_to)].origin
 
     def confirm(self, result: Mixture, max_repeats: float) -> str:
-        """Add the three mixes to the study as condition files, and say what was added."""
-        conditions = self._mixes(result.mixture, max_repeats)
-        best = result.validation.iloc[0]
-        evidence = (
-            f"{_HEADER} The {best['model']} of {best['runs']} runs had a Spearman correlation of "
-            f"{best['spearman']:.3f} in cross-validation.\n"
+        """Put the three mixes in the ledger and in the study, and say what was added."""
+        conditions, best = self._mixes(result.mixture, max_repeats), result.validation.iloc[0]
+        entry = Mixes(
+            f"The {best['model']} of {best['runs']} runs had a Spearman correlation of "
+            f"{best['spearman']:.3f} in cross-validation.",
+            {name: tuple(condition.pop("data")) for name, condition in conditions.items()},
+            ((PROPOSED, BALANCED),) if BALANCED in conditions else (),
         )
         paths = {name: self.layout.conf / "conditions" / f"{name}.yaml" for name in _MIXES}
         earlier = {path: path.read_bytes() if path.exists() else None for path in paths.values()}
         for path, content in earlier.items():
             if content is not None and not content.startswith(_HEADER.encode()):
                 raise InputError(f"{path} is yours, and would be overwritten. Rename it.")
-        texts: dict[Path, bytes | None] = dict.fromkeys(earlier)
-        for name, condition in conditions.items():
-            text = yaml.safe_dump(condition, sort_keys=False, default_flow_style=None)
-            texts[paths[name]] = (evidence + text).encode()
-        pairs = [pair for pair in self.pairs if tuple(pair) != (PROPOSED, BALANCED)]
-        pairs += [(PROPOSED, BALANCED)] if BALANCED in conditions else []
-        listed = ",".join(f"[{first},{second}]" for first, second in pairs)
-        try:
-            _put(texts)
-            Study(self.layout.root).configure(f"comparison.pairs=[{listed}]")
-        except InputError:
-            _put(earlier)
-            raise
+        with self.layout.entered():
+            number = len(append(self.layout, entry).ledger.entries)
+            texts: dict[Path, bytes | None] = dict.fromkeys(earlier)
+            for name, condition in conditions.items():
+                text = yaml.safe_dump(condition | {"ledger": number}, default_flow_style=None)
+                texts[paths[name]] = f"{_HEADER} Its weights are in ledger.json.\n{text}".encode()
+            try:
+                _put(texts)
+                configure(self.layout, [])
+            except InputError:
+                _put(earlier)
+                raise
         return (
             f"Added {', '.join(conditions)} to conf/conditions/, with the seeds "
             f"{conditions[PROPOSED]['seeds']}. Run the study to confirm the proposal."

@@ -1,126 +1,180 @@
-"""The search for the baseline's best value of a training key, in rounds."""
+"""`shadows tune`: the baseline's best and steadiest training settings, found in rounds."""
 
 import csv
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from statistics import fmean
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count, islice
+from statistics import fmean, stdev
 from typing import Any
 
+from pipeline import specs
 from pipeline.api.configure import configure
-from pipeline.cluster.executor import run_stages
+from pipeline.api.rounds import RunStages, append
 from pipeline.config.expand import baseline_of
-from pipeline.config.overrides import read_overrides
-from pipeline.config.params import compose, load_study, write_params
-from pipeline.config.settings import parse_settings
-from pipeline.config.study import Study, parse_study
+from pipeline.config.ledger import Scores, Trials, Tuned, settings_of
+from pipeline.config.params import load_study
+from pipeline.config.run_table import Branch, Condition
+from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
-from pipeline.sweeps import Trial, write_sweep
+from pipeline.prefixes import keep_finished
+from pipeline.sweeps import Point, Search, Trial, bad_seed, is_number, scores_by_point, write_sweep
 from shadows_core.errors import InputError, nearest
+from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
-from shadows_core.schema import parse, plain
 from train.config import TrainingConfig
 
 _METRIC = "bits_per_byte"
+_USUAL_KEYS = ("learning_rate", "warmup_fraction")
 _MOST_ROUNDS = 12
-_STEP = 2
+_FINALISTS = 3
+#: Far from the seeds that a study begins with, and from those that `shadows decide` adds.
+_FIRST_FRESH_SEED = 10_000
 #: More of these is more training, or changes no result.
 _NOT_TUNED = ("steps", "batch_size", "sequence_length", "checkpoints", "save_every", "freeze")
-#: These are near 1, where it is their distance from 1 that matters.
-_MOMENTA = ("beta1", "beta2", "muon_momentum")
 
 
 def tune(
     layout: Layout,
-    name: str,
+    names: Sequence[str],
     values: Sequence[Any],
     seeds: int,
-    jobs: int | None,
+    confirm: int,
+    run_stages: RunStages,
     say: Callable[[str], None],
-) -> Any:
-    """Train the baseline at each value, widen until the best is inside, and store that one."""
-    key = _checked(name)
-    study = configure(layout, [], say=say)
-    params = compose(layout.conf, read_overrides(layout.conf))
-    baseline, benchmark = baseline_of(parse_settings(params)), _benchmark(study, say)
-    cell = next(one for one in study.conditions.values() if one.origin == baseline)
-    if any(key in one.declared for one in study.table.lineage(cell.name)):
-        raise InputError(f"conditions.{baseline} sets {key} itself. Move it to training.{key}.")
-    if not 0 < seeds <= len(cell.seeds):
-        raise InputError(f"--seeds is {seeds}. Give 1 to {len(cell.seeds)}, the baseline's seeds.")
+) -> dict[str, Any]:
+    """Search until the best point is inside the grid, try the best few afresh, and store one."""
+    keys = tuple(dict.fromkeys(map(_checked, names or _USUAL_KEYS[: 1 if values else None])))
+    study = configure(layout, [])
+    baseline, search = baseline_of(study.table), Search(study.training, keys)
+    _check_baseline(study, baseline, keys, seeds, confirm)
+    rounds = _Rounds(study, baseline, search, _benchmark(study, say), run_stages, say)
 
-    pending = _first_values(study.training, key, values)
-    sweep = {"condition": baseline, "key": f"training.{key}", "seeds": cell.seeds[:seeds]}
-    trials: list[Trial] = []
-    try:
-        for number in range(1, _MOST_ROUNDS + 1):
-            say(f"Round {number}: {baseline} with {key} = {', '.join(map(str, pending))}")
-            for value, seed, score in _run(layout, sweep | {"values": pending}, benchmark, jobs):
-                trials.append(Trial(value, seed, score, number))
-                say(f"  {value}, seed {seed}: {f'{score:.4f}' if score < math.inf else 'diverged'}")
-            scores = {t.value: fmean(u.score for u in trials if u.value == t.value) for t in trials}
-            if not (pending := further_values(study.training, key, scores)):
-                break
-    finally:
-        write_params(layout, params)
+    pending = search.first_points(values)
+    while pending and rounds.number < _MOST_ROUNDS:
+        rounds.run(pending, baseline.seeds[:seeds])
+        means = {point: fmean(own) for point, own in scores_by_point(rounds.trials).items()}
+        pending = search.further_points(means)
+    finalists = sorted((p for p in means if means[p] < math.inf), key=means.__getitem__)
+    best = finalists[0] if finalists and not pending and len(set(means.values())) > 1 else None
+    if best and confirm:
+        used = {run.seed for run in study.runs if not run.is_trial}
+        fresh = tuple(islice((s for s in count(_FIRST_FRESH_SEED) if s not in used), confirm))
+        best = rounds.steadiest(finalists[:_FINALISTS], fresh)
 
-    best = min(scores, key=scores.__getitem__)
-    found = not pending and scores[best] < math.inf and len(set(scores.values())) > 1
-    write_sweep(study, name, f"{benchmark}/{_METRIC}", trials, best if found else None)
-    if not found:
+    write_sweep(study, search, f"{rounds.benchmark}/{_METRIC}", rounds.trials, best)
+    evidence = " and ".join(f"sweeps/{key}.csv" for key in keys)
+    if not best:
         raise InputError(
-            f"No best {key} was found: the runs diverged, scored the same, or were still improving "
-            f"at the end of the range. See sweeps/{name}.csv, and give --values to look elsewhere."
+            f"No best {' and '.join(keys)} was found: the runs diverged, scored the same, or were "
+            f"still improving at the end of the range. See {evidence}, and give --values to look "
+            "elsewhere."
         )
-    if _is_number(best) and best in (min(scores), max(scores)):
-        say(f"{best} is at the end of the range that {key} may have.")
-    override = f"training.{key}={_spelt(best)}"
-    configure(layout, [override], say=say)
-    say(f"Stored {override}. The evidence is sweeps/{name}.csv; commit it with the study.")
-    return best
+    chosen = search.settings(best)
+    for axis, (key, value) in enumerate(chosen.items()):
+        tried = [point[axis] for point in means]
+        if all(map(is_number, tried)) and value in (min(tried), max(tried)):
+            say(f"{value} is at the end of the values of {key} that were tried.")
+    append(layout, Tuned(rounds.identity, chosen))
+    overrides = [f"training.{key}={_spelt(value)}" for key, value in chosen.items()]
+    configure(layout, overrides)
+    _hand_over_trials(layout)
+    say(f"Stored {' '.join(overrides)}. Commit the evidence, {evidence}, with ledger.json.")
+    return chosen
 
 
-def further_values(training: TrainingConfig, key: str, scores: Mapping[Any, float]) -> list[Any]:
-    """The next value beyond the range, while the best score is at its end."""
-    if not all(map(_is_number, scores)):
-        return []
-    lowest, *_, highest = sorted([*scores, *scores])
-    best = min(scores.values())
-    if best == math.inf:  # all diverged
-        return _neighbours(training, key, lowest, [-1])
-    if len(scores) > 1 and len(set(scores.values())) == 1:
-        return []
-    ends = [(end, way) for end, way in ((lowest, -1), (highest, 1)) if scores[end] == best]
-    return [value for end, way in ends for value in _neighbours(training, key, end, [way])]
+@dataclass
+class _Rounds:
+    """Trains the baseline at points of a search. A round that the ledger has is not run again."""
+
+    study: Study
+    baseline: Condition
+    search: Search
+    benchmark: str
+    run_stages: RunStages
+    say: Callable[[str], None]
+    number: int = 0
+    trials: list[Trial] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.identity = self._identity(self.study)
+
+    def run(self, points: Sequence[Point], seeds: tuple[int, ...], is_fresh: bool = False) -> None:
+        self.number += 1
+        name, runs = self.baseline.name, len(points) * len(seeds)
+        self.say(f"Round {self.number}: {runs} runs of {name}" + " on fresh seeds" * is_fresh)
+        settings = settings_of(name, self.study.table, self.study)
+        training = tuple(map(self.search.settings, points))
+        asked = Trials(self.identity, name, settings, training, seeds)
+        for point, row in zip(points, self._scores(asked).scores, strict=True):
+            scores = [math.inf if score is None else score for score in row]
+            for seed, score in zip(seeds, scores, strict=True):
+                self.trials.append(Trial(point, seed, score, self.number, is_fresh))
+            self.say(f"  {_in_words(self.search.settings(point), scores)}")
+
+    def steadiest(self, points: Sequence[Point], seeds: tuple[int, ...]) -> Point | None:
+        """The seeds of the search flatter the points that it chose, so only these count."""
+        self.run(points, seeds, is_fresh=True)
+        scores = scores_by_point(trial for trial in self.trials if trial.is_fresh)
+        best = min(scores, key=lambda point: bad_seed(scores[point]))
+        return best if bad_seed(scores[best]) < math.inf else None
+
+    def _scores(self, asked: Trials) -> Scores:
+        layout = self.study.layout
+        study = self._unchanged(load_study(layout))
+        if known := study.ledger.scores_of(asked):
+            return known
+        if study.ledger.open_trials != asked:
+            study = append(layout, asked)
+        runs = [[Run(name, seed) for seed in asked.seeds] for name in study.table.trials]
+        self.run_stages(study, [f"evaluate@{run}" for row in runs for run in row])
+        self._unchanged(load_study(layout))
+        scores = Scores(tuple(tuple(self._score(run) for run in row) for row in runs))
+        append(layout, scores)
+        return scores
+
+    def _score(self, run: Run) -> float | None:
+        layout = self.study.layout
+        wanted = (str(RUN.read(layout.run(run) / "run.json")["steps"]), self.benchmark, _METRIC)
+        with (layout.scores(run) / "scores.csv").open(newline="", encoding="utf-8") as file:
+            rows = list(csv.DictReader(file))
+        found = [row for row in rows if (row["step"], row["benchmark"], row["metric"]) == wanted]
+        score = float(found[0]["value"] or "nan") if found else math.nan
+        return score if math.isfinite(score) else None
+
+    def _identity(self, study: Study) -> str:
+        """Of all that decides the baseline's scores."""
+        run = baseline_of(study.table).runs[0]
+        shared = [specs.expected(study, stage) for stage in ("pool", "tasks", "overlap")]
+        own = [specs.expected(study, stage, run) for stage in ("corpus", "train", "evaluate")]
+        return fingerprint([shared, own, self.benchmark])
+
+    def _unchanged(self, study: Study) -> Study:
+        if self._identity(study) != self.identity:
+            raise InputError(
+                "The baseline's settings or files changed during the search, so its trials cannot "
+                "be compared. Run `shadows tune` again."
+            )
+        return study
 
 
-def _first_values(training: TrainingConfig, key: str, given: Sequence[Any]) -> list[Any]:
-    if given:
-        return list(dict.fromkeys(_typed(training, key, value) for value in given))
-    present = getattr(training, key)
-    if not _is_number(present) or not present:
-        raise InputError(f"training.{key} is {present}, which gives no scale. Give --values.")
-    return sorted([present, *_neighbours(training, key, present, [-1, 1])])
+def _hand_over_trials(layout: Layout) -> None:
+    """The store of prefixes keeps those that equal a run of the study, and drops the rest."""
+    for folder in layout.trials.glob("runs/*/seed*"):
+        run = Run(folder.parent.name, int(folder.name.removeprefix("seed")))
+        keep_finished(layout, run, layout.states)
+    shutil.rmtree(layout.trials, ignore_errors=True)
 
 
-def _neighbours(training: TrainingConfig, key: str, value: float, ways: list[int]) -> list[Any]:
-    """Those that are allowed, of the values one step below and above."""
-    found = []
-    for way in ways:
-        beside = 1 - (1 - value) / _STEP**way if key in _MOMENTA else value * _STEP**way
-        with suppress(InputError):
-            found.append(_typed(training, key, float(f"{beside:.6g}")))
-    return [other for other in found if other != value]
-
-
-def _typed(training: TrainingConfig, key: str, value: Any) -> Any:
-    return getattr(parse(TrainingConfig, plain(training) | {key: value}, "training"), key)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _in_words(settings: Mapping[str, Any], scores: Sequence[float]) -> str:
+    point = ", ".join(f"{key} {_spelt(value)}" for key, value in settings.items())
+    if math.inf in scores:
+        return f"{point}: {scores.count(math.inf)} of {len(scores)} diverged"
+    spread = f", deviation {stdev(scores):.4f}, worst {max(scores):.4f}" if scores[1:] else ""
+    return f"{point}: {fmean(scores):.4f}{spread}"
 
 
 def _checked(name: str) -> str:
@@ -132,6 +186,23 @@ def _checked(name: str) -> str:
             f"--key: {key} has no best value at a fixed budget. To try several, add a `grid`."
         )
     return key
+
+
+def _check_baseline(
+    study: Study, baseline: Condition, keys: Sequence[str], seeds: int, confirm: int
+) -> None:
+    for one in study.table.lineage(baseline.name):
+        for key in set(keys).intersection(one.declared):
+            raise InputError(f"{one.key} sets {key} itself. Move it to training.{key}.")
+    if not 0 < seeds <= len(baseline.seeds):
+        raise InputError(f"--seeds is {seeds}. Give 1 to {len(baseline.seeds)}, the baseline's.")
+    if confirm < 0 or confirm == 1:
+        raise InputError(f"--confirm is {confirm}. Give 2 or more fresh seeds, or 0 for none.")
+    if isinstance(baseline.start, Branch) and baseline.start.study:
+        raise InputError(
+            f"{baseline.key} goes on from a run of another study, whose schedule sets its own. "
+            "Tune that study, or try values of its `training` as conditions."
+        )
 
 
 def _benchmark(study: Study, say: Callable[[str], None]) -> str:
@@ -149,36 +220,6 @@ def _benchmark(study: Study, say: Callable[[str], None]) -> str:
     return held_out["in_domain"]
 
 
-def _run(
-    layout: Layout, sweep: Mapping[str, Any], benchmark: str, jobs: int | None
-) -> Iterator[tuple[Any, int, float]]:
-    """The trials are rows of the study while they run, and in params.yaml only."""
-    params = compose(layout.conf, [*read_overrides(layout.conf), f"+sweep={_spelt(sweep)}"])
-    parse_study(params, layout.root)
-    write_params(layout, params)
-    study = load_study(layout)
-    runs = [
-        (value, Run(condition, seed))
-        for value, condition in zip(sweep["values"], study.table.trials, strict=True)
-        for seed in sweep["seeds"]
-    ]
-    run_stages(study, [f"evaluate@{run}" for _, run in runs], jobs=jobs, say=lambda _: None)
-    return ((value, run.seed, _score(layout, run, benchmark)) for value, run in runs)
-
-
-def _score(layout: Layout, run: Run, benchmark: str) -> float:
-    record = RUN.read(layout.run(run) / "run.json")
-    wanted = (str(record["steps"]), benchmark, _METRIC)
-    with (layout.scores(run) / "scores.csv").open(newline="", encoding="utf-8") as file:
-        rows = [
-            r for r in csv.DictReader(file) if (r["step"], r["benchmark"], r["metric"]) == wanted
-        ]
-    score = float(rows[0]["value"] or "nan") if rows else math.nan
-    return score if math.isfinite(score) else math.inf
-
-
 def _spelt(value: Any) -> str:
     """In the grammar of Hydra's overrides."""
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_spelt(item)}" for key, item in value.items()) + "}"
     return json.dumps(value, separators=(",", ":"))

@@ -14,7 +14,14 @@ from dataclasses import dataclass, replace
 from pipeline.cluster.activity import Activity, read_activity, refuse_change, still_running
 from pipeline.cluster.attempt import Attempt
 from pipeline.cluster.backend import PENDING, Backend, QueuedJob, Submission
-from pipeline.cluster.graph import Node, after_their_leaders, nodes_of, outdated, read_graph
+from pipeline.cluster.graph import (
+    Node,
+    after_their_leaders,
+    nodes_of,
+    outdated,
+    read_graph,
+    with_trials,
+)
 from pipeline.cluster.job_records import (
     JobRecord,
     Scheduler,
@@ -186,7 +193,8 @@ def hand_over(
 
 
 def _due(study: Study, targets: Sequence[str]) -> list[Node]:
-    return outdated(read_graph(study.layout, resolve(study).specs), targets)
+    nodes = read_graph(study.layout, resolve(study).specs)
+    return outdated(with_trials(nodes, study, targets), targets)
 
 
 def _is_left(node: Node) -> bool:
@@ -219,7 +227,7 @@ def _resolve_graph(
         remove_leftovers(layout)  # DVC would take one in a finished output for a change
         remove_damaged(repository, say)
     stages = repository.stages()
-    nodes = nodes_of(stages, layout, specs)
+    nodes = with_trials(nodes_of(stages, layout, specs), study, targets)
     if running := next((node.name for node in nodes if node.in_dvc), None):
         raise InputError(f"`dvc repro` is running {running}. Wait for it, or stop it.")
     due = after_their_leaders(outdated(nodes, targets), study)

@@ -31,8 +31,7 @@ class Node:
 
     @property
     def run(self) -> Run | None:
-        condition, _, seed = self.name.partition("@")[2].rpartition("-")
-        return Run(condition, int(seed)) if condition and seed.isdecimal() else None
+        return Run.of_stage(self.name)
 
 
 def read_graph(layout: Layout, specs: Specs) -> list[Node]:
@@ -51,6 +50,23 @@ def nodes_of(stages: Mapping[str, Stage], layout: Layout, specs: Specs) -> list[
             in_dvc = any(output in written for output in stage.outputs)
             nodes[name] = Node(name, upstream, _reason(stage, layout, by_path, upstream), in_dvc)
     return list(nodes.values())
+
+
+def with_trials(nodes: Sequence[Node], study: Study, targets: Sequence[str]) -> list[Node]:
+    """The stages of the open round's trials join the graph only if one of them is asked for."""
+    found = {node.name: node for node in nodes}
+    is_asked = any((run := Run.of_stage(target)) and run.is_trial for target in targets)
+    for run in (run for run in study.runs if is_asked and run.is_trial):
+        trunk = study.conditions[run.condition].trunk_here
+        needs = {
+            "corpus": ["pool", "tasks", "overlap"],
+            "train": [f"corpus@{run}", *([f"train@{trunk.run(run.seed)}"] if trunk else [])],
+            "evaluate": [f"train@{run}"],
+        }
+        for stage, earlier in needs.items():
+            upstream = tuple(name for name in earlier if found[name].reason)
+            found[f"{stage}@{run}"] = Node(f"{stage}@{run}", upstream, "always runs")
+    return list(found.values())
 
 
 def outdated(nodes: Sequence[Node], targets: Sequence[str] = ()) -> list[Node]:

@@ -126,7 +126,8 @@ class _Queue:
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
                 del self.waiting[node.name]
                 log = log_path(self.layout, node.name).open("a", encoding="utf-8")
-                attempt = Attempt(self.repository, self.stages[node.name], log)
+                stage = self.stages.get(node.name) or self.repository.stage(node.name)
+                attempt = Attempt(self.repository, stage, log)
                 attempt.begin()
                 running = threads.submit(attempt.run, variables, lambda: bool(self.stopped_by))
                 self.running[running] = attempt, gpus

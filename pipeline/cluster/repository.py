@@ -8,6 +8,7 @@ DVC takes before and after it.
 import hashlib
 import importlib
 import json
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -19,7 +20,7 @@ from typing import Any
 
 from pipeline.cluster.locks import exclusive, has_flock, is_disk_full
 from pipeline.cluster.shared_hashes import SharedHashes
-from pipeline.layout import Layout
+from pipeline.layout import Layout, Run
 from pipeline.upgrade import upgrade
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
@@ -68,6 +69,23 @@ class Stage:
         return None
 
 
+class TrialStage(Stage):
+    """A stage of a trial of `shadows tune`. DVC has no record of it, so it is run when asked for.
+
+    That repeats no training and no scoring, which are kept under fingerprints.
+    """
+
+    def __init__(self, layout: Layout, stage: str, run: Run) -> None:
+        self.name, self.folder = f"{stage}@{run}", str(layout.root)
+        self.commands = [f"shadows stage {stage} --condition {run.condition} --seed {run.seed}"]
+        self.environment = {STAGE_VARIABLE: self.name}
+        self.folders = {
+            "corpus": (layout.view(run), layout.proof(run)),
+            "train": (layout.run(run), layout.live(run)),
+            "evaluate": (layout.scores(run),),
+        }[stage]
+
+
 class Repository:
     """The study's DVC repository. It is locked only within each method.
 
@@ -97,6 +115,8 @@ class Repository:
 
     def stage(self, name: str) -> Stage:
         """One stage, without the cost of the whole graph."""
+        if (run := Run.of_stage(name)) and run.is_trial:
+            return TrialStage(self.layout, name.partition("@")[0], run)
         with self._locked():
             return Stage(self.dvc.stage.load_one(self._file, name))
 
@@ -107,6 +127,10 @@ class Repository:
         """
         from dvc.stage.cache import RunCacheNotFoundError
 
+        if isinstance(stage, TrialStage):
+            for folder in stage.folders:
+                shutil.rmtree(folder, ignore_errors=True)
+            return stage.commands
         with _user_errors(), _hashed(stage), self._locked():
             if not stage.dvc.changed():
                 return None
@@ -119,6 +143,8 @@ class Repository:
 
     def record(self, stage: Stage) -> None:
         """Put the stage's outputs in the cache, and their hashes in `dvc.lock`."""
+        if isinstance(stage, TrialStage):
+            return
         with _user_errors(), _hashed(stage), self._locked():
             stage.dvc.save(run_cache=all(out.use_cache for out in stage.dvc.outs))
             stage.dvc.commit()

@@ -19,10 +19,10 @@ def command(
     from pipeline.config.overrides import read_overrides
 
     layout = Layout.enter()
-    study = configure(layout, overrides or [], typer.echo, reset)
+    study = configure(layout, overrides or [], reset)
     in_force = read_overrides(layout.conf)
     typer.echo(
         f"params.yaml: preset {study.preset}, seeds {list(study.seeds)}, "
-        f"conditions {', '.join(study.conditions)}"
+        f"conditions {', '.join(one.name for one in study.table.reported)}"
     )
     typer.echo("\n  ".join(["Overrides in force:", *in_force]) if in_force else "No overrides.")

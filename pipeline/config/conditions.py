@@ -37,6 +37,7 @@ class ConditionConfig:
     check: Literal["placebo", "harm"] | None = None
     start: StartConfig | None = None
     keep_states: tuple[float, ...] = ()
+    ledger: int | None = None
 
 
 def parse_conditions(written: Mapping[str, Any], group: Group) -> dict[str, ConditionConfig]:

@@ -1,4 +1,4 @@
-"""From the settings to the table of runs, as one pure function."""
+"""From the settings and the ledger to the table of runs, as one pure function."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -16,8 +16,16 @@ from pipeline.config.conditions import (
     placebo_name,
 )
 from pipeline.config.doses import slug
-from pipeline.config.grid import Factor, FactorConfig, apply_levels, parse_factor, parse_grid
+from pipeline.config.grid import Factor, Level, apply_levels, parse_grid
 from pipeline.config.imports import add_imports, split_imports
+from pipeline.config.ledger import (
+    Ledger,
+    Trials,
+    settings_of,
+    with_added_seeds,
+    with_chosen_mixes,
+    with_seeds,
+)
 from pipeline.config.mixtures import mixture_conditions
 from pipeline.config.run_table import (
     Branch,
@@ -28,7 +36,7 @@ from pipeline.config.run_table import (
     Scratch,
     Start,
 )
-from pipeline.config.settings import Settings, Sweep
+from pipeline.config.settings import Settings
 from pipeline.config.starts import (
     StartConfig,
     annealing,
@@ -37,7 +45,9 @@ from pipeline.config.starts import (
     check_insertions_stay,
     other_studys,
 )
+from pipeline.layout import TRIAL
 from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
 from shadows_core.schema import parse, plain
 from train.config import ModelConfig, TrainingConfig
 
@@ -49,32 +59,39 @@ _MOST_CELLS = 1000
 _LONGEST_NAME = 200
 
 
-def expand(settings: Settings, root: Path = Path()) -> RunTable:
+def expand(settings: Settings, root: Path = Path(), ledger: Ledger | None = None) -> RunTable:
     """Every run of the study in `root`, and every contrast between them.
 
     No file is read, but for the record of another study's run that a condition starts from.
     """
     check_seeds(settings.seeds, "seeds")
+    ledger = ledger or Ledger()
+    settings = with_chosen_mixes(settings, ledger)
     trained, imports = split_imports(settings)
     expansion = _Expansion(trained, root)
     for name in expansion.configs:
         for cell in expansion.cells(name):
             expansion.add(name, cell)
     pairs = list(expansion.pairs())
-    trials = expansion.trials(settings.sweep) if settings.sweep else ()
     conditions = expansion.in_order_of_levels()
     if len({name.lower() for name in conditions}) < len(conditions):
         raise InputError("conditions: two names differ only in letter case. Rename one.")
-    table = RunTable(conditions, trials=trials)
+    # The mixes have fresh seeds, which their trunks then need too.
+    fresh = {n: c.seeds for n, c in conditions.items() if expansion.configs[c.origin].ledger}
+    table = with_added_seeds(with_seeds(RunTable(conditions), fresh), ledger, settings)
+    if trials := ledger.open_trials:
+        table = expansion.with_trials(table, trials)
     check_insertions_stay(table)
     own = [(one.name, one.compare_to) for one in table.reported if one.compare_to]
     contrasts = (_contrast(table, *pair) for pair in dict.fromkeys([*own, *pairs]))
     return add_imports(replace(table, contrasts=tuple(contrasts)), imports, settings)
 
 
-def baseline_of(settings: Settings) -> str:
-    """The condition that fine-tuning starts from and `shadows tune` looks at, by default."""
-    return _baseline(parse_conditions(split_imports(settings)[0].conditions, "conditions"))
+def baseline_of(table: RunTable) -> Condition:
+    """The condition that `shadows tune` looks at: of a grid's cells, the one at no level."""
+    baselines = [one for one in table.reported if one.reads == "tokens" and not one.compare_to]
+    usual = DEFAULT_CONTROL["conditions"]
+    return min(baselines, key=lambda c: (c.origin != usual, c.first_step > 0, c.name != c.origin))
 
 
 def _baseline(configs: Mapping[str, ConditionConfig]) -> str:
@@ -176,7 +193,8 @@ class _Expansion:
                 f"{key}: compare_to, base or start goes in a circle, a cycle of "
                 f"{' -> '.join((*waiting, name))}. Give the baseline compare_to: null and no start."
             )
-        own = name + "".join(f"_{factor}-{slug(level)}" for factor, level in cell.items())
+        levels = (f"_{factor}-{slug(level)}" for factor, level in cell.items())
+        own = name + (TRIAL + cell[TRIAL] if TRIAL in cell else "".join(levels))
         if self._makers.setdefault(own, (name, cell)) != (name, cell) or len(own) > _LONGEST_NAME:
             raise InputError(
                 f'grid: a cell cannot be named "{own}", which is taken or has over '
@@ -278,7 +296,8 @@ class _Expansion:
                 "not be laid to its data. Give it compare_to: null, or a control with its start."
             )
         shares_trunk = isinstance(start, Branch) and start.seed is not None
-        for other in filter(None, (control, None if shares_trunk else trunk)):
+        follows = condition.trunk_here and self.configs[condition.origin].ledger
+        for other in filter(None, (control, None if shares_trunk or follows else trunk)):
             if lacking := sorted(set(condition.seeds) - set(other.seeds)):
                 raise InputError(
                     f"{key} has seed {lacking[0]}, and needs a run of {other.name} with that seed. "
@@ -339,17 +358,24 @@ class _Expansion:
         ranks = {origin: rank for rank, origin in enumerate(origins)}
         return dict(sorted(self.made.items(), key=lambda item: ranks[item[1].origin]))
 
-    def trials(self, sweep: Sweep) -> tuple[str, ...]:
-        """The baseline at each value of a sweep, as cells that no table of results has."""
-        check_known(sweep.condition, self.configs, "sweep.condition")
-        name, config = f"tune_{sweep.key.partition('.')[2]}", FactorConfig(sweep.key, sweep.values)
-        factor = parse_factor(name, config, "sweep", self.settings.model, self.settings.training)
-        self.factors[name], self.crossed[name], in_study = factor, set(), set(self.made)
-        cells = ({} if level == factor.unchanged else {name: level} for level in factor.levels)
-        names = tuple(self.add(sweep.condition, cell).name for cell in cells)
-        for new in self.made.keys() - in_study:
-            self.made[new] = replace(self.made[new], seeds=sweep.seeds, reported=False)
-        return names
+    def with_trials(self, table: RunTable, trials: Trials) -> RunTable:
+        """The baseline at each setting of a round, as cells that no table of results has.
+
+        A round is void once the baseline has changed.
+        """
+        baseline = table.conditions.get(trials.condition)
+        if not baseline or settings_of(baseline.name, table, self.settings) != trials.settings:
+            return table
+        levels = {fingerprint(keys)[:8]: Level(training=keys) for keys in trials.training}
+        self.factors[TRIAL], self.crossed[TRIAL] = Factor(TRIAL, levels, None, None), set()
+        names = tuple(self.add(baseline.origin, {TRIAL: level}).name for level in levels)
+        new = {n: replace(one, seeds=()) for n, one in self.made.items() if not one.reported}
+        seeds = dict.fromkeys(names, trials.seeds)
+        table = replace(table, conditions=table.conditions | new, trials=names)
+        for trunk in (one.trunk_here for name in names for one in (new[name], *table.trunks(name))):
+            if trunk and trunk.seed is not None:
+                seeds[trunk.condition] = (trunk.seed,)
+        return with_seeds(table, seeds)
 
 
 def _base_of_branch(

@@ -16,10 +16,12 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from pipeline.config.conditions import check_name
 from pipeline.config.expand import expand
 from pipeline.config.hydra_internals import load_configuration
+from pipeline.config.ledger import Ledger
 from pipeline.config.matrix import matrix_of
 from pipeline.config.overrides import parse_override, read_overrides
 from pipeline.config.run_table import RunTable
 from pipeline.config.settings import GENERATED, parse_settings
+from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.imports import user_modules
@@ -141,7 +143,7 @@ def _matrix(_root_: DictConfig, study: Path) -> DictConfig:
         for key, value in values.items()
     }
     try:
-        table = expand(parse_settings(params), study)
+        table = expand(parse_settings(params), study, Ledger.read(Layout(study)))
     except InputError:  # whoever validates the study meets it again, outside OmegaConf's wrapping
         table = RunTable({})
     return OmegaConf.create(matrix_of(table))

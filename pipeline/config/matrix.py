@@ -8,7 +8,7 @@ from pipeline.layout import Layout, Run
 
 def matrix_of(table: RunTable) -> dict[str, Any]:
     """`rows.all` has an item for each run, with the folders that its stages depend on."""
-    rows = {str(run): _item(one, run) for one in table.conditions.values() for run in one.runs}
+    rows = {str(run): _item(one, run) for one in table.reported for run in one.runs}
     return {"rows": {"all": rows}}
 
 

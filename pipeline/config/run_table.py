@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from diagnostics.imported.manifest import ImportedRun
-from pipeline.layout import Run
+from pipeline.layout import TRIAL, Run
 from train.config import ModelConfig, TrainingConfig
 
 
@@ -73,10 +73,25 @@ class Condition:
     check: Literal["placebo", "harm"] | None = None
     #: For a matched placebo, the `origin` of the condition that it is matched to.
     placebo_of: str | None = None
-    #: False for a trial of `shadows tune`, which no table of results has.
-    reported: bool = True
     #: The fractions of its steps at which its state is kept, for branches that come later.
     keep_states: tuple[float, ...] = ()
+
+    @property
+    def reported(self) -> bool:
+        """False for a trial of `shadows tune`, which neither DVC nor any table of results has."""
+        return TRIAL not in self.name
+
+    @property
+    def is_check(self) -> bool:
+        """It is a placebo or a known harm: there to test the instrument, and not as a question."""
+        return bool(self.check or self.placebo_of)
+
+    @property
+    def needs_seeds_of(self) -> list[str]:
+        """The conditions that must have a run with each of its seeds."""
+        trunk = self.trunk_here
+        names = (self.compare_to, trunk.condition if trunk and trunk.seed is None else None)
+        return [name for name in names if name]
 
     @property
     def first_step(self) -> int:
@@ -148,7 +163,7 @@ class RunTable:
     conditions: dict[str, Condition]
     #: Each condition against its own control, and then the further pairs.
     contrasts: tuple[Contrast, ...] = ()
-    #: While `shadows tune` runs, the condition of each value that it tries.
+    #: The condition of each trial in the ledger's open round.
     trials: tuple[str, ...] = ()
     imported: dict[str, ImportedCondition] = field(default_factory=dict)
     #: Each contrast that has an imported side, as a condition and its control.

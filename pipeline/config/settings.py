@@ -19,16 +19,6 @@ from train.config import ModelConfig, TrainingConfig
 GENERATED = ("matrix", "conf_fingerprint")
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """The trials of the baseline that `shadows tune` is running."""
-
-    condition: str
-    key: str
-    values: tuple[Any, ...]
-    seeds: tuple[int, ...]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     preset: str
@@ -48,7 +38,6 @@ class Settings:
     follow_ups: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, FactorConfig] = field(default_factory=dict)
     mixtures: MixturesConfig | None = None
-    sweep: Sweep | None = None
 
 
 def parse_settings(params: Mapping[str, Any]) -> Settings:

@@ -9,6 +9,7 @@ from typing import Any
 from data_interventions.config import PoolConfig
 from pipeline.config.expand import expand
 from pipeline.config.forks import kept_steps
+from pipeline.config.ledger import Ledger
 from pipeline.config.matrix import matrix_of
 from pipeline.config.run_table import Condition, RunTable
 from pipeline.config.settings import Settings, parse_settings
@@ -20,6 +21,7 @@ from shadows_core.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Settings):
+    ledger: Ledger
     table: RunTable
     #: The table's conditions, in place of those that were written.
     conditions: dict[str, Condition]
@@ -47,16 +49,16 @@ class Study(Settings):
 
 
 def parse_study(params: Mapping[str, Any], root: Path) -> Study:
-    """Validate the content of `params.yaml`."""
+    """Validate the content of `params.yaml`, with the ledger in `root`."""
     settings = parse_settings(params)
-    table = expand(settings, root)
+    table = expand(settings, root, ledger := Ledger.read(Layout(root)))
     if current_matrix(params) != matrix_of(table):
         raise InputError(
-            "params.yaml: matrix does not list the study's runs. The file is generated: "
-            "make the change with `shadows configure` or in conf/."
+            "params.yaml: matrix does not list the study's runs. The file is generated from "
+            "conf/ and ledger.json: make any change there, and run `shadows configure`."
         )
     changed: dict[str, Any] = {"conditions": table.conditions, "pool": _pool_for(settings)}
-    return Study(**vars(settings) | changed, table=table, root=root)
+    return Study(**vars(settings) | changed, ledger=ledger, table=table, root=root)
 
 
 def _pool_for(settings: Settings) -> PoolConfig:

@@ -55,4 +55,4 @@ def test_the_settings_of_the_second_release_have_the_fingerprints_that_it_gave(t
         (layout.root / name).parent.mkdir(exist_ok=True)
         (layout.root / name).write_text(text)
     with layout.entered():
-        assert costly_specs(configure(layout, known["overrides"], print)) == known["specs"]
+        assert costly_specs(configure(layout, known["overrides"])) == known["specs"]
