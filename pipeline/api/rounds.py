@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from pipeline.api.configure import configure
-from pipeline.config.ledger import Entry
+from pipeline.config.ledger import Entry, Seeds
 from pipeline.config.params import load_study
 from pipeline.config.study import Study
 from pipeline.layout import Layout
@@ -21,7 +21,8 @@ def append(layout: Layout, entry: Entry) -> Study:
     earlier = load_study(layout).ledger
     earlier.then(entry).write(layout)
     try:
-        return configure(layout, [])
+        # Only seeds change the runs that params.yaml lists for DVC.
+        return configure(layout, []) if isinstance(entry, Seeds) else load_study(layout)
     except InputError:
         earlier.write(layout)
         raise

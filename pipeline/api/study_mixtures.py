@@ -105,11 +105,13 @@ class StudyMixtures:
     def confirm(self, result: Mixture, max_repeats: float) -> str:
         """Put the three mixes in the ledger and in the study, and say what was added."""
         conditions, best = self._mixes(result.mixture, max_repeats), result.validation.iloc[0]
+        if len(conditions) == 1:
+            return "The proposal is the natural mix, so there is nothing to confirm."
         entry = Mixes(
             f"The {best['model']} of {best['runs']} runs had a Spearman correlation of "
             f"{best['spearman']:.3f} in cross-validation.",
             {name: tuple(condition.pop("data")) for name, condition in conditions.items()},
-            ((PROPOSED, BALANCED),) if BALANCED in conditions else (),
+            ((PROPOSED, BALANCED),) if len(conditions) == len(_MIXES) else (),
         )
         paths = {name: self.layout.conf / "conditions" / f"{name}.yaml" for name in _MIXES}
         earlier = {path: path.read_bytes() if path.exists() else None for path in paths.values()}
@@ -130,7 +132,9 @@ class StudyMixtures:
                 raise
         return (
             f"Added {', '.join(conditions)} to conf/conditions/, with the seeds "
-            f"{conditions[PROPOSED]['seeds']}. Run the study to confirm the proposal."
+            f"{conditions[NATURAL]['seeds']}. Run the study to compare them."
+            + " The proposal is the natural mix."
+            * (PROPOSED not in conditions)
         )
 
     def _mixes(self, proposal: pd.DataFrame, max_repeats: float) -> dict[str, dict[str, Any]]:
@@ -143,7 +147,9 @@ class StudyMixtures:
             BALANCED: capped(np.ones(len(caps)), caps),
             PROPOSED: proposal["weight"].to_numpy(),
         }
-        if np.allclose(mixes[BALANCED], mixes[NATURAL], atol=1e-4):
+        if np.allclose(mixes[PROPOSED], mixes[NATURAL], atol=1e-4):
+            del mixes[PROPOSED]
+        if any(np.allclose(mixes[BALANCED], mixes[n], atol=1e-4) for n in mixes if n != BALANCED):
             del mixes[BALANCED]
         return {
             name: {

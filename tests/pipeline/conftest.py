@@ -122,3 +122,9 @@ def smoke(tmp_path_factory):
 def finished(smoke, tmp_path):
     """A copy of the finished smoke study."""
     return smoke.copy_to(tmp_path / "copy")
+
+
+@pytest.fixture
+def make_folder():
+    """Drives a study that the Python API has made."""
+    return StudyFolder

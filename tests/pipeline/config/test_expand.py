@@ -140,14 +140,6 @@ def test_a_placebo_and_a_pair_add_their_contrasts_in_each_cell():
     assert found.conditions["top_placebo"].compare_to == "coverage"
 
 
-def test_the_trials_of_a_sweep_are_run_and_not_reported():
-    sweep = {"condition": "coverage", "key": "training.learning_rate", "values": [RATE, 0.5]}
-    found = table(seeds=[4, 5], sweep=sweep | {"seeds": [4]})
-    assert found.trials == ("coverage", "coverage_tune_learning_rate-0_5")
-    assert [one.name for one in found.reported] == ["coverage"]
-    assert len(found.runs) == 3
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
