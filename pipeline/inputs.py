@@ -29,7 +29,7 @@ from shadows_core.inputs import (
 def inputs_checked(layout: Layout, stage: str, run: Run | None, spec: Any) -> Iterator[None]:
     """Around a stage's work. If an input is not as its spec says, no output is left."""
     stored = specs.read_spec(layout, stage, run).fingerprint
-    with watching(_require_as_specified(layout, stage, run, spec), layout.cache):
+    with watching(require_as_specified(layout, stage, run, spec), layout.cache):
         try:
             yield
         except InputChanged:
@@ -39,7 +39,7 @@ def inputs_checked(layout: Layout, stage: str, run: Run | None, spec: Any) -> It
             require_unchanged(everything=True)  # which is then the likelier cause
             raise
         try:
-            now = _require_as_specified(layout, stage, run, spec)
+            now = require_as_specified(layout, stage, run, spec)
             require_unchanged(map(Path, now.stamps))
             if specs.read_spec(layout, stage, run).fingerprint != stored:
                 raise InputChanged(f"The settings of {stage} changed while it ran. Run it again.")
@@ -48,7 +48,8 @@ def inputs_checked(layout: Layout, stage: str, run: Run | None, spec: Any) -> It
             raise
 
 
-def _require_as_specified(layout: Layout, stage: str, run: Run | None, spec: Any) -> Watch:
+def require_as_specified(layout: Layout, stage: str, run: Run | None, spec: Any) -> Watch:
+    """Give the files that were looked at."""
     module = specs.stage_module(stage)
     with noting_inputs() as watch:
         found: list[Input] = list(module.inputs(spec, layout)) if hasattr(module, "inputs") else []

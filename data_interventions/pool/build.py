@@ -42,12 +42,14 @@ from data_interventions.pool.tokenizer import copy_tokenizer, tokenizer_fingerpr
 from data_interventions.sources.builtin import bible_text
 from data_interventions.sources.documents import TEXT_FIELDS, DocumentReader
 from data_interventions.sources.parts import Part, content_fingerprint, list_parts
+from data_interventions.sources.token_files import with_indexes
 from data_interventions.workers import Task, cached, run_tasks
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.hub import model_folder
+from shadows_core.inputs import require_unchanged
 from shadows_core.records import has_field, read_records
 
 
@@ -219,7 +221,9 @@ def _read(
         return list_token_parts(source, execution.files, key, intake.shard_bytes, tokenizer)
 
     def task(part: Part | TokenPart) -> Task:
-        return partial(intake.read, part) if isinstance(part, Part) else partial(part.write, intake)
+        if isinstance(part, Part):
+            return partial(_unless_changed, partial(intake.read, part), part.paths)
+        return partial(_unless_changed, partial(part.write, intake), with_indexes([part.file.path]))
 
     parts = {key: listed(source, key) for key, source in sources.items()}
     tasks = {place(part): task(part) for some in parts.values() for part in some}
@@ -245,6 +249,11 @@ def _read(
             )
         notes[name] = {"weight": source.weight, **dict(sorted(counts.items()))}
     return _Read(shards, aside, heldout.texts(), lowest, notes)
+
+
+def _unless_changed(read: Task, paths: Sequence[Path], folder: Path) -> None:
+    read(folder)
+    require_unchanged(paths)
 
 
 def _named_tokenizer(config: PoolConfig, execution: ExecutionContext) -> Path | None:

@@ -14,6 +14,7 @@ from data_interventions.sources.files import Files
 from data_interventions.workers import cached
 from shadows_core.errors import InputError, note
 from shadows_core.fingerprint import fingerprint
+from shadows_core.hub import dataset_revision
 from shadows_core.records import Record, saved_dataset_files
 
 #: Names that stand for a file format, and read `paths`.
@@ -162,19 +163,21 @@ def _unpickled(stream: bytes) -> Any:
 def _stream(source: Source, files: Files, key: str) -> Any:
     from datasets import load_dataset
 
-    name, data_files = str(source.name), list(source.paths) or None
+    name, data_files, revision = str(source.name), list(source.paths) or None, source.revision
     if name in LOADERS:
         data_files = [str(path) for path in local_files(source, files, key)]
     elif (files.root / name).is_dir():
         name = str(folder := files.root / name)
         if saved := saved_dataset_files(folder) or saved_dataset_files(folder / source.split):
             return load_dataset("arrow", data_files=list(map(str, saved)), streaming=True)["train"]
+    else:
+        revision = dataset_revision(name, revision)
     return load_dataset(
         name,
         source.subset,
         data_files=data_files,
         split=source.split,
-        revision=source.revision,
+        revision=revision,
         streaming=True,
     )
 

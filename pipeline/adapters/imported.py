@@ -1,7 +1,7 @@
 """Imported runs: the corpora that they name, and in a study their files and their scores."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from diagnostics.imported.manifest import ImportedRun, matches
 from pipeline import specs
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
+from shadows_core.inputs import Input
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,6 +60,12 @@ def specify_imports(study: "Study") -> tuple[ImportSpec, ...]:
         for condition in study.table.imported.values()
         for run in condition.runs
     )
+
+
+def imported_inputs(imports: Iterable[ImportSpec], layout: Layout) -> Iterator[Input]:
+    for one in imports:
+        name = f"A file of the imported run {one.run.condition}-{one.run.seed}"
+        yield Input(name, one.files, _fingerprints(one.run, layout))
 
 
 def read_imports(

@@ -1,6 +1,7 @@
 """The `compare` stage: gather the runs' tables, audit the runs, and compare the conditions."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from diagnostics.comparison.metrics import check_study_rules
 from diagnostics.comparison.run_record import Expected
 from pipeline import specs
 from pipeline.adapters.design import design_of, pairs_of
-from pipeline.adapters.imported import ImportSpec, read_imports, specify_imports
+from pipeline.adapters.imported import ImportSpec, imported_inputs, read_imports, specify_imports
 from pipeline.adapters.unstarted import why_unstarted
 from pipeline.layout import Layout, Run
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError, note
 from shadows_core.formats import Format
+from shadows_core.inputs import Input
 from shadows_core.schema import parse
 
 if TYPE_CHECKING:
@@ -63,6 +65,10 @@ def specify(study: "Study") -> Spec:
                 f"forgetting, set '++benchmarks.{name}.every=N' before training."
             )
     return Spec(design, pairs_of(study.table), runs, settings, keys, specify_imports(study))
+
+
+def inputs(spec: Spec, layout: Layout) -> Iterator[Input]:
+    return imported_inputs(spec.imported, layout)
 
 
 def execute(spec: Spec, job: "Job") -> None:

@@ -3,11 +3,15 @@
 import json
 import random
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import benchmark_shadows as shadows
+from data_interventions.config import Source
+from data_interventions.sources.files import Files
+from data_interventions.sources.hub import Stream
 from pipeline import specs
 from pipeline.config.params import load_study
 from pipeline.execute import execute
@@ -215,3 +219,41 @@ def test_a_hub_name_stays_at_the_commit_that_the_study_first_used(layout, tmp_pa
         assert model_folder("lab/scorer").name == old
         assert model_folder("lab/scorer", new).name == new
     assert model_folder("lab/scorer").name == new
+
+
+def test_a_tag_of_a_data_set_stays_at_its_first_commit(layout, monkeypatch):
+    commits, asked = iter(["a" * 40, "b" * 40]), []
+    info = lambda *_, **__: SimpleNamespace(sha=next(commits))  # noqa: E731
+    monkeypatch.setattr("huggingface_hub.HfApi.dataset_info", info)
+    monkeypatch.setattr("datasets.load_dataset", lambda *_, **k: asked.append(k["revision"]) or [])
+    with layout.entered():
+        for _ in range(2):
+            list(
+                Stream(Source(name="us/text", revision="v1"), Files(layout.root), "").records(None)
+            )
+    assert asked == ["a" * 40] * 2
+
+
+def test_one_of_many_source_files_that_was_other_while_it_was_read_is_read_again(
+    layout, monkeypatch
+):
+    from data_interventions.pool.intake import Intake
+
+    (folder := layout.root / "many").mkdir()
+    for number, line in enumerate((layout.root / "texts.jsonl").read_text().splitlines()[:120]):
+        (folder / f"{number}.jsonl").write_text(line)
+    path, read = folder / "7.jsonl", Intake.read
+
+    def read_while_edited(*arguments):
+        content = path.read_text()
+        path.write_text(json.dumps({"text": "Another text.", "domain": "edited"}))
+        read(*arguments)
+        path.write_text(content)
+
+    shadows.Study(layout.root).configure("source.paths=[many]")
+    submit(layout)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"many/7\.jsonl changed"):
+        patch.setattr(Intake, "read", read_while_edited)
+        run(layout, "pool")
+    run(layout, "pool")
+    assert "edited" not in (layout.pool / "pool.json").read_text()

@@ -163,9 +163,12 @@ def _setting(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting
 
 def _heldout_groups(layout: "Layout", registry: "PoolRegistry") -> "HeldOutGroups":
     from data_interventions.pool.build import heldout_groups
+    from pipeline.inputs import require_as_specified
     from pipeline.specs import read_spec
 
     spec = read_spec(layout, "pool").parsed("pool")
+    if any(source.grouped_by for source in spec.source.sources().values()):
+        require_as_specified(layout, "pool", None, spec)  # the groups are read from its sources
     return heldout_groups(spec.source, spec.pool, registry.main, registry.execution)
 
 
