@@ -201,7 +201,7 @@ matrix:
         seed: 2
         data: work/instructions
         start: runs/coverage/seed2
-conf_fingerprint: aa6aada3a48b74dd2ee09a7e0a1bee19
+conf_fingerprint: 39ff217b8e96c55cbf51c7d2153ff768
 source:
   kind: sotu
   paths: []
@@ -369,6 +369,7 @@ comparison:
   figure_formats:
   - svg
   noise: pooled
+  stopping: anytime
   pairs: []
   fine_tuning_primary:
   - metric: '*_reworded/category_mean'

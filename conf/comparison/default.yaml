@@ -13,9 +13,12 @@ exploratory: []
 power: 0.8
 # The files in results/figures: svg, pdf, both or none.
 figure_formats: [svg]
-# pooled: the conditions of a baseline share their noise, which lets a few seeds detect much smaller
-# effects. own: each contrast goes by its own seeds alone.
+# pooled: with up to three seeds, contrasts that are alike share their noise, which lets them detect
+# smaller effects. own: each goes by its own seeds alone. equal: you declare all runs equally noisy.
 noise: pooled
+# anytime: the tests stay valid if you add seeds after a look. fixed: the number of seeds is final,
+# and they get the classical test, which is stronger.
+stopping: anytime
 # Further contrasts, each as [condition, the one that it is set against].
 pairs: []
 # The primary metrics of fine-tuning runs, in place of those above. * stands for any text.

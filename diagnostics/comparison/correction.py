@@ -15,8 +15,9 @@ from diagnostics.student import LEVEL, t_interval, t_test
 
 #: With more seeds a test knows its own noise well enough, and fewer contrasts gain nothing.
 MOST_SEEDS_POOLED, _SMALLEST_POOL = 3, 3
-#: A pool is split where one standard error is so many times the next.
-_UNLIKE = 4
+#: A pool is split where one standard error is so many times the next. The data chose those parts,
+#: so they get only a share of their levels.
+_UNLIKE, _SPLIT_SHARE = 4, 0.5
 #: The part of its level that a pooled contrast keeps for a test on its own noise.
 _OWN_SHARE = 0.05
 
@@ -129,8 +130,9 @@ def _pooled(one: Hypothesis, pool: Sequence[Hypothesis]) -> Corrected:
     alike = [(error, parting) for error, parting in errors if least <= error <= most]
     # Arms that leave their control late are quieter than those that leave it early.
     closest = [error for error, parting in alike if parting == one.parting]
-    ways = [(p_against(most) / len(alike), len(alike), most)]
-    if len(closest) > 1:
+    share = 1 if len(alike) == len(errors) else _SPLIT_SHARE
+    ways = [(p_against(most) / (share * len(alike)), len(alike), most)]
+    if len(closest) > 1 and any(parting != one.parting for _, parting in errors):
         ways.append((p_against(max(closest)) / len(closest), len(closest), max(closest)))
     p, size, error = min(ways)
     return Corrected(min(p, p_against(own.error) / _OWN_SHARE), pool=size, pooled_error=error)

@@ -10,6 +10,8 @@ from diagnostics.comparison.config import ComparisonConfig, Direction, MetricRul
 from shadows_core.errors import InputError, nearest
 
 SHARE, ALPHA, HILL_ALPHA = "well_conditioned_pct", "median_alpha", "median_hill_alpha"
+#: Every matrix moves it a little, where a share or a median moves in jumps.
+MEAN_HILL_ALPHA = "mean_hill_alpha"
 HELD_OUT = "heldout_in_domain/bits_per_byte"
 HELD_OUT_ELSEWHERE = "heldout_out_of_domain/bits_per_byte"
 HELD_OUT_RARE = "heldout_rare_tokens/bits_per_byte"
@@ -27,6 +29,7 @@ OF_SPECTRA = {
     SHARE: ("well_conditioned", "mean"),
     ALPHA: ("alpha", "median"),
     HILL_ALPHA: ("hill_alpha", "median"),
+    MEAN_HILL_ALPHA: ("hill_alpha", "mean"),
     "median_xmin": ("xmin", "median"),
     "median_tail_size": ("tail_size", "median"),
     "mean_stable_rank": ("stable_rank", "mean"),
@@ -109,6 +112,7 @@ _OTHER_QUANTITY = _Known(
 #: Every known name. Where several rows fit, the first applies.
 _KNOWN = (
     _Known("well_conditioned_pct", "higher", 1.0, spectral=True, share=True),
+    _of_weights(MEAN_HILL_ALPHA, "lower", 0.05, relative=False),
     _of_weights("hill_alpha", "lower", 0.02, relative=False),
     _of_weights("(median|mean)_alpha|^alpha$", "lower", 0.1, relative=False),
     _of_weights("delta_effective_rank|xmin|tail_size", "higher", 0.05, relative=True),

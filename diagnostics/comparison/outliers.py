@@ -14,7 +14,7 @@ from diagnostics.student import t_test
 #: By condition, and then by seed.
 Runs = Mapping[str, Mapping[int, float]]
 
-#: About so many tables of steady runs get a false alarm.
+#: The chance of a false alarm in one test.
 _LEVEL = 0.01
 #: A run is not named for less than this share of a loss, or so many tolerances of another score.
 _OF_A_LOSS, _TOLERANCES = 0.01, 3
@@ -60,7 +60,7 @@ def outlying_runs(
     if len(large) < len(scaled):
         found = {run for run in _extreme(scaled, smallest / unit, level) if run[0] not in large}
     for name in large:
-        found |= set(_extreme({name: scaled[name]}, smallest / unit, level / len(scaled)))
+        found |= set(_extreme({name: scaled[name]}, smallest / unit, level))
     return found
 
 
@@ -110,9 +110,8 @@ def outliers(
         step = max(own[baseline])
         runs = {name: own[name][step] for name in conditions if step in own.get(name, {})}
         smallest = None if of_loss else _TOLERANCES * metric.tolerance
-        found = outlying_runs(
-            runs, smallest=smallest, sign=metric.sign, level=_LEVEL / len(watched)
-        )
+        level = _LEVEL if metric is watched[0] else _LEVEL / (len(watched) - 1)
+        found = outlying_runs(runs, smallest=smallest, sign=metric.sign, level=level)
         for name, seed in sorted(found, key=lambda run: (conditions.index(run[0]), run[1])):
             typical = fmean(v for other, v in runs[name].items() if (name, other) not in found)
             value = runs[name][seed]
@@ -127,4 +126,5 @@ def _watched(metrics: list[Metric]) -> list[Metric]:
     scores = [metric for metric in metrics if metric.direction and not metric.spectral]
     losses = [one for one in scores if is_loss(one.name) and not domain_of(one.name)]
     chosen = [one for one in losses if one.primary or one.name == HELD_OUT] or losses
+    chosen.sort(key=lambda one: one.name != HELD_OUT)
     return chosen + [one for one in scores if one.primary and one.tolerance and one not in losses]

@@ -51,7 +51,7 @@ def _of_spectra(view: View, study: StudyResults) -> Iterator[str]:
     if short := int((rows["tail_size"] < _SHORTEST_RELIABLE_TAIL).sum()):
         yield (
             f"Power laws in short tails. {short / len(rows):.0%} of the baseline's last fits rest "
-            f"on under {_SHORTEST_RELIABLE_TAIL} eigenvalues. The Hill estimate is steadier."
+            f"on under {_SHORTEST_RELIABLE_TAIL} eigenvalues. The mean Hill α is steadier."
         )
 
 

@@ -88,7 +88,7 @@ def _table(view: View, ranks: Sequence[Rank], name: str) -> Table:
             str(one.rank),
             Cell("the control")
             if one.condition == one.control
-            else wording.verdict_cell(view.verdicts[one.condition, one.metric], metric),
+            else wording.effect_cell(view.verdicts[one.condition, one.metric]),
             "yes" if one.could_be_best else "no",
         ]
         for one in ranks

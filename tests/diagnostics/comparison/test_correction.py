@@ -51,7 +51,7 @@ def test_arms_that_part_late_are_not_held_to_the_noise_of_early_ones(long_table,
 def test_a_far_noisier_condition_or_another_optimiser_leaves_the_pool(long_table):
     values = {"base": [0 * SPREAD], "a": [9 + SPREAD], "b": [2 * SPREAD], "c": [50 * SPREAD]}
     assert last_contrasts(long_table(values, "x"))["p_adjusted"]["a"] == pytest.approx(
-        1.5 * p_of(9, 2)
+        3 * p_of(9, 2)
     )
     table = long_table(values | {"c": [1.5 * SPREAD]}, "x")
     assert last_contrasts(table, mixed=("c",))["pool"].tolist() == [0, 0, 0]

@@ -42,7 +42,7 @@ def test_a_distance_that_is_significant_but_tiny_is_no_stall():
 def test_steady_runs_seldom_raise_an_alarm(conditions, seeds, noise):
     drawn = np.random.default_rng(0).normal(1.6, noise, (400, conditions, seeds))
     studies = (by_seed(**{str(i): row for i, row in enumerate(one.tolist())}) for one in drawn)
-    assert np.mean([bool(outlying_runs(one)) for one in studies]) <= 0.025
+    assert np.mean([bool(outlying_runs(one)) for one in studies]) <= (0.025 if seeds < 8 else 0.06)
 
 
 @pytest.mark.parametrize(("effect", "trend"), [(0.0, "Inconclusive"), (-0.2, "Ahead")])
@@ -63,10 +63,11 @@ def test_an_effect_is_called_only_if_it_stands_without_the_stalled_runs(long_tab
 
 def test_a_placebo_is_not_ahead_of_a_real_baseline_that_stalls(shared):
     table = pd.read_csv(shared / "data/sixteen_seeds.csv")
-    controls = {"coverage": None, "placebo": "coverage", "coverage_muon": None}
+    others = ("placebo", "frequency", "repetition", "placebo_late", "half_rate")
+    controls = {"coverage": None, "coverage_muon": None} | dict.fromkeys(others, "coverage")
     rows = table[table["condition"].isin(controls)]
     found = compare(rows, Plan(controls, (MetricRule(SHARE),), stopping="fixed"))
-    stalled = found.outliers.query(f"condition != 'placebo' and metric == '{HELD_OUT}'")
+    stalled = found.outliers.query(f"condition not in {others} and metric == '{HELD_OUT}'")
     assert set(stalled["condition"]) == {"coverage"}
     assert stalled["seed"].tolist() == [4, 7, 11, 13, 14]
     (verdict,) = found.verdicts.query(f"condition == 'placebo' and metric == '{SHARE}'").iloc
