@@ -123,6 +123,8 @@ def export_corpus(
     """
     path = Path(path)
     kind = _format_of(path, format)
+    if token_ids and kind == "ids":
+        raise InputError("The format ids lists documents, and holds no tokens. Remove --token-ids.")
     if kind == "megatron":
         prefix = path.with_suffix("") if path.suffix.lower() in (".bin", ".idx") else path
         return export_tokens(corpus, Path(f"{prefix}.bin"), kind, proof)
@@ -130,7 +132,7 @@ def export_corpus(
         return export_tokens(corpus, path if path.suffix else path.with_suffix(".npy"), kind, proof)
 
     write = _writer(path, kind)
-    if token_ids and kind != "ids":
+    if token_ids:
         write(_sequences(corpus), _SEQUENCES, path)
         return [path]
     with _record_fields(corpus, cache, path.parent, are_needed=kind == "ids") as fields:

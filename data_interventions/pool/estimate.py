@@ -38,12 +38,6 @@ class PoolSize:
     text_bytes: int
 
 
-def estimate_tokens(source: SourceConfig, config: PoolConfig, files: Files) -> int | None:
-    """Roughly the tokens left for training; None if the size cannot be told."""
-    size = estimate_size(source, config, files)
-    return size.tokens if size else None
-
-
 def estimate_size(source: SourceConfig, config: PoolConfig, files: Files) -> PoolSize | None:
     """None for a source that is cut by `max_records`, or whose size the Hub does not give."""
     text, tokens = 0.0, 0

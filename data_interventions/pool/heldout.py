@@ -160,14 +160,14 @@ def split_by_domain(
         for text in validating[name].texts()
     ]
     gone = np.fromiter(for_scoring | for_validation, np.uint64)
-    left = without(training, gone, execution)
-    if emptied := {shard.source for shard in training} - {shard.source for shard in left}:
+    kept = without(training, gone, execution)
+    if emptied := {shard.source for shard in training} - {shard.source for shard in kept}:
         raise InputError(
             f'The source "{min(emptied)}" has no text left to train on, once each domain has its '
             "held-out text. Give it more records, or lower pool.domain_bytes and "
             "pool.validation_bytes."
         )
-    return Split(left, in_domain, validation, count_records(training, gone), gone)
+    return Split(kept, in_domain, validation, count_records(training, gone), gone)
 
 
 def _lowest(

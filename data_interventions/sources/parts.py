@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from data_interventions.config import Source
+from data_interventions.config import Source, override
 from data_interventions.sources import builtin, hub
 from data_interventions.sources.documents import Document, DocumentReader
 from data_interventions.sources.files import Files
@@ -84,7 +84,8 @@ def source_files(source: Source, files: Files, key: str) -> list[Path]:
     if source.reader == "sotu":
         return builtin.sotu_files()
     if not source.paths:
-        raise InputError(f"{key}.paths is empty. Give your files: '{key}.paths=[data/*.jsonl]'.")
+        setting = override(key, "paths")
+        raise InputError(f"{key}.paths is empty. Give your files: '{setting}[data/*.jsonl]'.")
     paths = files.find(source.paths, f"{key}.paths")
     if unknown := [path for path in paths if not file_kind(path)]:
         raise InputError(

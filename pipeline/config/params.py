@@ -147,12 +147,12 @@ def _unknown_key(conf: Path, overrides: Sequence[str], index: int) -> str | None
 
 
 def _is_no_setting(conf: Path, overrides: Sequence[str]) -> bool:
-    """Whether these would be refused for a key that does not exist, though Hydra accepts it."""
+    """Whether these would be refused for a key that nothing reads, though Hydra accepts it."""
     try:
         params: Any = OmegaConf.to_container(_unresolved(conf, overrides), resolve=True)
         parse_study(params, conf.parent)
     except _FAILURES as error:
-        return "Unknown key" in str(error)
+        return "Unknown key" in str(error) or "does nothing" in str(error)
     return False
 
 

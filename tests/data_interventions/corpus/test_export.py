@@ -88,3 +88,15 @@ def test_a_name_that_promises_another_format_is_refused(control, tmp_path, name,
     with pytest.raises(InputError, match=name):
         export_corpus(control.corpus, tmp_path / name, format=kind)
     assert not list(tmp_path.iterdir())
+
+
+def test_ids_are_never_made_up_for_text_whose_fields_are_gone(
+    bench, make_texts, write_jsonl, tmp_path
+):
+    rows = [{"id": f"own{n}", "text": t} for n, t in enumerate(make_texts(30, "code", seed=2))]
+    source = {"paths": [str(write_jsonl(tmp_path / "more.jsonl", rows))]}
+    corpus = bench.build({"op": "mix", "source": source, "share": 0.2}).corpus
+    with pytest.raises(InputError, match="its ids are not known"):
+        export_corpus(corpus, tmp_path / "ids.txt", format="ids", cache=tmp_path)
+    export_corpus(corpus, tmp_path / "ids.txt", format="ids", cache=bench.execution.cache)
+    assert "own" in (tmp_path / "ids.txt").read_text()

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from data_interventions.config import PoolConfig, SourceConfig, TokenizerConfig
 from data_interventions.corpus.view import Shape
 from data_interventions.pool import assembly
-from data_interventions.pool.estimate import estimate_tokens
+from data_interventions.pool.estimate import estimate_size
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.files import Files
 from data_interventions.workers import Processes
@@ -150,8 +150,8 @@ def test_large_ids_do_not_wrap_and_documents_are_always_separated(make_bench, la
 def test_the_estimate_is_near_the_real_size(make_bench, tmp_path):
     config = PoolConfig(TokenizerConfig(sample_mb=2))
     pool = make_bench(kind="sotu", pool=vars(config), out_of_domain=("builtin:bible",)).pool
-    estimate = estimate_tokens(SourceConfig(kind="sotu"), config, Files(tmp_path))
-    assert estimate == pytest.approx(pool.tokens, rel=0.15)
+    estimate = estimate_size(SourceConfig(kind="sotu"), config, Files(tmp_path))
+    assert estimate.tokens == pytest.approx(pool.tokens, rel=0.15)
     assert any("Yahweh" in text for text in heldout_of(pool, "out_of_domain"))
 
 

@@ -122,7 +122,8 @@ def test_an_items_image_is_encoded_once(seeing, scored, monkeypatch, asked):
         return forward(self, pixel_values, **options)
 
     monkeypatch.setattr(SiglipVisionModel, "forward", counting)
-    scored(seeing, [item | asked for item in ITEMS], max_new_tokens=2)
+    settings = {"max_new_tokens": 2} if "answer" in asked else {}
+    scored(seeing, [item | asked for item in ITEMS], **settings)
     assert sum(encoded) == 4
 
 

@@ -69,7 +69,11 @@ def test_the_command_refuses_with_status_2_and_no_traceback(study):
 
 
 def test_a_plus_is_advised_only_where_it_works(study):
-    for override in ("source.atributes=[a]", "perset=smoke", "conditions.coverage.windw=[0,1]"):
+    for override in (
+        "source.atributes=[a]",
+        "benchmarks.facts.tiles=false",
+        "conditions.coverage.windw=[0,1]",
+    ):
         with pytest.raises(InputError, match="Unknown key") as refusal:
             configure.command([override])
         assert f"+{override}" not in str(refusal.value)
