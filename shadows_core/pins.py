@@ -1,6 +1,8 @@
 """What a study found when it first used an input that its settings do not fix.
 
-That is the commit of a Hub name, and the content of a file that a user's code opens by itself.
+That is the commit of a Hub name, the content of a file that a user's code opens by itself, and the
+name of the study's own folder, which is part of a source file's fingerprint.
+
 Pins are in no spec, so adding one outdates nothing. Each file of them is written once and never
 changed, which needs no lock between nodes and merges in Git.
 """

@@ -13,9 +13,9 @@ from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import Format
 from shadows_core.hub import MODEL_FILES
 from shadows_core.inputs import note_inputs
+from shadows_core.pins import Pins
 
 _DIGESTS = Format("benchmark-shadows-file-digests", 1)
-_LOCK = Format("benchmark-shadows-sources-lock", 1)
 # A file written just now could change again within one tick of the file system's clock.
 SETTLED_SECONDS = 2
 
@@ -64,13 +64,13 @@ class Files:
         )
 
     def first_seen(self, key: str, value: str) -> str:
-        """The value that was first given for `key`, kept in a file that goes with the study."""
-        lock = self.root / "sources.lock"
-        seen: dict[str, str] = _LOCK.read(lock)["first_seen"] if lock.exists() else {}
+        """The value that was first given for `key`, which the study pins."""
+        pins = Pins(self.root)
+        seen = pins.of("sources")
         if self.cache and key not in seen:
             with suppress(OSError):  # a study that is only read needs no memory
-                _LOCK.write(lock, {"first_seen": seen | {key: value}})
-        return seen.get(key, value)
+                pins.add("sources", {key: value})
+        return min(seen.get(key, {value}))
 
     def folder_name(self, path: Path) -> str:
         """Of the folder that holds a file. The study's own keeps its first name when renamed."""
