@@ -23,6 +23,7 @@ _COMMANDS = {
         "fetch",
         "summary",
         "tune",
+        "decide",
         "prune",
     ),
     "Use one part alone": (

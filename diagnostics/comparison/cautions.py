@@ -19,7 +19,7 @@ _RATIOS = (20, 500)
 
 @dataclass(frozen=True)
 class Caution:
-    kind: Literal["diverged", "ended_early", "stalled", "outlying", "units", "meaning"]
+    kind: Literal["diverged", "ended_early", "stalled", "outlying", "units", "meaning", "design"]
     condition: str
     #: None if it concerns several.
     metric: str | None

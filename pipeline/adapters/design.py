@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from diagnostics.comparison.design import Declaration, Dose, DoseLevel, Insertion
+from diagnostics.comparison.looks import Arm, Question
+from pipeline.config.ledger import settings_of
 from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from pipeline.config.run_table import Condition, Contrast, RunTable
+    from pipeline.config.study import Study
 
 _PAPERS = ("coverage", "lr_control", "repetition", "frequency")
 
@@ -38,6 +41,27 @@ def pairs_of(table: "RunTable") -> tuple[Declaration, ...]:
     own = {(name, one.compare_to) for name, one in table.imported.items()}
     imported = (Declaration(*pair) for pair in table.imported_contrasts if pair not in own)
     return (*trained, *imported)
+
+
+def question_of(study: "Study") -> Question:
+    """What a look at the results is a look at."""
+    table, config = study.table, study.comparison
+    controls: dict[str, list[str]] = {}
+    for one in (*design_of(table), *pairs_of(table)):
+        controls.setdefault(one.name, []).extend([one.control] if one.control else [])
+    arms = {
+        one.name: Arm(tuple(controls[one.name]), settings_of(one.name, table, study), one.seeds)
+        for one in table.reported
+    }
+    for name, imported in table.imported.items():
+        arms[name] = Arm(tuple(controls[name]), "imported", imported.seeds)
+    metrics = {
+        rule.metric: ("the default tolerance" if own is None else f"a tolerance of {own:g}")
+        + f" ({rule.direction} is better)" * bool(rule.direction)
+        for rule in (*config.primary, *(config.fine_tuning_primary if study.fine_tunes else ()))
+        for own in [rule.tolerance]
+    }
+    return Question(arms, metrics, config.noise, config.stopping)
 
 
 def _declaration(

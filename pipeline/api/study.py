@@ -130,6 +130,14 @@ class Study:
             chosen = tune(self._layout, keys, values, seeds, confirm, run, self._say)
             return next(iter(chosen.values()))
 
+    def decide(self, budget: str, local: bool = True, jobs: int | None = None) -> "Study":
+        """Add seeds where a verdict is open, for at most `budget`: "40runs", "30m" or "12h"."""
+        with self._layout.entered():
+            from pipeline.api.decide import decide
+
+            decide(self._layout, budget, self._runner(local, jobs), self._say)
+        return self
+
     def _runner(self, local: bool, jobs: int | None) -> "RunStages":
         from pipeline.cluster.executor import run_stages
 

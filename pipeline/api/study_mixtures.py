@@ -108,8 +108,8 @@ class StudyMixtures:
         if len(conditions) == 1:
             return "The proposal is the natural mix, so there is nothing to confirm."
         entry = Mixes(
-            f"The {best['model']} of {best['runs']} runs had a Spearman correlation of "
-            f"{best['spearman']:.3f} in cross-validation.",
+            f"Fitted to {best['runs']} runs by the model {best['model']}, whose error in "
+            f"cross-validation was {best['rmse']:.3g}.",
             {name: tuple(condition.pop("data")) for name, condition in conditions.items()},
             ((PROPOSED, BALANCED),) if len(conditions) == len(_MIXES) else (),
         )
@@ -132,9 +132,9 @@ class StudyMixtures:
                 raise
         return (
             f"Added {', '.join(conditions)} to conf/conditions/, with the seeds "
-            f"{conditions[NATURAL]['seeds']}. Run the study to compare them."
+            f"{conditions[PROPOSED]['seeds']}. Run the study to compare them."
             + " The proposal is the natural mix."
-            * (PROPOSED not in conditions)
+            * (NATURAL not in conditions)
         )
 
     def _mixes(self, proposal: pd.DataFrame, max_repeats: float) -> dict[str, dict[str, Any]]:
@@ -148,7 +148,8 @@ class StudyMixtures:
             PROPOSED: proposal["weight"].to_numpy(),
         }
         if np.allclose(mixes[PROPOSED], mixes[NATURAL], atol=1e-4):
-            del mixes[PROPOSED]
+            del mixes[NATURAL]
+        control = NATURAL if NATURAL in mixes else PROPOSED
         if any(np.allclose(mixes[BALANCED], mixes[n], atol=1e-4) for n in mixes if n != BALANCED):
             del mixes[BALANCED]
         return {
@@ -166,7 +167,7 @@ class StudyMixtures:
                 ],
                 "window": list(self.config.window),
                 "base": self.control,
-                "compare_to": None if name == NATURAL else NATURAL,
+                "compare_to": None if name == control else control,
                 "seeds": list(range(first, first + _FRESH_SEEDS)),
             }
             for name, own in mixes.items()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal, TypeVar
 
+from diagnostics.comparison.looks import Look
 from pipeline.config.run_table import RunTable
 from pipeline.config.settings import Settings
 from pipeline.layout import Layout
@@ -80,7 +81,7 @@ class Seeds:
     kind: Literal["seeds"] = "seeds"
 
 
-Entry = Trials | Scores | Tuned | Mixes | Seeds
+Entry = Trials | Scores | Tuned | Mixes | Seeds | Look
 E = TypeVar("E", bound=Entry)
 
 
@@ -146,8 +147,10 @@ def with_chosen_mixes(settings: Settings, ledger: Ledger) -> Settings:
                     f"{', '.join(entry.data)}. Give the condition its name back."
                 )
             conditions[name] = {"data": list(entry.data[name]), **written}
-            pairs += [pair for pair in entry.pairs if pair[0] == name and pair[1] in conditions]
-    comparison = replace(settings.comparison, pairs=tuple(dict.fromkeys(map(tuple, pairs))))
+            pairs += [
+                p for p in entry.pairs if p[0] == name and p[1] in conditions and p not in pairs
+            ]
+    comparison = replace(settings.comparison, pairs=tuple(pairs))
     return replace(settings, conditions=conditions, comparison=comparison)
 
 

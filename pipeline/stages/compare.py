@@ -10,12 +10,21 @@ from diagnostics.comparison.checks import budget_breach, twin_breach
 from diagnostics.comparison.config import ComparisonConfig
 from diagnostics.comparison.design import Declaration, with_runs
 from diagnostics.comparison.failed_audit import require_passed, withdraw_report
+from diagnostics.comparison.looks import (
+    Look,
+    LookRow,
+    Question,
+    changes_in_words,
+    designs_in_turn,
+    look_rows,
+)
 from diagnostics.comparison.metrics import check_study_rules
 from diagnostics.comparison.run_record import Expected
 from pipeline import specs
-from pipeline.adapters.design import design_of, pairs_of
+from pipeline.adapters.design import design_of, pairs_of, question_of
 from pipeline.adapters.imported import ImportSpec, imported_inputs, read_imports, specify_imports
 from pipeline.adapters.unstarted import why_unstarted
+from pipeline.config.ledger import Ledger
 from pipeline.layout import Layout, Run
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError, note
@@ -25,6 +34,7 @@ from shadows_core.schema import parse
 
 if TYPE_CHECKING:
     from diagnostics.comparison.analysis import Experiment
+    from diagnostics.comparison.result import Comparison
     from pipeline.config.run_table import RunTable
     from pipeline.config.study import Study
     from pipeline.job import Job
@@ -42,6 +52,9 @@ class Spec:
     #: Each condition's place in the configuration, for the overrides that messages suggest.
     keys: dict[str, str]
     imported: tuple[ImportSpec, ...] = ()
+    question: Question | None = None
+    #: So that going back to an earlier design does not restore tables that lack the later looks.
+    designs: int = 1
 
 
 def specify(study: "Study") -> Spec:
@@ -64,7 +77,9 @@ def specify(study: "Study") -> Spec:
                 f"{name} is inserted, and scored at the checkpoints only. For a finer curve of "
                 f"forgetting, set '++benchmarks.{name}.every=N' before training."
             )
-    return Spec(design, pairs_of(study.table), runs, settings, keys, specify_imports(study))
+    imported, question = specify_imports(study), question_of(study)
+    designs = designs_in_turn(study.ledger.every(Look), question)
+    return Spec(design, pairs_of(study.table), runs, settings, keys, imported, question, designs)
 
 
 def inputs(spec: Spec, layout: Layout) -> Iterator[Input]:
@@ -94,6 +109,7 @@ def execute(spec: Spec, job: "Job") -> None:
                     "`checkpoints`, or set compare_to to null."
                 )
         tables, numbers = comparison.tables(), headline(comparison)
+        tables |= _with_this_look(spec, comparison, layout)
     else:
         withdraw_report(audit, results)
     if imported:
@@ -104,6 +120,26 @@ def execute(spec: Spec, job: "Job") -> None:
         write_tables(tables, folder)
     METRICS.write(results / "metrics.json", {"audit_passed": audit.outcome, "final": numbers})
     require_passed(audit, results)
+
+
+def _with_this_look(spec: Spec, comparison: "Comparison", layout: Layout) -> dict[str, Any]:
+    """Put it in the ledger. Give the table of looks, and the warnings with those of the looks."""
+    import pandas as pd
+
+    from diagnostics.comparison.cautions import Caution
+    from diagnostics.comparison.result import frame, records
+    from diagnostics.comparison.verdicts import Verdict
+
+    assert spec.question, "only the specs of earlier releases have none, and those are not run"
+    verdicts = (one for one in records(comparison.verdicts, Verdict) if one.primary and one.control)
+    trends = ((v.condition, str(v.control), v.metric, v.seeds or 0, v.trend) for v in verdicts)
+    look, ledger = Look(spec.question, tuple(trends)), Ledger.read(layout)
+    if ledger.every(Look)[-1:] != [look]:
+        (ledger := ledger.then(look)).write(layout)
+    rows = list(look_rows(ledger.every(Look)))
+    changes = [Caution("design", spec.design[0].name, None, t) for t in changes_in_words(rows)]
+    warnings = pd.concat([comparison.warnings, frame(Caution, changes)], ignore_index=True)
+    return {"looks": frame(LookRow, rows), "warnings": warnings}
 
 
 def read_study(

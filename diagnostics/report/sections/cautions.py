@@ -21,6 +21,7 @@ _LEADS: dict[str, tuple[str, Tone]] = {
     "units": ("Warning: units.", "bad"),
     "stalled": ("Stalled.", "bad"),
     "outlying": ("Outlying run.", "fair"),
+    "design": ("The design changed.", "fair"),
     "meaning": ("Not known.", "fair"),
 }
 

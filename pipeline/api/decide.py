@@ -1,0 +1,224 @@
+"""`shadows decide`: seeds in rounds, where the answer is open, until it is settled or paid for."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
+from statistics import median
+
+from diagnostics.comparison.rounds import expected_seeds, next_round, open_verdicts, within_reach
+from diagnostics.comparison.verdicts import Verdict
+from pipeline.api.configure import configure
+from pipeline.api.results import verdicts_of
+from pipeline.api.rounds import RunStages, append
+from pipeline.cluster.graph import read_graph
+from pipeline.config.ledger import AddedSeeds, Seeds, settings_of, with_seeds
+from pipeline.config.run_table import Branch, RunTable
+from pipeline.config.study import Study
+from pipeline.layout import Layout, Run
+from pipeline.resolve import resolve
+from shadows_core.errors import InputError
+from shadows_core.formats import RUN
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+
+
+@dataclass
+class Budget:
+    """So many more runs, or so much more time on the clock."""
+
+    amount: float
+    in_runs: bool
+    runs_spent: int = 0
+    #: Seconds on the clock for a second of training, as in the last round.
+    pace: float = 1.0
+    started: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def parse(cls, text: str) -> "Budget":
+        given = re.fullmatch(r"(\d+\.?\d*) ?(runs?|s|m|min|h|d)", str(text).strip().lower())
+        if not given or not float(given[1]):
+            raise InputError(f'--budget is "{text}". Give runs or a time: 40runs, 30m or 12h.')
+        return cls(float(given[1]) * _SECONDS.get(given[2], 1), given[2] not in _SECONDS)
+
+    @property
+    def left(self) -> float:
+        return self.amount - (self.runs_spent if self.in_runs else time.monotonic() - self.started)
+
+    def cost(self, runs: Collection[Run], seconds: Mapping[str, float]) -> float:
+        """`seconds` are those that a run of each condition trains for."""
+        return len(runs) if self.in_runs else self.pace * _training(runs, seconds)
+
+
+def decide(layout: Layout, text: str, run_stages: RunStages, say: Callable[[str], None]) -> None:
+    budget, study = Budget.parse(text), configure(layout, [])
+    if study.comparison.stopping == "fixed":
+        raise InputError(
+            "comparison.stopping is fixed, so adding seeds after a look would raise the rate of "
+            "false findings. Run `shadows configure comparison.stopping=anytime` first."
+        )
+    if not study.table.contrasts:
+        raise InputError("The study compares nothing yet. Add a condition, and run this again.")
+    runs = _untrained(study)
+    if budget.cost(runs, _seconds(study)) > budget.left:
+        raise InputError(
+            f"The study's own {len(runs)} runs that are not trained yet would cost more than "
+            f"{text}. Raise --budget, or run `shadows submit` first."
+        )
+    if runs:
+        say(f"First the study's own {len(runs)} runs that are not trained yet.")
+
+    for number in count(1):
+        _train(study, runs, budget, run_stages)
+        waiting, seconds = _waiting(study), _seconds(study)
+        hopeful = affordable(study.table, waiting, budget, seconds)
+        if number == 1:
+            say(_expectation(study.table, waiting, hopeful, budget, seconds))
+        chosen = hopeful or _not_hopeless(waiting, budget, seconds)
+        added = choose_round(study.table, chosen, budget, seconds)
+        if not (runs := _new_runs(study.table, added)):
+            break
+        say(f"Round {number}: {len(runs)} runs, for {', '.join(added)}; {len(waiting)} open")
+        entries = (AddedSeeds(n, settings_of(n, study.table, study), s) for n, s in added.items())
+        study = append(layout, Seeds(tuple(entries)))
+    run_stages(study, [])
+    outcome = "No verdict waits for seeds"
+    if waiting:
+        outcome = f"What is left of the budget cannot settle the last {len(waiting)} open verdicts"
+    say(f"{outcome}. {budget.runs_spent} runs were trained.")
+
+
+def affordable(
+    table: RunTable, waiting: Sequence[Verdict], budget: Budget, seconds: Mapping[str, float]
+) -> list[Verdict]:
+    """The most verdicts that the budget is expected to settle: the cheapest first."""
+    chosen: list[Verdict] = []
+    for verdict in _cheapest_first(waiting):
+        if expected_seeds(verdict) and (
+            budget.cost(_runs_to_settle(table, [*chosen, verdict]), seconds) <= budget.left
+        ):
+            chosen.append(verdict)
+    return chosen
+
+
+def choose_round(
+    table: RunTable, waiting: Sequence[Verdict], budget: Budget, seconds: Mapping[str, float]
+) -> dict[str, tuple[int, ...]]:
+    """By condition, the seeds of the next round, for as many verdicts as the budget has room."""
+    chosen: list[tuple[Verdict, int]] = []
+    for verdict in _cheapest_first(waiting):
+        for seeds in range(next_round([verdict])[verdict.condition], verdict.fewest_seeds, -1):
+            added = _seeds_for(table, [*chosen, (verdict, seeds)])
+            if budget.cost(_new_runs(table, added), seconds) <= budget.left:
+                chosen.append((verdict, seeds))
+                break
+    return _seeds_for(table, chosen)
+
+
+def _not_hopeless(
+    waiting: Sequence[Verdict], budget: Budget, seconds: Mapping[str, float]
+) -> list[Verdict]:
+    """Those that the rest of the budget could settle with luck, were it all spent on one."""
+
+    def most_seeds(one: Verdict) -> int:
+        price = budget.cost([Run(one.condition, 0)], seconds)
+        return one.fewest_seeds + int(budget.left / price) if price else one.fewest_seeds
+
+    return [one for one in waiting if within_reach([one], most_seeds(one))]
+
+
+def _cheapest_first(waiting: Sequence[Verdict]) -> list[Verdict]:
+    return sorted(waiting, key=lambda one: (expected_seeds(one) or math.inf) - one.fewest_seeds)
+
+
+def _seeds_for(
+    table: RunTable, wanted: Sequence[tuple[Verdict, int]]
+) -> dict[str, tuple[int, ...]]:
+    """The seeds that give each pair so many in common. Those that one side has come first."""
+    added: dict[str, dict[int, None]] = {}
+    for verdict, total in wanted:
+        sides = [table.conditions[name] for name in (verdict.condition, str(verdict.control))]
+        ours, theirs = (set(side.seeds) for side in sides)
+        candidates = chain(sorted(ours ^ theirs), count(max(ours | theirs) + 1))
+        for seed in islice(candidates, max(0, total - len(ours & theirs))):
+            for side in (side for side in sides if seed not in side.seeds):
+                added.setdefault(side.name, {})[seed] = None
+    return {name: tuple(seeds) for name, seeds in added.items()}
+
+
+def _new_runs(table: RunTable, added: Mapping[str, Sequence[int]]) -> set[Run]:
+    """With the runs of the controls and trunks that those need."""
+    return set(with_seeds(table, added).runs) - set(table.runs)
+
+
+def _runs_to_settle(table: RunTable, verdicts: Sequence[Verdict]) -> set[Run]:
+    return _new_runs(table, _seeds_for(table, [(v, expected_seeds(v) or 0) for v in verdicts]))
+
+
+def _waiting(study: Study) -> list[Verdict]:
+    """The open verdicts that answer the user's question, and of which both sides can gain seeds."""
+    table = study.table
+
+    def can_grow(name: str | None) -> bool:
+        if name not in table.conditions:  # it is imported
+            return False
+        one = table.conditions[name]
+        is_bound = isinstance(one.start, Branch) and one.start.study and one.start.seed is None
+        return not is_bound and all(map(can_grow, one.needs_seeds_of))
+
+    checks = [one.name for one in table.reported if one.is_check]
+    waiting = open_verdicts(verdicts_of(study.layout), without=checks)
+    return [one for one in waiting if can_grow(one.condition) and can_grow(one.control)]
+
+
+def _untrained(study: Study) -> set[Run]:
+    nodes = read_graph(study.layout, resolve(study).specs)
+    return {node.run for node in nodes if node.reason and node.stage == "train" and node.run}
+
+
+def _train(study: Study, runs: Collection[Run], budget: Budget, run_stages: RunStages) -> None:
+    started = time.monotonic()
+    run_stages(study, ["compare"])
+    budget.runs_spent += len(runs)
+    if trained := _training(runs, _seconds(study)):
+        budget.pace = (time.monotonic() - started) / trained
+
+
+def _seconds(study: Study) -> dict[str, float]:
+    """What a run of each condition has trained for, where one has finished."""
+    taken: dict[str, list[float]] = {}
+    for run in study.runs:
+        if record := RUN.read_if_valid(study.layout.run(run) / "run.json", "seconds"):
+            taken.setdefault(run.condition, []).append(record["seconds"])
+    return {name: median(own) for name, own in taken.items()}
+
+
+def _training(runs: Collection[Run], seconds: Mapping[str, float]) -> float:
+    return sum(seconds.get(run.condition, 0.0) for run in runs)
+
+
+def _expectation(
+    table: RunTable,
+    waiting: Sequence[Verdict],
+    hopeful: Sequence[Verdict],
+    budget: Budget,
+    seconds: Mapping[str, float],
+) -> str:
+    if not waiting:
+        return "No verdict waits for seeds."
+    runs = _runs_to_settle(table, hopeful)
+    minutes = budget.pace * _training(runs, seconds) / 60
+    lines = [
+        f"Open verdicts: {len(waiting)}. If the differences and the noise are as they now appear, "
+        f"the budget settles {len(hopeful)}"
+        + f", for {len(runs)} runs and about {minutes:,.1f} minutes" * bool(hopeful)
+        + ":"
+    ]
+    for one in _cheapest_first(waiting):
+        seeds = expected_seeds(one)
+        needs = f"about {seeds} seeds" if seeds else "too near the tolerance to tell"
+        beyond = ", beyond the budget" * bool(seeds and one not in hopeful)
+        lines.append(f"  {one.condition} against {one.control}, {one.metric}: {needs}{beyond}")
+    return "\n".join(lines)
