@@ -32,14 +32,14 @@ def test_changed_weights_are_neither_measured_nor_passed_by_the_audit(study):
     for stage in ("spectra", "evaluate"):
         refusal = study.run("shadows", "stage", stage, "--condition", "repetition", status=2)
         assert f"{WEIGHTS} is not as training wrote it" in refusal
-    assert f"its {WEIGHTS} is not as" in study.run("shadows", "stage", "compare", status=2)
+    assert f"Its {WEIGHTS} is not as" in study.run("shadows", "stage", "compare", status=2)
 
 
 def test_scores_of_other_weights_fail_the_audit(study):
     scores = study.root / "work/scores"
     shutil.rmtree(scores / "repetition/seed0")
     shutil.copytree(scores / "frequency/seed0", scores / "repetition/seed0")
-    assert "its scores are not of the checkpoints" in study.run(
+    assert "Its scores are not of the checkpoints" in study.run(
         "shadows", "stage", "compare", status=2
     )
 
