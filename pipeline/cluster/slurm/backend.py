@@ -53,8 +53,12 @@ class Slurm:
         records, earlier = submission.records, [job for job in submission.earlier if job.id]
         client.cancel(job.id for job in earlier if job.name in records)
         queued = {job.name: str(job.id) for job in earlier if job.name not in records}
+        # Jobs are left on hold only by a submission that was killed.
+        wanted = {TOP_UP, *submission.due} - records.keys()
+        held = [job for job in earlier if job.reason == "JobHeldUser" and job.name in wanted]
+        _release(self.layout, {job.name: str(job.id) for job in held})
         try:
-            new = self._queue(records, queued) if records else {}
+            return self._queue(records, queued) if records else {}
         except NoRoomError as error:
             raise InputError(
                 f"Your jobs fill Slurm's queue ({error}), so nothing was queued. Submit again "
@@ -62,11 +66,6 @@ class Slurm:
             ) from None
         except RefusedError as error:
             raise InputError(f"Nothing was queued. {error}") from None
-        # Jobs are left on hold only by a submission that was killed.
-        wanted = {TOP_UP, *submission.due} - records.keys()
-        held = [job for job in earlier if job.reason == "JobHeldUser" and job.name in wanted]
-        _release(self.layout, {job.name: str(job.id) for job in held})
-        return new
 
     def _queue(self, records: Mapping[str, JobRecord], queued: Mapping[str, str]) -> dict[str, str]:
         def give_up(_: str, error: RefusedError) -> None:
@@ -83,7 +82,11 @@ class Slurm:
     ) -> None:
         left = list(submission.due)
         for _ in client.polls():
-            names = {job.name for job in self.jobs(read_job_records(self.layout), always=True)}
+            records = read_job_records(self.layout)
+            try:
+                names = {job.name for job in self._and_deferred(client.queue(self.layout), records)}
+            except client.NoAnswerError:  # the jobs go on without their controller
+                continue
             for name in left:
                 if name not in names:
                     ended(name)
@@ -92,10 +95,17 @@ class Slurm:
             if not left and names != {TOP_UP}:
                 return
 
-    def jobs(self, records: Mapping[str, JobRecord], always: bool = False) -> list[QueuedJob]:
-        if not (always or self.submits or any(record.on_slurm for record in records.values())):
-            return []
-        jobs = (client.settled_queue if self.submits else client.queue)(self.layout)
+    def jobs(self, records: Mapping[str, JobRecord]) -> list[QueuedJob]:
+        if self.submits:
+            return self._and_deferred(client.settled_queue(self.layout), records)
+        if any(record.on_slurm for record in records.values()):
+            return self._and_deferred(client.queue(self.layout), records)
+        return []
+
+    def _and_deferred(
+        self, jobs: list[QueuedJob], records: Mapping[str, JobRecord]
+    ) -> list[QueuedJob]:
+        """`records` must be older than `jobs`, or a stage queued in between would be in neither."""
         names = {job.name for job in jobs}
         deferred = _viable(still_unfinished(self.layout, records), names) if TOP_UP in names else []
         return jobs + [QueuedJob(None, name, PENDING, "room in Slurm's queue") for name in deferred]
@@ -150,13 +160,13 @@ def _batch(layout: Layout, launcher: LauncherConfig) -> Iterator[_Batch]:
     batch = _Batch(layout, launcher)
     try:
         yield batch
+        batch.cancel_others()
+        _release(layout, batch.new)
     except BaseException:
         batch.new = {}
         with suppress(client.NoAnswerError):  # the next submission finds what stays held
             batch.cancel_others()
         raise
-    batch.cancel_others()
-    _release(layout, batch.new)
 
 
 def _release(layout: Layout, held: Mapping[str, str]) -> None:
