@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pipeline import specs
 from pipeline.cluster.job_records import JOB_RECORD_VARIABLE, read_job_record
-from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.inputs import inputs_checked
 from pipeline.job import Job, Runtime
 from pipeline.layout import Layout, Run
@@ -39,7 +38,7 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
         discard_finished(layout.resume(run))
     with inputs_checked(layout, stage, run, parsed):
         specs.stage_module(stage).execute(parsed, job)
-    if run and stage in TRAINING_STAGES:  # it may have put back a run that older code finished
+    if run and stage == "train":  # it may have put back a run that older code finished
         spec = replace(spec, code=specs.recorded_code(layout, run, spec) or spec.code)
         specs.write_spec(layout, stage, run, spec)
     specs.remember_executed(layout, stage, run, spec)
@@ -60,7 +59,7 @@ def _within_allocation(job: Job, stage: str) -> Job:
     if os.environ.get("SLURM_JOB_GPUS") and has_gpus():
         launcher = replace(launcher, device="cuda")
         job = replace(job, runtime=replace(job.runtime, launcher=launcher), holds_gpus=True)
-    if stage in TRAINING_STAGES:
+    if stage == "train":
         return replace(job, placement=placement(launcher))
     if launcher.slurm.array_tasks:
         return replace(job, executor=ArrayExecutor(job.layout, launcher))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from data_interventions.operations import is_custom, is_users_class, parse_operation
 from data_interventions.pool.estimate import PoolSize
 from pipeline.cluster.graph import Node
-from pipeline.config.launcher import AUTO, TRAINING_STAGES, UNKNOWN_NEED, Need
+from pipeline.config.launcher import AUTO, UNKNOWN_NEED, Need
 from pipeline.config.run_table import Condition
 from pipeline.config.study import Study
 from pipeline.estimate import measured_speed, run_costs
@@ -170,7 +170,7 @@ class _Work:
         if node.stage == "corpus":
             return self._corpus(condition, self.pool) if self.pool else None
         cost = self.costs[condition.name]
-        if node.stage in TRAINING_STAGES:
+        if node.stage == "train":
             return self._training(cost)
         billions = cost.parameters / 1e9 * len(condition.training.checkpoint_steps)
         if node.stage == "spectra":

@@ -4,7 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
-from pipeline.config.launcher import TRAINING_STAGES
 from pipeline.config.run_table import Released
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
@@ -39,7 +38,7 @@ def resolve(study: Study) -> Resolved:
     _pin_released_starts(study)
     specs, on_older_code = {}, []
     for stage, run, spec in all_expected(study):
-        if run and stage in TRAINING_STAGES and (code := _finished(study.layout, stage, run, spec)):
+        if run and stage == "train" and (code := _finished(study.layout, stage, run, spec)):
             is_current = same_version(code, spec.code)
             on_older_code += [] if is_current else [run]
             if is_current or study.keep_runs:  # the spec stays, byte for byte, as DVC recorded it

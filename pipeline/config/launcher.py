@@ -9,10 +9,8 @@ from train.config import LaunchConfig
 
 #: As `time` or `memory`: worked out from the stage's work.
 AUTO = "auto"
-#: The stages that train a model, on the launcher's processes and nodes.
-TRAINING_STAGES = ("train",)
 _KINDS = {
-    **dict.fromkeys(TRAINING_STAGES, "train"),
+    "train": "train",
     "spectra": "spectra",
     "evaluate": "evaluate",
     "compare": "report",

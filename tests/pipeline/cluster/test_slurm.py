@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -270,12 +271,12 @@ def test_slurm_runs_on_past_a_failure_and_resubmits_only_what_is_missing(finishe
     assert finished.outdated() == set()
 
 
-def test_slurm_starts_one_rank_on_each_of_two_nodes(finished, wait_for):
-    finished.configure("+conditions.twin={compare_to:coverage}", "launcher.nodes=2")
-    finished.run("shadows", "submit")
-    train = job_of("train@twin-0")
-    slurm("scancel", job_of("spectra@twin-0"), job_of("evaluate@twin-0"))
-    wait_for(lambda: not queue(), pause=0.5)
+def test_slurm_starts_one_rank_on_each_of_two_nodes(finished):
+    # A twin with the very same settings would take the finished run, and not be trained.
+    twin = "+conditions.twin={compare_to:coverage,training:{beta1:0.90000001}}"
+    finished.configure(twin, "launcher.nodes=2")
+    output = finished.run("shadows", "submit", "--wait", "train@twin-0")
+    (train,) = re.findall(r"^(\d+)  train@twin-0$", output, re.MULTILINE)
     log = (finished.root / "work/jobs/train@twin-0.log").read_text()
     assert (field(train, "NumNodes"), field(train, "JobState")) == ("2", "COMPLETED"), log
     (record, two), (alone, one) = weights(finished, "twin"), weights(finished, "coverage")
