@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 #: A best value is not trusted once one of these has changed.
 _DECISIVE = ("steps", "batch_size", "sequence_length", "optimizer")
 _STEP = 2
+_FINALISTS = 3
 #: These are near 1, where it is their distance from 1 that matters.
 _MOMENTA = ("beta1", "beta2", "muon_momentum")
 #: Where a search begins for a key that is 0.
@@ -62,13 +63,17 @@ class Search:
         return list(product(*axes))
 
     def further_points(self, scores: Mapping[Point, float]) -> list[Point]:
-        """One step further along each key of which the best point has the first or last value."""
-        best, found = min(scores, key=scores.__getitem__), []
-        for axis, key in enumerate(self.keys):
+        """One step further along each key of which a finalist is the best, and the first or last.
+
+        One seed cannot tell the finalists apart, so the search goes on from each.
+        """
+        found = []
+        for best, (axis, key) in product(finalists(scores), enumerate(self.keys)):
             before, after = best[:axis], best[axis + 1 :]
             line = {p[axis]: s for p, s in scores.items() if p == (*before, p[axis], *after)}
-            found += [(*before, value, *after) for value in self._beyond(key, line)]
-        return found
+            if scores[best] == min(line.values()):
+                found += [(*before, value, *after) for value in self._beyond(key, line)]
+        return list(dict.fromkeys(found))
 
     def _beyond(self, key: str, scores: Mapping[Any, float]) -> list[Any]:
         if not all(map(is_number, scores)):
@@ -101,6 +106,12 @@ class Search:
 
     def _typed(self, key: str, value: Any) -> Any:
         return getattr(parse(TrainingConfig, plain(self.training) | {key: value}, "training"), key)
+
+
+def finalists(scores: Mapping[Point, float]) -> list[Point]:
+    """The best few, of which none diverged unless all did."""
+    ranked = sorted(scores, key=scores.__getitem__)
+    return [point for point in ranked[:_FINALISTS] if scores[point] < math.inf] or ranked[:1]
 
 
 def is_number(value: Any) -> bool:

@@ -21,7 +21,16 @@ from pipeline.config.run_table import Branch, Condition
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.prefixes import keep_finished
-from pipeline.sweeps import Point, Search, Trial, bad_seed, is_number, scores_by_point, write_sweep
+from pipeline.sweeps import (
+    Point,
+    Search,
+    Trial,
+    bad_seed,
+    finalists,
+    is_number,
+    scores_by_point,
+    write_sweep,
+)
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
@@ -30,7 +39,6 @@ from train.config import TrainingConfig
 _METRIC = "bits_per_byte"
 _USUAL_KEYS = ("learning_rate", "warmup_fraction")
 _MOST_ROUNDS = 12
-_FINALISTS = 3
 #: Far from the seeds that a study begins with, and from those that `shadows decide` adds.
 _FIRST_FRESH_SEED = 10_000
 #: More of these is more training, or changes no result.
@@ -58,12 +66,11 @@ def tune(
         rounds.run(pending, baseline.seeds[:seeds])
         means = {point: fmean(own) for point, own in scores_by_point(rounds.trials).items()}
         pending = search.further_points(means)
-    finalists = sorted((p for p in means if means[p] < math.inf), key=means.__getitem__)
-    best = finalists[0] if finalists and not pending and len(set(means.values())) > 1 else None
+    best = finalists(means)[0] if not pending and len(set(means.values())) > 1 else None
     if best and confirm:
         used = {run.seed for run in study.runs if not run.is_trial}
         fresh = tuple(islice((s for s in count(_FIRST_FRESH_SEED) if s not in used), confirm))
-        best = rounds.steadiest(finalists[:_FINALISTS], fresh)
+        best = rounds.steadiest(finalists(means), fresh)
 
     write_sweep(study, search, f"{rounds.benchmark}/{_METRIC}", rounds.trials, best)
     evidence = " and ".join(f"sweeps/{key}.csv" for key in keys)

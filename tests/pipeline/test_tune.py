@@ -64,6 +64,13 @@ def test_the_search_ends_within_a_step_of_the_minimum(rate, diverges_beyond, war
     assert [best[0] / rate, best[1] / warmup] == pytest.approx([1, 1], abs=0.42)
 
 
+def test_the_search_goes_on_from_a_runner_up_that_noise_has_put_second():
+    search = Search(TrainingConfig(), ("learning_rate", "warmup_fraction"))
+    scores = {(rate, warmup): 2 - warmup for rate, warmup in search.first_points([])}
+    scores |= {(0.004, 0.2): 1.799, (0.004, 0.4): 1.9, (0.008, 0.2): 1.9}
+    assert (0.002, 0.4) in search.further_points(scores)
+
+
 def test_a_setting_that_is_best_on_one_seed_and_stalls_on_another_loses(study, tune_on):
     def loss(training, seed):
         stalls = training.learning_rate > 0.01 and training.warmup_fraction < 0.3 and seed % 4 == 1
