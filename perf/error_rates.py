@@ -24,7 +24,7 @@ from diagnostics.comparison.correction import share_of_level
 from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.estimates import Term, estimate
 from diagnostics.comparison.metrics import HELD_OUT, HILL_ALPHA, Metric, default_metric
-from diagnostics.comparison.plan import Plan
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.rounds import FIRST_SEEDS, next_round, open_verdicts, within_reach
 from diagnostics.comparison.verdicts import APART, Verdict, verdict
 from diagnostics.student import LEVEL
@@ -66,11 +66,13 @@ FAMILIES = {
 }
 
 
-def plan_of(names: Sequence[str], **settings) -> Plan:
-    return Plan({names[0]: None} | dict.fromkeys(names[1:], names[0]), **settings)
+def plan_of(names: Sequence[str], **settings) -> AnalysisPlan:
+    return AnalysisPlan({names[0]: None} | dict.fromkeys(names[1:], names[0]), **settings)
 
 
-def judged(values: Values, plan: Plan, seeds: Mapping[str, int] | None = None) -> list[Verdict]:
+def judged(
+    values: Values, plan: AnalysisPlan, seeds: Mapping[str, int] | None = None
+) -> list[Verdict]:
     """The verdicts of `compare`, without its tables, on each condition's first `seeds`."""
     curves = {
         metric.name: {
@@ -173,7 +175,7 @@ def boundary() -> None:
         print(f"| {tests} | {chance_of_crossing(tests, samples=20_000):.0%} |")
 
 
-def in_rounds(values: Values, plan: Plan, most: int) -> tuple[list[Verdict], int]:
+def in_rounds(values: Values, plan: AnalysisPlan, most: int) -> tuple[list[Verdict], int]:
     """The last verdicts, and the runs that were made."""
     seeds = dict.fromkeys(plan.controls, FIRST_SEEDS)
     while True:

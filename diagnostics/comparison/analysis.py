@@ -16,7 +16,7 @@ from diagnostics.comparison.measurements import CHECKPOINT, diverged_in, measure
 from diagnostics.comparison.metrics import Metric, is_held_out, score_name
 from diagnostics.comparison.noise_floors import read_items
 from diagnostics.comparison.outliers import Outlier
-from diagnostics.comparison.plan import Divergence, GridCell, Plan
+from diagnostics.comparison.plan import AnalysisPlan, Divergence, GridCell
 from diagnostics.comparison.result import Comparison, frame, records
 from diagnostics.comparison.run_record import RunRecord
 from diagnostics.comparison.shadow import shadow_table, with_shadows
@@ -105,12 +105,12 @@ def analyse(
     return replace(comparison, others=tables)
 
 
-def _plan(experiment: Experiment, config: ComparisonConfig, metrics: Sequence[str]) -> Plan:
+def _plan(experiment: Experiment, config: ComparisonConfig, metrics: Sequence[str]) -> AnalysisPlan:
     design = experiment.design
     # A direction that the user gives wins over a file's.
     given = [rule for rule in (*config.primary, *config.exploratory) if rule.direction]
     open_ = {name for name in metrics if not any(rule.covers(name) for rule in given)}
-    return Plan(
+    return AnalysisPlan(
         controls_of(design),
         config.primary,
         (*(rule for rule in experiment.directions if rule.metric in open_), *config.exploratory),

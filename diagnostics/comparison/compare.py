@@ -23,7 +23,7 @@ from diagnostics.comparison.noise import Noise, noise_of
 from diagnostics.comparison.noise_floors import NoiseFloor, noise_floors
 from diagnostics.comparison.outliers import Outlier
 from diagnostics.comparison.pairing import Missing, families, unmatched
-from diagnostics.comparison.plan import Plan
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.power import Power, power_of
 from diagnostics.comparison.ranking import DoseEffect, Rank, dose_effects, ranking
 from diagnostics.comparison.relations import (
@@ -37,11 +37,9 @@ from diagnostics.comparison.result import Comparison, frame
 from diagnostics.comparison.stops import stop_of
 from diagnostics.comparison.verdicts import Verdict, verdict
 
-__all__ = ["Plan", "compare"]
-
 
 def compare(
-    measurements: pd.DataFrame, plan: Plan, items: pd.DataFrame | None = None
+    measurements: pd.DataFrame, plan: AnalysisPlan, items: pd.DataFrame | None = None
 ) -> Comparison:
     """Compare finite measurements, one row for each `condition, seed, step, metric`.
 

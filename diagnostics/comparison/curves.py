@@ -31,12 +31,12 @@ from diagnostics.comparison.pairing import (
     families,
     pair,
 )
-from diagnostics.comparison.plan import Plan
+from diagnostics.comparison.plan import AnalysisPlan
 
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    plan: Plan
+    plan: AnalysisPlan
     #: With the means of the categories.
     table: pd.DataFrame
     curves: Curves
@@ -49,7 +49,7 @@ class Measured:
     apart: Collection[str]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, plan: Plan) -> "Measured":
+    def of(cls, table: pd.DataFrame, plan: AnalysisPlan) -> "Measured":
         columns = [*COLUMNS, "benchmark", "category", *({"stderr"} & set(table))]
         table = table.reindex(columns=columns, fill_value="")
         # The means of an earlier comparison are worked out afresh.
@@ -148,7 +148,7 @@ class Measured:
         return found
 
 
-def _before_divergence(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+def _before_divergence(table: pd.DataFrame, plan: AnalysisPlan) -> pd.DataFrame:
     """Without what a run scored once its loss was NaN."""
     losses = [one for one in plan.diverged if one.metric and one.ends_run]
     ends = {(o.condition, o.seed): o.step for o in sorted(losses, key=lambda one: -one.step)}
@@ -164,7 +164,7 @@ def _default(name: str, by_condition: Mapping[str, Curve], conditions: Iterable[
     return default_metric(name, fmean(first[max(first)].values()), max(values), min(values))
 
 
-def _of_fine_tuning(curves: Curves, plan: Plan) -> set[str]:
+def _of_fine_tuning(curves: Curves, plan: AnalysisPlan) -> set[str]:
     """A pattern may match nothing, since instruction data names its own benchmarks."""
     names = [name for name, own in curves.items() if not own.keys().isdisjoint(plan.fine_tuning)]
     rules: Sequence[MetricRule] = plan.fine_tuning_primary if names else ()

@@ -7,7 +7,7 @@ from typing import Any
 from diagnostics.comparison.correction import Corrected, Hypothesis, corrected
 from diagnostics.comparison.curves import Measured
 from diagnostics.comparison.pairing import baseline_of
-from diagnostics.comparison.plan import Plan
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.stops import either_stopped
 from diagnostics.comparison.verdicts import Robust, Verdict
 from diagnostics.student import LEVEL
@@ -49,7 +49,7 @@ class Interaction:
     verdict_high: float = float("nan")
 
 
-def design_rows(plan: Plan) -> list[DesignRow]:
+def design_rows(plan: AnalysisPlan) -> list[DesignRow]:
     return [
         DesignRow(name, cell.base, factor, level)
         for name, cell in plan.cells.items()
@@ -57,7 +57,7 @@ def design_rows(plan: Plan) -> list[DesignRow]:
     ]
 
 
-def effects(plan: Plan) -> dict[Pair, list[Pair]]:
+def effects(plan: AnalysisPlan) -> dict[Pair, list[Pair]]:
     """By the names that a grid crossed, the pair in each cell, in the order of the levels."""
     rank = {name: index for index, name in enumerate(plan.cells)}
     found: dict[Pair, list[Pair]] = {}
@@ -96,7 +96,7 @@ def tested_columns(test: Hypothesis, found: Corrected) -> dict[str, Any]:
 
 
 def _matched(
-    pairs: Sequence[Pair], plan: Plan
+    pairs: Sequence[Pair], plan: AnalysisPlan
 ) -> Iterator[tuple[str, str, str, list[tuple[Pair, Pair]]]]:
     """Each factor, level and reference, with the pairs at those two that agree in all else."""
     at: dict[str, dict[str, dict[Hashable, Pair]]] = {}

@@ -39,7 +39,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Plan:
+class AnalysisPlan:
     controls: Controls
     #: With none, every metric that has a direction and is not measured on training data.
     primary: tuple[MetricRule, ...] = ()

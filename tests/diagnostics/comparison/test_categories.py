@@ -2,16 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.long_table import read_long_tables
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 
-PAIR = Plan({"base": None, "other": "base"})
+PAIR = AnalysisPlan({"base": None, "other": "base"})
 
 
 def test_the_papers_scores_give_its_category_means(shared):
     table = read_long_tables([shared / "reference/paper_dedup_scores.csv"]).measurements
-    result = compare(table, Plan({"duplicated": None, "deduplicated": "duplicated"}))
+    result = compare(table, AnalysisPlan({"duplicated": None, "deduplicated": "duplicated"}))
     means = result.contrasts.set_index("metric")[["control_value", "value"]].round(4)
     assert list(means.loc["General-LLM/category_mean"]) == [0.3842, 0.3708]
     assert list(means.loc["Business-LLM/category_mean"]) == [0.4799, 0.5883]

@@ -1,7 +1,8 @@
 import pandas as pd
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.view import views_of
 
 
@@ -13,7 +14,7 @@ def test_a_relative_tolerance_follows_each_conditions_own_baseline():
         for name, value in values.items()
         for seed in range(3)
     ]
-    comparison = compare(pd.DataFrame(rows, columns=COLUMNS), Plan(controls))
+    comparison = compare(pd.DataFrame(rows, columns=COLUMNS), AnalysisPlan(controls))
     verdicts = comparison.verdicts.set_index("condition")
     assert verdicts.tolerance.to_dict() == {"large": 5.0, "small": 0.05, "moved": 0.05}
     assert verdicts.trend["moved"] == "Ahead"

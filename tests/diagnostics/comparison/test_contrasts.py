@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.correction import holm
+from diagnostics.comparison.plan import AnalysisPlan
 
-PAIR = Plan({"base": None, "other": "base"})
+PAIR = AnalysisPlan({"base": None, "other": "base"})
 
 
 def test_intervals_and_p_values_are_scipys_and_statsmodels(long_table):
@@ -21,7 +22,7 @@ def test_intervals_and_p_values_are_scipys_and_statsmodels(long_table):
         for metric in ("x", "y", "z")
     }
     table = pd.concat(long_table(own, metric) for metric, own in values.items())
-    plan = Plan(controls, (MetricRule("x"), MetricRule("y")), noise="own", stopping="fixed")
+    plan = AnalysisPlan(controls, (MetricRule("x"), MetricRule("y")), noise="own", stopping="fixed")
     found = compare(table, plan).contrasts
 
     assert len(found) == 3 * 3 * 3
@@ -96,7 +97,7 @@ def test_each_baseline_has_its_own_last_checkpoint(long_table):
         ]
     )
     controls = {**PAIR.controls, "duplicated": None, "deduplicated": "duplicated"}
-    result = compare(table, Plan(controls))
+    result = compare(table, AnalysisPlan(controls))
     judged = result.verdicts.dropna(subset="step")[["condition", "step", "trend"]]
     assert judged.to_numpy().tolist() == [["other", 3, "Ahead"], ["deduplicated", 11, "Gap"]]
     assert result.missing.empty

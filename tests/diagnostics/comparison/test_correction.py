@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.correction import share_of_level
 from diagnostics.comparison.metrics import HELD_OUT, Metric
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.power import PowerAnalysis
 from diagnostics.comparison.result import Comparison, records
 from diagnostics.comparison.rounds import next_round, open_verdicts, within_reach
@@ -21,7 +22,7 @@ nan = np.nan
 
 
 def last_contrasts(table, controls=FOUR, **settings):
-    found = compare(table, Plan(controls, **{"stopping": "fixed"} | settings)).contrasts
+    found = compare(table, AnalysisPlan(controls, **{"stopping": "fixed"} | settings)).contrasts
     return found[found["last"]].set_index("condition")
 
 
@@ -87,7 +88,7 @@ def test_the_power_of_a_pool_is_as_predicted(simulation):
 
     def is_found():
         values = {c: random.normal(effect * (c == "a"), c != "base", (1, 3)) for c in FOUR}
-        return simulation.judged({metric: values}, Plan(FOUR))[0].ending == "above"
+        return simulation.judged({metric: values}, AnalysisPlan(FOUR))[0].ending == "above"
 
     assert np.mean([is_found() for _ in range(600)]) == pytest.approx(0.8, abs=0.05)
 
@@ -117,7 +118,9 @@ def test_the_boundary_holds_at_the_level_of_one_test_among_many(simulation, test
 def test_fixed_seeds_get_the_classical_test_and_no_advice(long_table):
     table = long_table({"base": [[1, 2, 3]], "a": [[1.5, 2.7, 3.2]]}, "loss")
     fixed, anytime = (
-        records(compare(table, Plan({"base": None, "a": "base"}, stopping=s)).verdicts, Verdict)[1]
+        records(
+            compare(table, AnalysisPlan({"base": None, "a": "base"}, stopping=s)).verdicts, Verdict
+        )[1]
         for s in ("fixed", "anytime")
     )
     test = stats.ttest_rel([1.5, 2.7, 3.2], [1, 2, 3])
@@ -136,7 +139,7 @@ def test_a_verdict_agrees_with_its_interval(simulation, seed, stopping, paired):
     noise = random.choice([0.05, 0.3, 1])
     values = {c: random.normal(random.normal(0, 1.5), noise, (1, 8)) for c in FOUR}
     seeds = {name: int(random.integers(2, 7)) for name in FOUR}
-    plan = Plan(FOUR, stopping=stopping, paired=paired)
+    plan = AnalysisPlan(FOUR, stopping=stopping, paired=paired)
     for one in simulation.judged({metric: values}, plan, seeds):
         low, high = one.verdict_low, one.verdict_high
         assert low <= one.low <= one.high <= high
@@ -147,7 +150,7 @@ def test_a_verdict_agrees_with_its_interval(simulation, seed, stopping, paired):
 
 def test_stored_verdicts_have_the_interval_that_they_were_judged_by(long_table):
     tables = compare(
-        long_table({name: [SPREAD**2 * len(name)] for name in FOUR}), Plan(FOUR)
+        long_table({name: [SPREAD**2 * len(name)] for name in FOUR}), AnalysisPlan(FOUR)
     ).tables()
     tables["verdicts"] = tables["verdicts"].drop(columns=["verdict_low", "verdict_high"])
     verdicts = Comparison.from_tables(tables).verdicts
@@ -157,7 +160,7 @@ def test_stored_verdicts_have_the_interval_that_they_were_judged_by(long_table):
 def test_a_round_adds_seeds_to_open_contrasts_and_their_controls_alone(long_table):
     noises = {"base": 0, "a": 0.001, "b": 0.02, "c": 0.5}
     values = {c: [3 + (c == "a") + size * np.resize(SPREAD, 6)] for c, size in noises.items()}
-    verdicts = records(compare(long_table(values, "loss"), Plan(FOUR)).verdicts, Verdict)
+    verdicts = records(compare(long_table(values, "loss"), AnalysisPlan(FOUR)).verdicts, Verdict)
     waiting = open_verdicts(verdicts)
     assert next_round(waiting) == {"b": 7, "base": 7, "c": 7}
     assert next_round(open_verdicts(verdicts, without=["c"])) == {"b": 7, "base": 7}

@@ -10,7 +10,7 @@ from diagnostics.comparison.metrics import (
     default_metric,
 )
 from diagnostics.comparison.pairing import COLUMNS
-from diagnostics.comparison.plan import Plan
+from diagnostics.comparison.plan import AnalysisPlan
 from shadows_core.errors import InputError
 
 PAIR = {"base": None, "other": "base"}
@@ -72,7 +72,7 @@ def verdicts(names, **plan):
         for seed in range(4)
         for name in names
     ]
-    found = compare(pd.DataFrame(rows, columns=COLUMNS), Plan(PAIR, **plan))
+    found = compare(pd.DataFrame(rows, columns=COLUMNS), AnalysisPlan(PAIR, **plan))
     own = found.verdicts.query("condition == 'other'")
     return {row.metric: (row.trend, row.primary) for row in own.itertuples()}, found.warnings
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
+from diagnostics.comparison.plan import AnalysisPlan
 
-PAIR = Plan({"base": None, "other": "base"})
+PAIR = AnalysisPlan({"base": None, "other": "base"})
 
 
 def test_noise_and_signal(long_table):

@@ -2,12 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.design import Declaration
 from diagnostics.comparison.instrument import baseline_checks
 from diagnostics.comparison.metrics import HELD_OUT, SHARE
 from diagnostics.comparison.outliers import Outlier, outlying_runs
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.result import records
 
 PAIR = {"base": None, "other": "base"}
@@ -49,7 +50,7 @@ def test_steady_runs_seldom_raise_an_alarm(conditions, seeds, noise):
 def test_an_effect_is_called_only_if_it_stands_without_the_stalled_runs(long_table, effect, trend):
     base = steady(20) + 0.1 * (np.arange(20) < 8)
     table = long_table({"base": [base], "other": [steady(20, seed=1) + effect]}, "val_loss")
-    found = compare(table, Plan(PAIR, stopping="fixed"))
+    found = compare(table, AnalysisPlan(PAIR, stopping="fixed"))
     verdict = found.verdicts.iloc[-1]
     assert (verdict["trend"], verdict["seeds"]) == (trend, 20)
     assert verdict["difference"] == pytest.approx(effect - 0.04, abs=0.003) and verdict["high"] < 0
@@ -66,7 +67,7 @@ def test_a_placebo_is_not_ahead_of_a_real_baseline_that_stalls(shared):
     others = ("placebo", "frequency", "repetition", "placebo_late", "half_rate")
     controls = {"coverage": None, "coverage_muon": None} | dict.fromkeys(others, "coverage")
     rows = table[table["condition"].isin(controls)]
-    found = compare(rows, Plan(controls, (MetricRule(SHARE),), stopping="fixed"))
+    found = compare(rows, AnalysisPlan(controls, (MetricRule(SHARE),), stopping="fixed"))
     stalled = found.outliers.query(f"condition not in {others} and metric == '{HELD_OUT}'")
     assert set(stalled["condition"]) == {"coverage"}
     assert stalled["seed"].tolist() == [4, 7, 11, 13, 14]

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.design import DoseLevel
+from diagnostics.comparison.plan import AnalysisPlan
 
 
 def runs(means, noise=0.002, seed=0, seeds=5):
@@ -11,7 +12,9 @@ def runs(means, noise=0.002, seed=0, seeds=5):
 
 
 def plan_of(names, **settings):
-    return Plan({"base": None} | {name: "base" for name in names if name != "base"}, **settings)
+    return AnalysisPlan(
+        {"base": None} | {name: "base" for name in names if name != "base"}, **settings
+    )
 
 
 @pytest.mark.parametrize(("metric", "sign"), [("loss", 1), ("logprob", -1)])

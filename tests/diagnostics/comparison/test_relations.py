@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.relations import chance_correlation
 
 
@@ -22,7 +23,7 @@ def diagnosed(long_table):
     }
     controls = {"base": None, "rate": "base", "data": "base"}
     parts = (long_table(dict(zip(controls, own, strict=True)), m) for m, own in values.items())
-    return values, compare(pd.concat(parts), Plan(controls, rate_controls=("rate",)))
+    return values, compare(pd.concat(parts), AnalysisPlan(controls, rate_controls=("rate",)))
 
 
 def test_relations_are_scipys_spearman(diagnosed):
@@ -57,6 +58,6 @@ def test_a_run_at_another_rate_is_no_evidence_about_data(long_table, crossed):
     alpha = loss | {"base": [[4, 3]], "data": [[2, 1]]}
     table = pd.concat([long_table(loss, "heldout/loss"), long_table(alpha, "median_alpha")])
     mixed = ("both",) if crossed["both"] == "base" else ()
-    result = compare(table, Plan(controls, rate_controls=("rate",), mixed=mixed))
+    result = compare(table, AnalysisPlan(controls, rate_controls=("rate",), mixed=mixed))
     assert result.relations["spearman_data"].tolist() == [-1]
     assert result.separation["condition"].tolist() == ["data"]

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
-from diagnostics.comparison.plan import Divergence, GridCell
+from diagnostics.comparison.compare import compare
+from diagnostics.comparison.plan import AnalysisPlan, Divergence, GridCell
 
 CONTROLS = {"c": None, "x": "c", "c_hi": None, "x_hi": "c_hi"}
 CELLS = {name: GridCell(name[0], {"rate": "hi" if "_" in name else "lo"}) for name in CONTROLS}
@@ -24,7 +24,7 @@ def grid(stops, *, diverged=True, x_hi=0.1, first=0):
     ]
     table = pd.DataFrame(rows, columns=["condition", "seed", "step", "metric", "value"])
     runs = tuple(Divergence(n, s, at) for n, at in stops.items() for s in range(3) if diverged)
-    return compare(table, Plan(CONTROLS, cells=CELLS, diverged=runs, noise="pooled"))
+    return compare(table, AnalysisPlan(CONTROLS, cells=CELLS, diverged=runs, noise="pooled"))
 
 
 def test_with_no_stop_the_effect_holds():
@@ -68,7 +68,7 @@ def test_a_cell_whose_control_stopped_competes_at_its_own_end(diverged):
 def test_a_loss_of_nan_stops_every_metric_of_its_run(long_table, name, lost, trend):
     values = {"a": [[0.5, 0.51, 0.52]] * 2, "b": [[0.6, 0.611, 0.62]] * 2}
     cut = long_table(values | {name: values[name][:1]}, lost)
-    plan = Plan(
+    plan = AnalysisPlan(
         {"a": None, "b": "a"}, diverged=tuple(Divergence(name, s, 2, lost) for s in range(3))
     )
     found = compare(pd.concat([long_table(values, "acc"), cut]), plan)

@@ -3,17 +3,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.contrasts import Case, corrected_contrasts
 from diagnostics.comparison.long_table import read_long_tables
 from diagnostics.comparison.metrics import Metric
 from diagnostics.comparison.pairing import Paired
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.comparison.power import PowerAnalysis
 from diagnostics.comparison.verdicts import verdict
 from diagnostics.report import paper
 
-PAIR = Plan({"base": None, "other": "base"})
+PAIR = AnalysisPlan({"base": None, "other": "base"})
 PAPERS_TRENDS = {
     "coverage": "Stable",
     "lr_control": "Stuck",
@@ -28,7 +29,7 @@ def verdict_of(table, plan=PAIR):
 
 def test_the_papers_table_gives_the_papers_trends(shared):
     table = read_long_tables([shared / "reference/paper_table1.csv"]).measurements
-    plan = Plan(dict.fromkeys(PAPERS_TRENDS, "coverage") | {"coverage": None})
+    plan = AnalysisPlan(dict.fromkeys(PAPERS_TRENDS, "coverage") | {"coverage": None})
     verdicts = compare(table, plan).verdicts
     assert dict(zip(verdicts["condition"], verdicts["trend"], strict=True)) == PAPERS_TRENDS
     assert verdicts["descriptive"][1:].all()
@@ -108,7 +109,7 @@ def test_a_rule_sets_direction_and_tolerance(long_table):
     assert verdict_of(table)["trend"] == "Higher"
     for tolerance, trend in ((1, "Gap"), (3, "Stable")):
         rule = MetricRule("latency", "lower", tolerance)
-        assert verdict_of(table, Plan(PAIR.controls, rules=(rule,)))["trend"] == trend
+        assert verdict_of(table, AnalysisPlan(PAIR.controls, rules=(rule,)))["trend"] == trend
 
 
 def trends(cases):

@@ -1,7 +1,8 @@
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.case_study.scores import score_sentence, score_tables
 from diagnostics.report.case_study.shifts import shift_sentences, shift_table
 from diagnostics.report.study import StudyResults
@@ -29,7 +30,7 @@ def study():
     measurements = pd.DataFrame(rows, columns=columns)
     scores = measurements.query("benchmark != ''")
     tables = {"scores": scores.assign(metric="exact_match", chance=0.25, stderr=0.05)}
-    views = views_of(compare(measurements, Plan(CONTROLS)), CONTROLS)
+    views = views_of(compare(measurements, AnalysisPlan(CONTROLS)), CONTROLS)
     return views, StudyResults(tables, None, (), {}, {})
 
 
@@ -73,6 +74,6 @@ def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
 
 def test_one_seed_at_the_floor_is_equal_and_not_level(study):
     rows = study[0][1].measurements.query("seed == 0").assign(value=0.0)
-    (view,) = views_of(compare(rows, Plan(study[0][1].controls)), study[0][1].controls)
+    (view,) = views_of(compare(rows, AnalysisPlan(study[0][1].controls)), study[0][1].controls)
     expected = "In one seed, and by category of instructions, it is equal in 2."
     assert score_sentence(view, "deduplicated") == expected

@@ -1,9 +1,10 @@
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.evidence import ClaimCheck
 from diagnostics.report.view import views_of
 
@@ -18,7 +19,7 @@ def test_one_of_several_metrics_needs_more_evidence_than_one_alone(asked, outcom
         for name in names
         for seed, gain in enumerate(gains[name])
     ]
-    plan = Plan(controls, primary=(MetricRule("c/acc"),), stopping="fixed")
+    plan = AnalysisPlan(controls, primary=(MetricRule("c/acc"),), stopping="fixed")
     views = views_of(compare(pd.DataFrame(rows, columns=COLUMNS), plan), controls)
     found = ClaimCheck(views).differs("other", *names[:asked])
     assert found.outcome == outcome

@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.design import DoseLevel
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.page import Figure, Text
 from diagnostics.report.sections.answer import Context, answer, next_step_of
 from diagnostics.report.view import views_of
@@ -19,7 +20,7 @@ def views(effects, noises=None, **settings):
         for seed, own in enumerate(SPREAD)
     ]
     controls = {"base": None} | dict.fromkeys(effects, "base")
-    found = compare(pd.DataFrame(rows, columns=COLUMNS), Plan(controls, **settings))
+    found = compare(pd.DataFrame(rows, columns=COLUMNS), AnalysisPlan(controls, **settings))
     return views_of(found, controls)
 
 

@@ -3,9 +3,10 @@
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.design import Declaration, Dose, controls_of
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import views_of
@@ -23,7 +24,7 @@ def judged(claim, declaration, effects, tables=None):
     table = pd.DataFrame(rows, columns=COLUMNS)
     benchmarks = table["metric"].str.rpartition("/")[0]
     table = table.assign(benchmark=benchmarks, category=benchmarks)
-    views = views_of(compare(table, Plan(controls_of(design))), controls_of(design))
+    views = views_of(compare(table, AnalysisPlan(controls_of(design))), controls_of(design))
     found = claims_table(views, StudyResults(tables or {}, None, design, {}, {}))
     ((_, outcome, evidence),) = (row for row in found.rows if row[0].startswith(claim))
     return outcome.badge, evidence.detail
@@ -81,5 +82,5 @@ def test_only_the_claims_that_a_study_tests_are_shown(name, claims):
     metric = "heldout_in_domain/bits_per_byte"
     design = [Declaration("coverage"), Declaration(name, "coverage", ("repeat",))]
     table = pd.DataFrame([(one.name, 0, 9, metric, 2.0) for one in design], columns=COLUMNS)
-    views = views_of(compare(table, Plan(controls_of(design))), controls_of(design))
+    views = views_of(compare(table, AnalysisPlan(controls_of(design))), controls_of(design))
     assert len(claims_table(views, StudyResults({}, None, design, {}, {})).rows) == claims

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.csv_files import read_tables, write_tables
 from diagnostics.comparison.design import Declaration, Dose, Insertion, controls_of
 from diagnostics.comparison.forgetting import forgetting_tables
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.sections.forgetting import forgetting, insertion_findings
 from diagnostics.report.study import StudyResults
@@ -54,7 +55,7 @@ def reported(tables, folder, design=DESIGN):
         for seed in range(3)
         for metric in ("heldout_in_domain/bits_per_byte", "arc/logprob")
     ]
-    comparison = compare(pd.DataFrame(rows, columns=COLUMNS), Plan(controls_of(design)))
+    comparison = compare(pd.DataFrame(rows, columns=COLUMNS), AnalysisPlan(controls_of(design)))
     (view,) = views = views_of(comparison, controls_of(design))
     claims = claims_table(views, StudyResults(tables, None, design, {}, {}))
     return view, tables, [outcome.badge for _, outcome, _ in claims.rows]

@@ -1,8 +1,9 @@
 import pandas as pd
 
-from diagnostics.comparison.compare import Plan, compare
+from diagnostics.comparison.compare import compare
 from diagnostics.comparison.config import MetricRule
 from diagnostics.comparison.pairing import COLUMNS
+from diagnostics.comparison.plan import AnalysisPlan
 from diagnostics.report.sections.table_one import companions
 from diagnostics.report.view import views_of
 
@@ -10,7 +11,7 @@ from diagnostics.report.view import views_of
 def test_each_primary_metric_stands_once_beside_table_1():
     controls, names = {"base": None, "other": "base"}, ["median_alpha", "own/loss", "more/loss"]
     rows = [(c, 0, 9, name, 2 + (c == "other")) for c in controls for name in names]
-    plan = Plan(controls, primary=tuple(map(MetricRule, names[:2])))
+    plan = AnalysisPlan(controls, primary=tuple(map(MetricRule, names[:2])))
     (view,) = views_of(compare(pd.DataFrame(rows, columns=COLUMNS), plan), controls)
     alpha, own = (table for table in companions(view) if table.rows)
     assert (alpha.header[1:], own.header[1:]) == (["Median α"], ["own/loss"])
