@@ -20,7 +20,7 @@ from data_interventions.operations.dedup import NO_VALUE, Dedup, repeats, value_
 from data_interventions.operations.random_removal import choose
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.sources.documents import Document, DocumentReader
-from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
+from data_interventions.tables import check_json_lines_name, write_json_lines
 from data_interventions.text.minhash import SKETCH, near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
 from shadows_core.atomic import SCRATCH_PREFIX

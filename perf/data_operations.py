@@ -23,7 +23,7 @@ from data_interventions.corpus.view import Shape
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.build import build_pool
 from data_interventions.pool.store import Pool
-from data_interventions.sources.json_lines import write_json_lines
+from data_interventions.tables import write_json_lines
 
 COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
 TOP = {"op": "filter", "field": "score", "top": 0.5}

@@ -42,7 +42,7 @@ from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import dump_fields
 from data_interventions.pool.tokenizer import train_tokenizer
 from data_interventions.sources.builtin import sotu_files
-from data_interventions.sources.json_lines import write_json_lines
+from data_interventions.tables import write_json_lines
 from data_interventions.workers import Processes
 from shadows_core.records import read_records
 

@@ -19,15 +19,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from diagnostics.comparison.contrasts import corrected_contrasts
-from diagnostics.comparison.correction import share_of_level
-from diagnostics.comparison.curves import Measured
-from diagnostics.comparison.estimates import Term, estimate
-from diagnostics.comparison.metrics import HELD_OUT, HILL_ALPHA, Metric, default_metric
-from diagnostics.comparison.plan import AnalysisPlan
-from diagnostics.comparison.rounds import FIRST_SEEDS, next_round, open_verdicts, within_reach
-from diagnostics.comparison.verdicts import APART, Verdict, verdict
-from diagnostics.student import LEVEL
+from diagnostics.effects.contrasts import corrected_contrasts
+from diagnostics.effects.curves import Measured
+from diagnostics.effects.plan import AnalysisPlan
+from diagnostics.effects.rounds import FIRST_SEEDS, next_round, open_verdicts, within_reach
+from diagnostics.effects.verdicts import APART, Verdict, verdict
+from diagnostics.runs.metrics import HELD_OUT, HILL_ALPHA, Metric, default_metric
+from diagnostics.statistics.correction import share_of_level
+from diagnostics.statistics.estimates import Term, estimate
+from diagnostics.statistics.student import LEVEL
 
 #: By metric and condition, an array of steps by seeds.
 Values = Mapping[Metric, Mapping[str, np.ndarray]]

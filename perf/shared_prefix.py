@@ -15,9 +15,9 @@ from pathlib import Path
 
 import benchmark_shadows as shadows
 from pipeline.config.params import load_study
-from pipeline.execute import execute
+from pipeline.execution.stage import execute
 from pipeline.layout import Layout, Run
-from pipeline.resolve import resolve, write_specs
+from pipeline.stages.resolve import resolve, write_specs
 
 ARMS = "+conditions.late={data:[{op:repeat,times:[2,3,4,5,6,7,8,9]}],window:[0.9,1]}"
 

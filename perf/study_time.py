@@ -63,7 +63,7 @@ def timed_load(name, *rest):
     is_new, before = name not in sys.modules, time.thread_time()
     try:
         module = load(name, *rest)
-        if is_new and name == "pipeline.execute":
+        if is_new and name == "pipeline.execution.stage":
             module.execute = metered(module.execute)
         return module
     finally:

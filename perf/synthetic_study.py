@@ -14,12 +14,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.config import ComparisonConfig
-from diagnostics.comparison.design import Declaration, Dose
-from diagnostics.comparison.run_record import Expected
-from pipeline.adapters.view_fingerprint import view_fingerprint
+from diagnostics.effects.config import ComparisonConfig
+from diagnostics.runs.design import Declaration, Dose
+from diagnostics.runs.record import Expected
 from pipeline.layout import Layout, Run
-from pipeline.stages import compare, report
+from pipeline.stages import report
+from pipeline.stages.compare import stage as compare
+from pipeline.stages.run_files import view_fingerprint
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import PROOF, RUN
 

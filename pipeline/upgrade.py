@@ -34,7 +34,7 @@ def upgrade(layout: Layout) -> bool:
     """Upgrade whatever is of an earlier release, and give whether `dvc.yaml` was."""
     if not _is_former(layout.graph) and not _has_former_stages(layout.lock):
         return False
-    from pipeline.cluster.locks import exclusive
+    from pipeline.execution.locks import exclusive
 
     with exclusive(layout, "dvc"):
         was_old = _is_former(layout.graph)
@@ -99,7 +99,7 @@ def _has_former_stages(lock: Path) -> bool:
 
 def _upgrade_graph(layout: Layout) -> None:
     """`dvc.yaml` goes last, so that an interrupted upgrade is made again."""
-    from pipeline.cluster.repository import copy_run_cache
+    from pipeline.execution.repository import copy_run_cache
 
     graph, params = _read(layout.graph), _read(layout.params) if layout.params.exists() else {}
     for former, stage in _FORMER.items():

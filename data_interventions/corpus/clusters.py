@@ -70,7 +70,7 @@ class _Clusters:
         if self.model is None:
             vectors = _token_weights(pool, documents) @ np.load(folder / "projection.npy")
         else:
-            from data_interventions.text.embeddings import embed
+            from data_interventions.text.models import embed
 
             texts = [document.text for document in read_documents(pool, documents)]
             vectors = embed(texts, self.model, self.revision)

@@ -23,8 +23,7 @@ from data_interventions.corpus.view import Corpus
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import dump_fields, read_columns
 from data_interventions.pool.tokenizer import load_tokenizer
-from data_interventions.sources.json_lines import check_json_lines_name, write_json_lines
-from data_interventions.tables import Row
+from data_interventions.tables import Row, check_json_lines_name, write_json_lines
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError, note
 from shadows_core.progress import progress

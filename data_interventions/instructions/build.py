@@ -8,11 +8,11 @@ from pathlib import Path
 
 from data_interventions.instructions.benchmarks import InstructionBenchmark, benchmarks_of
 from data_interventions.instructions.config import InstructionsConfig
-from data_interventions.instructions.digit_tasks import digit_splits
 from data_interventions.instructions.encoding import Encoder
 from data_interventions.instructions.example import Example, Splits, digest
+from data_interventions.instructions.generated.digits import digit_splits
+from data_interventions.instructions.generated.words import word_splits
 from data_interventions.instructions.sources import Reader
-from data_interventions.instructions.word_tasks import word_splits
 from data_interventions.instructions.writer import write_examples
 from data_interventions.sources.files import Files
 from shadows_core.errors import InputError

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from data_interventions.text.released import load_released
+from data_interventions.text.models import load_released
 from shadows_core.errors import InputError
 
 #: A longer text is read in parts, however long the model's context is.

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 from xxhash import xxh3_64_intdigest
 
-from data_interventions.text.released import load_released
+from data_interventions.text.models import load_released
 from shadows_core.errors import InputError
 
 _SPARE_TOKENS = 16  # so that a very short text can be answered at all

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from diagnostics.comparison.config import Direction
-from diagnostics.comparison.metrics import default_metric, is_loss
+from diagnostics.effects.config import Direction
 from diagnostics.forecast import FEWEST_RUNGS
 from diagnostics.forecast.blown_up import outliers
 from diagnostics.forecast.decisions import called, further_runs, last_crossing, training_flops
@@ -19,6 +18,7 @@ from diagnostics.forecast.ladder import Ladder, distance, reach, rungs_of
 from diagnostics.forecast.prediction import Prediction, pairs, predict
 from diagnostics.forecast.scales import Array, Kind, Scale
 from diagnostics.names import first_few
+from diagnostics.runs.metrics import default_metric, is_loss
 from shadows_core.errors import InputError
 
 MOST_CONDITIONS, MOST_POINTS, MOST_METRICS = 100, 250, 200

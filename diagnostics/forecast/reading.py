@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import holds_percentages, score_name
-from diagnostics.comparison.table_rows import (
+from diagnostics.runs.metrics import holds_percentages, score_name
+from diagnostics.runs.readers.table_rows import (
     Row,
     Source,
     check_spelling,

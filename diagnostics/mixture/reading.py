@@ -7,10 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.metrics import default_metric
-from diagnostics.comparison.table_rows import Row, Source, cleaned, matches, read_rows, source_name
 from diagnostics.forecast.reading import count_in
 from diagnostics.names import first_few
+from diagnostics.runs.metrics import default_metric
+from diagnostics.runs.readers.table_rows import (
+    Row,
+    Source,
+    cleaned,
+    matches,
+    read_rows,
+    source_name,
+)
 from shadows_core.errors import InputError
 from shadows_core.numbers import Mark
 

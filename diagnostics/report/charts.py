@@ -12,8 +12,8 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.measurements import is_well_conditioned
 from diagnostics.report.page import Selector
+from diagnostics.runs.measurements import is_well_conditioned
 
 ROWS = alt.NamedData("rows")
 #: A peak, half of it, and where a line comes down to that half, with the ends of its interval.

@@ -3,12 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from diagnostics.comparison.design import controls_of
-from diagnostics.comparison.metrics import SHARE, score_name
-from diagnostics.comparison.result import Comparison
+from diagnostics.effects.result import Comparison
 from diagnostics.report.case_study.examples import notices
 from diagnostics.report.case_study.section import case_study
-from diagnostics.report.layers import Layers
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.page import Block, Page, Section, Text
 from diagnostics.report.paper import TABLE_1
@@ -22,7 +19,6 @@ from diagnostics.report.sections.answer import (
     once,
 )
 from diagnostics.report.sections.audit import audit_banner, audit_blocks
-from diagnostics.report.sections.cautions import baseline_warnings, run_warnings
 from diagnostics.report.sections.certainty import certainty
 from diagnostics.report.sections.changes import changes
 from diagnostics.report.sections.claims import claims_table
@@ -33,6 +29,7 @@ from diagnostics.report.sections.forgetting import (
     insertion_findings,
 )
 from diagnostics.report.sections.instrument import checks_of, instrument
+from diagnostics.report.sections.layers import Layers
 from diagnostics.report.sections.limits import limits
 from diagnostics.report.sections.meaning import meaning
 from diagnostics.report.sections.reproduction import reproduction
@@ -41,9 +38,12 @@ from diagnostics.report.sections.scores import curves, effect_by_domain, score_t
 from diagnostics.report.sections.shadow import shadow, shadow_remarks
 from diagnostics.report.sections.spectra import spectra
 from diagnostics.report.sections.training import training
+from diagnostics.report.sections.warnings import baseline_warnings, run_warnings
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, views_of
 from diagnostics.report.wording import listed
+from diagnostics.runs.design import controls_of
+from diagnostics.runs.metrics import SHARE, score_name
 
 _UNAUDITED = Text(
     "A table cannot show that its runs have the same budget, or that paired ones share their "

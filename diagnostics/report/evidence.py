@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.verdicts import APART, Verdict
+from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.report.view import View
 from diagnostics.report.wording import effect_cell, metric_title, notes
-from diagnostics.student import LEVEL
+from diagnostics.runs.metrics import Metric
+from diagnostics.statistics.student import LEVEL
 
 Outcome = Literal["Supported", "Contradicted", "Undecided"]
 _MOST_LINES = 2

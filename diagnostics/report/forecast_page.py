@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import default_metric, primary_by_default
 from diagnostics.forecast.forecast import Forecast
 from diagnostics.names import first_few
 from diagnostics.report.charts import Axis, Colours, intervals, lines, scatter
@@ -23,6 +22,7 @@ from diagnostics.report.page import (
     Tone,
     chosen,
 )
+from diagnostics.runs.metrics import default_metric, primary_by_default
 
 #: Longer tables are cut to this many rows; the CSV files have them all.
 _ROWS = 300

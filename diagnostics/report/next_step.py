@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from diagnostics.comparison.rounds import (
+from diagnostics.effects.rounds import (
     FIRST_SEEDS,
     expected_seeds,
     open_verdicts,
     seeds_to_settle,
 )
-from diagnostics.comparison.verdicts import APART, Verdict
+from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.forecast import FEWEST_RUNGS
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.wording import MOST_SEEDS, listed

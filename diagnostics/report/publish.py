@@ -13,13 +13,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from platformdirs import user_cache_path
 
-from diagnostics.comparison.csv_files import write_frame
 from diagnostics.report import renderer
-from diagnostics.report.glossary import definitions
 from diagnostics.report.page import Figure, Page, Table
 from diagnostics.report.paper_tables import latex_table, markdown_table, markdown_text
 from diagnostics.report.renderer import RenderError
 from diagnostics.report.vega import first_view, packed, specification
+from diagnostics.report.wording import definitions
+from diagnostics.runs.csv_files import write_frame
 from shadows_core.atomic import atomic_file
 from shadows_core.schema import plain
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.design import Declaration
+from diagnostics.runs.audit import Audit
+from diagnostics.runs.design import Declaration
 
 
 @dataclass(frozen=True)

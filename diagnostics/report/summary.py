@@ -7,20 +7,20 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.result import Comparison
-from diagnostics.report.glossary import definitions
+from diagnostics.effects.result import Comparison
 from diagnostics.report.page import Block, Table, Text
 from diagnostics.report.sections import answer, table_one
 from diagnostics.report.sections.audit import audit_banner
-from diagnostics.report.sections.cautions import baseline_warnings, run_warnings
 from diagnostics.report.sections.effects import forest_in_text
 from diagnostics.report.sections.forgetting import insertion_findings
 from diagnostics.report.sections.instrument import checks_of, instrument
 from diagnostics.report.sections.ranking import best_conditions
 from diagnostics.report.sections.robustness import best_level_table
+from diagnostics.report.sections.warnings import baseline_warnings, run_warnings
 from diagnostics.report.terminal import show
 from diagnostics.report.view import View, views_of
+from diagnostics.report.wording import definitions
+from diagnostics.runs.audit import Audit
 
 _LEGEND = (
     "\nUnder a value: its difference from the control [95% interval]. "

@@ -9,17 +9,17 @@ from functools import cached_property
 
 import pandas as pd
 
-from diagnostics.comparison.categories import Member
-from diagnostics.comparison.contrasts import Contrast
-from diagnostics.comparison.interactions import DesignRow
-from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.noise_floors import NoiseFloor
-from diagnostics.comparison.pairing import Controls, families
-from diagnostics.comparison.plan import GridCell
-from diagnostics.comparison.result import Comparison, records
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.effects.categories import Member
+from diagnostics.effects.contrasts import Contrast
+from diagnostics.effects.interactions import DesignRow
+from diagnostics.effects.noise_floors import NoiseFloor
+from diagnostics.effects.plan import GridCell
+from diagnostics.effects.result import Comparison, records
+from diagnostics.effects.verdicts import Verdict
 from diagnostics.report.charts import Colours
 from diagnostics.report.page import Cell
+from diagnostics.runs.metrics import Metric
+from diagnostics.statistics.pairing import Controls, families
 
 
 @dataclass(frozen=True, eq=False)

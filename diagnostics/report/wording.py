@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from diagnostics.comparison.contrasts import Contrast
-from diagnostics.comparison.metrics import (
+from diagnostics.effects.contrasts import Contrast
+from diagnostics.effects.verdicts import APART, Verdict, standing
+from diagnostics.report.numbers import ABSENT, counted, estimate
+from diagnostics.report.page import Block, Cell, Entries, Row, Table, Tone
+from diagnostics.runs.metrics import (
     ALPHA,
     CATEGORY_MEAN,
     HELD_OUT,
@@ -18,10 +21,7 @@ from diagnostics.comparison.metrics import (
     domain_of,
     form_of,
 )
-from diagnostics.comparison.verdicts import APART, Verdict, standing
-from diagnostics.report.numbers import ABSENT, counted, estimate
-from diagnostics.report.page import Cell, Tone
-from diagnostics.student import LEVEL
+from diagnostics.statistics.student import LEVEL
 
 _TITLES = {
     SHARE: "well-conditioned share (%)",
@@ -305,3 +305,29 @@ def _tally(verdicts: Sequence[Verdict]) -> str:
     ]
     parts = [f"{word} on {n}" for key, word in words.items() if (n := endings.count(key))]
     return f"of {counted(len(verdicts), 'primary metric')} it ends {listed(parts)}"
+
+
+MEANINGS = {
+    "Gap": "it ends worse than its control by over the tolerance τ (significantly, if tested)",
+    "Stuck": "a Gap, and it ends no better than at its own first checkpoint",
+    "Ahead": "it ends better than its control by over the tolerance τ (significantly, if tested)",
+    "Recover": "it was worse than its control at an earlier checkpoint, and no longer is",
+    "Stable": "it ends within the tolerance τ of its control, or is the baseline",
+    "Inconclusive": "these runs show neither a difference nor that there is none",
+    "Higher": "it ends above its control, and which way is better is not known",
+    "Lower": "it ends below its control, and which way is better is not known",
+    "Diverged": "its loss stopped being finite",
+    "No gain": "the first score after the insertion rules out a gain of more than τ at that step",
+    "Forgotten": "it gained, and a gain of more than τ at the last step is ruled out",
+    "Fading": "its gain has fallen significantly, and by more than τ, since the insertion",
+    "Retained": "more than half of its peak gain stays",
+    "Learnt": "it gained, and what became of the gain is not yet shown",
+}
+
+
+def definitions(*blocks: Block) -> str:
+    """Of the verdicts that these blocks have."""
+    rows: list[Row] = [row for one in blocks if isinstance(one, Table) for row in one.rows]
+    rows += [e.verdicts for one in blocks if isinstance(one, Entries) for e in one.entries]
+    used = {cell.badge for row in rows for cell in row if isinstance(cell, Cell)}
+    return " ".join(f"{word}: {meaning}." for word, meaning in MEANINGS.items() if word in used)

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pandas as pd
 
-from diagnostics.comparison.analysis import OF_A_STUDY, Experiment, analyse, uncompared
-from diagnostics.comparison.audit import AUDIT, Audit, CheckResult, Note, grouped
-from diagnostics.comparison.config import (
+from diagnostics.effects.analysis import OF_A_STUDY, Experiment, analyse, uncompared
+from diagnostics.effects.config import (
     ComparisonConfig,
     Direction,
     FigureFormat,
     MetricRule,
     NoiseModel,
 )
-from diagnostics.comparison.design import RATE_CONTROL, against_control
-from diagnostics.comparison.long_table import read_long_tables
-from diagnostics.comparison.metrics import CATEGORY_MEAN, check_rules, score_name
-from diagnostics.comparison.noise_floors import ITEM_COLUMNS
-from diagnostics.comparison.result import Comparison, frame
-from diagnostics.comparison.studies import combined
-from diagnostics.comparison.table_rows import Source
+from diagnostics.effects.noise_floors import ITEM_COLUMNS
+from diagnostics.effects.result import Comparison, frame
+from diagnostics.runs.audit import AUDIT, Audit, CheckResult, Note, grouped
+from diagnostics.runs.design import RATE_CONTROL, against_control
+from diagnostics.runs.metrics import CATEGORY_MEAN, check_rules, score_name
+from diagnostics.runs.readers.long_table import read_long_tables
+from diagnostics.runs.readers.table_rows import Source
+from diagnostics.runs.studies import combined
 from pipeline.api.arguments import writable_folder
 from pipeline.api.tables import (
     Names,
@@ -239,8 +239,8 @@ def _read_studies(
     folders: Sequence[Path], control: str, output: Output
 ) -> tuple[Experiment, ComparisonConfig, Output]:
     """Each as it was last run. Their configuration is not composed, and none of their code runs."""
-    from pipeline.specs import read_spec
-    from pipeline.stages.compare import read_study, stored_spec
+    from pipeline.stages.compare.stage import read_study, stored_spec
+    from pipeline.stages.specs import read_spec
 
     studies, configs, labels, sources = {}, {}, dict[str, str](), []
     for root, name in {folder.resolve(): str(folder) for folder in folders}.items():

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from pipeline.cluster.activity import read_activity, refuse_change
 from pipeline.config.generated import conf_fingerprint
 from pipeline.config.overrides import read_overrides, write_overrides
 from pipeline.config.params import add_overrides, compose, write_params
 from pipeline.config.study import Study, parse_study
+from pipeline.execution.activity import read_activity, refuse_change
 from pipeline.layout import Layout
-from pipeline.resolve import resolve
+from pipeline.stages.resolve import resolve
 from pipeline.upgrade import upgrade
 from shadows_core.errors import InputError
 

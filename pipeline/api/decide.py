@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from itertools import chain, count, islice
 from statistics import median
 
-from diagnostics.comparison.rounds import expected_seeds, next_round, open_verdicts, within_reach
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.effects.rounds import expected_seeds, next_round, open_verdicts, within_reach
+from diagnostics.effects.verdicts import Verdict
 from pipeline.api.configure import configure
 from pipeline.api.results import verdicts_of
 from pipeline.api.rounds import RunStages, append
-from pipeline.cluster.graph import read_graph
 from pipeline.config.ledger import AddedSeeds, Seeds, settings_of, with_seeds
 from pipeline.config.run_table import Branch, RunTable
 from pipeline.config.study import Study
+from pipeline.execution.graph import read_graph
 from pipeline.layout import Layout, Run
-from pipeline.resolve import resolve
+from pipeline.stages.resolve import resolve
 from shadows_core.errors import InputError
 from shadows_core.formats import RUN
 

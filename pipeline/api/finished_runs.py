@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.csv_files import read_csv
-from diagnostics.comparison.failed_audit import require_passed
-from diagnostics.comparison.measurements import diverged_in
+from diagnostics.runs.audit import Audit, require_passed
+from diagnostics.runs.csv_files import read_csv
+from diagnostics.runs.measurements import diverged_in
 from pipeline.api.study import Study
 from pipeline.layout import Layout
 from shadows_core.errors import InputError

@@ -8,10 +8,10 @@ from typing import get_args
 
 import pandas as pd
 
-from diagnostics.comparison.config import Direction, FigureFormat
-from diagnostics.comparison.table_rows import Source, matches
+from diagnostics.effects.config import Direction, FigureFormat
 from diagnostics.forecast import forecast as forecasting
 from diagnostics.forecast.reading import count_of, read_ladder
+from diagnostics.runs.readers.table_rows import Source, matches
 from pipeline.api.arguments import writable_folder
 from pipeline.api.finished_runs import Results, ladder_of, results_in
 from pipeline.api.study import Study

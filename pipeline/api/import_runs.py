@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from diagnostics.comparison.config import ComparisonConfig, Direction, FigureFormat, NoiseModel
-from diagnostics.comparison.result import Comparison
-from diagnostics.imported.gather import gather_run
-from diagnostics.imported.join import manifest_experiment, primary_metrics
-from diagnostics.imported.manifest import parse_manifest, read_manifest
-from pipeline.adapters.imported import with_corpus
+from diagnostics.effects.config import ComparisonConfig, Direction, FigureFormat, NoiseModel
+from diagnostics.effects.result import Comparison
+from diagnostics.runs.readers.gather import gather_run
+from diagnostics.runs.readers.join import manifest_experiment, primary_metrics
+from diagnostics.runs.readers.manifest import parse_manifest, read_manifest
 from pipeline.api.arguments import as_texts, writable_folder
 from pipeline.api.compare import Output, conclude, with_flags
 from pipeline.api.tables import Names
+from pipeline.stages.compare.imported import with_corpus
 
 
 def import_runs(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from diagnostics.report.inspect_scores import Scores, read_scores
+from diagnostics.benchmarks.stored_scores import Scores, read_scores
 from diagnostics.weights.inspection import Inspection, Source, inspect_models, named_models
 from diagnostics.weights.lineups import Lineup, load_lineup
 from diagnostics.weights.notes import Note
@@ -41,7 +41,7 @@ class Inspected:
 
     @cached_property
     def page(self) -> "Page":
-        from diagnostics.report.inspect_page import inspect_page
+        from diagnostics.report.inspect.page import inspect_page
 
         return inspect_page(self.inspection, self._scores)
 

@@ -8,11 +8,11 @@ from typing import get_args
 
 import pandas as pd
 
-from diagnostics.comparison.config import FigureFormat
-from diagnostics.comparison.metrics import HELD_OUT
+from diagnostics.effects.config import FigureFormat
 from diagnostics.forecast.reading import count_of
 from diagnostics.mixture import mixture as mixing
 from diagnostics.mixture.reading import read_available, read_swarm, read_weights, swarm_of
+from diagnostics.runs.metrics import HELD_OUT
 from pipeline.api.arguments import writable_folder
 from pipeline.api.finished_runs import results_in
 from pipeline.api.study import Study

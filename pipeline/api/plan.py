@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pipeline.cluster.graph import Node, read_graph
 from pipeline.config.study import Study
-from pipeline.estimate import Estimate, estimate
-from pipeline.needs import estimate_needs, largest_scratch, too_little_memory
-from pipeline.resolve import resolve
+from pipeline.execution.estimate import Estimate, estimate
+from pipeline.execution.graph import Node, read_graph
+from pipeline.execution.needs import estimate_needs, largest_scratch, too_little_memory
 from pipeline.stages.corpus import tokens
 from pipeline.stages.pool import Available, tokens_available
-from pipeline.starts import lacking_states
+from pipeline.stages.resolve import resolve
+from pipeline.stages.train.starts import lacking_states
 from shadows_core.errors import InputError
 
 #: A corpus whose estimate is below this keeps its arrays in memory.

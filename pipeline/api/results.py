@@ -3,19 +3,18 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.failed_audit import require_passed
-from pipeline.cluster.graph import outdated, read_graph
+from diagnostics.runs.audit import Audit, require_passed
 from pipeline.config.params import load_study
+from pipeline.execution.graph import outdated, read_graph
 from pipeline.layout import Layout, Run
-from pipeline.resolve import resolve
-from pipeline.specs import expected
+from pipeline.stages.resolve import resolve
+from pipeline.stages.specs import expected
 from pipeline.sweeps import tuned_values
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import PROOF
 
 if TYPE_CHECKING:
-    from diagnostics.comparison.verdicts import Verdict
+    from diagnostics.effects.verdicts import Verdict
 
 
 def why_stale(layout: Layout) -> str | None:
@@ -57,17 +56,17 @@ def table_path(layout: Layout, name: str) -> Path:
 
 
 def verdicts_of(layout: Layout) -> "list[Verdict]":
-    from diagnostics.comparison.csv_files import read_csv
-    from diagnostics.comparison.result import records
-    from diagnostics.comparison.verdicts import Verdict
+    from diagnostics.effects.result import records
+    from diagnostics.effects.verdicts import Verdict
+    from diagnostics.runs.csv_files import read_csv
 
     return records(read_csv(table_path(layout, "verdicts")), Verdict)
 
 
 def summarise(layout: Layout, full: bool) -> None:
-    from diagnostics.comparison.csv_files import read_tables
     from diagnostics.report.summary import Settings, print_summary
-    from pipeline.adapters.descriptions import descriptions_of
+    from diagnostics.runs.csv_files import read_tables
+    from pipeline.config.descriptions import descriptions_of
 
     audit, stale = Audit.read(layout.results / "audit.json"), why_stale(layout)
     if stale:

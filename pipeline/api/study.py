@@ -103,8 +103,8 @@ class Study:
     def run(self, jobs: int | None = None, targets: Sequence[str] = ()) -> "Study":
         """Run the outdated stages on this machine, `jobs` at a time; or only `targets`."""
         with self._layout.entered():
-            from pipeline.cluster.executor import run_stages
             from pipeline.config.params import load_study
+            from pipeline.execution.executor import run_stages
 
             run_stages(load_study(self._layout), targets, jobs=jobs, say=self._say)
         return self
@@ -139,7 +139,7 @@ class Study:
         return self
 
     def _runner(self, local: bool, jobs: int | None) -> "RunStages":
-        from pipeline.cluster.executor import run_stages
+        from pipeline.execution.executor import run_stages
 
         if jobs and not local:
             raise InputError("-j is for runs on this machine; Slurm decides how many jobs run.")
@@ -148,7 +148,7 @@ class Study:
     def table(self, name: str) -> "pd.DataFrame":
         """A table of `results/tables`, with a warning if the study has changed since."""
         with self._layout.entered():
-            from diagnostics.comparison.csv_files import read_csv
+            from diagnostics.runs.csv_files import read_csv
             from pipeline.api.results import table_path, why_stale
 
             path = table_path(self._layout, name)

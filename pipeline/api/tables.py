@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from diagnostics.comparison.csv_files import write_tables
-from diagnostics.comparison.table_rows import Source
+from diagnostics.runs.csv_files import write_tables
+from diagnostics.runs.readers.table_rows import Source
 from shadows_core.errors import InputError, nearest
 
 if TYPE_CHECKING:

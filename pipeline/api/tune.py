@@ -11,7 +11,6 @@ from itertools import count, islice
 from statistics import fmean, stdev
 from typing import Any
 
-from pipeline import specs
 from pipeline.api.configure import configure
 from pipeline.api.rounds import RunStages, append
 from pipeline.config.expand import baseline_of
@@ -20,7 +19,8 @@ from pipeline.config.params import load_study
 from pipeline.config.run_table import Branch, Condition
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
-from pipeline.prefixes import keep_finished
+from pipeline.stages import specs
+from pipeline.stages.train.prefixes import keep_finished
 from pipeline.sweeps import (
     Point,
     Search,

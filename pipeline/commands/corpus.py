@@ -100,7 +100,7 @@ def dedup(
     from data_interventions.deduplicate import deduplicate
     from data_interventions.operations.dedup import Dedup
     from data_interventions.workers import Processes
-    from pipeline.cluster.lifetime import handling
+    from pipeline.execution.lifetime import handling
     from shadows_core.process import usable_cores
 
     method = method or ("field" if field else "near")
@@ -159,8 +159,8 @@ def export(
 ) -> None:
     """Write a run's corpus in training order, for another trainer."""
     from data_interventions.corpus.export import export_corpus
-    from pipeline.adapters.execution import execution_context
     from pipeline.layout import Layout
+    from pipeline.stages.shards import execution_context
 
     (corpus, proof), cache = (
         _open(condition, seed, strict=True),

@@ -8,7 +8,7 @@ from pipeline.layout import Layout
 def command() -> None:
     """Download the models and data that the stages need, for nodes with no internet."""
     from pipeline.config.params import load_study
-    from pipeline.specs import all_expected, stage_module
+    from pipeline.stages.specs import all_expected, stage_module
 
     layout = Layout.enter()
     for stage, _, spec in all_expected(load_study(layout)):

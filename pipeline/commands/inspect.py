@@ -53,7 +53,7 @@ def command(
     """Spectra of any checkpoints, and their changes from an ancestor: tables and a page."""
     from platformdirs import user_cache_path
 
-    from diagnostics.report.inspect_page import terminal_summary
+    from diagnostics.report.inspect.page import terminal_summary
     from diagnostics.report.terminal import show
     from pipeline.api.inspect import inspect
 

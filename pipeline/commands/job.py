@@ -14,9 +14,9 @@ def command(name: Annotated[str, typer.Argument(help="A stage, as DVC names it."
     warned = Event()
     signal.signal(signal.SIGUSR2, lambda *_: warned.set())  # before the slow imports
 
-    from pipeline.cluster.slurm.backend import top_up
-    from pipeline.cluster.slurm.job import run_job
-    from pipeline.cluster.slurm.script import TOP_UP
+    from pipeline.execution.slurm.backend import top_up
+    from pipeline.execution.slurm.job import run_job
+    from pipeline.execution.slurm.script import TOP_UP
 
     layout = Layout.enter()
     if name == TOP_UP:

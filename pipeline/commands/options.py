@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from diagnostics.comparison.config import Direction
+from diagnostics.effects.config import Direction
 from shadows_core.errors import InputError
 
 

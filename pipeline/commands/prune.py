@@ -19,7 +19,7 @@ def command(
     """Remove what work/cache holds of earlier settings. No stage becomes outdated."""
     from rich.filesize import decimal
 
-    from pipeline.cluster.tidy import prune
+    from pipeline.execution.prune import prune
 
     pruned = prune(Layout.find(), everything, dry_run)
     verbs = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cluster.lifetime import end_with, find_owner
-from pipeline.cluster.locks import stage_runs
-from pipeline.cluster.machine import is_small
-from pipeline.cluster.warm import run_warm
+from pipeline.execution.lifetime import end_with, find_owner
+from pipeline.execution.locks import stage_runs
+from pipeline.execution.machine import is_small
+from pipeline.execution.warm import run_warm
 from pipeline.layout import Layout, Run
 from pipeline.upgrade import current_stage, upgrade
 from shadows_core.process import asked_threads, thread_limits
@@ -33,19 +33,19 @@ def command(
         if (status := run_warm(owner)) is not None:
             raise typer.Exit(status)
 
-    from pipeline.execute import execute
+    from pipeline.execution.stage import execute
 
     with stage_runs(layout):
         execute(layout, name, run)
 
 
 def _resolve(layout: Layout) -> None:
-    from pipeline.cluster.activity import read_activity, still_running
-    from pipeline.cluster.job_records import drop_job_records
-    from pipeline.cluster.repository import open_repository
-    from pipeline.cluster.tidy import remove_damaged, remove_leftovers
     from pipeline.config.params import load_study
-    from pipeline.resolve import resolve, write_specs
+    from pipeline.execution.activity import read_activity, still_running
+    from pipeline.execution.job_records import drop_job_records
+    from pipeline.execution.prune import remove_damaged, remove_leftovers
+    from pipeline.execution.repository import open_repository
+    from pipeline.stages.resolve import resolve, write_specs
 
     study = load_study(layout)
     if read_activity(layout):

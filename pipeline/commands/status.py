@@ -13,7 +13,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """Show how many stages are done, running, waiting or failed, and then each one."""
-    from pipeline.cluster.states import study_states
+    from pipeline.execution.states import study_states
     from shadows_core.schema import plain
 
     states = study_states(Layout.enter())

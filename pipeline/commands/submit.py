@@ -30,9 +30,9 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the job scripts.")] = False,
 ) -> None:
     """Queue the outdated stages on Slurm, or run several at a time on this machine."""
-    from pipeline.cluster.executor import StagesFailed, submit
-    from pipeline.cluster.lifetime import end_with, find_owner, handling
     from pipeline.config.params import load_study
+    from pipeline.execution.executor import StagesFailed, submit
+    from pipeline.execution.lifetime import end_with, find_owner, handling
 
     if jobs and not local:
         raise InputError("-j is for --local; Slurm decides how many jobs run. Add --local.")
@@ -53,9 +53,9 @@ def command(
 
 
 def _print_jobs(study: "Study", targets: Sequence[str], local: bool) -> None:
-    from pipeline.cluster.executor import to_submit
-    from pipeline.cluster.slurm.script import job_script
-    from pipeline.needs import needs_of_jobs
+    from pipeline.execution.executor import to_submit
+    from pipeline.execution.needs import needs_of_jobs
+    from pipeline.execution.slurm.script import job_script
 
     nodes = to_submit(study, targets)
     needs = {} if local else needs_of_jobs(study, nodes)

@@ -95,7 +95,7 @@ def size_for(tokens: float, flops: float) -> Size:
 
 
 def _flops_a_run(runs: int) -> float:
-    from pipeline.cluster.machine import visible_gpus
+    from pipeline.execution.machine import visible_gpus
 
     if gpus := len(visible_gpus()):
         return _SECONDS * _GPU_FLOPS * min(gpus, runs) / runs

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diagnostics.imported.manifest import ImportedRun, check_waived, typed_run
+from diagnostics.runs.readers.manifest import ImportedRun, check_waived, typed_run
 from pipeline.config.conditions import DEFAULT_CONTROL, check_known, check_name
 from pipeline.config.run_table import Condition, ImportedCondition, RunTable
 from pipeline.config.settings import Settings

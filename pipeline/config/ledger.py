@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal, TypeVar
 
-from diagnostics.comparison.looks import Look
+from diagnostics.effects.looks import Look
 from pipeline.config.run_table import RunTable
 from pipeline.config.settings import Settings
 from pipeline.layout import Layout

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from diagnostics.imported.manifest import ImportedRun
+from diagnostics.runs.readers.manifest import ImportedRun
 from pipeline.layout import TRIAL, Run
 from train.config import ModelConfig, TrainingConfig
 

@@ -7,13 +7,40 @@ from typing import Any
 from data_interventions.config import DecontaminationConfig, PoolConfig, SourceConfig
 from data_interventions.instructions.config import InstructionsConfig
 from diagnostics.benchmarks.config import BenchmarkConfig
-from diagnostics.comparison.config import ComparisonConfig
+from diagnostics.effects.config import ComparisonConfig
 from pipeline.config.grid import FactorConfig
 from pipeline.config.launcher import LauncherConfig
 from pipeline.config.mixtures import MixturesConfig
-from pipeline.config.tuning import TuningConfig
+from shadows_core.errors import InputError
 from shadows_core.schema import parse
-from train.config import ModelConfig, TrainingConfig
+from train.config import ModelConfig, TrainingConfig, VisionConfig
+
+
+@dataclass(frozen=True)
+class TuningConfig:
+    """`conf/tuning/default.yaml` explains each key."""
+
+    enabled: bool = True
+    start: str | None = None
+    pretrained: str | None = None
+    revision: str | None = None
+    removed_fraction: float = 0.75
+    packing: bool = True
+    #: Off unless conf/ sets it, so that a study without the key keeps its runs.
+    packing_with_images: bool = False
+    fill: float | None = None
+    training: dict[str, Any] = field(default_factory=dict)
+    vision: VisionConfig = field(default_factory=VisionConfig)
+
+    def __post_init__(self) -> None:
+        if self.start and self.pretrained:
+            raise InputError("start and pretrained are both set. Set one to null.")
+        if self.revision and not self.pretrained:
+            raise InputError("revision is set but pretrained is not. Name the model as well.")
+        for key in ("removed_fraction", "fill"):
+            if (value := getattr(self, key)) is not None and not 0 < value <= 1:
+                raise InputError(f"{key} is {value}, but should be above 0 and at most 1.")
+
 
 #: The keys that are worked out from the others.
 GENERATED = ("matrix", "conf_fingerprint")

@@ -13,8 +13,8 @@ from pipeline.config.ledger import Ledger
 from pipeline.config.matrix import matrix_of
 from pipeline.config.run_table import Condition, RunTable
 from pipeline.config.settings import Settings, parse_settings
-from pipeline.job import Runtime
 from pipeline.layout import Layout, Run
+from pipeline.stages.job import Runtime
 from pipeline.upgrade import current_matrix
 from shadows_core.errors import InputError
 

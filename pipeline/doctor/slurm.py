@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.cluster.lifetime import SHADOWS
-from pipeline.cluster.slurm import client
-from pipeline.cluster.slurm.job import placement
-from pipeline.cluster.slurm.script import resource_flags, setup_lines
 from pipeline.config.launcher import LauncherConfig, Need, Resources
 from pipeline.doctor.check import Failed, Finding
 from pipeline.doctor.examine import DOCTOR, examine, find, require_known, shown
+from pipeline.execution.lifetime import SHADOWS
+from pipeline.execution.slurm import client
+from pipeline.execution.slurm.job import placement
+from pipeline.execution.slurm.script import resource_flags, setup_lines
 from shadows_core.errors import InputError
 
 #: A stage of each kind that launcher.slurm has a block for.

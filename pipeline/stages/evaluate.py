@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pipeline import specs
-from pipeline.adapters.checkpoints import verified_checkpoints, write_measured
-from pipeline.adapters.instruction_summary import Summary, benchmark_folder
-from pipeline.adapters.unstarted import left_unmeasured
+from pipeline.stages import specs
+from pipeline.stages.instructions.summary import Summary, benchmark_folder
+from pipeline.stages.run_files import left_unmeasured, verified_checkpoints, write_measured
 from pipeline.stages.tasks import scoring_inputs
 from shadows_core.atomic import atomic_folder
 from shadows_core.inputs import Input
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
-    from pipeline.job import Job
     from pipeline.layout import Layout, Run
+    from pipeline.stages.job import Job
 
 
 @dataclass(frozen=True)

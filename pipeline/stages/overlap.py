@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from data_interventions.config import DecontaminationConfig
-from pipeline.adapters.execution import execution_context
+from pipeline.stages.shards import execution_context
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
-    from pipeline.job import Job
+    from pipeline.stages.job import Job
 
 _HELDOUT = ("heldout_in_domain", "heldout_out_of_domain", "heldout_validation")
 

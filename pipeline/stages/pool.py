@@ -13,7 +13,7 @@ from data_interventions.config import (
 )
 from data_interventions.pool.estimate import PoolSize, estimate_size, size_of_pool
 from data_interventions.sources.parts import content_fingerprint
-from pipeline.adapters.execution import execution_context, fetching_context
+from pipeline.stages.shards import execution_context, fetching_context
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from pipeline.config.study import Study
-    from pipeline.job import Job
     from pipeline.layout import Layout
+    from pipeline.stages.job import Job
 
 _SIZE = Format("benchmark-shadows-pool-size", 1)
 _COUNTED = {"held_out": "held out", "empty": "empty", "bad_row": "bad rows skipped"}

@@ -1,22 +1,28 @@
 """The `report` stage: from the tables and the audit to the page, the figures and the tables."""
 
+import json
 import shutil
+import subprocess
 from dataclasses import dataclass, field
+from importlib.metadata import distribution
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.config import FigureFormat
-from diagnostics.comparison.design import Declaration, with_runs
-from diagnostics.comparison.failed_audit import require_passed, withdraw_report
-from pipeline.adapters.descriptions import descriptions_of
-from pipeline.adapters.design import design_of
+from diagnostics.effects.config import FigureFormat
+from diagnostics.report.study import Origin
+from diagnostics.runs.audit import Audit, require_passed, withdraw_report
+from diagnostics.runs.design import Declaration, with_runs
+from pipeline.config.descriptions import descriptions_of
+from pipeline.config.design import design_of
+from pipeline.config.overrides import read_overrides
+from pipeline.layout import Layout
 from pipeline.sweeps import tuned_values
 from shadows_core.schema import plain
 
 if TYPE_CHECKING:
     from pipeline.config.run_table import ImportedCondition
     from pipeline.config.study import Study
-    from pipeline.job import Job
+    from pipeline.stages.job import Job
 
 _SHOWN = ("seeds", "source", "pool", "decontamination", "model", "training", "benchmarks")
 _OF_FINE_TUNING = ("instructions", "tuning")
@@ -63,11 +69,10 @@ def _without_defaults(condition: "ImportedCondition") -> dict[str, Any]:
 
 
 def execute(spec: Spec, job: "Job") -> None:
-    from diagnostics.comparison.csv_files import read_tables
     from diagnostics.report.comparison_page import comparison_page
     from diagnostics.report.publish import publish
     from diagnostics.report.study import StudyResults
-    from pipeline.adapters.origin import origin_of
+    from diagnostics.runs.csv_files import read_tables
 
     results = job.layout.results
     audit = Audit.read(results / "audit.json")
@@ -83,3 +88,31 @@ def execute(spec: Spec, job: "Job") -> None:
     for name in ("figures", "paper"):
         shutil.rmtree(results / name, ignore_errors=True)
     publish(page, results, spec.figure_formats)
+
+
+def origin_of(layout: Layout) -> Origin:
+    # The overrides are given in full, so their own file need not be committed.
+    changes = _git(layout.root, "status", "--porcelain", "--", "conf", ":!conf/overrides.yaml")
+    commit = _git(layout.root, "rev-parse", "--verify", "--quiet", "HEAD")
+    return Origin(_release(), commit, bool(changes), read_overrides(layout.conf))
+
+
+def _release() -> str:
+    package = distribution("benchmark-shadows")
+    installed = json.loads(package.read_text("direct_url.json") or "{}")
+    commit = installed.get("vcs_info", {}).get("commit_id")
+    if installed.get("dir_info", {}).get("editable"):
+        commit = _git(Path(__file__).parent, "rev-parse", "--verify", "--quiet", "HEAD")
+    return package.version + (f" (commit {commit[:12]})" if commit else "")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Empty where there is no repository, no commit or no Git, as on some compute nodes."""
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
+    except FileNotFoundError:
+        return ""
+    return done.stdout.strip()

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pipeline.adapters.checkpoints import verified_checkpoints, write_measured
-from pipeline.adapters.unstarted import left_unmeasured
+from pipeline.stages.run_files import left_unmeasured, verified_checkpoints, write_measured
 from shadows_core.atomic import atomic_folder
 from shadows_core.checkpoints import checkpoints_in
 from shadows_core.errors import InputError
@@ -12,8 +11,8 @@ from shadows_core.formats import RUN
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
-    from pipeline.job import Job
     from pipeline.layout import Run
+    from pipeline.stages.job import Job
 
 
 @dataclass(frozen=True)

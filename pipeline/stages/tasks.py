@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.harness.names import is_yaml
 from diagnostics.benchmarks.preparation import check, prepare, source_fingerprint
-from pipeline import specs
+from pipeline.stages import specs
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
@@ -20,8 +20,8 @@ from shadows_core.inputs import Input, require_unchanged
 if TYPE_CHECKING:
     from data_interventions.config import PoolConfig
     from pipeline.config.study import Study
-    from pipeline.job import Job
     from pipeline.layout import Layout
+    from pipeline.stages.job import Job
 
 _NAME = re.compile(r"\w[\w.-]*")
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import benchmark_shadows as shadows
-from pipeline import specs
 from pipeline.config.params import load_study
-from pipeline.execute import execute
+from pipeline.execution.stage import execute
 from pipeline.layout import Layout
-from pipeline.resolve import resolve, write_specs
+from pipeline.stages import specs
+from pipeline.stages.resolve import resolve, write_specs
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("branches")]
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import benchmark_shadows as shadows
-from diagnostics.comparison.result import records
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.effects.result import records
+from diagnostics.effects.verdicts import Verdict
 from pipeline.api import decide as deciding
 from pipeline.api.decide import Budget
 from pipeline.layout import Layout

@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.config.params import load_study
-from pipeline.estimate import estimate
+from pipeline.execution.estimate import estimate
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.formats import RUN, Format

@@ -6,10 +6,10 @@ from unittest import mock
 
 import pytest
 
-from pipeline import execute
 from pipeline.config.launcher import LauncherConfig
-from pipeline.job import Runtime
+from pipeline.execution import stage as execute
 from pipeline.layout import Run
+from pipeline.stages.job import Runtime
 
 
 @pytest.mark.parametrize(

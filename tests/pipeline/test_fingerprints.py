@@ -12,7 +12,7 @@ import pytest
 from pipeline.api.configure import configure
 from pipeline.config.params import load_study
 from pipeline.layout import Layout
-from pipeline.resolve import resolve
+from pipeline.stages.resolve import resolve
 from shadows_core.fingerprint import fingerprint
 
 RELEASES = Path(__file__).parents[1] / "releases"

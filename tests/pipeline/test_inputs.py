@@ -12,11 +12,11 @@ import benchmark_shadows as shadows
 from data_interventions.config import Source
 from data_interventions.sources.files import Files
 from data_interventions.sources.hub import Stream
-from pipeline import specs
 from pipeline.config.params import load_study
-from pipeline.execute import execute
+from pipeline.execution.stage import execute
 from pipeline.layout import Layout, Run
-from pipeline.resolve import resolve, write_specs
+from pipeline.stages import specs
+from pipeline.stages.resolve import resolve, write_specs
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
 

@@ -1,11 +1,11 @@
 import pytest
 
 from pipeline.api.plan import plan
-from pipeline.cluster.graph import Node
-from pipeline.cluster.slurm.script import job_script
 from pipeline.config.params import compose
 from pipeline.config.study import parse_study
-from pipeline.needs import needs_of_jobs
+from pipeline.execution.graph import Node
+from pipeline.execution.needs import needs_of_jobs
+from pipeline.execution.slurm.script import job_script
 from pipeline.stages.pool import tokens_available
 
 

@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 import benchmark_shadows as shadows
-from pipeline import specs
 from pipeline.config.params import load_study
-from pipeline.execute import execute
+from pipeline.execution.stage import execute
 from pipeline.layout import Layout, Run
-from pipeline.resolve import resolve, write_specs
-from pipeline.stages import train
+from pipeline.stages import specs
+from pipeline.stages.resolve import resolve, write_specs
+from pipeline.stages.train import stage as train
 
 pytestmark = pytest.mark.xdist_group("prefixes")
 

@@ -20,13 +20,13 @@ from data_interventions.pool.intake import shards_in
 from data_interventions.pool.store import Pool
 from data_interventions.sources.files import Files
 from diagnostics.benchmarks.frozen import Frozen
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.run_record import read_run
-from pipeline.adapters.instruction_summary import Summary
-from pipeline.cluster.job_records import read_job_record
+from diagnostics.runs.audit import Audit
+from diagnostics.runs.record import read_run
 from pipeline.config.overrides import read_overrides
+from pipeline.execution.job_records import read_job_record
 from pipeline.layout import Layout, Run
-from pipeline.specs import read_spec, recorded_code
+from pipeline.stages.instructions.summary import Summary
+from pipeline.stages.specs import read_spec, recorded_code
 from shadows_core.errors import InputError
 from shadows_core.formats import Format
 from train.state import RunState

@@ -11,9 +11,9 @@ import pytest
 import yaml
 from safetensors.numpy import load_file
 
-from pipeline.adapters.view_fingerprint import view_fingerprint
-from pipeline.cluster.repository import open_repository
+from pipeline.execution.repository import open_repository
 from pipeline.layout import Layout
+from pipeline.stages.run_files import view_fingerprint
 
 ARCHIVES = sorted(Path(__file__).parents[1].glob("releases/upgrade/*.tar.xz"))
 TODAYS_GRAPH = (Path(__file__).parents[2] / "dvc.yaml").read_text()

@@ -60,5 +60,5 @@ def test_a_syntax_error_names_its_line(folder):
 
 @pytest.mark.parametrize("stage", ["tasks", "spectra", "evaluate"])
 def test_an_edit_to_the_trainer_or_the_report_outdates_no_measurement(stage):
-    others = ("train", "diagnostics.report", "pipeline.cluster")
+    others = ("train", "diagnostics.report", "pipeline.execution")
     assert not [name for name in code_files(f"pipeline.stages.{stage}") if name.startswith(others)]

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnostics.comparison.categories import Member, likelihood_mean
-from diagnostics.comparison.metrics import FORMS, form_of, score_name
+from diagnostics.effects.categories import Member, likelihood_mean
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Block, Cell, Row, Table
 from diagnostics.report.sections.scores import COLOURED
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.report.wording import category_title, decided_tone, effect_cell, listed, score_unit
+from diagnostics.runs.metrics import FORMS, form_of, score_name
 
 _STANDINGS = {"above": "better", "below": "worse", "level": "level", "equal": "equal"}
 _STANDINGS |= {"no worse": "no worse", "open": "undecided"}

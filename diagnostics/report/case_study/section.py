@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from diagnostics.report.case_study.examples import example_tables, notices
 from diagnostics.report.case_study.scores import instruction_means, score_sentence, score_tables
 from diagnostics.report.case_study.shifts import shift_sentences, shift_table
-from diagnostics.report.layers import Layers
 from diagnostics.report.page import Block, Text
 from diagnostics.report.sections import changes, spectra
+from diagnostics.report.sections.layers import Layers
 from diagnostics.report.sections.scores import short_curves
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View

@@ -1,15 +1,47 @@
 """The fine-tuning runs' shifts in the spectra, beside those of repetition and frequency."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
+from typing import Literal
 
-from diagnostics.comparison.metrics import ALPHA, HILL_ALPHA, SHARE, score_name
-from diagnostics.comparison.shift import Shift, judge_shift
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.effects.verdicts import Verdict
 from diagnostics.report.page import Cell, Row, Table
 from diagnostics.report.paper import CONCENTRATED
 from diagnostics.report.view import View
 from diagnostics.report.wording import effect_cell, listed, metric_heading, metric_title
+from diagnostics.runs.metrics import ALPHA, HILL_ALPHA, SHARE, score_name
+
+Size = Literal["smaller", "similar", "larger"]
+
+
+@dataclass(frozen=True)
+class Shift:
+    #: Its interval leaves out 0. None with one seed, which cannot tell.
+    beyond_noise: bool | None
+    #: Against each yardstick whose own shift is beyond noise. `similar`: not told apart.
+    sizes: dict[str, Size]
+
+
+def judge_shift(own: Verdict, yardsticks: Mapping[str, Verdict]) -> Shift:
+    """Sizes are compared whatever their signs, by whether their intervals overlap."""
+    if own.descriptive:
+        return Shift(None, {})
+    least, most = _reach(own)
+    sizes: dict[str, Size] = {}
+    for name, theirs in yardsticks.items():
+        if not theirs.descriptive and (reach := _reach(theirs))[0] > 0:
+            sizes[name] = (
+                "smaller" if most < reach[0] else "larger" if least > reach[1] else "similar"
+            )
+    return Shift(least > 0, sizes)
+
+
+def _reach(verdict: Verdict) -> tuple[float, float]:
+    """The least and the most that the size of the difference can be."""
+    least, most = sorted([abs(verdict.verdict_low), abs(verdict.verdict_high)])
+    return (0.0 if verdict.verdict_low <= 0 <= verdict.verdict_high else least), most
+
 
 _METRICS = (SHARE, ALPHA, HILL_ALPHA, "mean_effective_rank")
 #: By the prefix of their metrics.

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from diagnostics.comparison.audit import Audit
-from diagnostics.comparison.metrics import Metric, is_loss
-from diagnostics.comparison.verdicts import APART, Verdict
+from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.report import wording
 from diagnostics.report.next_step import Progress, Reach, next_step, robustness
 from diagnostics.report.numbers import counted, number
 from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Row, Table, Text
-from diagnostics.report.sections.cautions import confounds
 from diagnostics.report.sections.certainty import floor_table, verdict_table
 from diagnostics.report.sections.effects import forest
 from diagnostics.report.sections.instrument import checks_of
 from diagnostics.report.sections.ranking import best_conditions, ranking_and_doses
+from diagnostics.report.sections.warnings import confounds
 from diagnostics.report.view import View
+from diagnostics.runs.audit import Audit
+from diagnostics.runs.metrics import Metric, is_loss
 
 #: More conditions than this are rows of a table, without a paragraph each.
 MOST_ENTRIES = 12

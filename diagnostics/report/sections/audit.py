@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from diagnostics.comparison.audit import Audit, grouped
-from diagnostics.comparison.checks import CHECKS, Status
 from diagnostics.report.numbers import counted
 from diagnostics.report.page import Block, Bullets, Cell, Row, Table, Text, Tone
 from diagnostics.report.wording import listed
+from diagnostics.runs.audit import Audit, grouped
+from diagnostics.runs.checks import CHECKS, Status
 
 _TONES: dict[Status, Tone] = {"passed": "good", "failed": "bad", "unknown": "muted"}
 _MOST_SHOWN = 8

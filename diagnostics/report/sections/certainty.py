@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from diagnostics.comparison.metrics import HELD_OUT_SCORES
-from diagnostics.comparison.noise import Noise
-from diagnostics.comparison.power import Power
-from diagnostics.comparison.result import records
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.effects.power import Power
+from diagnostics.effects.result import records
+from diagnostics.effects.verdicts import Verdict
 from diagnostics.report import wording
 from diagnostics.report.numbers import ABSENT, count, number, p_value
 from diagnostics.report.page import Block, Cell, Row, Table
 from diagnostics.report.view import View
+from diagnostics.runs.metrics import HELD_OUT_SCORES
+from diagnostics.statistics.noise import Noise
 
 
 def verdict_table(view: View, *, primary: bool) -> Table:

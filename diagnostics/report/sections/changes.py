@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from diagnostics.report.charts import CHECKPOINT, ROLE, Axis, Panels
-from diagnostics.report.layers import Layers
 from diagnostics.report.page import Figure
+from diagnostics.report.sections.layers import Layers
 
 
 def changes(layers: Layers) -> Iterator[Figure]:

@@ -4,14 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.metrics import (
-    ALPHA,
-    HELD_OUT,
-    HELD_OUT_ELSEWHERE,
-    HILL_ALPHA,
-    SHARE,
-)
 from diagnostics.report.case_study.scores import instruction_means
 from diagnostics.report.evidence import ClaimCheck, Evidence, agreed, all_of
 from diagnostics.report.page import Cell, Row, Table, Tone
@@ -19,6 +11,14 @@ from diagnostics.report.paper import CONCENTRATED
 from diagnostics.report.sections.forgetting import gains_from, retentions
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
+from diagnostics.runs.design import Declaration
+from diagnostics.runs.metrics import (
+    ALPHA,
+    HELD_OUT,
+    HELD_OUT_ELSEWHERE,
+    HILL_ALPHA,
+    SHARE,
+)
 
 _TONES: dict[str, Tone] = {"Supported": "good", "Contradicted": "bad", "Undecided": "muted"}
 _ATTENTION, _MLP = "attention_median_hill_alpha", "mlp_median_hill_alpha"

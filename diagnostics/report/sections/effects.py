@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.verdicts import Verdict
+from diagnostics.effects.verdicts import Verdict
 from diagnostics.report import charts, wording
 from diagnostics.report.charts import DIFFERENCE
 from diagnostics.report.numbers import counted
 from diagnostics.report.page import Cell, Figure, Row, Selector, Table
 from diagnostics.report.view import View
+from diagnostics.runs.metrics import Metric
 
 _MOST_PANELS = 4
 #: The characters of a plot in a terminal.

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from diagnostics.benchmarks.item_scores import SCORES
-from diagnostics.comparison.forgetting import Retention
-from diagnostics.comparison.metrics import score_name
-from diagnostics.comparison.result import records
+from diagnostics.effects.forgetting import Retention
+from diagnostics.effects.result import records
 from diagnostics.report import charts
 from diagnostics.report.charts import BANDS, STEP, Axis, Panels
 from diagnostics.report.evidence import Evidence
 from diagnostics.report.numbers import ABSENT, count, counted, estimate
 from diagnostics.report.page import Block, Cell, Figure, Row, Selector, Table, Text, Tone, chosen
 from diagnostics.report.view import View, over_seeds
+from diagnostics.runs.metrics import score_name
 
 Tables = Mapping[str, pd.DataFrame]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from diagnostics.comparison.instrument import InstrumentCheck
-from diagnostics.comparison.result import records
+from diagnostics.effects.instrument import InstrumentCheck
+from diagnostics.effects.result import records
 from diagnostics.report import wording
 from diagnostics.report.page import Block, Cell, Row, Table, Text, Tone
 from diagnostics.report.view import View

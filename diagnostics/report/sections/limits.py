@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import SHARE
 from diagnostics.report import paper
 from diagnostics.report.numbers import count, counted, number
 from diagnostics.report.page import Bullets
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.report.wording import listed, metric_title
+from diagnostics.runs.metrics import SHARE
 
 _SHORTEST_RELIABLE_TAIL = 20
 

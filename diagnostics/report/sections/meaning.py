@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import CATEGORY_MEAN, HILL_ALPHA
-from diagnostics.comparison.relations import Relation, Separation, chance_correlation, final_values
-from diagnostics.comparison.result import records
+from diagnostics.effects.relations import Relation, Separation, chance_correlation, final_values
+from diagnostics.effects.result import records
 from diagnostics.report import charts
 from diagnostics.report.charts import Axis
 from diagnostics.report.numbers import ABSENT, estimate
@@ -14,6 +13,7 @@ from diagnostics.report.page import Block, Cell, Figure, Row, Selector, Table, T
 from diagnostics.report.sections.scores import with_headings
 from diagnostics.report.view import View
 from diagnostics.report.wording import listed, metric_heading, metric_title
+from diagnostics.runs.metrics import CATEGORY_MEAN, HILL_ALPHA
 
 _MOST_OUTCOMES = 6
 _MOVED_BY = {

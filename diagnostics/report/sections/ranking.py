@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from diagnostics.comparison.ranking import DoseEffect, Rank, dose_curve, dose_grid, is_logarithmic
-from diagnostics.comparison.result import records
+from diagnostics.effects.ranking import DoseEffect, Rank, dose_curve, dose_grid, is_logarithmic
+from diagnostics.effects.result import records
 from diagnostics.report import charts, wording
 from diagnostics.report.page import Block, Cell, Figure, Row, Table, Text
 from diagnostics.report.view import View

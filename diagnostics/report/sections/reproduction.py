@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from diagnostics.comparison.run_record import flatten
 from diagnostics.report.numbers import count
 from diagnostics.report.page import Block, Commands, Table, Text
 from diagnostics.report.study import Origin, StudyResults
+from diagnostics.runs.record import flatten
 
 _HASH_DIGITS = 12
 

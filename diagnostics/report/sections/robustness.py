@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.comparison.best_levels import BestLevel
-from diagnostics.comparison.interactions import Interaction
-from diagnostics.comparison.result import records
+from diagnostics.effects.best_levels import BestLevel
+from diagnostics.effects.interactions import Interaction
+from diagnostics.effects.result import records
 from diagnostics.report import charts
 from diagnostics.report.charts import DIFFERENCE, Colours, Panels
 from diagnostics.report.numbers import ABSENT, estimate, p_value

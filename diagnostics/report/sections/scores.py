@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from diagnostics.comparison.categories import Member
-from diagnostics.comparison.metrics import HELD_OUT, HELD_OUT_SCORES, domain_of
+from diagnostics.effects.categories import Member
 from diagnostics.report import charts
 from diagnostics.report.charts import BANDS, CHECKPOINT, DIFFERENCE, STEP, Axis, Panels
 from diagnostics.report.numbers import number
@@ -21,6 +20,7 @@ from diagnostics.report.wording import (
     metric_heading,
     score_unit,
 )
+from diagnostics.runs.metrics import HELD_OUT, HELD_OUT_SCORES, domain_of
 
 COLOURED = (
     "Green is better and red worse, beyond τ and significantly. Only primary metrics are corrected "

@@ -6,9 +6,9 @@ import pandas as pd
 
 from diagnostics.report import charts
 from diagnostics.report.charts import CHECKPOINT, LAST_BIN, ROLE, Axis, Panels, alpha_bins
-from diagnostics.report.layers import Layers, checkpoint_labels
 from diagnostics.report.numbers import count, number
 from diagnostics.report.page import Block, Figure, Row, Selector, Table, chosen
+from diagnostics.report.sections.layers import Layers, checkpoint_labels
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.weights.power_law import WELL_CONDITIONED

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import pandas as pd
 
-from diagnostics.comparison.metrics import (
+from diagnostics.report import paper, wording
+from diagnostics.report.numbers import ABSENT, number
+from diagnostics.report.page import Cell, Row, Table, Text
+from diagnostics.report.view import View, thinned
+from diagnostics.runs.metrics import (
     ALPHA,
     HELD_OUT_SCORES,
     HILL_ALPHA,
     MEAN_HILL_ALPHA,
     SHARE,
 )
-from diagnostics.report import paper, wording
-from diagnostics.report.numbers import ABSENT, number
-from diagnostics.report.page import Cell, Row, Table, Text
-from diagnostics.report.view import View, thinned
 
 _STEADIER = (ALPHA, HILL_ALPHA, MEAN_HILL_ALPHA)
 _ON_ALPHA = "Lower is taken as better only to orient the trend: Ahead means a heavier tail."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from data_interventions.instructions.budget import Rows
 from data_interventions.instructions.removal import Removal
 from data_interventions.sources.files import Files
-from pipeline.adapters.instruction_summary import Summary
+from pipeline.stages.instructions.summary import Summary
 from shadows_core.atomic import atomic_folder
 from shadows_core.errors import InputError
 from shadows_core.formats import PROOF
@@ -19,8 +19,8 @@ from train.architecture import PACKABLE, PACKING_ATTENTION
 
 if TYPE_CHECKING:
     from pipeline.config.study import Study
-    from pipeline.job import Job
     from pipeline.layout import Run
+    from pipeline.stages.job import Job
     from train.config import ModelConfig
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from data_interventions.corpus.recipe import Recipe, Trunk
 from data_interventions.corpus.view import Shape
-from pipeline.adapters.execution import execution_context, fetching_context
 from pipeline.config.run_table import Branch
-from pipeline.starts import TrunkRun
+from pipeline.stages.shards import execution_context, fetching_context
+from pipeline.stages.train.starts import TrunkRun
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
 from shadows_core.inputs import Input
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from data_interventions.corpus.trunk import Position
     from data_interventions.pool.heldout import HeldOutGroups
     from pipeline.config.study import Study
-    from pipeline.job import Job
     from pipeline.layout import Layout, Run
+    from pipeline.stages.job import Job
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _first_position(spec: Spec, layout: "Layout") -> "Position | None":
     """After what the runs of another study have read, by their stored corpora."""
     from data_interventions.corpus.trunk import Past, Position
     from data_interventions.pool.store import Pool
-    from pipeline.adapters.view_fingerprint import view_fingerprint
+    from pipeline.stages.run_files import view_fingerprint
 
     if not spec.other_study:
         return None
@@ -163,8 +163,8 @@ def _setting(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting
 
 def _heldout_groups(layout: "Layout", registry: "PoolRegistry") -> "HeldOutGroups":
     from data_interventions.pool.build import heldout_groups
-    from pipeline.inputs import require_as_specified
-    from pipeline.specs import read_spec
+    from pipeline.stages.inputs import require_as_specified
+    from pipeline.stages.specs import read_spec
 
     spec = read_spec(layout, "pool").parsed("pool")
     if any(source.grouped_by for source in spec.source.sources().values()):

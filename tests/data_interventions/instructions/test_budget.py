@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_interventions.instructions.budget import Rows, exactly, lay_out, token_budget
-from data_interventions.instructions.selection import select
+from data_interventions.instructions.corpus import select
 from shadows_core.errors import InputError
 
 

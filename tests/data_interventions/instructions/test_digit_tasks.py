@@ -1,5 +1,5 @@
 from data_interventions.instructions.config import InstructionsConfig
-from data_interventions.instructions.digit_tasks import digit_splits
+from data_interventions.instructions.generated.digits import digit_splits
 
 
 def test_digits_are_tested_on_other_images_and_shuffled_ones_keep_their_answers(items_by_benchmark):

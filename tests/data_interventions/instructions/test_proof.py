@@ -4,9 +4,14 @@ from PIL import Image
 from scipy import stats
 
 from data_interventions.instructions.budget import Rows
-from data_interventions.instructions.proof import prompt_rows, refill_row, token_rows
+from data_interventions.instructions.corpus import (
+    Selection,
+    prompt_rows,
+    refill_row,
+    select,
+    token_rows,
+)
 from data_interventions.instructions.removal import Removal
-from data_interventions.instructions.selection import Selection, select
 
 DEDUPLICATED = Removal("remove_repeated_prompts")
 #: The control read 0 to 5. Examples 1 and 2 went, 6 came from the reserve, and 0 came twice.

@@ -1,6 +1,6 @@
 import numpy as np
 
-from data_interventions.instructions.selection import select
+from data_interventions.instructions.corpus import select
 
 
 def test_the_refill_is_unused_examples_of_other_prompts_and_the_same_for_both_removals(removals):

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from data_interventions.instructions.config import InstructionsConfig
-from data_interventions.instructions.word_tasks import word_splits
+from data_interventions.instructions.generated.words import word_splits
 
 TEXT = "We the people of the United States, in order to form a more perfect union " * 3
 

@@ -3,9 +3,8 @@ import json
 import pytest
 from scipy import stats
 
-from diagnostics.benchmarks.api import evaluate
+from diagnostics.benchmarks.api import Difference, evaluate, paired_differences
 from diagnostics.benchmarks.config import BenchmarkConfig
-from diagnostics.benchmarks.differences import Difference, paired_differences
 from diagnostics.benchmarks.evaluation import Scored
 from diagnostics.benchmarks.scoring.outcomes import Score
 

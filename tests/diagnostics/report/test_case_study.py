@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import compare
-from diagnostics.comparison.plan import AnalysisPlan
+from diagnostics.effects.compare import compare
+from diagnostics.effects.plan import AnalysisPlan
 from diagnostics.report.case_study.scores import score_sentence, score_tables
 from diagnostics.report.case_study.shifts import shift_sentences, shift_table
 from diagnostics.report.study import StudyResults

@@ -1,12 +1,12 @@
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import compare
-from diagnostics.comparison.config import MetricRule
-from diagnostics.comparison.pairing import COLUMNS
-from diagnostics.comparison.plan import AnalysisPlan
+from diagnostics.effects.compare import compare
+from diagnostics.effects.config import MetricRule
+from diagnostics.effects.plan import AnalysisPlan
 from diagnostics.report.evidence import ClaimCheck
 from diagnostics.report.view import views_of
+from diagnostics.statistics.pairing import COLUMNS
 
 
 @pytest.mark.parametrize(("asked", "outcome"), [(1, "Supported"), (3, "Undecided")])

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.analysis import Experiment, analyse
-from diagnostics.comparison.audit import Audit, AuditedRun
-from diagnostics.comparison.config import ComparisonConfig, MetricRule
-from diagnostics.comparison.csv_files import read_csv, read_tables, write_tables
-from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.headline import headline
-from diagnostics.comparison.metrics import HELD_OUT, VALIDATION
+from diagnostics.effects.analysis import Experiment, analyse
+from diagnostics.effects.config import ComparisonConfig, MetricRule
+from diagnostics.effects.result import headline
 from diagnostics.report.comparison_page import comparison_page
 from diagnostics.report.numbers import estimate
 from diagnostics.report.page import Cell, Figure, Table, Text
 from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
 from diagnostics.report.summary import Settings, print_summary
+from diagnostics.runs.audit import Audit, AuditedRun
+from diagnostics.runs.csv_files import read_csv, read_tables, write_tables
+from diagnostics.runs.design import Declaration
+from diagnostics.runs.metrics import HELD_OUT, VALIDATION
 
 pytestmark = pytest.mark.xdist_group("grid_study")
 

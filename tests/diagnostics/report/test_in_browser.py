@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from diagnostics.comparison.audit import Audit, CheckResult
-from diagnostics.comparison.failed_audit import withdraw_report
+from diagnostics.runs.audit import Audit, CheckResult, withdraw_report
 
 pytestmark = pytest.mark.xdist_group("in_browser")
 

@@ -3,9 +3,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from diagnostics.benchmarks.lmms_eval import TaskScore
-from diagnostics.report.inspect_page import inspect_page
-from diagnostics.report.inspect_scores import Scores
-from diagnostics.report.inspect_sections.view import short_names
+from diagnostics.benchmarks.stored_scores import Scores
+from diagnostics.report.inspect.page import inspect_page
+from diagnostics.report.inspect.view import short_names
 from diagnostics.report.page import Figure
 from diagnostics.report.publish import write_page
 from diagnostics.weights import inspect_models

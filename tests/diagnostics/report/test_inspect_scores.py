@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from diagnostics.report.inspect_scores import ScoreDifference, read_scores
-from diagnostics.report.inspect_sections.scores import scores_section
+from diagnostics.benchmarks.stored_scores import ScoreDifference, read_scores
+from diagnostics.report.inspect.scores import scores_section
 from shadows_core.errors import InputError
 
 SCORES = """\

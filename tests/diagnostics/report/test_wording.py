@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from diagnostics.comparison.contrasts import Contrast
-from diagnostics.comparison.metrics import Metric
-from diagnostics.comparison.verdicts import Verdict, standing
+from diagnostics.effects.contrasts import Contrast
+from diagnostics.effects.verdicts import Verdict, standing
 from diagnostics.report.next_step import Progress, next_step
 from diagnostics.report.wording import reversal, sentence
+from diagnostics.runs.metrics import Metric
 
 LOSS = Metric("own/bits_per_byte", "lower", 0.01)
 NUMBERS = ("difference", "low", "high", "p_adjusted", "verdict_low", "verdict_high", "seeds")

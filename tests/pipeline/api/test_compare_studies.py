@@ -11,13 +11,13 @@ import pytest
 from typer.testing import CliRunner
 
 import benchmark_shadows as shadows
-from diagnostics.comparison.config import ComparisonConfig
-from diagnostics.comparison.design import Declaration
-from diagnostics.comparison.run_record import Expected
+from diagnostics.effects.config import ComparisonConfig
+from diagnostics.runs.design import Declaration
+from diagnostics.runs.record import Expected
 from pipeline.cli import build_app
 from pipeline.layout import Layout, Run
-from pipeline.specs import StoredSpec, write_spec
-from pipeline.stages.compare import Spec
+from pipeline.stages.compare.stage import Spec
+from pipeline.stages.specs import StoredSpec, write_spec
 from shadows_core.errors import InputError
 from shadows_core.schema import plain
 

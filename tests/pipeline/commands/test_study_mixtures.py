@@ -6,8 +6,8 @@ import pytest
 
 import benchmark_shadows as shadows
 from data_interventions.pool.store import POOL
-from diagnostics.comparison.audit import Audit, AuditedRun
-from diagnostics.comparison.csv_files import write_tables
+from diagnostics.runs.audit import Audit, AuditedRun
+from diagnostics.runs.csv_files import write_tables
 from pipeline.config.params import load_study
 from pipeline.layout import Layout
 

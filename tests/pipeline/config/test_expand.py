@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline.adapters.design import design_of, pairs_of
+from pipeline.config.design import design_of, pairs_of
 from pipeline.config.expand import expand
 from pipeline.config.matrix import matrix_of
 from pipeline.config.params import compose

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from pipeline.cluster.graph import read_graph
-from pipeline.cluster.repository import open_repository
 from pipeline.commands import configure
 from pipeline.config.params import load_study
-from pipeline.estimate import estimate
+from pipeline.execution.estimate import estimate
+from pipeline.execution.graph import read_graph
+from pipeline.execution.repository import open_repository
 from pipeline.layout import Layout, Run
-from pipeline.resolve import resolve
+from pipeline.stages.resolve import resolve
 from shadows_core.errors import InputError
 
 FOLLOW_UPS = ("duplicated", "deduplicated", "random_removal")

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline.cluster.graph import Node, after_their_leaders
 from pipeline.config.expand import expand
 from pipeline.config.forks import kept_steps, leaders
 from pipeline.config.params import compose
 from pipeline.config.settings import parse_settings
+from pipeline.execution.graph import Node, after_their_leaders
 from pipeline.layout import Run
 
 PARAMS = compose(Path(pipeline.__file__).parents[1] / "conf", ["preset=smoke", "training.steps=40"])

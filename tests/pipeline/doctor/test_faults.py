@@ -22,7 +22,7 @@ from diagnostics.benchmarks.engine import generation, likelihood
 from diagnostics.weights import lapack
 from pipeline.doctor import examine, machine, measures, nodes, speed, training
 from pipeline.doctor.check import Check, Failed, Site, Skipped
-from pipeline.doctor.checks import checks
+from pipeline.doctor.examine import checks
 from pipeline.doctor.worker import Worker
 from shadows_core.errors import InputError
 from train.checkpoints import tensors

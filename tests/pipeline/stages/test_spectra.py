@@ -4,9 +4,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from pipeline.config.launcher import LauncherConfig
-from pipeline.job import Job, Runtime
 from pipeline.layout import Layout, Run
 from pipeline.stages import spectra
+from pipeline.stages.job import Job, Runtime
 from shadows_core.errors import InputError
 
 RUN = Run("coverage", 3)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from pipeline.commands import configure
 from pipeline.config.params import load_study
 from pipeline.layout import Layout, Run
-from pipeline.stages.train import specify
+from pipeline.stages.train.stage import specify
 from shadows_core.errors import InputError
 from train.architecture import transformers_config
 

@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import compare
-from diagnostics.comparison.design import DoseLevel
-from diagnostics.comparison.pairing import COLUMNS
-from diagnostics.comparison.plan import AnalysisPlan
+from diagnostics.effects.compare import compare
+from diagnostics.effects.plan import AnalysisPlan
 from diagnostics.report.page import Figure, Text
 from diagnostics.report.sections.answer import Context, answer, next_step_of
 from diagnostics.report.view import views_of
+from diagnostics.runs.design import DoseLevel
+from diagnostics.statistics.pairing import COLUMNS
 
 SPREAD = np.array([-1, 0.5, 0, 1, -0.5])
 

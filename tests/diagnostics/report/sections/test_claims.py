@@ -3,13 +3,13 @@
 import pandas as pd
 import pytest
 
-from diagnostics.comparison.compare import compare
-from diagnostics.comparison.design import Declaration, Dose, controls_of
-from diagnostics.comparison.pairing import COLUMNS
-from diagnostics.comparison.plan import AnalysisPlan
+from diagnostics.effects.compare import compare
+from diagnostics.effects.plan import AnalysisPlan
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import views_of
+from diagnostics.runs.design import Declaration, Dose, controls_of
+from diagnostics.statistics.pairing import COLUMNS
 
 
 def judged(claim, declaration, effects, tables=None):

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from diagnostics.comparison.compare import compare
-from diagnostics.comparison.csv_files import read_tables, write_tables
-from diagnostics.comparison.design import Declaration, Dose, Insertion, controls_of
-from diagnostics.comparison.forgetting import forgetting_tables
-from diagnostics.comparison.pairing import COLUMNS
-from diagnostics.comparison.plan import AnalysisPlan
+from diagnostics.effects.compare import compare
+from diagnostics.effects.forgetting import forgetting_tables
+from diagnostics.effects.plan import AnalysisPlan
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.sections.forgetting import forgetting, insertion_findings
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import views_of
+from diagnostics.runs.csv_files import read_tables, write_tables
+from diagnostics.runs.design import Declaration, Dose, Insertion, controls_of
+from diagnostics.statistics.pairing import COLUMNS
 
 LEAK = Declaration(
     "leak", "base", ("insert",), (20, 40), insertions=(Insertion("arc", 4, (20, 40)),)

@@ -1,11 +1,11 @@
 import pandas as pd
 
-from diagnostics.comparison.compare import compare
-from diagnostics.comparison.config import MetricRule
-from diagnostics.comparison.pairing import COLUMNS
-from diagnostics.comparison.plan import AnalysisPlan
+from diagnostics.effects.compare import compare
+from diagnostics.effects.config import MetricRule
+from diagnostics.effects.plan import AnalysisPlan
 from diagnostics.report.sections.table_one import companions
 from diagnostics.report.view import views_of
+from diagnostics.statistics.pairing import COLUMNS
 
 
 def test_each_primary_metric_stands_once_beside_table_1():

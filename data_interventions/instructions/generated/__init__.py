@@ -1,0 +1,1 @@
+"""Instruction data that is made from a seed, and that a very small model can learn."""

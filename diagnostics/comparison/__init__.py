@@ -1,1 +1,0 @@
-"""From tables of measurements to an audit of the control, paired contrasts and verdicts."""

@@ -1,0 +1,1 @@
+"""The page of `shadows inspect`, and its sections."""

@@ -1,1 +1,0 @@
-"""The sections of the page of `shadows inspect`, one a file."""

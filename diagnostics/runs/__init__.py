@@ -1,0 +1,1 @@
+"""What is known of runs, whoever trained them, and the audit of their comparison."""

@@ -1,0 +1,1 @@
+"""Estimates, intervals and their corrections, on plain numbers."""

@@ -1,1 +1,0 @@
-"""What several stages share: each module hands one library's data to another, or to DVC."""

@@ -1,0 +1,119 @@
+"""One attempt at a stage, on either back end: DVC's steps before it, its commands, DVC's after."""
+
+import os
+import re
+import signal
+import subprocess
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import psutil
+
+from pipeline.execution.job_records import JOB_RECORD_VARIABLE, job_record_path
+from pipeline.execution.lifetime import OWNER_VARIABLE
+from pipeline.execution.repository import Repository, Stage
+from pipeline.execution.warm import Worker, start_worker
+from shadows_core.errors import InputError
+
+#: The exit status of a command that has refused its input.
+BAD_INPUT = 2
+
+#: A command of ours that means the same without a shell.
+_OWN_COMMAND = re.compile(r"shadows stage (?!resolve)\w[\w .+-]*", re.ASCII)
+_POLL_SECONDS = 0.1
+
+
+class Attempt:
+    """`begin` and `end` keep DVC's books. `run`, between them, may be called in any thread."""
+
+    def __init__(self, repository: Repository, stage: Stage, log: IO[str]) -> None:
+        self.repository, self.stage, self.log = repository, stage, log
+        self._record = job_record_path(repository.layout, stage.name)
+        #: None unless the stage is outdated.
+        self._commands: list[str] | None = None
+        self._status = 0
+
+    def begin(self) -> None:
+        with self._logging_errors():
+            self._commands = self.repository.prepare(self.stage)
+            if self._commands is None:
+                self._say(f"{self.stage.name} is up to date.")
+
+    def run(self, variables: Mapping[str, str], must_stop: Callable[[], bool]) -> None:
+        """Run the commands with these further variables. Once it `must_stop`, they get SIGTERM."""
+        with self._logging_errors():
+            for number, command in enumerate(self._commands or ()):
+                if number and must_stop():
+                    self._status = -signal.SIGTERM
+                else:
+                    self._status = _wait(self._start(command, variables), must_stop)
+                if self._status < 0:
+                    name = signal.Signals(-self._status).name
+                    self._say(f"{self.stage.name} was ended by {name}.")
+                if self._status:
+                    return
+
+    def end(self) -> int:
+        """Record a stage that has succeeded in `dvc.lock`; give the exit status."""
+        with self._logging_errors():
+            if not self._status and self._commands is not None:
+                self.repository.record(self.stage)
+        if not self._status:
+            self._record.unlink(missing_ok=True)
+        return self._status
+
+    def _start(
+        self, command: str, variables: Mapping[str, str]
+    ) -> "Worker | subprocess.Popen[bytes]":
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+        folder = self.stage.folder
+        environment = os.environ | {
+            "PATH": path,
+            "PWD": folder,
+            OWNER_VARIABLE: str(os.getpid()),
+            JOB_RECORD_VARIABLE: str(self._record),
+            **self.stage.environment,
+            **variables,
+        }
+        with open(os.devnull) as nothing:  # noqa: PTH123
+            streams = [nothing.fileno(), self.log.fileno(), self.log.fileno()]
+            if _OWN_COMMAND.fullmatch(command) and (
+                worker := start_worker(
+                    psutil.Process(), command.split(), environment, folder, streams
+                )
+            ):
+                return worker
+            # bash replaces itself with the command, which so gets the signals.
+            return subprocess.Popen(
+                ["bash", "-c", command],
+                cwd=folder,
+                env=environment,
+                stdin=nothing,
+                stdout=self.log,
+                stderr=self.log,
+            )
+
+    @contextmanager
+    def _logging_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, OSError) as error:
+            self._status = BAD_INPUT
+            self._say(f"Error: {error}")
+
+    def _say(self, line: str) -> None:
+        print(line, file=self.log, flush=True)
+
+
+def _wait(process: "Worker | subprocess.Popen[bytes]", must_stop: Callable[[], bool]) -> int:
+    try:
+        while not must_stop():
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(_POLL_SECONDS)
+    finally:
+        if process.returncode is None:
+            process.terminate()
+            process.wait()
+    return process.wait()

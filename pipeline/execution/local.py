@@ -1,0 +1,183 @@
+"""The local back end: a scheduler that runs several stages at a time on this machine."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pipeline.execution.attempt import Attempt
+from pipeline.execution.backend import PENDING, RUNNING, QueuedJob, Submission
+from pipeline.execution.graph import Node
+from pipeline.execution.job_records import JobRecord, Scheduler, log_path, write_job_record
+from pipeline.execution.lifetime import handling
+from pipeline.execution.machine import Machine, gpu_shares, is_small
+from pipeline.execution.repository import Repository
+from pipeline.layout import Layout
+from shadows_core.errors import InputError
+from shadows_core.process import thread_limits
+
+_SECONDS_A_BEAT = 10
+_POLL_SECONDS = 0.1
+_STOPS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Local:
+    """The process that submits is the scheduler, so stages run only while it waits."""
+
+    def __init__(self, layout: Layout, at_once: int | None = None) -> None:
+        self.layout, self.at_once = layout, at_once
+
+    def start(self, submission: Submission) -> dict[str, str]:
+        if submission.records:
+            Scheduler.this().heartbeat(self.layout).touch()
+        return {}
+
+    def wait(
+        self, submission: Submission, repository: Repository, ended: Callable[[str], None]
+    ) -> None:
+        if submission.records:
+            with _beating(Scheduler.this().heartbeat(self.layout)):
+                _Queue(repository, submission.records, self.at_once, ended).run()
+
+    def jobs(self, records: Mapping[str, JobRecord]) -> list[QueuedJob]:
+        alive = self._schedulers(records)
+        return [
+            QueuedJob(None, name, RUNNING)
+            if log_path(self.layout, name).exists()
+            else QueuedJob(None, name, PENDING, "its turn")
+            for name, record in records.items()
+            if record.scheduler in alive
+        ]
+
+    def stop(self, records: Mapping[str, JobRecord]) -> None:
+        for scheduler in self._schedulers(records):
+            if not scheduler.is_here:
+                raise InputError(
+                    f"The study runs on {scheduler.host}. Run `shadows cancel` there, or, if it "
+                    "runs inside a Slurm job, end that job with `scancel`."
+                )
+            with suppress(ProcessLookupError):
+                os.kill(scheduler.pid, signal.SIGTERM)
+            while scheduler.is_alive(self.layout):
+                time.sleep(_POLL_SECONDS)
+
+    def _schedulers(self, records: Mapping[str, JobRecord]) -> set[Scheduler]:
+        named = {record.scheduler for record in records.values() if record.scheduler}
+        return {scheduler for scheduler in named if scheduler.is_alive(self.layout)}
+
+
+class _Queue:
+    """Starts stages as those before them succeed. A thread waits for each one's commands."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        records: Mapping[str, JobRecord],
+        at_once: int | None,
+        ended: Callable[[str], None],
+    ) -> None:
+        self.repository, self.layout, self.ended = repository, repository.layout, ended
+        self.stages, self.machine = repository.stages(), Machine.this()
+        self.launcher = next(iter(records.values())).read_runtime(self.layout).launcher
+        self.unfinished = dict(records)
+        self.waiting = {name: Node(name, (), None) for name in records}
+        self.runs = {node.run for node in self.waiting.values() if node.run}
+        self.small = {run for run in self.runs if is_small(self.layout, run)}
+        self.at_once = at_once or self.machine.default_jobs(self.launcher, self.small == self.runs)
+        self.free_gpus = Counter(dict.fromkeys(self.machine.gpus, self.launcher.runs_per_gpu))
+        self.running: dict[Future[None], tuple[Attempt, Counter[str]]] = {}
+        self.stopped_by: int | None = None
+
+    def run(self) -> None:
+        # A signal only leaves a note, so that DVC's books are never left half kept.
+        stops = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+        with (
+            handling(stops, lambda number, _: setattr(self, "stopped_by", number)),
+            ThreadPoolExecutor(self.at_once) as threads,
+        ):
+            try:
+                while self._start_next(threads) or self._end_next():
+                    pass
+            except BaseException:
+                self.stopped_by = signal.SIGTERM
+                raise
+        if self.stopped_by:
+            sys.exit(128 + self.stopped_by)
+
+    def _start_next(self, threads: ThreadPoolExecutor) -> bool:
+        if self.stopped_by or len(self.running) >= self.at_once:
+            return False
+        ready = [
+            node
+            for name, node in self.waiting.items()
+            if self.unfinished[name].can_start(self.unfinished)
+        ]
+        for node in ready:
+            gpus = gpu_shares(node, self.launcher, self.free_gpus)
+            if gpus is not None:
+                self.free_gpus.subtract(gpus)
+                variables = thread_limits(self._threads(node, len(ready)))
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+                del self.waiting[node.name]
+                log = log_path(self.layout, node.name).open("a", encoding="utf-8")
+                stage = self.stages.get(node.name) or self.repository.stage(node.name)
+                attempt = Attempt(self.repository, stage, log)
+                attempt.begin()
+                running = threads.submit(attempt.run, variables, lambda: bool(self.stopped_by))
+                self.running[running] = attempt, gpus
+                return True
+        return False
+
+    def _threads(self, node: Node, ready: int) -> int:
+        """A run's threads do not depend on what happens to be running, since its rounding does."""
+        if node.run:
+            is_single = node.run in self.small and not self.machine.most_threads
+            return 1 if is_single else self.machine.threads(min(self.at_once, len(self.runs)))
+        return self.machine.threads(min(self.at_once, len(self.running) + ready))
+
+    def _end_next(self) -> bool:
+        """Wait for one stage. After a stop its run saves first, and one that finishes is kept."""
+        if not self.running:
+            return False
+        # Any thread may be handed a signal, and only this one runs its handler: so it keeps waking.
+        while not (over := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
+            pass
+        first = next(future for future in self.running if future in over)
+        attempt, gpus = self.running.pop(first)
+        self.free_gpus.update(gpus)
+        name = attempt.stage.name
+        with attempt.log:
+            first.result()
+            status = attempt.end()
+        if not status:
+            del self.unfinished[name]
+            self.ended(name)
+        elif not self.stopped_by:
+            write_job_record(self.layout, name, self.unfinished[name].released())
+            self.ended(name)
+        return True
+
+
+@contextmanager
+def _beating(heartbeat: Path) -> Iterator[None]:
+    """In a thread, since hashing a large output keeps the scheduler busy for minutes."""
+
+    def beat() -> None:
+        while not ended.wait(_SECONDS_A_BEAT):
+            heartbeat.touch()
+
+    ended = threading.Event()
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        heartbeat.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The `compare` stage, and its readers of a study's own and imported runs."""

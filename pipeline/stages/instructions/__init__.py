@@ -1,0 +1,1 @@
+"""The `instructions` stage, and what it gives later ones."""

@@ -1,0 +1,1 @@
+"""The `train` stage, and what it gives the trainer: a start, prefixes, a probe and trackers."""

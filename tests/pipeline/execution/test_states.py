@@ -1,0 +1,88 @@
+from pipeline.execution.activity import Activity
+from pipeline.execution.backend import QueuedJob
+from pipeline.execution.graph import Node
+from pipeline.execution.job_records import (
+    JobRecord,
+    Scheduler,
+    log_path,
+    write_job_record,
+    write_submitted_graph,
+)
+from pipeline.execution.states import stage_states, study_states
+from pipeline.layout import Layout, Run
+from shadows_core.formats import RUN
+from train.state import RunState
+
+
+def test_each_stage_says_how_far_it_is_or_what_stopped_it(tmp_path):
+    layout = Layout(tmp_path)
+    layout.jobs.mkdir(parents=True)
+    nodes = [
+        Node("pool", (), None),
+        Node("train@bad-0", (), "has not run yet"),
+        Node("train@repeat-4-7", (), "has not run yet"),
+        Node("train@new-0", (), "has not run yet"),
+        Node("spectra@repeat-4-7", ("train@repeat-4-7",), "has not run yet"),
+        Node("compare", ("spectra@repeat-4-7", "train@bad-0"), "has not run yet"),
+        Node("report", ("compare",), "has not run yet"),
+    ]
+    log_path(layout, "train@bad-0").write_text("step 3\nError: the loss is not finite.\nbye\n")
+    RunState(layout.resume(Run("repeat-4", 7)) / "identity", tmp_path).note_progress(40, 90)
+    record = JobRecord("settings", str(tmp_path), on_slurm=True)
+    jobs = [
+        QueuedJob("1", "train@repeat-4-7", "RUNNING", "None"),
+        QueuedJob("2", "train@new-0", "RUNNING", "None"),
+        QueuedJob("3", "spectra@repeat-4-7", "PENDING", "Dependency"),
+    ]
+    activity = Activity({node.name: record for node in nodes[1:]}, jobs)
+    assert [(each.state, each.detail) for each in stage_states(layout, nodes, activity)] == [
+        ("done", ""),
+        ("failed", "Error: the loss is not finite."),
+        ("running", "step 40 of 90"),
+        ("running", "starting"),
+        ("waiting", "for train@repeat-4-7"),
+        ("waiting", "blocked: train@bad-0 failed"),
+        ("waiting", "blocked: train@bad-0 failed"),
+    ]
+
+
+def test_a_run_that_diverged_is_done_and_says_where(tmp_path):
+    layout = Layout(tmp_path)
+    RUN.write(layout.run(Run("bad", 0)) / "run.json", {"diverged_at": 7})
+    RUN.write(layout.run(Run("good", 0)) / "run.json", {"diverged_at": None})
+    nodes = [Node(name, (), None) for name in ("train@bad-0", "train@good-0", "spectra@bad-0")]
+    states = stage_states(layout, nodes, Activity({}, []))
+    assert {each.state for each in states} == {"done"}
+    assert [each.detail for each in states] == ["diverged at step 7", "", ""]
+
+
+def test_a_study_with_jobs_is_shown_from_their_records_alone(tmp_path):
+    """This folder has no settings and no graph to read."""
+    layout, new = Layout(tmp_path), "has not run yet"
+    nodes = [
+        Node("pool", (), None),
+        Node("corpus@a-0", (), new),
+        Node("corpus@b-0", (), new),
+        Node("corpus@unasked-0", (), new),
+        Node("train@a-0", ("corpus@a-0",), new),
+        Node("train@b-0", ("corpus@b-0",), new),
+        Node("spectra@a-0", ("train@a-0",), new),
+        Node("evaluate@c-0", ("corpus@a-0",), new),
+    ]
+    write_submitted_graph(layout, nodes, {node.name for node in nodes} - {"corpus@unasked-0"})
+    record = JobRecord("settings", str(tmp_path), False, Scheduler.this())
+    for node in nodes[4:]:
+        write_job_record(layout, node.name, record)
+    write_job_record(layout, "corpus@b-0", record.released())
+    log_path(layout, "corpus@b-0").write_text("Error: no text.\n")
+    log_path(layout, "train@a-0").touch()
+    assert [(each.state, each.detail) for each in study_states(layout)] == [
+        ("done", ""),
+        ("done", ""),
+        ("failed", "Error: no text."),
+        ("waiting", "not submitted; has not run yet"),
+        ("running", "starting"),
+        ("waiting", "blocked: corpus@b-0 failed"),
+        ("waiting", "for train@a-0"),
+        ("waiting", "for its turn"),
+    ]
