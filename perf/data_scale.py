@@ -4,7 +4,7 @@ Each case runs in a process of its own, whose private memory is capped by RLIMIT
 past the cap fails. That counts every temporary, and no page of a mapped file. At the first size a
 case also runs with no cap and every array in memory, and must give the same files. Linux only.
 
-    python perf/data_scale.py [--millions 25 50 100] [--cases coverage aligned near] [--folder DIR]
+    python perf/data_scale.py [--millions 10 25 100] [--cases coverage aligned near] [--folder DIR]
 """
 
 import argparse
@@ -180,7 +180,7 @@ def measure(job: Job, with_peer: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--millions", type=float, nargs="+", default=[25, 50, 100])
+    parser.add_argument("--millions", type=float, nargs="+", default=[10, 25, 100])
     parser.add_argument("--cases", nargs="*", choices=LINEAGES, default=[*LINEAGES][:3])
     parser.add_argument("--share", type=float, default=0.25, help="Of the pool, what a run takes.")
     parser.add_argument("--folder", type=Path, help="It needs 0.6 GB for each million documents.")
