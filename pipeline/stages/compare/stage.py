@@ -112,7 +112,7 @@ def execute(spec: Spec, job: "Job") -> None:
                     "`checkpoints`, or set compare_to to null."
                 )
         tables, numbers = comparison.tables(), headline(comparison)
-        tables |= _with_this_look(spec, comparison, layout)
+        tables |= _with_this_look(spec.question, comparison, layout) if spec.question else {}
     else:
         withdraw_report(audit, results)
     if imported:
@@ -125,7 +125,7 @@ def execute(spec: Spec, job: "Job") -> None:
     require_passed(audit, results)
 
 
-def _with_this_look(spec: Spec, comparison: "Comparison", layout: Layout) -> dict[str, Any]:
+def _with_this_look(question: Question, comparison: "Comparison", layout: Layout) -> dict[str, Any]:
     """Put it in the ledger. Give the table of looks, and the warnings with those of the looks."""
     import pandas as pd
 
@@ -133,14 +133,15 @@ def _with_this_look(spec: Spec, comparison: "Comparison", layout: Layout) -> dic
     from diagnostics.effects.verdicts import Verdict
     from diagnostics.effects.warnings import WarningRow
 
-    assert spec.question, "only the specs of earlier releases have none, and those are not run"
     verdicts = (one for one in records(comparison.verdicts, Verdict) if one.primary and one.control)
     trends = ((v.condition, str(v.control), v.metric, v.seeds or 0, v.trend) for v in verdicts)
-    look, ledger = Look(spec.question, tuple(trends)), Ledger.read(layout)
+    look, ledger = Look(question, tuple(trends)), Ledger.read(layout)
     if ledger.every(Look)[-1:] != [look]:
         (ledger := ledger.then(look)).write(layout)
     rows = list(look_rows(ledger.every(Look)))
-    changes = [WarningRow("design", spec.design[0].name, None, t) for t in changes_in_words(rows)]
+    changes = [
+        WarningRow("design", next(iter(question.arms)), None, t) for t in changes_in_words(rows)
+    ]
     warnings = pd.concat([comparison.warnings, frame(WarningRow, changes)], ignore_index=True)
     return {"looks": frame(LookRow, rows), "warnings": warnings}
 
