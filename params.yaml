@@ -2,6 +2,8 @@ seeds:
 - 0
 - 1
 - 2
+- 3
+- 4
 keep_runs: false
 matrix:
   rows:
@@ -21,6 +23,16 @@ matrix:
         seed: 2
         data: work/pool
         start: work/pool
+      coverage-3:
+        condition: coverage
+        seed: 3
+        data: work/pool
+        start: work/pool
+      coverage-4:
+        condition: coverage
+        seed: 4
+        data: work/pool
+        start: work/pool
       coverage_optimizer-muon-0:
         condition: coverage_optimizer-muon
         seed: 0
@@ -34,6 +46,16 @@ matrix:
       coverage_optimizer-muon-2:
         condition: coverage_optimizer-muon
         seed: 2
+        data: work/pool
+        start: work/pool
+      coverage_optimizer-muon-3:
+        condition: coverage_optimizer-muon
+        seed: 3
+        data: work/pool
+        start: work/pool
+      coverage_optimizer-muon-4:
+        condition: coverage_optimizer-muon
+        seed: 4
         data: work/pool
         start: work/pool
       aligned-0:
@@ -51,6 +73,16 @@ matrix:
         seed: 2
         data: work/pool
         start: work/pool
+      aligned-3:
+        condition: aligned
+        seed: 3
+        data: work/pool
+        start: work/pool
+      aligned-4:
+        condition: aligned
+        seed: 4
+        data: work/pool
+        start: work/pool
       frequency-0:
         condition: frequency
         seed: 0
@@ -64,6 +96,16 @@ matrix:
       frequency-2:
         condition: frequency
         seed: 2
+        data: work/pool
+        start: work/pool
+      frequency-3:
+        condition: frequency
+        seed: 3
+        data: work/pool
+        start: work/pool
+      frequency-4:
+        condition: frequency
+        seed: 4
         data: work/pool
         start: work/pool
       frequency_optimizer-muon-0:
@@ -81,6 +123,16 @@ matrix:
         seed: 2
         data: work/pool
         start: work/pool
+      frequency_optimizer-muon-3:
+        condition: frequency_optimizer-muon
+        seed: 3
+        data: work/pool
+        start: work/pool
+      frequency_optimizer-muon-4:
+        condition: frequency_optimizer-muon
+        seed: 4
+        data: work/pool
+        start: work/pool
       lr_control-0:
         condition: lr_control
         seed: 0
@@ -94,6 +146,16 @@ matrix:
       lr_control-2:
         condition: lr_control
         seed: 2
+        data: work/pool
+        start: work/pool
+      lr_control-3:
+        condition: lr_control
+        seed: 3
+        data: work/pool
+        start: work/pool
+      lr_control-4:
+        condition: lr_control
+        seed: 4
         data: work/pool
         start: work/pool
       placebo-0:
@@ -111,6 +173,16 @@ matrix:
         seed: 2
         data: work/pool
         start: work/pool
+      placebo-3:
+        condition: placebo
+        seed: 3
+        data: work/pool
+        start: work/pool
+      placebo-4:
+        condition: placebo
+        seed: 4
+        data: work/pool
+        start: work/pool
       repetition-0:
         condition: repetition
         seed: 0
@@ -124,6 +196,16 @@ matrix:
       repetition-2:
         condition: repetition
         seed: 2
+        data: work/pool
+        start: work/pool
+      repetition-3:
+        condition: repetition
+        seed: 3
+        data: work/pool
+        start: work/pool
+      repetition-4:
+        condition: repetition
+        seed: 4
         data: work/pool
         start: work/pool
       repetition_optimizer-muon-0:
@@ -141,6 +223,16 @@ matrix:
         seed: 2
         data: work/pool
         start: work/pool
+      repetition_optimizer-muon-3:
+        condition: repetition_optimizer-muon
+        seed: 3
+        data: work/pool
+        start: work/pool
+      repetition_optimizer-muon-4:
+        condition: repetition_optimizer-muon
+        seed: 4
+        data: work/pool
+        start: work/pool
       scrambled-0:
         condition: scrambled
         seed: 0
@@ -154,6 +246,16 @@ matrix:
       scrambled-2:
         condition: scrambled
         seed: 2
+        data: work/pool
+        start: work/pool
+      scrambled-3:
+        condition: scrambled
+        seed: 3
+        data: work/pool
+        start: work/pool
+      scrambled-4:
+        condition: scrambled
+        seed: 4
         data: work/pool
         start: work/pool
       duplicated-0:
@@ -171,6 +273,16 @@ matrix:
         seed: 2
         data: work/instructions
         start: runs/coverage/seed2
+      duplicated-3:
+        condition: duplicated
+        seed: 3
+        data: work/instructions
+        start: runs/coverage/seed3
+      duplicated-4:
+        condition: duplicated
+        seed: 4
+        data: work/instructions
+        start: runs/coverage/seed4
       deduplicated-0:
         condition: deduplicated
         seed: 0
@@ -186,6 +298,16 @@ matrix:
         seed: 2
         data: work/instructions
         start: runs/coverage/seed2
+      deduplicated-3:
+        condition: deduplicated
+        seed: 3
+        data: work/instructions
+        start: runs/coverage/seed3
+      deduplicated-4:
+        condition: deduplicated
+        seed: 4
+        data: work/instructions
+        start: runs/coverage/seed4
       random_removal-0:
         condition: random_removal
         seed: 0
@@ -201,7 +323,17 @@ matrix:
         seed: 2
         data: work/instructions
         start: runs/coverage/seed2
-conf_fingerprint: 39ff217b8e96c55cbf51c7d2153ff768
+      random_removal-3:
+        condition: random_removal
+        seed: 3
+        data: work/instructions
+        start: runs/coverage/seed3
+      random_removal-4:
+        condition: random_removal
+        seed: 4
+        data: work/instructions
+        start: runs/coverage/seed4
+conf_fingerprint: 1ab4776c2e7a065fc690388a4795ed52
 source:
   kind: sotu
   paths: []
@@ -358,12 +490,11 @@ benchmarks:
     train_items: 8000
 comparison:
   primary:
-  - metric: well_conditioned_pct
-    direction: higher
-    tolerance: 1.0
   - metric: heldout_in_domain/bits_per_byte
     direction: lower
-    tolerance: 0.01
+    tolerance: 0.02
+  - metric: mean_hill_alpha
+    tolerance: 0.1
   exploratory: []
   power: 0.8
   figure_formats:

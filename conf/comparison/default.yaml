@@ -5,8 +5,8 @@
 #   tolerance: the smallest difference that matters
 #   effect:    work out the seeds needed for a difference of this size (default: twice the tolerance)
 primary:
-  - {metric: well_conditioned_pct, direction: higher, tolerance: 1.0}
   - {metric: heldout_in_domain/bits_per_byte, direction: lower, tolerance: 0.01}
+  - {metric: mean_hill_alpha} # for the paper's claims
 # Rules of the same form for other metrics. `metric: acc` stands for every benchmark's accuracy.
 exploratory: []
 # The chance of detection behind the detectable effects and the seeds needed.

@@ -15,8 +15,13 @@ _DEFINITION = ("conf", "dvc.yaml", "params.yaml", ".dvc")
 _OUTPUTS = ("work", "runs", "results")
 _IGNORED = (*(f"/{name}" for name in _OUTPUTS), "__pycache__/")
 _OF_THE_PAPER = ("conditions", "follow_ups")
-#: Its benchmark and its second setting, each with the comments above it.
-_KEYS_OF_THE_PAPER = re.compile(r"^(# [^@].*\n)*(facts|grid):.*\n(  .*\n)*", re.MULTILINE)
+#: By file of conf/, what only the paper's study has: keys with the comments above them, or lines.
+_KEY = r"^(# [^@].*\n)*({}):.*\n(  .*\n)*"
+_TEXT_OF_THE_PAPER = {
+    "benchmarks/*": _KEY.format("facts"),
+    "preset/laptop.yaml": _KEY.format("seeds|comparison|grid"),
+    "comparison/*": r"^.* # for the paper's claims\n",
+}
 _DVC_IGNORED = ("/config.local", "/tmp", "/cache")
 
 _README = """\
@@ -71,7 +76,9 @@ def _copy_template(layout: Layout, blank: bool) -> None:
             (layout.root / name).parent.mkdir(parents=True, exist_ok=True)
             # Only contents are copied: an installed package may be read-only.
             text = source.read_text(encoding="utf-8")
-            text = _KEYS_OF_THE_PAPER.sub("", text) if blank else text
+            for files, pattern in _TEXT_OF_THE_PAPER.items():
+                if blank and name.match(files):
+                    text = re.sub(pattern, "", text, flags=re.MULTILINE)
             (layout.root / name).write_text(text, encoding="utf-8")
     # The evidence for the default learning rate, which counts only while the baseline is that one.
     for source in template.glob("sweeps/*.csv"):
