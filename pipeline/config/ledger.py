@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, Literal, TypeVar
 
 from diagnostics.effects.looks import Look
-from pipeline.config.run_table import RunTable
+from pipeline.config.run_table import Branch, RunTable, Start
 from pipeline.config.settings import Settings
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -156,16 +156,25 @@ def with_chosen_mixes(settings: Settings, ledger: Ledger) -> Settings:
 
 def settings_of(name: str, table: RunTable, settings: Settings) -> str:
     """The fingerprint of what a condition trains, and on what, without any name."""
+    instructions = (settings.instructions, settings.tuning.removed_fraction)
     stretches = [
         [
             one.model,
             replace(one.training, save_every=1),
-            one.first_step,
+            _unnamed(one.start),
+            instructions if one.reads == "examples" else None,
             [(each.data, each.window) for each in table.lineage(one.name) if each.data],
         ]
         for one in (table.conditions[name], *table.trunks(name))
     ]
     return fingerprint([settings.source, stretches])
+
+
+def _unnamed(start: Start) -> Start:
+    """Only its name is known of a trunk in another study, whose folder may move."""
+    if not isinstance(start, Branch):
+        return start
+    return replace(start, condition=start.condition if start.study else "", study=None)
 
 
 def with_seeds(table: RunTable, added: Mapping[str, Sequence[int]]) -> RunTable:
@@ -180,10 +189,14 @@ def with_seeds(table: RunTable, added: Mapping[str, Sequence[int]]) -> RunTable:
 
 
 def with_added_seeds(table: RunTable, ledger: Ledger, settings: Settings) -> RunTable:
-    by_settings: dict[str, list[int]] = {}
-    for added in (added for entry in ledger.every(Seeds) for added in entry.added):
-        by_settings.setdefault(added.settings, []).extend(added.seeds)
-    names = table.conditions if by_settings else ()
-    return with_seeds(
-        table, {name: by_settings.get(settings_of(name, table, settings), []) for name in names}
-    )
+    """Two conditions may have equal settings, as a grid's cell and a control for the rate do."""
+    every = [added for entry in ledger.every(Seeds) for added in entry.added]
+    names: dict[str, list[str]] = {}
+    for name in table.conditions if every else ():
+        names.setdefault(settings_of(name, table, settings), []).append(name)
+    seeds: dict[str, list[int]] = {}
+    for added in every:
+        equal = names.get(added.settings, [])
+        for name in [added.condition] if added.condition in equal else equal:
+            seeds.setdefault(name, []).extend(added.seeds)
+    return with_seeds(table, seeds)

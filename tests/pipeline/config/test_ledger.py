@@ -29,6 +29,7 @@ COOL = {"start": {"condition": "coverage", "at": 0.5, "steps": 8}, "compare_to":
 
 def settings(conditions=None, **changes):
     blank = {"conditions": {"coverage": {"compare_to": None}} | (conditions or {})}
+    blank |= {"seeds": [0, 1, 2]}
     return parse_settings(PARAMS | blank | {"follow_ups": {}, "grid": {}} | changes)
 
 
@@ -66,6 +67,19 @@ def test_added_seeds_follow_a_renamed_condition_and_not_a_changed_one():
     renamed, changed = {"again": TWICE}, {"twice": {"data": [{"op": "repeat", "times": 3}]}}
     assert seeds_of(expand(settings(renamed), ledger=ledger))["again"] == (0, 1, 2, 3)
     assert set(seeds_of(expand(settings(changed), ledger=ledger)).values()) == {(0, 1, 2)}
+
+
+def test_added_seeds_stay_with_one_of_two_equal_conditions():
+    given = settings({"twice": TWICE, "same": TWICE})
+    found = seeds_of(expand(given, ledger=adding(given, "twice", 3)))
+    assert (found["twice"], found["same"]) == ((0, 1, 2, 3), (0, 1, 2))
+
+
+@pytest.mark.parametrize("change", [{"optimizer": False}, {"seed": 0}])
+def test_another_start_is_another_setting(change):
+    given = settings({"cool": COOL, "other": COOL | {"start": COOL["start"] | change}})
+    table = expand(given)
+    assert settings_of("cool", table, given) != settings_of("other", table, given)
 
 
 def test_trials_are_runs_that_dvc_and_the_results_do_not_have():
