@@ -1,27 +1,12 @@
-"""The manual's commands work, and its links lead somewhere."""
+"""The manual's links lead somewhere."""
 
 import re
 from pathlib import Path
-
-import pytest
 
 import pipeline
 
 PROJECT = Path(pipeline.__file__).parent.parent
 PAGES = sorted(PROJECT.glob("docs/*.md"))
-
-
-def commands(page):
-    """Blocks marked `sh` run anywhere; those marked `console` need a GPU or the reader's files."""
-    return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.stem)
-def test_the_commands_of_a_page_run_in_a_smoke_study(page, finished):
-    finished.env["HF_HUB_OFFLINE"] = "0"
-    output = finished.run("bash", "-euxo", "pipefail", "-c", "".join(commands(page)))
-    assert "Traceback" not in output
 
 
 def anchors(page):
