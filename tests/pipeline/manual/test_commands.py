@@ -231,7 +231,7 @@ def commands(page):
 
 
 def steps(page):
-    """The commands of a page that run here. Its Python blocks are one program, if a test has them."""
+    """The commands of a page that run here. Another test runs all its Python, or none."""
     needs = NEEDS.get(page, {})
     has_own_test = any(need.run_by for need in needs.values())
     for language, text in commands(page):
