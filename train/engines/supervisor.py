@@ -46,12 +46,15 @@ class Assignment:
     threads: int
 
     def encode(self) -> bytes:
-        return base64.b64encode(pickle.dumps(self)) + b"\n"
+        """With the import path, on which the module of the plan's batches may be."""
+        return base64.b64encode(pickle.dumps((sys.path, pickle.dumps(self)))) + b"\n"
 
     @staticmethod
     def decode(line: bytes) -> "Assignment":
         """Only for the line that the parent process wrote."""
-        assignment: Assignment = pickle.loads(base64.b64decode(line))
+        path, pickled = pickle.loads(base64.b64decode(line))
+        sys.path += [entry for entry in path if entry not in sys.path]  # last, so it hides nothing
+        assignment: Assignment = pickle.loads(pickled)
         return assignment
 
 
