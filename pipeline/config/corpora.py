@@ -107,7 +107,7 @@ def _check_names(names: list[str]) -> None:
     if len(names) < 2:
         raise InputError(
             "--corpus compares two or more corpora. Give it again, or for one corpus use --blank "
-            "and then `shadows configure source=files`."
+            "and then `shadows configure source=files 'source.paths=[GLOB]'`."
         )
     for name in names:
         check_name(name, f"--corpus {name}")

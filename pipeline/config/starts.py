@@ -111,7 +111,7 @@ def check_branch(branch: Condition, trunk: Condition, given: set[str], key: str)
         if getattr(branch.training, name) != getattr(trunk.training, name):
             raise InputError(
                 f"{key} has another training.{name} than {trunk.name}, so the optimiser's state "
-                "of that run does not fit. Set start.optimizer=false."
+                f"of that run does not fit. Set ++{key}.start.optimizer=false."
             )
     length, longest = branch.training.sequence_length, trunk.training.sequence_length
     if length > longest and not branch.model.pretrained:

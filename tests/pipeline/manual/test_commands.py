@@ -73,7 +73,7 @@ NEEDS = {
         "+benchmarks.blimp": ANEW,
     },
     "branches": {"study:../big": Need('anew && cp -a "$SMOKE" ../big')},
-    "case-study": {"instructions=digits": ANEW, "gsm8k_train": ANEW},
+    "case-study": {"instructions=digits": ANEW, "shadows inspect": ANEW, "gsm8k_train": ANEW},
     "conditions": {"source.domain_field=_file": Need("ln -s ../corpus")},
     "doctor": {
         "--out /shared/doctor": ONE_CHECK,
@@ -98,7 +98,14 @@ NEEDS = {
             "git config push.default current"
         )
     },
-    "grids": {"+grid.rate": ANEW},
+    "grids": {
+        "shadows tune\n": Need(add="--values 0.0001,0.01,1 --confirm 0"),
+        "--key weight_decay": Need(
+            "shadows configure seeds=[0,1]", add="--values 0,30 --confirm 0"
+        ),
+        "--key schedule": Need(add="--confirm 2"),
+        "+grid.rate": ANEW,
+    },
     "inspect": {
         'inspect({"tuned"': Need(
             given="from transformers import AutoModelForCausalLM as Model\n"
@@ -121,6 +128,7 @@ NEEDS = {
     "python": {"Study.create": Need(run_by="tests/pipeline/test_api.py")},
     "tokens": {"export coverage": ANEW},
     "training": {
+        "model.pretrained": ANEW,
         "launcher=ddp": ANEW,
         "SHADOWS_NODE_RANK=0": Need(
             "shadows configure launcher=ddp launcher.{processes=1,nodes=2,main_address=127.0.0.1} "

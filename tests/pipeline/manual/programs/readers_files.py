@@ -160,6 +160,7 @@ def models(tokenizer):
     for part in (hf.LlamaForSequenceClassification(labelled), tokenizer):
         part.save_pretrained("my_classifier")
 
+    tokenizer.add_tokens(["<image>"], special_tokens=True)
     edge = {"longest_edge": 32}
     images = hf.Idefics3ImageProcessorPil(size=edge, max_image_size=edge)
     processor = hf.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=CHAT)

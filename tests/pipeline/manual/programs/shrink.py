@@ -24,7 +24,7 @@ def overrides(params, commands):
         yield "comparison.figure_formats=[]"
     if (params.get("mixtures") or {}).get("count", 0) > MIXTURES:
         yield f"mixtures.count={MIXTURES}"
-    if len(params["seeds"]) > 1:
+    if len(params["seeds"]) > 1 and "--seeds" not in commands:
         yield f"seeds={params['seeds'][:1]}"
     for name, condition in params["conditions"].items():
         if name in SHIPPED and not re.search(rf"\b{name}\b", commands):
