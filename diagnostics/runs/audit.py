@@ -228,9 +228,10 @@ def _results(
             continue
         status, detail = outcome
         is_waived = status == "failed" and any(check in one.waived for one in sides)
-        row = next((one.name for one in sides if one.imported), None)
+        row = next((one for one in sides if one.imported), None)
         if status == "failed" and row and not is_waived:
-            detail += f" To compare in spite of it, set '+conditions.{row}.waive=[{check}]'."
+            waive = f"+conditions.{row.name}.waive=[{','.join([*row.waived, check])}]"
+            detail += f" To compare in spite of it, set '{waive}'."
         name, seed = (run.name, run.seed) if run else ("", None)
         yield CheckResult(check, name, status, detail, sides[0].name, seed, is_waived)
 

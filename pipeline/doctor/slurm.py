@@ -20,6 +20,8 @@ from shadows_core.errors import InputError
 
 #: A stage of each kind that launcher.slurm has a block for.
 _STAGES = {"data": "pool", **{kind: kind for kind in ("train", "spectra", "evaluate", "report")}}
+#: The one check that needs no job.
+_LIMITS = "slurm_limits"
 _NEED = Need(gigabytes=32, minutes=30)
 _POLL_SECONDS = 2.0
 
@@ -28,22 +30,25 @@ def examine_cluster(
     launcher: LauncherConfig, out: Path, only: Sequence[str], flags: Sequence[str]
 ) -> list[Finding]:
     """`flags` go to sbatch, after those of the launcher."""
-    require_known(only)
+    in_job = [part for part in only if part != _LIMITS]
+    require_known(in_job)
     client.require("sbatch")
     out.mkdir(parents=True, exist_ok=True)
     (out / "doctor.json").unlink(missing_ok=True)
     findings = [
         find(
-            "slurm_limits",
+            _LIMITS,
             lambda: limits(launcher, flags),
             "Change those blocks of launcher.slurm; `sinfo` lists the partitions and their limits.",
         )
     ]
+    if only and not in_job:
+        return findings
 
     def job() -> str:
         with tempfile.TemporaryDirectory(prefix="job-", dir=out) as folder:
             report = Path(folder).resolve() / "findings.json"
-            id_ = _run_job(launcher, out.resolve(), report, only, flags)
+            id_ = _run_job(launcher, out.resolve(), report, in_job, flags)
             if report not in report.parent.iterdir():  # listing it also refreshes NFS's cache
                 raise Failed(f"Job {id_} ended with no findings; see {out / 'job.log'}.")
             findings.extend(shown(Finding(**each)) for each in DOCTOR.read(report)["checks"])

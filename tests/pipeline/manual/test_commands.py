@@ -75,6 +75,7 @@ NEEDS = {
     "branches": {"study:../big": Need('anew && cp -a "$SMOKE" ../big')},
     "case-study": {"instructions=digits": ANEW, "shadows inspect": ANEW, "gsm8k_train": ANEW},
     "conditions": {"source.domain_field=_file": Need("ln -s ../corpus")},
+    "decide": {"40runs": Need(instead="3runs")},
     "doctor": {
         "--out /shared/doctor": ONE_CHECK,
         "doctor --slurm\n": Need(add="--only nodes_disk"),

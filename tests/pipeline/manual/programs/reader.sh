@@ -6,7 +6,7 @@ shrink() { python -P "$PROGRAMS/shrink.py" "$PAGE/commands"; }
 shadows() {
     case $1 in
         init) cd ;;
-        submit | tune) shrink || return ;;
+        submit | tune | decide) shrink || return ;;
     esac
     command shadows "$@"
 }
