@@ -286,7 +286,7 @@ def readers_files(smoke):
 
 
 def cluster():
-    tests = runpy.run_path(str(PROJECT / "tests/pipeline/cluster/test_slurm.py"))
+    tests = runpy.run_path(str(PROJECT / "tests/pipeline/execution/test_slurm.py"))
     return tests["started_cluster"]("start")
 
 
