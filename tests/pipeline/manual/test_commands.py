@@ -80,7 +80,7 @@ NEEDS = {
         "--out /shared/doctor": ONE_CHECK,
         "doctor --slurm\n": Need(add="--only nodes_disk"),
         "--gres=gpu:8": Need(add="--only nodes_disk --sbatch=-pmain --sbatch=--gres=none"),
-        "-m pipeline.doctor": ONE_CHECK,
+        "-m pipeline.doctor": Need(f"cd {shlex.quote(str(PROJECT))}", add="--only disk --out ~/x"),
     },
     "forecast": {
         "forecast runs.csv": Need("cp ladder.csv runs.csv"),
