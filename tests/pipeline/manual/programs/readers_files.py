@@ -175,7 +175,7 @@ def models(tokenizer):
 
 
 if __name__ == "__main__":
-    tokenizer = hf.AutoTokenizer.from_pretrained(sys.argv[2])
+    tokenizer = hf.AutoTokenizer.from_pretrained(sys.argv[2], split_special_tokens=False)
     Path(sys.argv[1]).mkdir(exist_ok=True)
     os.chdir(sys.argv[1])
     corpora(tokenizer)
