@@ -26,6 +26,8 @@ _BOOKKEEPING = re.compile(
     r"(num|n|total|consumed)[_ ]\w*(tokens|samples))(?![a-z])",
     re.IGNORECASE,
 )
+#: A job that starts afresh has its first loss again, to within this share.
+_FALLEN = 0.02
 
 
 class Point(NamedTuple):
@@ -103,6 +105,9 @@ def join_attempts(attempts: Sequence[Attempt], notes: list[str]) -> dict[str, Cu
         else:
             earlier += [one for one in ordered[:at] if one.destination == attempt.destination]
         if restart is not None:
+            # An evaluator that had ended by then scored the weights that are now abandoned.
+            if attempt.began and (attempt.trains or attempt.purges_from is not None):
+                earlier += [one for one in ordered[:at] if 0 < (one.ended or 0) < attempt.began]
             names = {name for one in earlier for name in one.curves}
             if abandoned := [(name, s) for name in names for s in curves[name] if s >= restart]:
                 notes.append(
@@ -164,6 +169,12 @@ def _restart(attempt: Attempt, earlier: Sequence[Attempt], curves: dict[str, Cur
             raise InputError(
                 f"{clash}, with other values, so they are not one run. Give `logs` one run's "
                 "files and rows only, or name its runs of a W&B export with `log_run`."
+            )
+        first, end = old[min(old)], old[max(old)]
+        if is_loss(name) and new[step] < min((first + end) / 2, first - _FALLEN * abs(first)):
+            raise InputError(
+                f"{clash}, but the later loss goes on from the earlier, so its steps are counted "
+                "anew after a resume or an epoch. Give a table with a column `global_step`."
             )
     elif not is_ordered:
         interval = min((b - a for a, b in pairwise(new)), default=0)

@@ -4,13 +4,17 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from diagnostics.benchmarks.result_files import read_json
 from diagnostics.names import first_few
+from diagnostics.runs.metrics import measured_on
 from diagnostics.runs.readers.attempts import (
     Attempt,
     Curve,
@@ -28,9 +32,15 @@ from shadows_core.records import file_kind, read_records
 _STEP_COLUMNS = (
     *("train/global_step", "trainer/global_step", "global_step", "iteration", "iter"),
     *("train/step", "trainer/step", "train_step", "optimizer_step", "num_updates"),
-    *("step", "_step"),
+    *("training_step", "current_step", "current_steps", "iteration_step", "update_step"),
+    *("train/iteration", "train/iter", "time/batch", "step", "steps", "_step"),
 )
 _TIME_COLUMNS = ("_timestamp", "timestamp", "wall_time", "Wall time")
+#: These may also be durations, and tell the time only as dates or as seconds since 1970.
+_DATE_COLUMNS = re.compile(r"(?i)time|timestamp|date|datetime|(created|logged)_at")
+_FIRST_DATE = 1e9
+#: A held-out score that is logged twice at so many steps in a row, and so far apart, is two curves.
+_STEPS_TWICE, _APART = 3, 1e-3
 _RUN_COLUMNS = ("Name", "name", "run_name", "run", "Run", "run_id")
 #: W&B's own columns, and the row numbers that pandas writes.
 _NO_METRIC = re.compile(r"__M(IN|AX)$|^_|^$|^Unnamed|^(column_\d+|index|level_0|seed|rank)$")
@@ -229,7 +239,7 @@ class _Table:
 
     def _points(self, rows: list[int], metrics: Mapping[str, str]) -> list[Point]:
         """In the order of writing, as far as the table shows it."""
-        times = self._full_column(_TIME_COLUMNS, rows)
+        times = self._full_column(_TIME_COLUMNS, rows) or self._dates(rows)
         if order := times or self._full_column(["_step"] * (len(self.axes) > 1), rows):
             rows = sorted(rows, key=order.__getitem__)
         steps = self._steps(rows)
@@ -247,6 +257,8 @@ class _Table:
             if repr(first.value) != repr(point.value) and not is_bookkeeping(point.metric):
                 self._check_one_curve(first_at, at, point)
                 is_redone = True
+        if is_redone:
+            self._check_order_known(found)
         points = [point for _, point in found]
         return points if is_redone or order else sorted(points, key=lambda point: point.step)
 
@@ -255,6 +267,13 @@ class _Table:
             numbers = {at: n for at in rows if (n := self._number(at, name)) is not None}
             if len(numbers) == len(rows):
                 return numbers
+        return {}
+
+    def _dates(self, rows: list[int]) -> dict[int, float]:
+        for name in (c for c in self.columns if c in _TIME_COLUMNS or _DATE_COLUMNS.fullmatch(c)):
+            times = {at: self._number(at, name) or _seconds(self.rows[at].get(name)) for at in rows}
+            if all(time > _FIRST_DATE for time in times.values()):
+                return times
         return {}
 
     def _steps(self, rows: list[int]) -> dict[int, int]:
@@ -270,7 +289,8 @@ class _Table:
                     raise InputError(
                         f'{self._place(at)}: "{self.rows[at][axis]}" is no step. Mend or remove it.'
                     )
-            if all(own.get(at) == step for at, step in steps.items()):
+            is_planned = axis == "steps" != self.axes[-1] and len(set(own.values())) == 1 < len(own)
+            if not is_planned and all(own.get(at) == step for at, step in steps.items()):
                 steps = own
         return steps
 
@@ -303,12 +323,35 @@ class _Table:
             if cells[0] == cells[1] or any(map(_is_blank, cells)):
                 continue
             is_text = self._number(second, column) is None
-            if column == "seed" or (is_text and not re.search("(?i)time|date|host|job", column)):
+            if column == "seed" or (
+                is_text and not re.search("(?i)time|date|_at$|host|job", column)
+            ):
                 raise InputError(
                     f"{self._place(first)} and line {self.lines[second]} both give {point.metric} "
                     f'at step {point.step:,}, and differ in "{column}". Give each metric a column '
                     "of its own, and each run a file of its own or its name in a column `Name`."
                 )
+
+    def _check_order_known(self, found: list[tuple[int, Point]]) -> None:
+        """A resume goes back once. Rows of several ranks, or sorted by step, repeat every step."""
+        for metric in dict.fromkeys(point.metric for _, point in found):
+            if (
+                measured_on(metric) != "held-out"
+                or is_bookkeeping(metric)
+                or not self.keeps(metric)
+            ):
+                continue
+            own, streak = (each for each in found if each[1].metric == metric), 0
+            for step, group in groupby(own, key=lambda each: each[1].step):
+                rows = {point.value: at for at, point in group if math.isfinite(point.value)}
+                is_twice = rows and not math.isclose(min(rows), max(rows), rel_tol=_APART)
+                if (streak := streak + 1 if is_twice else 0) == _STEPS_TWICE:
+                    raise InputError(
+                        f"{self._place(max(rows.values()))} gives {metric} a second value at step "
+                        f"{step:,}, as do the steps before it. If the rows are of several ranks or "
+                        "data sets, keep one or give each a column. If they are of a resumed run, "
+                        "give them in the order of writing, or with a `timestamp`."
+                    )
 
     def _place(self, at: int) -> str:
         return f"{self.path} line {self.lines[at]}"
@@ -336,6 +379,14 @@ def _flat(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from _flat(value, f"{prefix}{name}/")
         else:
             yield f"{prefix}{name}", value
+
+
+def _seconds(cell: Any) -> float:
+    """Since 1970, of a date in ISO 8601; NaN of anything else."""
+    with suppress(ValueError):
+        date = datetime.fromisoformat(str(cell).strip())
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    return math.nan
 
 
 def _is_blank(cell: Any) -> bool:

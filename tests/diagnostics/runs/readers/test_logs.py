@@ -170,7 +170,7 @@ def test_row_numbers_are_no_metric_and_a_row_keeps_its_step(write):
     assert "left out" in read(counting, keeps=lambda _: False).notes[0]
 
 
-@pytest.mark.parametrize("name", ["train/step", "Global Step", "Trainer/Global_Step"])
+@pytest.mark.parametrize("name", ["train/step", "Global Step", "training_step", "steps"])
 def test_the_trainers_step_comes_before_wandbs_count_of_calls(name, write):
     path = write("h.csv", f"_step,{name},loss - val,state\n0,50,3,done\n")
     assert read(path).curves == {"loss - val": {50: 3}}
@@ -204,3 +204,53 @@ def test_the_order_of_rows_and_nested_objects_change_nothing(tmp_path):
     assert read(write_table(tmp_path / "h.jsonl", rows)).curves == {
         "train/loss": {1: 1, 2: 0.5, 4: 0.25}
     }
+
+
+@pytest.mark.parametrize(
+    ("column", "time"),
+    [
+        ("timestamp", lambda day, step: f"2024-01-0{day + 1} 10:{step // 10:02}:00"),
+        ("created_at", lambda day, step: f"2024-01-0{day + 1}T10:{step // 10:02}:00Z"),
+        ("time", lambda day, step: 1.7e9 + 1000 * day + step),
+    ],
+)
+def test_dates_order_the_attempts_however_they_are_written(column, time, tmp_path):
+    rows = [
+        row | {column: time(number, row["step"])}
+        for number, steps in enumerate([(10, 100), (150, 200), (110, 200)])
+        for row in attempt(number, *steps)
+    ]
+    path = write_table(
+        tmp_path / "h.csv", sorted(rows, key=lambda r: (r["step"], -r["train/loss"]))
+    )
+    assert read(path).curves["eval/loss"] == {50: 1.5, 100: 1.5, 150: 3.5, 200: 3.5}
+
+
+def test_a_duration_and_a_planned_length_are_neither_time_nor_step(write):
+    path = write("h.csv", "_step,steps,time,val_loss\n1,9,0.7,3\n2,9,0.2,2\n")
+    assert read(path).curves["val_loss"] == {1: 3, 2: 2}
+
+
+def test_the_rows_of_several_ranks_are_no_resume(tmp_path):
+    rows = [{"step": s, "rank": r, "val_loss": 3 + r} for s in (1, 2, 3) for r in (0, 1)]
+    with pytest.raises(InputError, match="line 7 gives val_loss a second value"):
+        read(write_table(tmp_path / "h.csv", rows))
+    assert read(write_table(tmp_path / "h.csv", rows[:4])).curves["val_loss"] == {1: 4, 2: 4}
+
+
+def test_a_rollback_takes_the_scores_of_a_separate_evaluator_along(tmp_path):
+    scores = [{"step": step, "eval/acc": 0.5} for step in (100, 200)]
+    paths = [write_events(tmp_path, 1, attempt(0, 10, 200)), write_events(tmp_path, 2, scores)]
+    paths.append(write_events(tmp_path, 3, attempt(1, 110, 200)))
+    assert list(read(*paths).curves["eval/acc"]) == [100]
+    assert list(read(*paths, write_events(tmp_path, 4, scores[1:])).curves["eval/acc"]) == [
+        100,
+        200,
+    ]
+
+
+def test_steps_that_begin_again_with_each_epoch_are_refused(write):
+    rows = "1,1,5\n2,2,4\n1,3,3.5\n2,4,3.2\n3,5,3.1\n"
+    with pytest.raises(InputError, match="counted anew"):
+        read(write("h.csv", f"step,n,loss\n{rows}"))
+    assert len(read(write("h.csv", f"step,global_step,loss\n{rows}")).curves["loss"]) == 5
