@@ -37,6 +37,8 @@ _TASK_KEYS = {
         *("few_shots_split", "few_shots_select"),
     ),
 }
+_OF_ANY_METRIC = ("metric", "aggregation", "higher_is_better")
+_QUANTISED = ("load_in_4bit", "load_in_8bit", "quantization", "autogptq", "gptqmodel", "gguf_file")
 #: What lighteval writes where it hashed nothing: xxHash of the empty text.
 _NO_HASH = "ef46db3751d8e999"
 #: A function's text in a result file may hold its address in memory.
@@ -79,6 +81,10 @@ def read_results(path: Path) -> list[Results]:
 
 def _of_harness(content: Mapping[str, Any]) -> Results:
     config, scores, settings = at(content, "config"), [], {}
+    given = config.get("model_args") or ""
+    if not isinstance(given, dict):
+        given = dict(pair.partition("=")[::2] for pair in str(given).split(","))
+    quantised = [key for key in _QUANTISED if str(given.get(key)).lower() not in ("none", "false")]
     for task in content["results"]:
         scored, whole = item_counts(content, task)
         own = list(_scores(task, at(content["results"], task), scored, content))
@@ -103,17 +109,28 @@ def _of_harness(content: Mapping[str, Any]) -> Results:
             chat_template=_stated(content, "chat_template"),
             system_prompt=_stated(content, "system_instruction"),
             context_length=content.get("max_length"),
-            precision=config.get("model_dtype"),
+            grading=_grading(described),
+            added_bos=str(given.get("add_bos_token")).lower() == "true" if any(given) else None,
+            precision=" ".join(filter(None, [config.get("model_dtype"), *quantised])) or None,
             harness=content.get("lm_eval_version"),
         )
-    given = config.get("model_args") or ""
-    if not isinstance(given, dict):
-        given = dict(pair.partition("=")[::2] for pair in str(given).split(","))
     name = given.get("pretrained") or content.get("model_name") or ""
     revision = given.get("revision") or config.get("model_revision") or "main"
     # An adapter's step is that of the adapter, whatever its base is called.
     model = str(given.get("peft") or f"{name}@{revision}")
     return Results(model, step_in(model), scores, settings)
+
+
+def _grading(described: Mapping[str, Any]) -> str | None:
+    """How answers become scores. A further metric with no options changes no other."""
+    if not isinstance(metrics := described.get("metric_list"), list):
+        return None
+    options = [
+        {key: value for key, value in each.items() if key not in _OF_ANY_METRIC}
+        for each in metrics
+        if isinstance(each, dict)
+    ]
+    return _shortened(list(filter(None, [described.get("process_results"), *options])))
 
 
 def _of_lighteval(content: Mapping[str, Any]) -> Results:

@@ -7,9 +7,20 @@ from diagnostics.runs.readers.results import read_results
 
 HARNESS = {
     "results": {"quiz": {"acc,none": 0.5}},
-    "configs": {"quiz": {"test_split": "test", "doc_to_text": "<function ask at 0x7f01>"}},
+    "configs": {
+        "quiz": {
+            "test_split": "test",
+            "doc_to_text": "<function ask at 0x7f01>",
+            "metric_list": [{"metric": "acc"}],
+        }
+    },
     "n-shot": {"quiz": 5},
-    "config": {"limit": None, "fewshot_seed": 1234},
+    "config": {
+        "limit": None,
+        "fewshot_seed": 1234,
+        "model_args": "pretrained=a",
+        "model_dtype": "bf16",
+    },
     "task_hashes": {"quiz": "41e4"},
     **{"max_length": 2048, "system_instruction": None, "chat_template": "{{ a }}"},
 }
@@ -46,6 +57,12 @@ def facts(write):
         (HARNESS, "configs.quiz.test_split", "validation", "data"),
         (HARNESS, "configs.quiz.doc_to_text", "Q: {{q}}", "prompt"),
         (HARNESS, "configs.quiz.doc_to_text", "<function ask at 0x7fff>", None),
+        (HARNESS, "configs.quiz.process_results", "def lenient(doc): ...", "grading"),
+        (HARNESS, "configs.quiz.metric_list", [{"metric": "acc", "ignore_case": True}], "grading"),
+        (HARNESS, "configs.quiz.metric_list", [{"metric": "acc"}, {"metric": "f1"}], None),
+        (HARNESS, "config.model_args", "pretrained=b,add_bos_token=True", "added bos"),
+        (HARNESS, "config.model_args", "pretrained=b,load_in_4bit=True", "precision"),
+        (HARNESS, "config.model_args", "pretrained=b,load_in_4bit=False", None),
         (LIGHTEVAL, "config_general.model_config.override_chat_template", True, "chat template"),
         (LIGHTEVAL, "config_tasks.quiz|0.version", 1, "version"),
         (LIGHTEVAL, "config_tasks.quiz|0.evaluation_splits", ["validation"], "data"),
