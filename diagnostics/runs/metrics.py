@@ -105,7 +105,9 @@ def _of_weights(pattern: str, direction: Direction, size: float, *, relative: bo
 _OTHER_QUANTITY = _Known(
     r"(std|standard)_?(err|error|dev|deviation)?|sem|var|variance|ci|count|num|scale|weight|coeff?"
     r"|runtime|seconds|steps|grad|dropout|gap|(?<=_)drop$|delta|diff|difference|ratio|reduction"
-    r"|improvement|gain|neg|negative|toxic|toxicity|memori[sz]ation",
+    r"|improvement|gain|neg|negative|toxic|toxicity|memori[sz]ation"
+    r"|z(?=_loss)|aux|auxiliary|balancing|router|kl|inverse|wrong|incorrect|threshold|spikes?|mask"
+    r"|time$|per_sec(ond)?|^(tokens|samples|n)$|(?<=loss_)tokens$",
     None,
     basis="unknown",
 )
@@ -188,11 +190,17 @@ def measured_on(name: str) -> Literal["training", "held-out"] | None:
 def primary_by_default(metrics: Collection[Metric]) -> set[str]:
     """Those with a direction, but for any measured on training data, which memorising improves.
 
-    A bare `loss` beside a `val_loss` is the training loss.
+    A bare `loss` beside a `val_loss` is the training loss, and so is `acc` beside `val_acc`.
     """
     losses = [metric.name for metric in metrics if is_loss(metric.name)]
     has_held_out = any(measured_on(name) == "held-out" for name in losses)
     bare = [name for name in losses if has_held_out and _PHRASES.fullmatch(_words(name))]
+    twins = {
+        "_".join(word for word in _words(metric.name).split("_") if word not in _HELD_OUT_WORDS)
+        for metric in metrics
+        if measured_on(metric.name) == "held-out"
+    }
+    bare += [m.name for m in metrics if "/" not in m.name and _words(m.name) in twins]
     return {
         metric.name
         for metric in metrics

@@ -51,6 +51,7 @@ def test_known_metrics_have_defaults(name, typical, direction, tolerance):
         *("glossary", "vaccines", "memory", "params-norm", "column_1", "loss_bench/size"),
         *("loss_scale", "arc/acc_stderr", "val loss (std)", "std_error", "grad_acc_steps"),
         *("accuracy_loss", "acc_drop", "neg_loss", "lora_alpha", "toxicity_prob"),
+        *("eval/z_loss", "eval/load_balancing_loss", "eval/acc_time", "eval/loss/tokens"),
     ],
 )
 def test_a_name_that_only_resembles_a_known_one_has_no_direction(name):
@@ -87,6 +88,8 @@ def test_only_known_measures_that_are_not_of_training_data_are_primary_by_defaul
         "leaks": ("Higher", False),
     }
     assert "--direction leaks=lower" in warnings["message"].item()
+    found, _ = verdicts(["accuracy", "val_accuracy", "ce_loss", "eval/ce_loss"])
+    assert [name for name in found if found[name][1]] == ["val_accuracy", "eval/ce_loss"]
     assert verdicts(["loss"])[0] == {"loss": ("Gap", True)}
     assert "No metric is primary" in verdicts(["train_loss"])[1]["message"].item()
 
