@@ -176,7 +176,7 @@ def _apart_from_seed(run: RunRecord, other: RunRecord) -> Outcome:
     shared = [key for key in run.scores if key in other.scores and key[0] > run.first_step]
     is_equal = bool(shared) and all(run.scores[key] == other.scores[key] for key in shared)
     same_files = run.scoring and not run.provenance and run.scoring == other.scoring
-    if is_equal and (same_files or _are_telling((key[1], run.scores[key]) for key in shared)):
+    if is_equal and (same_files or are_telling((key[1], run.scores[key]) for key in shared)):
         return "failed", f"It has the very scores of {seed}. {remedy}"
     in_both = any(step and step in other.weights for step in run.weights)
     if run.provenance or (shared and not is_equal) or in_both:
@@ -192,7 +192,8 @@ def _steps_shared(run: RunRecord, other: RunRecord) -> list[int]:
     return sorted(s for s, own in trained.items() if own in theirs and own != start)
 
 
-def _are_telling(scores: Iterable[tuple[str, float]]) -> bool:
+def are_telling(scores: Iterable[tuple[str, float]]) -> bool:
+    """Whether two runs cannot have all these scores in common by chance."""
     is_precise = (is_loss(name) and float(f"{value:.5g}") != value for name, value in scores)
     return sum(_PRECISE_LOSS if one else 1 for one in is_precise) >= _TELLING_SCORES
 
@@ -213,7 +214,7 @@ def _repeats(run: RunRecord) -> list[list[int]]:
         step: fingerprint(own)
         for step, own in by_step.items()
         # Untrained models score 0 on many tasks, so each value counts once.
-        if _are_telling({value: (name, value) for name, value in own.items()}.values())
+        if are_telling({value: (name, value) for name, value in own.items()}.values())
     }
     return _alike({**run.weights, **results}, run.first_step)
 

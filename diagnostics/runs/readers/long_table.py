@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.effects.plan import Divergence, GridCell
+from diagnostics.runs.checks import are_telling
 from diagnostics.runs.metrics import holds_percentages, is_loss, score_name
 from diagnostics.runs.readers.table_rows import (
     MOST_ROWS,
@@ -84,6 +85,7 @@ def read_long_tables(
         whole = whole.assign(condition=[names.get(key, "") for key in keys])
         table = whole.dropna(subset="value")
     _check_unique(table, unused)
+    _check_independent(table)
     check_units(table)
     table = _with_categories(table)[[*COLUMNS, *_OPTIONAL]].reset_index(drop=True)
     return LongTable(table, without_value, unused, cells, divergences(whole))
@@ -198,6 +200,21 @@ def _check_unique(table: pd.DataFrame, unused: Sequence[str]) -> None:
             f"{second} is a duplicate of {first} ({cell}). Keep one row, or tell them apart by "
             f"their seed, benchmark or metric.{hint if unused else ''}"
         )
+
+
+def _check_independent(table: pd.DataFrame) -> None:
+    """One run that is copied under several seeds would pass for a condition with no noise."""
+    losses = [name for name in table["metric"].unique() if is_loss(name)]
+    rows = table[(table["step"] > 0) & table["metric"].isin(losses)].sort_values(_KEY)
+    firsts: dict[tuple[Any, ...], Any] = {}
+    for (name, seed), own in rows.groupby(["condition", "seed"]):
+        scores = list(zip(own["metric"], own["value"], strict=True))
+        first = firsts.setdefault((name, *own["step"], *scores), seed)
+        if first != seed and are_telling(scores):
+            raise InputError(
+                f"{own['place'].iloc[0]}: seed {seed} of {name} has the very losses of seed "
+                f"{first}, so they are one run. Keep its rows under one seed."
+            )
 
 
 def _with_categories(table: pd.DataFrame) -> pd.DataFrame:

@@ -97,3 +97,12 @@ def test_a_total_with_a_seed_is_no_condition_but_one_named_mean_may_be(tmp_path)
     assert conditions("mean,0,9,loss,2.41") == ["a", "b", "mean"]
     with pytest.raises(InputError, match=r"line 4: .* or the mean of the other rows"):
         conditions("Average,0,9,loss,2.5")
+
+
+def test_one_run_under_two_seeds_is_refused_unless_it_may_be_a_tie(read):
+    def table(loss):
+        return HEADER + "".join(f"a,{s},{t},loss,{t}.{loss}\n" for s in (0, 1) for t in (1, 2))
+
+    assert len(read(table("25")).measurements) == 4
+    with pytest.raises(InputError, match="line 4: seed 1 of a has the very losses of seed 0"):
+        read(table("251873"))
