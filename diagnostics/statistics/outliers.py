@@ -86,7 +86,8 @@ def _extreme(runs: Runs, smallest: float, level: float) -> list[tuple[str, int]]
         error = noise * math.sqrt(1 + 1 / len(kept[name]))
         chances = 1 + sum(map(len, kept.values()))
         # Runs that tie, as coarse shares do, are no measure of noise.
-        if noise > ROUNDING and chances * t_test(distance, error, freedom - len(aside)) < level:
+        is_noisy = noise > ROUNDING * max(map(abs, kept[name].values()))
+        if is_noisy and chances * t_test(distance, error, freedom - len(aside)) < level:
             count = len(aside)
     return aside[:count]
 

@@ -74,3 +74,7 @@ def test_a_placebo_is_not_ahead_of_a_real_baseline_that_stalls(shared):
     (verdict,) = found.verdicts.query(f"condition == 'placebo' and metric == '{SHARE}'").iloc
     assert verdict["low"] > 0 and verdict["trend"] == "Inconclusive"
     assert "coverage seed 14" in verdict["hangs_on"]
+
+
+def test_a_run_is_named_however_far_it_blew_up():
+    assert outlying_runs(by_seed(a=[*steady(8), 1e30])) == {("a", 8)}
