@@ -36,7 +36,8 @@ def outliers(runs: pd.DataFrame, scale: Scale) -> pd.DataFrame:
     expected = _median_regression(values, condition, point, cell, sizes - sizes.mean(axis=0))
     misses = values - expected
     steps = pd.Series(values).groupby(cell).diff().abs().to_numpy()
-    least = _LEAST_OF_A_LOSS if scale.kind in ("loss", "perplexity") else _LEAST
+    of_loss = scale.kind in ("loss", "perplexity")
+    least = _LEAST_OF_A_LOSS if of_loss else _LEAST
 
     def against_seeds(run: int) -> bool:
         seeds = np.flatnonzero(cell == cell[run])
@@ -50,14 +51,18 @@ def outliers(runs: pd.DataFrame, scale: Scale) -> pd.DataFrame:
         smaller = own & others & (sizes <= sizes[run]).all(axis=1)
         larger = own & others & (sizes >= sizes[run]).all(axis=1)
         # At either end of the ladder a curve may bend away from the others in earnest.
-        if not smaller.any():
+        if of_loss and abs(misses[run]) > _BEYOND_DOUBT * least:
+            is_break = True
+        elif misses[run] < 0:  # too good, as after a leak: a larger run of its own is worse
+            is_break = of_loss and (values[larger] > values[run] + least).any()
+        elif not smaller.any():
             is_break = misses[run] > np.ptp(expected[own])
         else:
             best = pd.Series(values[smaller]).groupby(cell[smaller]).median().min()
             is_break = (misses[larger] < least).any() or values[run] > best + least
         usual = np.median(np.abs(misses[own & others])) if (own & others).any() else np.inf
         bound = max(_bound(misses[others], least), _DEVIATIONS * usual)
-        return bool(is_break and misses[run] > bound)
+        return bool(is_break and abs(misses[run]) > bound)
 
     suspects = np.flatnonzero(np.abs(misses) > least).tolist()
     out = [run for run in suspects if against_seeds(run) or against_ladder(run)]

@@ -280,8 +280,8 @@ def _without_outliers(
         notes.append(
             f"{run['condition']}, seed {run['seed']}, at {run['params']:,.0f} parameters and "
             f"{run['tokens']:,.0f} tokens has {run['metric']} {run['value']:.4g}, where the other "
-            f"runs suggest {run['expected']:.4g}. It is taken to have blown up, and is left out of "
-            f"{first_few(own['metric'], 3)}."
+            f"runs suggest {run['expected']:.4g}. It is taken to have blown up or to be "
+            f"mismeasured, and is left out of {first_few(own['metric'], 3)}."
         )
     kept, broken = ~rows["out"], defaultdict(list)
     for (condition, metric), own in rows.groupby(["condition", "metric"], sort=False):

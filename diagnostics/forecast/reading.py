@@ -12,6 +12,7 @@ from diagnostics.runs.metrics import holds_percentages, score_name
 from diagnostics.runs.readers.table_rows import (
     Row,
     Source,
+    check_losses,
     check_spelling,
     check_units,
     read_rows,
@@ -44,6 +45,8 @@ def read_ladder(
     for column in ("condition", "metric"):
         check_spelling(table, column)
     check_units(table)
+    for metric, own in table.groupby("metric"):
+        check_losses(str(metric), own.set_index("place")["value"])
     if len(again := table[table.duplicated(COLUMNS[:-1])]):
         first, second = table.merge(again[COLUMNS[:-1]].head(1))["place"].head(2)
         raise InputError(

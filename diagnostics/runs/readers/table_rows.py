@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from diagnostics.runs.metrics import is_loss
 from shadows_core.errors import InputError, nearest
 from shadows_core.numbers import Mark, decimal_mark, readings
 from shadows_core.records import read_records
@@ -171,3 +172,17 @@ def check_units(table: pd.DataFrame) -> None:
     if len(bare):
         place, metric = bare[["place", "metric"]].iloc[0]
         raise InputError(f"{place}: other values of {metric} have a % sign. Write them all alike.")
+
+
+def check_losses(metric: str, values: "pd.Series[float]") -> None:
+    """A fit would take the 0 or -1 that stands for a failed run as the best loss of all.
+
+    The index is the place of each value.
+    """
+    is_blank = values.isin([0, -1])
+    others = values[~is_blank]
+    if is_loss(metric) and is_blank.any() and len(others) and others.min() > others.max() / 10 > 0:
+        raise InputError(
+            f"{values.index[is_blank][0]}: the {metric} is {values[is_blank].iloc[0]:g}, and no "
+            f"other is under {others.min():.3g}. If that run failed, leave the cell empty."
+        )

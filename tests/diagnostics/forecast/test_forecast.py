@@ -235,3 +235,17 @@ def test_a_metric_of_unknown_direction_is_called_higher_or_lower(sign):
     )
     assert result.metrics["direction"].isna().all()
     assert forecast(runs, 3e8, 6e9, {"mystery": "lower"}).decisions["call"][0] == "better"
+
+
+@pytest.mark.parametrize(("row", "factor"), [(-1, 0.5), (-3, 0.8), (-5, 1.6)])
+def test_one_seed_that_is_too_good_or_far_off_at_an_end_is_out(row, factor):
+    runs = ladder(THREE, seeds=1)
+    runs.iloc[row, -1] *= factor
+    assert list(outliers(runs, Scale("loss", 0, 1)).index) == [runs.index[row]]
+
+
+def test_a_placeholder_is_no_loss():
+    runs = ladder(THREE, seeds=1)
+    runs.iloc[4, -1] = -1
+    with pytest.raises(InputError, match="row 4: the loss is -1"):
+        read_ladder([runs])
