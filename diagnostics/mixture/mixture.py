@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from diagnostics.mixture.models import CONSTANT, Array
 from diagnostics.mixture.proposal import STEP, effects, propose
 from diagnostics.mixture.reading import Swarm
-from diagnostics.mixture.validation import Surface, fit_sound_runs
+from diagnostics.mixture.validation import Surface, fit_sound_runs, mixtures_of
 from shadows_core.errors import InputError
 
 FEWEST_MIXTURES, MOST_RUNS, MOST_DOMAINS, MOST_SCORES = 6, 5000, 100, 100
@@ -160,7 +160,7 @@ def _check_swarm(swarm: Swarm) -> None:
         if count > most:
             raise InputError(f"A mixture is fitted to up to {most:,} {what}, not {count:,}.")
     needed = max(FEWEST_MIXTURES, domains + 1)
-    if (distinct := len(swarm.weights.round(6).drop_duplicates())) < needed:
+    if (distinct := len(set(mixtures_of(swarm.weights.to_numpy(float))))) < needed:
         raise InputError(
             f"The runs with scores cover {distinct} different mixtures, and {domains} domains "
             f"need {needed} at the least. Add runs: about four mixtures for each domain fit well."

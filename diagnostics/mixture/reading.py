@@ -13,6 +13,7 @@ from diagnostics.runs.metrics import default_metric
 from diagnostics.runs.readers.table_rows import (
     Row,
     Source,
+    check_losses,
     cleaned,
     matches,
     read_rows,
@@ -40,13 +41,17 @@ class Swarm:
     notes: list[str]
 
     def is_raised(self) -> bool:
-        """Whether the objective's names say that higher is better. By default it is lowered."""
+        """Whether the objective's names say that higher is better, and not lower."""
         known = {default_metric(name, 1.0, 1.0).direction: name for name in self.objective}
-        if "higher" in known and len(known) > 1:
-            other = known.get("lower") or known[None]
+        if None in known:
+            raise InputError(
+                f"It is not known which way is better for {known[None]}. Give --maximize or "
+                "--minimize."
+            )
+        if len(known) > 1:
             raise InputError(
                 f"The objective is a mean of {known['higher']}, which is better when higher, and "
-                f"of {other}, which may not be. Narrow --objective, or give --maximize or "
+                f"of {known['lower']}, which is not. Narrow --objective, or give --maximize or "
                 "--minimize."
             )
         return "higher" in known
@@ -89,6 +94,8 @@ def read_swarm(
     values = [[_number(row, key) for key in measured] for row in kept]
     places = [row.place for row in kept]
     table = pd.DataFrame(values, places, list(measured.values()), dtype=float)
+    for name in counted.values():
+        check_losses(name, table[name])
     return Swarm(_weights(kept, domains), table, list(counted.values()), _lacking(blank))
 
 

@@ -17,6 +17,8 @@ _CHANCE = 0.01
 #: if it is worse than their chosen model by this many times that model's room for error.
 _SUSPECT, _BLOWN_UP = 4.0, 3.0
 _MOST_SUSPECTS = 0.2
+#: Mixtures are one if the roots of their weights are so close, as the real shares of seeds are.
+_SAME_MIXTURE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,8 @@ class Surface:
 
     def remoteness(self, weights: Array) -> Array:
         """The distance to the nearest run, over that which 95% of runs keep to their nearest."""
-        roots = np.sqrt(np.unique(self.weights, axis=0))
+        firsts = np.unique(mixtures_of(self.weights), return_index=True)[1]
+        roots = np.sqrt(self.weights[firsts])
         usual = np.quantile(np.partition(cdist(roots, roots), 1)[:, 1], 0.95)
         return np.asarray(cdist(np.sqrt(weights), roots).min(axis=1) / usual)
 
@@ -59,6 +62,16 @@ class Surface:
         return np.asarray(np.sqrt(jackknife + np.median(self._errors**2) + 1e-30))
 
 
+def mixtures_of(weights: Array) -> NDArray[np.intp]:
+    """A number for each run's mixture, from 0."""
+    rows, own = np.unique(np.sqrt(weights.round(6)), axis=0, return_inverse=True)
+    firsts = np.full(len(rows), -1)
+    for at, row in enumerate(rows):
+        if firsts[at] < 0:
+            firsts[(firsts < 0) & (np.abs(rows - row).max(axis=1) <= _SAME_MIXTURE)] = at
+    return np.unique(firsts, return_inverse=True)[1][own]
+
+
 def fit_sound_runs(
     weights: Array, scores: Array, counted: NDArray[np.bool_]
 ) -> tuple[Surface, NDArray[np.bool_]]:
@@ -74,7 +87,7 @@ def fit_sound_runs(
         room = high - expected + np.maximum(expected - np.median(others), 0)
         blown &= objective - expected > max(others.std(), 1e-12) + _BLOWN_UP * room
         # What every seed of a mixture does is no accident.
-        mixture = np.unique(weights.round(6), axis=0, return_inverse=True)[1]
+        mixture = mixtures_of(weights)
         seeds = np.bincount(mixture)[mixture]
         blown &= (seeds == 1) | (np.bincount(mixture, blown)[mixture] < seeds)
     if (blown != suspect).any():
@@ -102,9 +115,10 @@ def _suspects(weights: Array, objective: Array) -> NDArray[np.bool_]:
 
 def fit_surface(weights: Array, scores: Array, counted: NDArray[np.bool_]) -> Surface:
     """Runs of one mixture, such as its seeds, are held out together."""
-    distinct, mixture = np.unique(weights.round(6), axis=0, return_inverse=True)
-    count = min(_FOLDS_OF_FEW if len(distinct) < _FEW else _FOLDS, len(distinct))
-    fold = (np.random.default_rng(0).permutation(len(distinct)) % count)[mixture]
+    mixture = mixtures_of(weights)
+    distinct = int(mixture.max()) + 1
+    count = min(_FOLDS_OF_FEW if distinct < _FEW else _FOLDS, distinct)
+    fold = (np.random.default_rng(0).permutation(distinct) % count)[mixture]
     objective = scores[:, counted].mean(axis=1)
     folds, held_out, rows = {}, {}, []
     for name, model in MODELS.items():
@@ -118,7 +132,7 @@ def fit_surface(weights: Array, scores: Array, counted: NDArray[np.bool_]) -> Su
         explained = 1 - error**2 / (objective.var() or np.nan)
         rows.append((name, ranks, error, explained, count, len(weights)))
     table = pd.DataFrame(rows, columns=["model", "spearman", "rmse", "r2", "folds", "runs"])
-    rmse, freedom = table.set_index("model")["rmse"], len(distinct) - 2
+    rmse, freedom = table.set_index("model")["rmse"], distinct - 2
     by_chance = freedom / (freedom + stats.t.isf(_CHANCE, freedom) ** 2)
     best = str(rmse.idxmin()) if rmse.min() ** 2 < by_chance * rmse[CONSTANT] ** 2 else CONSTANT
     table["chosen"] = table["model"] == best

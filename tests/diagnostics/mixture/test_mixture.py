@@ -62,10 +62,13 @@ def test_repeats_are_capped_and_a_corner_is_warned_of():
     assert (limited["weight"], limited["repeats"]) == pytest.approx((0.4, 4), abs=1e-4)
 
 
-def test_seeds_of_one_mixture_are_held_out_together():
+@pytest.mark.parametrize("slack", [0, 0.003])
+def test_seeds_of_one_mixture_are_held_out_together(slack):
     """Scores that no model can know are not predicted from a twin run."""
     rows = table(10).assign(loss_0=np.random.default_rng(0).normal(size=10))
-    result = mixture(swarm(pd.concat([rows] * 3), "loss_0"), Goal())
+    rows = pd.concat([rows] * 3)
+    rows[DOMAINS] += np.random.default_rng(0).uniform(0, slack, (30, 3))
+    result = mixture(swarm(rows, "loss_0"), Goal())
     assert result.validation["r2"].max() < 0.5
     assert result.warnings["message"].str.contains("weakly founded").any()
 
@@ -107,6 +110,7 @@ def test_percentages_with_semicolons_are_shares(tmp_path):
         (table().drop(columns="w_math"), "matches every domain"),
         (table().assign(w_code=-0.1), "negative"),
         (table().assign(size=["1M", "60M"] * 15), 'differ in "size"'),
+        (table().assign(loss_0=[0] + [3] * 29), "row 0: the loss_0 is 0"),
         (table(4), "4 different mixtures"),
         (table().filter(like="w_"), 'matches "loss_'),
     ],
@@ -166,3 +170,8 @@ def test_an_accuracy_is_raised_and_its_mean_with_a_loss_is_refused():
     assert swarm(rows, "acc").is_raised() and not swarm(rows).is_raised()
     with pytest.raises(InputError, match="--maximize or --minimize"):
         read_swarm(rows, ["w_*"], ["acc", "loss_1"]).is_raised()
+
+
+def test_an_objective_of_unknown_direction_is_not_lowered_unasked():
+    with pytest.raises(InputError, match="which way is better for hellaswag"):
+        swarm(table().rename(columns={"loss_0": "hellaswag"}), "hellaswag").is_raised()
