@@ -223,7 +223,7 @@ def sentence(control: str, judged: Sequence[tuple[Metric, Verdict]]) -> str:
 def aside(metric: Metric, verdict: Verdict) -> str:
     """A further metric, in a sentence of its own. A user's name for one keeps its case."""
     text = _clause(metric, verdict)
-    return f"T{text[1:]}." if text.startswith("the ") else f"{text}."
+    return f"{text}." if _name(metric) == metric.name else f"{text[0].upper()}{text[1:]}."
 
 
 def reversal(metric: Metric, verdict: Verdict, contrasts: Sequence[Contrast]) -> str:

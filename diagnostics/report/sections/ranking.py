@@ -95,8 +95,8 @@ def _table(view: View, ranks: Sequence[Rank], name: str) -> Table:
     ]
     caption = (
         "A condition could be best unless another is shown to be better, by however little. The "
-        "true best is among those marked 95% of the time. Checks of the instrument, placebos and "
-        "conditions that lost a run are not ranked. ranking.csv has every primary metric."
+        "true best is among those marked 95% of the time. A study's checks and placebos, and "
+        "conditions that lost a run, are not ranked. ranking.csv has every primary metric."
     )
     header = ["Condition", "Rank", "Difference from the control", "Could be best"]
     title = view.title(f"Ranking by {wording.metric_title(metric.name)}")
