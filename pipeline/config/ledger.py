@@ -171,10 +171,13 @@ def settings_of(name: str, table: RunTable, settings: Settings) -> str:
 
 
 def _unnamed(start: Start) -> Start:
-    """Only its name is known of a trunk in another study, whose folder may move."""
+    """Only its name is known of a trunk in another study, whose folder may move.
+
+    Whether seeds share a trunk goes by how many it has, so that is no setting either.
+    """
     if not isinstance(start, Branch):
         return start
-    return replace(start, condition=start.condition if start.study else "", study=None)
+    return replace(start, condition=start.condition if start.study else "", study=None, seed=None)
 
 
 def with_seeds(table: RunTable, added: Mapping[str, Sequence[int]]) -> RunTable:

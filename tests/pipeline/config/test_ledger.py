@@ -75,7 +75,7 @@ def test_added_seeds_stay_with_one_of_two_equal_conditions():
     assert (found["twice"], found["same"]) == ((0, 1, 2, 3), (0, 1, 2))
 
 
-@pytest.mark.parametrize("change", [{"optimizer": False}, {"seed": 0}])
+@pytest.mark.parametrize("change", [{"optimizer": False}, {"repeat": True}])
 def test_another_start_is_another_setting(change):
     given = settings({"cool": COOL, "other": COOL | {"start": COOL["start"] | change}})
     table = expand(given)
