@@ -8,7 +8,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.config.study import Study
@@ -26,6 +26,7 @@ from pipeline.execution.graph import (
 from pipeline.execution.job_records import (
     JobRecord,
     Scheduler,
+    finished_stages,
     issue_job_record,
     job_record_path,
     log_path,
@@ -44,7 +45,7 @@ from pipeline.execution.repository import Repository, Stage, open_repository
 from pipeline.execution.slurm import client
 from pipeline.execution.slurm.backend import Slurm
 from pipeline.execution.states import cause_in
-from pipeline.layout import Layout
+from pipeline.layout import Layout, Run
 from pipeline.stages.resolve import resolve
 from pipeline.stages.specs import read_spec
 from shadows_core.errors import InputError
@@ -128,10 +129,12 @@ def submit(
             if activity and (local or activity.is_local):
                 raise still_running("and none may run twice")
             _outwait_orphans(layout, activity, say)
-            nodes, due = _resolve_graph(study, repository, targets, bool(activity), say)
+            nodes, due = _resolve_graph(study, repository, targets, activity, say)
             known = {node.name: node for node in (*nodes, *due)}
             for job in activity.jobs:
                 if job.name in activity.records and job.name not in known:
+                    if (run := Run.of_stage(job.name)) and run.is_trial:
+                        raise still_running("which are a round of `shadows tune`")
                     raise still_running(f"and dvc.yaml no longer has {job.name}")
             records = _new_records(study, not_queued(due, activity.jobs), local)
             submission = Submission([node.name for node in due], records, activity.jobs)
@@ -145,7 +148,8 @@ def submit(
         backend.wait(submission, repository, _Progress(layout, len(due), say).ended)
     _require_success(layout, submission.due)
     # While nobody looked, the study may have been cancelled and its records dropped.
-    if not local and any(map(_is_left, _due(study, targets))):
+    finished = finished_stages(layout, unfinished_stages(layout))
+    if not local and any(map(_is_left, _due(study, targets, finished))):
         raise InputError(
             "The jobs have ended, but the study was stopped or changed meanwhile, and is not up to "
             "date. Run it again; `shadows plan` says what is left."
@@ -155,8 +159,9 @@ def submit(
 
 def to_submit(study: Study, targets: Sequence[str] = ()) -> list[Node]:
     """The stages that a submission would give new jobs. Nothing is written."""
-    jobs = read_activity(study.layout).jobs
-    return not_queued(after_their_leaders(_due(study, targets), study), jobs)
+    activity = read_activity(study.layout)
+    due = _due(study, targets, _finished_meanwhile(study.layout, activity))
+    return not_queued(after_their_leaders(due, study), activity.jobs)
 
 
 def not_queued(due: Sequence[Node], jobs: Sequence[QueuedJob]) -> list[Node]:
@@ -192,9 +197,14 @@ def hand_over(
         raise
 
 
-def _due(study: Study, targets: Sequence[str]) -> list[Node]:
+def _due(study: Study, targets: Sequence[str], finished: Container[str]) -> list[Node]:
     nodes = read_graph(study.layout, resolve(study).specs)
-    return outdated(with_trials(nodes, study, targets), targets)
+    return outdated(with_trials(nodes, study, targets, finished), targets)
+
+
+def _finished_meanwhile(layout: Layout, activity: Activity) -> set[str]:
+    """While a study has jobs its settings cannot change, and those jobs read what has finished."""
+    return finished_stages(layout, activity.records) if activity else set()
 
 
 def _is_left(node: Node) -> bool:
@@ -216,22 +226,23 @@ def _outwait_orphans(layout: Layout, activity: Activity, say: Say) -> None:
 
 
 def _resolve_graph(
-    study: Study, repository: Repository, targets: Sequence[str], is_active: bool, say: Say
+    study: Study, repository: Repository, targets: Sequence[str], activity: Activity, say: Say
 ) -> tuple[list[Node], list[Node]]:
     """Run `resolve`, unless jobs are reading its specs. Give all stages, and those that are due."""
     layout, specs = study.layout, resolve(study).specs
-    if is_active:
+    if activity:
         refuse_change(layout, specs)
         specs = {key: read_spec(layout, *key) for key in specs}
     else:
         remove_leftovers(layout)  # DVC would take one in a finished output for a change
         remove_damaged(repository, say)
     stages = repository.stages()
-    nodes = with_trials(nodes_of(stages, layout, specs), study, targets)
+    finished = _finished_meanwhile(layout, activity)
+    nodes = with_trials(nodes_of(stages, layout, specs), study, targets, finished)
     if running := next((node.name for node in nodes if node.in_dvc), None):
         raise InputError(f"`dvc repro` is running {running}. Wait for it, or stop it.")
     due = after_their_leaders(outdated(nodes, targets), study)
-    if not is_active:
+    if not activity:
         _run_resolve(repository, stages["resolve"], say)
     repository.share_hashes()
     return nodes, due

@@ -1,6 +1,6 @@
 """The stage graph as DVC reads it, and which stages are outdated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.config.forks import leaders
@@ -52,8 +52,13 @@ def nodes_of(stages: Mapping[str, Stage], layout: Layout, specs: Specs) -> list[
     return list(nodes.values())
 
 
-def with_trials(nodes: Sequence[Node], study: Study, targets: Sequence[str]) -> list[Node]:
-    """The stages of the open round's trials join the graph only if one of them is asked for."""
+def with_trials(
+    nodes: Sequence[Node], study: Study, targets: Sequence[str], finished: Container[str]
+) -> list[Node]:
+    """The stages of the open round's trials join the graph only if one of them is asked for.
+
+    DVC has no record of them, so all are due but those that the present submission has `finished`.
+    """
     found = {node.name: node for node in nodes}
     is_asked = any((run := Run.of_stage(target)) and run.is_trial for target in targets)
     for run in (run for run in study.runs if is_asked and run.is_trial):
@@ -65,7 +70,9 @@ def with_trials(nodes: Sequence[Node], study: Study, targets: Sequence[str]) -> 
         }
         for stage, earlier in needs.items():
             upstream = tuple(name for name in earlier if found[name].reason)
-            found[f"{stage}@{run}"] = Node(f"{stage}@{run}", upstream, "always runs")
+            own = f"{stage}@{run}"
+            is_due = upstream or own not in finished
+            found[own] = Node(own, upstream, "is a trial" if is_due else None)
     return list(found.values())
 
 

@@ -190,6 +190,15 @@ def read_submitted_graph(layout: Layout) -> list[tuple[str, list[str], str | Non
     return content["stages"] if content else None
 
 
+def finished_stages(layout: Layout, unfinished: Container[str]) -> set[str]:
+    """Those that were up to date at the last submission, or have succeeded since."""
+    return {
+        name
+        for name, _, reason, was_submitted in read_submitted_graph(layout) or ()
+        if not reason or (was_submitted and name not in unfinished)
+    }
+
+
 def drop_job_records(layout: Layout) -> None:
     submitted_graph_path(layout).unlink(missing_ok=True)
     for name in unfinished_stages(layout):

@@ -10,7 +10,7 @@ from typing import Literal
 from pipeline.execution.activity import Activity, read_activity
 from pipeline.execution.backend import PENDING
 from pipeline.execution.graph import Node, read_graph
-from pipeline.execution.job_records import log_path, read_submitted_graph
+from pipeline.execution.job_records import finished_stages, log_path, read_submitted_graph
 from pipeline.layout import Layout
 from shadows_core.formats import RUN
 from train.state import PROGRESS
@@ -42,11 +42,7 @@ def study_states(layout: Layout) -> list[StageState]:
         # Running jobs go by params.yaml, whatever is being drafted in conf/.
         study = load_study(layout, check_conf=not activity)
         return stage_states(layout, read_graph(layout, resolve(study).specs), activity)
-    left = {
-        name
-        for name, _, reason, was_submitted in rows
-        if reason and (name in activity.records or not was_submitted)
-    }
+    left = {name for name, *_ in rows} - finished_stages(layout, activity.records)
     nodes = [
         Node(name, tuple(up for up in upstream if up in left), reason if name in left else None)
         for name, upstream, reason, _ in rows

@@ -7,17 +7,19 @@ import pytest
 from pipeline.config.launcher import LauncherConfig
 from pipeline.execution.activity import read_activity
 from pipeline.execution.backend import QueuedJob, Submission
-from pipeline.execution.executor import _new_records, hand_over, not_queued
-from pipeline.execution.graph import Node
+from pipeline.execution.executor import _is_left, _new_records, hand_over, not_queued
+from pipeline.execution.graph import Node, outdated, with_trials
 from pipeline.execution.job_records import (
     JobRecord,
     drop_job_records,
+    finished_stages,
     job_record_path,
     read_job_records,
     write_job_record,
+    write_submitted_graph,
 )
 from pipeline.execution.local import Local
-from pipeline.layout import Layout
+from pipeline.layout import Layout, Run
 from pipeline.stages.job import Runtime
 from shadows_core.errors import InputError
 
@@ -39,6 +41,26 @@ def test_a_job_that_waits_for_a_failed_one_is_queued_again_and_no_other():
     ]
     again = [node.name for node in not_queued(nodes, jobs)]
     assert again == ["train@bad-0", "spectra@bad-0", "compare"]
+
+
+def test_a_trial_is_not_begun_again_under_its_jobs_and_is_not_done_once_cancelled(tmp_path):
+    layout, run = Layout(tmp_path), Run("coverage.trial-ab", 0)
+    study = SimpleNamespace(
+        runs=[run], conditions={run.condition: SimpleNamespace(trunk_here=None)}
+    )
+    shared = [Node(name, (), None) for name in ("pool", "tasks", "overlap")]
+    corpus, train, evaluate = (f"{stage}@{run}" for stage in ("corpus", "train", "evaluate"))
+
+    def due(unfinished):
+        finished = finished_stages(layout, unfinished)
+        return outdated(with_trials(shared, study, [evaluate], finished), [evaluate])
+
+    write_submitted_graph(layout, due(()), {corpus, train, evaluate})
+    jobs = [QueuedJob("2", train, "RUNNING"), QueuedJob("3", evaluate, "PENDING")]
+    assert not_queued(due({train, evaluate}), jobs) == []
+    assert due(()) == []
+    drop_job_records(layout)
+    assert [node.name for node in due(()) if _is_left(node)] == [corpus, train, evaluate]
 
 
 def test_job_records_grow_linearly_and_each_gives_the_settings_of_its_submission(tmp_path):
