@@ -81,7 +81,7 @@ class Search:
         lowest, highest, best = min(scores), max(scores), min(scores.values())
         if best == math.inf:  # all diverged
             return self._neighbours(key, *((highest, [1]) if key in _SCALES else (lowest, [-1])))
-        if len(scores) > 1 and len(set(scores.values())) == 1:
+        if list(scores.values()).count(best) > 1:  # it has stopped mattering, as a loose clip does
             return []
         ends = [(end, way) for end, way in ((lowest, -1), (highest, 1)) if scores[end] == best]
         return [value for end, way in ends for value in self._neighbours(key, end, [way])]

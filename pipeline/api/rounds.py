@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from pipeline.api.configure import configure
-from pipeline.config.ledger import Entry, Seeds
+from pipeline.config.ledger import Entry
 from pipeline.config.params import load_study
 from pipeline.config.study import Study
 from pipeline.layout import Layout
@@ -17,12 +17,12 @@ def append(layout: Layout, entry: Entry) -> Study:
     """Put the entry in the ledger, and its runs in the study. What is refused changes nothing.
 
     It is refused if `conf/` was edited since the round began: the results are of other settings.
+    So is one that adds runs while the study has jobs.
     """
     earlier = load_study(layout).ledger
     earlier.then(entry).write(layout)
     try:
-        # Only seeds change the runs that params.yaml lists for DVC.
-        return configure(layout, []) if isinstance(entry, Seeds) else load_study(layout)
+        return configure(layout, [])
     except InputError:
         earlier.write(layout)
         raise

@@ -20,6 +20,7 @@ from pipeline.config.run_table import Branch, Condition
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.stages import specs
+from pipeline.stages.run_files import why_unstarted
 from pipeline.stages.train.prefixes import keep_finished
 from pipeline.sweeps import (
     Point,
@@ -145,6 +146,8 @@ class _Rounds:
 
     def _score(self, run: Run) -> float | None:
         layout = self.study.layout
+        if why_unstarted(layout, run):  # its trunk diverged
+            return None
         wanted = (str(RUN.read(layout.run(run) / "run.json")["steps"]), self.benchmark, _METRIC)
         with (layout.scores(run) / "scores.csv").open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 import benchmark_shadows as shadows
 from pipeline.api import tune as tuning
 from pipeline.config.params import load_study
+from pipeline.execution.job_records import JobRecord, Scheduler, write_job_record
 from pipeline.layout import Layout
+from pipeline.stages.resolve import resolve, write_specs
 from pipeline.sweeps import Search, tuned_values
 from train.config import TrainingConfig
 
@@ -69,6 +71,24 @@ def test_the_search_goes_on_from_a_runner_up_that_noise_has_put_second():
     scores = {(rate, warmup): 2 - warmup for rate, warmup in search.first_points([])}
     scores |= {(0.004, 0.2): 1.799, (0.004, 0.4): 1.9, (0.008, 0.2): 1.9}
     assert (0.002, 0.4) in search.further_points(scores)
+
+
+def test_the_search_ends_where_a_key_stops_mattering():
+    search = Search(TrainingConfig(max_grad_norm=1.0), ("max_grad_norm",))
+    scores, pending = {}, search.first_points([])
+    for _ in range(5):
+        scores |= {(clip,): 1 / min(clip, 4) for (clip,) in pending}
+        pending = search.further_points(scores)
+    assert max(scores) == (8,)
+
+
+def test_a_search_that_is_refused_while_the_study_has_jobs_leaves_no_round_open(study, tune_on):
+    with (layout := Layout(study.root)).entered():
+        write_specs(now := load_study(layout), resolve(now))
+    write_job_record(layout, "pool", JobRecord("", str(study.root), False, Scheduler.this()))
+    with pytest.raises(shadows.InputError, match="not finished"):
+        tune_on(bowl)
+    assert load_study(layout).ledger.entries == ()
 
 
 def test_a_setting_that_is_best_on_one_seed_and_stalls_on_another_loses(study, tune_on):
