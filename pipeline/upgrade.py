@@ -32,7 +32,7 @@ _LOOP = "${matrix.rows.all}"
 
 def upgrade(layout: Layout) -> bool:
     """Upgrade whatever is of an earlier release, and give whether `dvc.yaml` was."""
-    if not _is_former(layout.graph) and not _has_former_stages(layout.lock):
+    if not _is_former(layout.graph) and not _former_in_lock(layout):
         return False
     from pipeline.execution.locks import exclusive
 
@@ -93,8 +93,10 @@ def _is_former(graph: Path) -> bool:
     return bool(_FORMER_LOOP.search(re.sub("#.*", "", text)))
 
 
-def _has_former_stages(lock: Path) -> bool:
-    return lock.is_file() and bool(_FORMER_ENTRY.search(lock.read_bytes()))
+def _former_in_lock(layout: Layout) -> set[str]:
+    """A stage that `dvc.yaml` has by such a name, after its upgrade, is the user's own."""
+    found = _FORMER_ENTRY.findall(layout.lock.read_bytes()) if layout.lock.is_file() else []
+    return {name.decode() for name in found} - set(_read(layout.graph)["stages"] if found else ())
 
 
 def _upgrade_graph(layout: Layout) -> None:
@@ -162,13 +164,14 @@ def _spell_out_loops(node: Any, params: Mapping[str, Any], stage: str) -> None:
 
 
 def _rename_in_lock(layout: Layout) -> None:
-    if not _has_former_stages(layout.lock):
+    if not (formers := _former_in_lock(layout)):
         return
     lock, graph = _read(layout.lock), _read(layout.graph)["stages"]
     entries = lock["stages"]
     for name in list(entries):
         former, _, key = name.partition("@")
-        if key and (stage := _FORMER.get(former)):
+        if key and former in formers:
+            stage = _FORMER[former]
             entry = _as_train(entries.pop(name)) if stage == "train" else entries.pop(name)
             entries[f"{stage}@{key}"] = _as_item(entry, stage, key, graph[stage]["do"], entries)
     _write(layout.lock, lock)

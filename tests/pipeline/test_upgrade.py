@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from pipeline.execution.repository import open_repository
 from pipeline.layout import Layout
 from pipeline.stages.run_files import view_fingerprint
+from pipeline.upgrade import upgrade
 
 ARCHIVES = sorted(Path(__file__).parents[1].glob("releases/upgrade/*.tar.xz"))
 TODAYS_GRAPH = (Path(__file__).parents[2] / "dvc.yaml").read_text()
@@ -118,6 +119,15 @@ def test_a_users_own_stages_and_edits_outlast_the_upgrade(stored, monkeypatch):
     assert stages["train@duplicated-0"].commands[0].startswith("nice ")
     assert stages["count@duplicated"].commands == ["wc runs/duplicated/seed0/log.csv"]
     assert "# of mine" in (stored.root / "dvc.yaml").read_text()
+
+
+def test_a_stage_of_the_user_with_a_former_name_keeps_its_record(tmp_path):
+    own = "  examples:\n    foreach: ${matrix.rows.all}\n    do: {cmd: 'sample ${key}'}\n\nmetrics:"
+    (tmp_path / "dvc.yaml").write_text(TODAYS_GRAPH.replace("\nmetrics:", own))
+    lock = "stages:\n  corpus@a-0: {cmd: ours, deps: []}\n  examples@a-0: {cmd: own, deps: []}\n"
+    (tmp_path / "dvc.lock").write_text(lock)
+    upgrade(Layout(tmp_path))
+    assert (tmp_path / "dvc.lock").read_text() == lock
 
 
 def test_what_has_kept_its_declared_version_gives_the_same_result(stored, tmp_path):
