@@ -16,7 +16,8 @@ from pipeline.api.rounds import RunStages, append
 from pipeline.config.ledger import AddedSeeds, Seeds, settings_of, with_seeds
 from pipeline.config.run_table import Branch, RunTable
 from pipeline.config.study import Study
-from pipeline.execution.graph import read_graph
+from pipeline.execution.estimate import run_costs
+from pipeline.execution.graph import Node, read_graph
 from pipeline.layout import Layout, Run
 from pipeline.stages.resolve import resolve
 from shadows_core.errors import InputError
@@ -61,8 +62,14 @@ def decide(layout: Layout, text: str, run_stages: RunStages, say: Callable[[str]
         )
     if not study.table.contrasts:
         raise InputError("The study compares nothing yet. Add a condition, and run this again.")
-    runs = _untrained(study)
-    if budget.cost(runs, _seconds(study)) > budget.left:
+    runs = _untrained(study, run_stages)
+    if runs and not budget.in_runs and not _seconds(study, runs):
+        first = next(run for run in study.runs if run in runs)
+        say(f"First {first} alone, to see how long a run takes.")
+        run_stages(study, [f"train@{first}"])
+        runs.remove(first)
+        budget.runs_spent += 1
+    if runs and budget.cost(runs, _seconds(study, runs)) > budget.left:
         raise InputError(
             f"The study's own {len(runs)} runs that are not trained yet would cost more than "
             f"{text}. Raise --budget, or run `shadows submit` first."
@@ -136,13 +143,16 @@ def _cheapest_first(waiting: Sequence[Verdict]) -> list[Verdict]:
 def _seeds_for(
     table: RunTable, wanted: Sequence[tuple[Verdict, int]]
 ) -> dict[str, tuple[int, ...]]:
-    """The seeds that give each pair so many in common. Those that one side has come first."""
+    """The seeds that bring each verdict to so many. Those that one side has come first.
+
+    A verdict has fewer than its pair if a trunk diverged on one of them.
+    """
     added: dict[str, dict[int, None]] = {}
     for verdict, total in wanted:
         sides = [table.conditions[name] for name in (verdict.condition, str(verdict.control))]
         ours, theirs = (set(side.seeds) for side in sides)
         candidates = chain(sorted(ours ^ theirs), count(max(ours | theirs) + 1))
-        for seed in islice(candidates, max(0, total - len(ours & theirs))):
+        for seed in islice(candidates, max(0, total - verdict.fewest_seeds)):
             for side in (side for side in sides if seed not in side.seeds):
                 added.setdefault(side.name, {})[seed] = None
     return {name: tuple(seeds) for name, seeds in added.items()}
@@ -173,9 +183,18 @@ def _waiting(study: Study) -> list[Verdict]:
     return [one for one in waiting if can_grow(one.condition) and can_grow(one.control)]
 
 
-def _untrained(study: Study) -> set[Run]:
-    nodes = read_graph(study.layout, resolve(study).specs)
-    return {node.run for node in nodes if node.reason and node.stage == "train" and node.run}
+def _untrained(study: Study, run_stages: RunStages) -> set[Run]:
+    """A run that only follows other stages, as after a new benchmark, stays if its corpus does."""
+
+    def due() -> list[Node]:
+        nodes = read_graph(study.layout, resolve(study).specs)
+        return [node for node in nodes if node.reason and node.stage == "train"]
+
+    nodes = due()
+    if any(str(node.reason).startswith("follows ") for node in nodes):
+        run_stages(study, ["corpus"])
+        nodes = due()
+    return {node.run for node in nodes if node.run}
 
 
 def _train(study: Study, runs: Collection[Run], budget: Budget, run_stages: RunStages) -> None:
@@ -186,13 +205,18 @@ def _train(study: Study, runs: Collection[Run], budget: Budget, run_stages: RunS
         budget.pace = (time.monotonic() - started) / trained
 
 
-def _seconds(study: Study) -> dict[str, float]:
-    """What a run of each condition has trained for, where one has finished."""
+def _seconds(study: Study, outdated: Collection[Run] = ()) -> dict[str, float]:
+    """What a run of each condition trains for: by its own runs, or else by the others' FLOPs."""
     taken: dict[str, list[float]] = {}
-    for run in study.runs:
+    for run in (run for run in study.runs if run not in outdated):
         if record := RUN.read_if_valid(study.layout.run(run) / "run.json", "seconds"):
             taken.setdefault(run.condition, []).append(record["seconds"])
-    return {name: median(own) for name, own in taken.items()}
+    known = {name: median(own) for name, own in taken.items()}
+    if not known or known.keys() == study.conditions.keys():
+        return known
+    costs = run_costs(study)
+    rate = median(seconds / costs[name].flops for name, seconds in known.items())
+    return {name: rate * cost.flops for name, cost in costs.items()} | known
 
 
 def _training(runs: Collection[Run], seconds: Mapping[str, float]) -> float:

@@ -9,7 +9,10 @@ from diagnostics.effects.result import records
 from diagnostics.effects.verdicts import Verdict
 from pipeline.api import decide as deciding
 from pipeline.api.decide import Budget
-from pipeline.layout import Layout
+from pipeline.config.params import load_study
+from pipeline.execution.graph import Node
+from pipeline.layout import Layout, Run
+from shadows_core.formats import RUN
 
 LOSS = "heldout_in_domain/bits_per_byte"
 #: The true effect and the noise of each condition, against a tolerance of 0.01.
@@ -47,7 +50,7 @@ def decide(study, monkeypatch):
         looks.extend([{name: len(c.seeds) for name, c in now.conditions.items()}] * len(targets))
 
     monkeypatch.setattr(deciding, "verdicts_of", verdicts)
-    monkeypatch.setattr(deciding, "_untrained", lambda now: set(now.runs) - trained)
+    monkeypatch.setattr(deciding, "_untrained", lambda now, _: set(now.runs) - trained)
 
     def decide(budget):
         with (layout := Layout(study.root)).entered():
@@ -71,6 +74,35 @@ def test_seeds_go_to_what_is_open_within_the_budget_and_a_second_call_goes_on(de
     assert (looks[-1]["clear"], looks[-1]["fake"]) == (3, 3)
     assert 4 < looks[-1]["faint"] == looks[-1]["coverage"] < 16
     assert "No verdict waits" in capsys.readouterr().out
+
+
+def test_a_budget_of_time_is_held_against_runs_of_which_none_has_finished(study):
+    study.configure("+conditions.x={data:[{op:scramble}]}")
+    layout, asked = Layout(study.root), []
+    RUN.write(layout.run(Run("x", 0)) / "run.json", {"seconds": 1})  # under other settings
+
+    def run_stages(_, targets):
+        asked.extend(targets)
+        RUN.write(layout.run(Run("coverage", 0)) / "run.json", {"seconds": 600})
+
+    # The baseline's other two runs would fit, and those of x take as long.
+    with layout.entered(), pytest.raises(shadows.InputError, match="own 5 runs"):
+        deciding.decide(layout, "30m", run_stages, print)
+    assert asked == ["train@coverage-0"]
+
+
+def test_a_run_whose_corpus_comes_out_the_same_costs_nothing(study, monkeypatch):
+    nodes = [Node("train@a-0", (), "follows corpus@a-0"), Node("train@b-0", (), "has not run yet")]
+    monkeypatch.setattr(deciding, "read_graph", lambda *_: nodes)
+    with (layout := Layout(study.root)).entered():
+        assert deciding._untrained(load_study(layout), lambda *_: nodes.pop(0)) == {Run("b", 0)}
+
+
+def test_a_seed_on_which_the_trunk_diverged_is_made_up_for(study):
+    table = load_study(Layout(study.configure("+conditions.x={data:[{op:scramble}]}").root)).table
+    of_two = Verdict("x", LOSS, "Inconclusive", True, "coverage", seeds=2)
+    added = deciding.choose_round(table, [of_two], Budget.parse("9runs"), {})
+    assert added == {"x": (3,), "coverage": (3,)}
 
 
 def test_fixed_seeds_are_not_added_to(study):
