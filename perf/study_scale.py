@@ -50,12 +50,16 @@ def params(root: Path) -> dict:
     return yaml.safe_load((root / "params.yaml").read_text())
 
 
+def conditions(root: Path) -> set[str]:
+    return {row["condition"] for row in params(root)["matrix"]["rows"]["all"].values()}
+
+
 def finish_like(root: Path, real: Path) -> None:
     layout, source, model = Layout(root), Layout(real), Run("coverage", 0)
     run(root, "shadows", "stage", "resolve")
     for shared in ("work/pool", "work/tasks", "work/overlap", "work/instructions", "results"):
         link_or_copy(real / shared, root / shared)
-    for name in params(root)["matrix"]["runs"]:
+    for name in conditions(root):
         for seed in params(root)["seeds"]:
             for place in ("view", "proof", "run", "live", "spectra", "scores"):
                 link_or_copy(getattr(source, place)(model), getattr(layout, place)(Run(name, seed)))
@@ -72,7 +76,7 @@ def main(scratch: Path) -> None:
         run(real, "shadows", "configure", "preset=smoke")
         run(real, "dvc", "repro", "--quiet")
     run(default, "shadows", "configure", "preset=smoke", "seeds=[0,1,2]")
-    missing = 20 - len(params(default)["matrix"]["runs"])
+    missing = 20 - len(conditions(default))
     more = [f"+conditions.r{n}={{data:[{{op:repeat,times:{n + 2}}}]}}" for n in range(missing)]
     run(large, "shadows", "configure", "preset=smoke", "seeds=[0,1,2,3,4]", *more)
 

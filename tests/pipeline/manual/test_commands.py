@@ -203,7 +203,7 @@ NEEDS = {
         "weights.py 4b": Need(
             not_run="It is the command before it, on matrices that take minutes."
         ),
-        "weights.py memory": Need(add="--layers 1"),
+        "weights.py memory": Need(not_run="Its subject is a model of 20 wide layers."),
     },
 }
 
