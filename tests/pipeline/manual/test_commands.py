@@ -192,7 +192,7 @@ NEEDS = {
         "study_scale.py": Need(not_run="Its subject is a study of 100 runs, which takes minutes."),
     },
     "performance/training": {
-        "wide 30m --no": Need(instead="laptop --steps 4 --rounds 1 --no"),
+        "wide 30m --no": Need(instead="laptop --steps 6 --rounds 1 --no"),
         "wide 30m\n": Need(not_run="It is the command before it, on other kernels."),
         "time_to_loss.py": Need(not_run="It fails unless it reaches the loss of a full run."),
         "shared_prefix.py": Need(add="preset=smoke training.steps=200 training.batch_size=1"),
