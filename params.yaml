@@ -333,7 +333,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: 1ab4776c2e7a065fc690388a4795ed52
+conf_fingerprint: 51a9886d4a191371cd9a342911a4cfd2
 source:
   kind: sotu
   paths: []
@@ -384,9 +384,9 @@ training:
   sequence_length: 128
   shuffle_rows: true
   optimizer: adamw
-  learning_rate: 0.008
+  learning_rate: 0.004
   schedule: wsd
-  warmup_fraction: 0.05
+  warmup_fraction: 0.2
   decay_fraction: 0.4
   final_rate_fraction: 0.0
   weight_decay: 0.1
@@ -622,7 +622,7 @@ conditions:
   lr_control:
     label: Learning-rate control
     training:
-      learning_rate: 0.024
+      learning_rate: 0.012
       schedule: constant
   placebo:
     label: Placebo

@@ -52,7 +52,7 @@ def test_the_first_screen_has_the_forest_plot_and_every_condition(closed):
     words = entry(closed, "repetition").inner_text()
     assert "the same text 10 times, in the first half" in words
     assert "It was tried in one setting and at one size." in words
-    assert words.count("Next:") == 1
+    assert closed.inner_text("#answer").count("Next:") == 1
 
 
 def test_the_detail_is_folded_until_a_link_or_a_key_opens_it(results, open_page):
@@ -92,7 +92,7 @@ def test_the_subtitle_covers_every_run_and_the_commands_are_quoted(report):
 def test_the_two_numbers_of_seeds_stand_side_by_side_and_are_explained(report):
     words = report.page.inner_text("#table-power")
     assert "Seeds needed\tSeeds to settle" in words
-    assert "Seeds to settle is the number in Findings" in words
+    assert "Seeds to settle is the total that would" in words
 
 
 def test_a_pick_outlasts_a_menu_and_takes_the_pointer(report):
