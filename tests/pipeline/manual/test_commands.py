@@ -73,7 +73,7 @@ NEEDS = {
         "+benchmarks.blimp": ANEW,
     },
     "branches": {"study:../big": Need('anew && cp -a "$SMOKE" ../big')},
-    "case-study": {"instructions=digits": ANEW, "shadows inspect": ANEW, "gsm8k_train": ANEW},
+    "case-study": {"instructions=digits": ANEW, "> sample_results.json": ANEW, "gsm8k_train": ANEW},
     "conditions": {"source.domain_field=_file": Need("ln -s ../corpus")},
     "decide": {"40runs": Need(instead="3runs")},
     "doctor": {
