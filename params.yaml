@@ -5,6 +5,9 @@ seeds:
 - 3
 - 4
 keep_runs: false
+target:
+  tokens: null
+  sizes: {}
 matrix:
   rows:
     all:
@@ -333,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: 51a9886d4a191371cd9a342911a4cfd2
+conf_fingerprint: 76329817d3b05cfc3355d4517e779246
 source:
   kind: sotu
   paths: []

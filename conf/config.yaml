@@ -21,6 +21,10 @@ defaults:
 seeds: [0, 1, 2]
 # Keep finished runs even if a release changes what training computes. The audit records it.
 keep_runs: false
+# The real run that these runs stand for. Sources shrink, so that each is repeated as it is there.
+target:
+  tokens: null  # such as 2e12; null: no source shrinks, and none is repeated unasked
+  sizes: {}     # real tokens by source or domain, where the pool has only a sample: {source: 1.5e13}
 
 # Generated: the runs that dvc.yaml loops over, and what params.yaml was composed from.
 matrix: ${study_matrix:}

@@ -1,4 +1,4 @@
-"""Settings of sources, the pool and decontamination."""
+"""Settings of sources, the pool, the target and decontamination."""
 
 from dataclasses import dataclass, field, fields
 from typing import Literal
@@ -199,6 +199,25 @@ class PoolConfig:
             )
         if not 0 < self.shard_mb <= 1024:
             raise InputError(f"shard_mb is {self.shard_mb}, but should be above 0 and up to 1024.")
+
+
+@dataclass(frozen=True)
+class TargetConfig:
+    """The real run that the study's runs stand for."""
+
+    tokens: float | None = None
+    #: The real tokens of a source or a domain, by its name. By default they are the pool's.
+    sizes: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.sizes and self.tokens is None:
+            raise InputError(
+                "sizes does nothing without target.tokens. Set that, or delete the lines of "
+                "target.sizes from conf/overrides.yaml."
+            )
+        for key, tokens in (("tokens", self.tokens), *self.sizes.items()):
+            if tokens is not None and tokens < 1:
+                raise InputError(f"{key} is {tokens:g}, but should be 1 token or more.")
 
 
 @dataclass(frozen=True)

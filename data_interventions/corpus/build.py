@@ -12,7 +12,7 @@ from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import ShortageError
 from data_interventions.corpus.mixing import dilutions
 from data_interventions.corpus.plan import CorpusPlan, Layer
-from data_interventions.corpus.proof import Subject, write_proof
+from data_interventions.corpus.proof import Subject, epochs_of, write_proof
 from data_interventions.corpus.recipe import Recipe, Trunk
 from data_interventions.corpus.shuffle import in_training_order, ranges_read
 from data_interventions.corpus.trunk import Position, layers_of, position_after
@@ -43,6 +43,8 @@ def build_corpus(
     with arrays.scratch_in(setting.registry.execution.cache):
         position = position_after(trunks, shape, seed, setting, first or Position())
         ours = _planned(lineage, position, shape, seed, setting)
+        # Before the control is planned, which may give the same text another size.
+        epochs = list(epochs_of([*position.read, ours.plan.stream], setting))
         stream = in_training_order(ours.plan.stream, shape, seed)
         corpus = Corpus(shape, stream, setting.registry.dataset)
         control = lineage[:-1] if control is None else control
@@ -71,6 +73,7 @@ def build_corpus(
             sorted(declared),
             spec_fingerprint,
             position.past,
+            epochs,
         )
         plan = replace(ours.plan, events=ours.plan.events + diluted)
         write_proof(subject, plan, theirs.plan.stream if theirs else None, shifts, setting, proof)

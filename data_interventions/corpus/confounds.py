@@ -51,10 +51,11 @@ def _row(
     values: tuple[float | None, float | None, float],
     finding: str,
     benchmark: str = "",
+    is_meant: bool = False,
 ) -> Row:
     """`values` are the condition's, the control's and the shift. A small shift has no finding."""
     operations = [step.operation for step in pair.differing]
-    is_declared = any(
+    is_declared = is_meant or any(
         name in getattr(op, "changes", ()) or benchmark in getattr(op, "declared_overlap", ())
         for op in operations
     )
@@ -188,7 +189,9 @@ def _repeats(pair: Pair, setting: Setting) -> Row:
             f"repeats {'more' if ours > theirs else 'less'} text: {ours:.0%} of its tokens were "
             f"seen before, against {theirs:.0%}. {remedy}"
         )
-    return _row(pair, "repeats", (ours, theirs, ours - theirs), finding)
+    # With a target, each run repeats text as the real one would, which is part of the question.
+    values = (ours, theirs, ours - theirs)
+    return _row(pair, "repeats", values, finding, is_meant=bool(setting.target))
 
 
 def _overlap(pair: Pair, setting: Setting) -> Iterator[Row]:

@@ -12,6 +12,7 @@ from data_interventions import arrays
 from data_interventions.arrays import Ints
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.registry import PoolRegistry
+from data_interventions.corpus.target import Target
 from data_interventions.overlap import Overlap
 from data_interventions.pool.heldout import HeldOutGroups
 from data_interventions.pool.store import Pool
@@ -42,6 +43,8 @@ class Setting:
     heldout_groups: Callable[[], HeldOutGroups] = HeldOutGroups
     #: For a branch, the hashes of the documents that it is not to read again.
     read: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64), kw_only=True)
+    #: The real run whose repetition of each source the run is to have.
+    target: Target | None = field(default=None, kw_only=True)
 
     def was_read(self, documents: Ints) -> NDArray[np.bool_]:
         return arrays.isin(self.registry.hashes(self.registry.unwritten(documents)), self.read)
@@ -79,6 +82,8 @@ class Context:
     #: The documents that the control uses outside the window.
     outside: Ints
     events: list[Event] = field(default_factory=list)
+    #: Whether the operation is offered all the text there is, and not just as much as it asked for.
+    is_offered_all: bool = False
 
     @property
     def registry(self) -> PoolRegistry:

@@ -96,6 +96,14 @@ class Draw:
         ends = np.cumsum(sizes.astype(np.int64)).tolist()
         return (ordered[first:end] for first, end in pairwise([0, *ends]))
 
+    def distinct(self) -> "Draw":
+        """Each document once, at the greatest length that it has, in the order of their numbers."""
+        firsts, members = arrays.distinct(self.documents)
+        lengths = arrays.take(self.lengths, firsts)
+        for places, some in arrays.blocks(members, self.lengths):
+            np.maximum.at(lengths, places, some)
+        return Draw(arrays.take(self.documents, firsts), lengths)
+
     def shuffled(self, rng: np.random.Generator) -> "Draw":
         return self[arrays.permutation(len(self), rng)]
 

@@ -69,12 +69,12 @@ def equal_quotas(sizes: Floats, total: float) -> Floats:
 
 
 def weighted_quotas(
-    weights: Mapping[str, float], sizes: Mapping[str, float], total: float
+    weights: Mapping[str, float], sizes: Mapping[str, float], total: float, repeats: bool
 ) -> dict[str, float]:
-    """Each source's part of `total` by weight. A source that is too small for it is refused."""
+    """Each source's part of `total` by weight. Without `repeats`, it must have that much."""
     quotas = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
     for name, quota in quotas.items():
-        if len(quotas) > 1 and sizes[name] < quota:
+        if len(quotas) > 1 and not repeats and sizes[name] < quota:
             key = name if name == "source" else f"source.mix.{name}"
             raise ShortageError(
                 f"{key} is too small for its weight: it needs {quota:,.0f} tokens and has "

@@ -1,12 +1,13 @@
 """Giving other text a share of a window's tokens."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from data_interventions import arrays
 from data_interventions.corpus.context import Context, Event, intake_events
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.recipe import Step
+from data_interventions.corpus.target import repeated, subset, unread_first
 from data_interventions.pool.store import Pool
 from shadows_core.errors import InputError
 
@@ -41,8 +42,12 @@ def mix_in(
     share: float,
     max_passes: int | None,
     keep_overlap: frozenset[str] = frozenset(),
+    sizes: Mapping[str, float] | None = None,
 ) -> Draw:
-    """The draw's front, with the pool's text spread evenly through it at exactly `share`."""
+    """The draw's front, with the pool's text spread evenly through it at exactly `share`.
+
+    With `sizes`, which may state its real size, the text shrinks to the run's target.
+    """
     registry = context.registry
     own = draw.cut(own_tokens(context.tokens, share))
     wanted = round(share * context.tokens)
@@ -53,22 +58,32 @@ def mix_in(
     for notes in pool.manifest["sources"].values():
         context.events.extend(intake_events(notes))
     other = context.decontaminate(registry.add(pool), pool, keep_overlap)
-    used = registry.hashes(registry.originals(arrays.collect([context.outside, own.documents])))
-    is_used = arrays.isin(registry.hashes(other.documents), used)
+    used = registry.originals(arrays.collect([context.outside, own.documents]))
+    is_used = arrays.isin(registry.hashes(other.documents), registry.hashes(used))
+    if sizes is not None:  # what was read as this very source is part of its subset
+        is_used = is_used & ~arrays.isin(other.documents, used)
+        max_passes = None if max_passes == 1 else max_passes
     is_used = is_used | (registry.copies(other.documents) != other.documents)
     if max_passes == 1 and len(context.setting.read):
         is_used = is_used | context.setting.was_read(other.documents)
     context.note("dropped", "the run has this text already", other[is_used])
     other = other[~is_used]
+    if sizes is not None and len(other):
+        other = subset(other, pool, sizes, context)
+        is_read = arrays.isin(other.documents, used) | context.setting.was_read(other.documents)
+        other = unread_first(other, is_read, context, context.rng)
 
     if not len(other) or (max_passes and wanted > max_passes * other.tokens):
         raise ShortageError(
             f"{context.key}: its share needs {wanted:,} tokens, and only {other.tokens:,} of the "
-            f"text's {pool.tokens:,} are new and free of test items. "
+            f"text's {pool.tokens:,} are new and free of test items"
+            + (". " if sizes is None else ", in the subset that target.tokens leaves. ")
             + _remedy(other.tokens, wanted, share, max_passes)
         )
-    passes = max(math.ceil(wanted / other.tokens), 1)
-    mixed = other.passes(passes, context.rng).cut(wanted)
+    if sizes is None:
+        mixed = other.passes(max(math.ceil(wanted / other.tokens), 1), context.rng).cut(wanted)
+    else:
+        mixed = repeated(other, wanted, "its source", context, context.rng)
     context.note("added", f"passes over the text: {wanted / other.tokens:.3g}", mixed)
     return own.blend(mixed)
 

@@ -1,7 +1,8 @@
 """From a chain of conditions to a run's tokens.
 
 Outside its window a condition keeps its control's tokens. Inside, its operations are offered the
-control's own documents and then its reserve, less all text that the control uses outside.
+control's own documents and then its reserve, less all text that the control uses outside. With a
+target that text is offered too, last, since the real run would read it again.
 """
 
 import math
@@ -12,7 +13,7 @@ from itertools import takewhile
 import numpy as np
 
 from data_interventions import arrays
-from data_interventions.arrays import Array, Ints
+from data_interventions.arrays import Array, Ints, Mask
 from data_interventions.corpus.context import LACKED, Context, Event, Setting
 from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.insertion import insert
@@ -20,6 +21,7 @@ from data_interventions.corpus.interleave import interleave, weighted_quotas
 from data_interventions.corpus.recipe import Step
 from data_interventions.corpus.shuffle import ranges_read
 from data_interventions.corpus.stream import Stream
+from data_interventions.corpus.target import Epochs, is_sample, subset, unread_first
 from data_interventions.corpus.view import Shape
 from data_interventions.operations import selects
 from data_interventions.tables import Row
@@ -27,6 +29,8 @@ from shadows_core.errors import InputError
 
 _TOLERANCE = 0.01
 _LARGEST_GROWTH = 16
+#: Keeps the order of a target's passes apart from all other random numbers.
+_RANDOM_STREAM = 2**31 + 2
 
 _Result = tuple[Draw, list[tuple[Step, Event]]]
 
@@ -61,6 +65,28 @@ class _Window:
     offer: Draw
     #: The control's documents outside the window.
     outside: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    #: Whether its offer has all the text that the run may read.
+    is_offered_all: bool = True
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for layer in self.layers for step in layer.steps]
+
+    @property
+    def leading(self) -> list[Step]:
+        """The operations before the first that makes only as much text as it is asked for."""
+        return list(takewhile(lambda step: not hasattr(step.operation, "needs"), self.steps))
+
+    def with_step(self, place: int, step: Step) -> "_Window":
+        """With one more operation after so many, in the layer of the one before it."""
+        layers = list(self.layers)
+        for number, layer in enumerate(layers):
+            if place <= len(layer.steps):
+                steps = (*layer.steps[:place], step, *layer.steps[place:])
+                layers[number] = replace(layer, steps=steps)
+                break
+            place -= len(layer.steps)
+        return replace(self, layers=tuple(layers))
 
     def spans(self, other: "_Window") -> bool:
         return self.start <= other.start < other.end <= self.end
@@ -68,7 +94,13 @@ class _Window:
     @property
     def is_sized(self) -> bool:
         """Whether an operation makes only as much text as it is asked for."""
-        return any(hasattr(s.operation, "needs") for layer in self.layers for s in layer.steps)
+        return len(self.leading) < len(self.steps)
+
+    @property
+    def gives_all(self) -> bool:
+        """Whether its result, with the reserve, still has all the text that the run may read."""
+        sized = (step.operation for step in self.steps if hasattr(step.operation, "needs"))
+        return self.is_offered_all and all(isinstance(one, Epochs) for one in sized)
 
 
 @dataclass(frozen=True)
@@ -78,6 +110,8 @@ class Base:
     def apply(self, draw: Draw, context: Context) -> Draw:
         pool = context.registry.main
         clean = context.decontaminate(draw, pool)
+        if target := context.setting.target:
+            return _at_their_weights(subset(clean, pool, target.sizes, context), context)
         # The order is drawn over the whole pool, so that dropping a document moves no other.
         order = arrays.permutation(len(draw), context.rng)
         if len(clean) < len(draw):
@@ -97,6 +131,18 @@ class Unread:
         return _at_their_weights(draw, context) if self.weighs and len(draw) else draw
 
 
+@dataclass(frozen=True)
+class UnreadFirst:
+    """With a target, a branch reads its trunk's text again once the rest has run out."""
+
+    #: Seeds the order of that text, which must not be the one that an earlier branch had.
+    entropy: tuple[int, ...]
+
+    def apply(self, draw: Draw, context: Context) -> Draw:
+        is_read = context.setting.was_read(draw.documents)
+        return unread_first(draw, is_read, context, np.random.default_rng(self.entropy))
+
+
 def _at_their_weights(draw: Draw, context: Context) -> Draw:
     pool = context.registry.main
     weights = {name: notes["weight"] for name, notes in pool.manifest["sources"].items()}
@@ -105,7 +151,8 @@ def _at_their_weights(draw: Draw, context: Context) -> Draw:
     of_domain = np.array([list(weights).index(source) for source, _ in pool.domains], np.int32)
     sources = arrays.take(of_domain, context.registry.domains(draw.documents))
     sizes = dict(zip(weights, arrays.bincount(sources, draw.lengths, len(weights)), strict=True))
-    quotas = np.array(list(weighted_quotas(weights, sizes, context.tokens).values()))
+    repeats = bool(context.setting.target)
+    quotas = np.array(list(weighted_quotas(weights, sizes, context.tokens, repeats).values()))
     return interleave(draw, sources, quotas, quotas)
 
 
@@ -125,7 +172,15 @@ def plan_corpus(
     layers = _without_inserts(layers)
     earlier = _without_inserts(inherited[1]) if inherited else layers
     first, *others = _windows(earlier, shape, pool)
-    first = _without_read(first) if len(setting.read) else first
+    entropy = (seed, _RANDOM_STREAM, shape.first_step, shape.offset)
+    if setting.target:
+        if len(setting.read):
+            first = first.with_step(
+                len(first.leading), Step("start", UnreadFirst(entropy), "start")
+            )
+        first = _with_epochs(first, Epochs((*entropy, 1)))
+    elif len(setting.read):
+        first = _without_read(first)
     if inherited:
         stream, events = inherited[0].stream, list(inherited[0].events)
         position = 2 + sum(len(layer.steps) for layer in earlier)
@@ -137,7 +192,8 @@ def plan_corpus(
     for number, window in enumerate(others):
         steps = (edge // shape.step_tokens for edge in (window.start, window.end))
         ranges = ranges_read(shape, seed, *steps)
-        window, draw, more = _fill_inside(window, ranges, stream, done, seed, setting)
+        own = (*entropy, 2, window.start)
+        window, draw, more = _fill_inside(window, ranges, stream, done, own, setting)
         later = others[number + 1 :]
         done = [one for one in (*done, (window, draw)) if any(map(one[0].spans, later))]
         events += more
@@ -176,19 +232,18 @@ def _with_layers(
 
 def _without_read(window: _Window) -> _Window:
     """Drop read text after the filters, which then judge it as they did for the trunk."""
-    steps = [step for layer in window.layers for step in layer.steps]
-    leading = list(takewhile(lambda step: not hasattr(step.operation, "needs"), steps))
+    leading = window.leading
     last = max((n for n, step in enumerate(leading) if selects(step.name)), default=0)
     weighs = all(step.name in ("source", "dedup") for step in leading[: last + 1])
-    unread, layers = Step("start", Unread(weighs), key="start"), []
-    for layer in window.layers:
-        if 0 <= last < len(layer.steps):
-            own = (*layer.steps[: last + 1], unread, *layer.steps[last + 1 :])
-            layers.append(replace(layer, steps=own))
-        else:
-            layers.append(layer)
-        last -= len(layer.steps)
-    return replace(window, layers=tuple(layers))
+    return window.with_step(last + 1, Step("start", Unread(weighs), key="start"))
+
+
+def _with_epochs(window: _Window, epochs: Epochs) -> _Window:
+    """Repeat what the filters leave, unless an operation that follows them sets the weights."""
+    place = len(window.leading)
+    if window.is_sized and getattr(window.steps[place].operation, "is_exact", False):
+        return window
+    return window.with_step(place, Step("target", epochs, key="target"))
 
 
 def _run(window: _Window, tokens: int, seed: int, setting: Setting) -> _Result:
@@ -205,7 +260,10 @@ def _run(window: _Window, tokens: int, seed: int, setting: Setting) -> _Result:
     draw, events = window.offer, []
     for position, (step, demand) in enumerate(zip(steps[::-1], demands[::-1], strict=True)):
         rng = np.random.default_rng([seed, window.position + position])
-        context = Context(setting, step.key, step.fingerprint, demand, rng, window.outside)
+        has_all = window.is_offered_all and position <= len(window.leading)
+        context = Context(
+            setting, step.key, step.fingerprint, demand, rng, window.outside, [], has_all
+        )
         draw = step.apply(draw, context) if len(draw) else draw
         if not isinstance(draw, Draw):
             raise InputError(
@@ -249,34 +307,53 @@ def _fill_inside(
     ranges: Ints,
     control: Stream,
     done: list[tuple[_Window, Draw]],
-    seed: int,
+    entropy: tuple[int, ...],
     setting: Setting,
 ) -> tuple[_Window, Draw, list[tuple[Step, Event]]]:
-    registry = setting.registry
+    """`entropy` begins with the run's seed."""
+    registry, seed = setting.registry, entropy[0]
+
+    def may_repeat(documents: Ints) -> Mask | bool:
+        return ~is_sample(documents, registry) if setting.target else False
+
     inside, outside = control.select(ranges), control.select(control.gaps(ranges)).documents
     originals = registry.originals(inside.documents)
     taken = arrays.marks(registry.size, registry.originals(outside))
-    is_free = ~taken[originals] & (inside.skips == 0)
+    is_free = ~taken[originals]
     lengths: Array = inside.lengths
     if len(setting.read):  # a branch's ends cut documents, whose other rows it does not have
         is_free = is_free & ~setting.was_read(inside.documents)
         lengths = registry.lengths(inside.documents)
+    is_free = (is_free | may_repeat(inside.documents)) & (inside.skips == 0)
     free = Draw(inside.documents, arrays.blockwise(lambda n: n.astype(np.int32), lengths))[is_free]
     taken[originals] = True
     # The reserve is that of the nearest control whose operations span this window.
     donor, draw = next((w, d) for w, d in done[::-1] if w.spans(window))
-    reserve = draw[draw.count(donor.end - donor.start) :]
-    for growth in (2, 4, 8, None):
-        offer = Draw.join(free, reserve[~taken[registry.originals(reserve.documents)]])
-        window = replace(window, offer=offer, outside=outside)
+    used = donor.end - donor.start
+    reserve = draw[draw.count(used) :]
+    window = replace(window, outside=outside, is_offered_all=donor.gives_all)
+    if setting.target and donor.gives_all:
+        # The reserve comes first, and then one more pass over all that has been read.
+        is_taken = taken[registry.originals(reserve.documents)]
+        again = Draw.join(draw[: draw.count(used)], reserve[is_taken]).distinct()
+        again = again[~is_sample(again.documents, registry)]
+        offer = Draw.join(free, reserve[~is_taken], again.shuffled(np.random.default_rng(entropy)))
+        epochs = Epochs((*entropy, 1), offer.cut(window.end - window.start))
+        window = _with_epochs(replace(window, offer=offer), epochs)
+        return window, *_fill(window, seed, setting)
+    for growth in (2, 4, 8, *(16, 32, 64) * bool(setting.target), None):
+        is_new = ~taken[registry.originals(reserve.documents)]
+        offer = Draw.join(free, reserve[is_new | may_repeat(reserve.documents)])
+        window = replace(window, offer=offer)
         try:
             return window, *_fill(window, seed, setting)
         except ShortageError as shortage:
             if growth is None or not donor.is_sized:
                 raise
             try:
-                size = growth * (donor.end - donor.start)
+                size = growth * used
                 reserve, _ = _run(replace(donor, end=donor.start + size), size, seed, setting)
+                reserve = reserve[reserve.count(used) :] if setting.target else reserve
             except ShortageError:
                 raise shortage from None
     raise AssertionError("unreachable")

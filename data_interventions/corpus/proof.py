@@ -1,5 +1,6 @@
 """Tables that show what a run's corpus holds, measured on the tokens that training reads."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_interventions import arrays
-from data_interventions.arrays import Ints
+from data_interventions.arrays import Floats, Ints
 from data_interventions.corpus.context import Setting, intake_events
+from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.plan import CorpusPlan
 from data_interventions.corpus.registry import PoolRegistry
 from data_interventions.corpus.shuffle import ranges_read
@@ -49,6 +51,8 @@ class Subject:
     spec_fingerprint: str
     #: What its trunks read, which its exposures count too.
     past: Past | None = None
+    #: From `epochs_of`.
+    epochs: Sequence[Row] = ()
 
 
 def write_proof(
@@ -97,6 +101,7 @@ def write_proof(
         tables["corpora"][0]["max_exposures"] = len(both) - 1
         again = seen.sum() + exposures(stream, registry).sum() - both.sum()
         of_trunk = {"tokens_of_trunk": int(again)}
+    tables["epochs"] = list(subject.epochs)
     tables["confounds"] = confounds
     tables["operations"] = _operations(plan, registry)
     tables["insertions"] = plan.insertions
@@ -115,6 +120,31 @@ def write_proof(
             "declared_overlap": sorted(subject.declared_overlap),
         }
         PROOF.write(scratch / "proof.json", content)
+
+
+def epochs_of(read: Sequence[Stream], setting: Setting) -> Iterator[Row]:
+    """With a target, a row for each source and each domain that it has shrunk."""
+    if not (target := setting.target):
+        return
+    registry = setting.registry
+    spans, count = Stream.join(read), len(registry.domain_names)
+    ends = arrays.blockwise(lambda *two: np.add(*two).astype(np.int32), spans.skips, spans.lengths)
+    reached = Draw(spans.documents, ends).distinct()
+    tokens = arrays.bincount(registry.domains(spans.documents), spans.lengths, count)
+    unique = arrays.bincount(registry.domains(reached.documents), reached.lengths, count)
+    for column, by in enumerate(("source", "domain")):
+        totals: dict[str, Floats] = defaultdict(lambda: np.zeros(3))
+        for number, supply in registry.supplies.items():
+            name = registry.domain_names[number][column]
+            totals[name] += (tokens[number], unique[number], supply.size)
+        for name, (own, different, size) in sorted(totals.items()):
+            yield {
+                **{"by": by, "source": "", "domain": "", by: name},
+                "tokens": int(own),
+                "unique_tokens": int(min(different, own)),
+                "size": round(size),
+                "epochs": own / target.ratio / size,
+            }
 
 
 def exposures(spans: Stream, registry: PoolRegistry, past: Past | None = None) -> Ints:

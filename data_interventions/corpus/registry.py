@@ -1,6 +1,7 @@
 """The pools that a corpus may draw on, and what is known of their documents."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,22 @@ from shadows_core.fingerprint import fingerprint
 Measure = Callable[[Pool, int], NDArray[Any]]
 
 
+@dataclass(frozen=True)
+class Supply:
+    """What a run with a target may read of a domain."""
+
+    #: The tokens that the real run has.
+    size: float
+    #: The run's subset as a part of the pool's text, and in documents of the usual length.
+    part: float
+    documents: float
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether the pool has less than the subset should, beyond rounding."""
+        return self.part > 1.01
+
+
 class PoolRegistry:
     """Documents are numbered through the main pool, and then through each pool added."""
 
@@ -31,6 +48,9 @@ class PoolRegistry:
         self.domain_names = list(main.domains)
         #: Gives documents their clusters, once an operation has used some.
         self.clusters: Callable[[Ints], NDArray[Any]] | None = None
+        #: By position in `domain_names`, once a target has shrunk the domain's pool.
+        self.supplies: dict[int, Supply] = {}
+        self._first_domains = [0]
         self._domains = {main: main.column("domains")}
         self._originals: dict[Pool, Ints] = {}
 
@@ -43,6 +63,7 @@ class PoolRegistry:
         known = [held.folder for held in self.pools]
         if pool.folder not in known:
             known.append(pool.folder)
+            self._first_domains.append(len(self.domain_names))
             if originals is None:
                 self._domains[pool] = _plus(pool.column("domains"), len(self.domain_names))
                 self.domain_names += pool.domains
@@ -54,6 +75,11 @@ class PoolRegistry:
             self.size += pool.documents
         first = self.firsts[known.index(pool.folder)]
         return Draw(_numbers(pool, first), pool.lengths)
+
+    def start_of(self, pool: Pool) -> tuple[int, int]:
+        """The numbers of the first document and the first domain of a pool that has been added."""
+        place = [held.folder for held in self.pools].index(pool.folder)
+        return self.firsts[place], self._first_domains[place]
 
     def domains(self, documents: Ints) -> NDArray[np.int32]:
         """Positions in `domain_names`."""

@@ -62,6 +62,8 @@ class Position:
     layers: tuple[Layer, ...] = ()
     #: What the trunk would have read in this run's first steps.
     carried: Stream | None = None
+    #: What the trunks in this study have read.
+    read: tuple[Stream, ...] = ()
 
     def plan(
         self, layers: Sequence[Layer], shape: Shape, seed: int, setting: Setting
@@ -106,9 +108,8 @@ def position_after(
         goes_on = next_seed == trunk.seed and next_shape.has_batches_of(trunk.shape)
         ahead = ranges_read(trunk.shape, trunk.seed, trunk.steps, end if goes_on else trunk.steps)
         layers = _from_step([*position.layers, *own], trunk.shape, trunk.steps, next_shape.steps)
-        position = Position(
-            past, trunk.repeats, layers, None if trunk.repeats else text.select(ahead)
-        )
+        carried = None if trunk.repeats else text.select(ahead)
+        position = Position(past, trunk.repeats, layers, carried, (*position.read, read))
     return position
 
 

@@ -111,4 +111,5 @@ class Balance:
         left = {name: float(sizes[mask].sum()) for name, mask in own.items()}
         notes = context.registry.main.manifest["sources"]
         weights = {name: notes[name]["weight"] for name in notes if left[name]}
-        return totals | weighted_quotas(weights, left, sum(totals[name] for name in weights))
+        total, repeats = sum(totals[name] for name in weights), bool(context.setting.target)
+        return totals | weighted_quotas(weights, left, total, repeats)

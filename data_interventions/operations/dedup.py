@@ -78,6 +78,10 @@ class Dedup:
 
     def apply(self, draw: Draw, context: Context) -> Draw:
         registry, key = context.registry, context.fingerprint
+        if context.setting.target and len(firsts := arrays.distinct(draw.documents)[0]) < len(draw):
+            # A document's further epochs are no duplicates of it, and stay or go with it.
+            kept = self.apply(draw[arrays.marks(len(draw), firsts)], context)
+            return draw[arrays.isin(draw.documents, kept.documents)]
         if self.field is not None:
             values = registry.measure(draw.documents, key, self._values)
             if (lacks := values == NO_VALUE).all():

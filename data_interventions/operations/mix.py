@@ -10,6 +10,8 @@ from data_interventions.execution import ExecutionContext
 from data_interventions.pool.build import read_side_source, side_pool
 from data_interventions.sources.files import Files
 from data_interventions.sources.parts import content_fingerprint
+from shadows_core.errors import InputError
+from shadows_core.schema import added_later
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,14 @@ class Mix:
     max_passes: int | None = 1
     #: What the tables call it.
     name: str = "mixed"
+    #: With `target.tokens`: the source's real tokens, if its files are only a sample.
+    size: float | None = added_later(None)
 
     def __post_init__(self) -> None:
         check_mixing(self.share, self.max_passes)
         self.source.check_unweighted()
+        if self.size is not None and self.size < 1:
+            raise InputError(f"size is {self.size:g}, but should be 1 token or more.")
 
     def inputs(self, files: Files, key: str) -> str:
         return content_fingerprint(self.source, files, f"{key}.source")
@@ -40,4 +46,6 @@ class Mix:
         size, heldout = main.manifest["document_bytes"], context.setting.heldout_groups()
         key = f"{context.key}.source"
         pool = side_pool(self.source, key, self.name, main, execution, size, heldout)
-        return mix_in(draw, context, pool, self.share, self.max_passes)
+        stated = {self.name: self.size} if self.size else {}
+        sizes = stated if context.setting.target else None
+        return mix_in(draw, context, pool, self.share, self.max_passes, sizes=sizes)

@@ -93,10 +93,14 @@ def _among(draw: Draw, kept: Draw) -> Mask:
 def _exchange(draw: Draw, context: Context) -> Draw:
     """Each domain keeps exactly its tokens. It takes them from its reserve, as far as that goes."""
     registry, window = context.registry, draw.cut(context.tokens)
-    domains, count = registry.domains(draw.documents), len(registry.domain_names)
-    owns = window.grouped(domains[: len(window)], count)
-    reserves = draw[len(window) :].grouped(domains[len(window) :], count)
-    middles = arrays.take(window.middles, arrays.argsort(domains[: len(window)]))
+    rest = unread = draw[len(window) :]
+    if context.setting.target:  # its reserve ends with text that has been read
+        read = arrays.collect([context.outside, window.documents])
+        unread = rest[~arrays.isin(rest.documents, read)]
+    domains, count = registry.domains(window.documents), len(registry.domain_names)
+    owns = window.grouped(domains, count)
+    reserves = unread.grouped(registry.domains(unread.documents), count)
+    middles = arrays.take(window.middles, arrays.argsort(domains))
 
     def parts() -> Iterator[tuple[Draw, Floats]]:
         first = 0
@@ -112,7 +116,6 @@ def _exchange(draw: Draw, context: Context) -> Draw:
     is_old = arrays.isin(result.documents, window.documents)
     context.note("added", "other documents of the same domain", result[~is_old])
     context.note("kept", "its domain has no more in reserve", result[is_old])
-    rest = draw[len(window) :]
     return Draw.join(result, rest[~arrays.isin(rest.documents, result.documents)])
 
 

@@ -10,14 +10,13 @@ import numpy as np
 from data_interventions import arrays
 from data_interventions.arrays import Floats
 from data_interventions.corpus.context import Context
-from data_interventions.corpus.draw import Draw
+from data_interventions.corpus.draw import Draw, ShortageError
 from data_interventions.corpus.interleave import apportion, scheduled
+from data_interventions.corpus.target import MOST_PASSES, repeated, require_documents
 from data_interventions.operations import Property
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import added_later
-
-_MOST_PASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class Reweight:
                 )
         if self.missing and self.by == "source":
             raise InputError("every document has a source, so missing does nothing. Remove it.")
-        if not 1 <= self.max_passes <= _MOST_PASSES:
+        if not 1 <= self.max_passes <= MOST_PASSES:
             raise InputError(
-                f"max_passes is {self.max_passes:g}, but should be from 1 to {_MOST_PASSES}."
+                f"max_passes is {self.max_passes:g}, but should be from 1 to {MOST_PASSES}."
             )
 
     def needs(self, tokens: int) -> int:
@@ -58,7 +57,8 @@ class Reweight:
         names = list(self.weights | (self.to or {}))
         first, last = (_shares(given, names) for given in (self.weights, self.to or self.weights))
         shares = (first + last) / 2
-        groups = self._groups(draw, context, names)
+        places = self._places(context, names)
+        groups = arrays.take(places, context.registry.domains(draw.documents))
         if self.by == "domain" and "" not in names and not self.missing:
             has_none = np.array([not name for _, name in context.registry.domain_names])
             lacks = arrays.take(has_none, context.registry.domains(draw.documents))
@@ -67,23 +67,45 @@ class Reweight:
 
         sizes = arrays.bincount(groups, draw.lengths, len(names))[: len(names)].astype(int)
         limits, quotas = np.floor(sizes * self.max_passes), apportion(context.tokens, shares)
+        if target := context.setting.target:
+            for place in np.flatnonzero(shares):
+                numbers = np.flatnonzero(places == place).tolist()
+                require_documents(numbers, f'the {self.by} "{names[place]}"', context)
+            # Passes over a part of a domain would be too many, so it asks for more instead.
+            limits = np.where((sizes > 0) & context.is_offered_all, np.inf, sizes)
         if len(small := np.flatnonzero(quotas > limits)):
-            context.lacks(self._too_small([(names[n], quotas[n], sizes[n]) for n in small]))
+            short = [(names[n], quotas[n], sizes[n]) for n in small]
+            context.lacks(self._too_small(short, can_repeat=not target))
             # Given too little, it gives less in the same proportions, and is then offered more.
             quotas = (quotas * (limits[small] / quotas[small]).min()).astype(np.int64)
 
         def parts() -> Iterator[Draw]:
             texts = draw.grouped(groups, len(names) + 1)
             for name, quota, text in zip(names, quotas.tolist(), texts, strict=False):
-                passes = quota / max(text.tokens, 1)
-                part = Draw.join(text, text.passes(math.ceil(passes) - 1, context.rng)).cut(quota)
+                if target:
+                    part = repeated(text, quota, f'the {self.by} "{name}"', context, context.rng)
+                    passes = quota / max(text.distinct().tokens, 1)
+                    self._check_epochs(name, passes, context)
+                else:
+                    passes = quota / max(text.tokens, 1)
+                    again = text.passes(math.ceil(passes) - 1, context.rng)
+                    part = Draw.join(text, again).cut(quota)
                 context.note("took", f"passes over {name}: {passes:.3g}", part)
                 yield part
 
         return scheduled(parts(), first, last)
 
-    def _groups(self, draw: Draw, context: Context, names: list[str]) -> np.ndarray:
-        """Each document's place in `names`, or the one after the last."""
+    def _check_epochs(self, name: str, passes: float, context: Context) -> None:
+        """The default of one pass gives way to a target. A higher limit was chosen, and holds."""
+        if 1 < self.max_passes < passes:
+            raise ShortageError(
+                f'{context.key}: at target.tokens, the {self.by} "{name}" is read {passes:.3g} '
+                f"times, and max_passes is {self.max_passes:g}. Lower the weight, or raise or "
+                "remove max_passes."
+            )
+
+    def _places(self, context: Context, names: list[str]) -> np.ndarray:
+        """The place in `names` of each of the registry's domains, or the one after the last."""
         registry = context.registry
         known = [source if self.by == "source" else name for source, name in registry.domain_names]
         exact = {name: place for place, name in enumerate(names)}
@@ -99,17 +121,19 @@ class Reweight:
                     else "The text has no domains. Set source.domain_field."
                 )
             )
-        return arrays.take(np.array(places, np.int32), registry.domains(draw.documents))
+        return np.array(places, np.int32)
 
-    def _too_small(self, small: list[tuple[str, int, int]]) -> str:
+    def _too_small(self, small: list[tuple[str, int, int]], can_repeat: bool) -> str:
         causes = " ".join(
             f'The {self.by} "{name}" is too small for its weight: it needs {quota:,} tokens, '
             f"and has {size:,} that this window may use."
             for name, quota, size in small
         )
         passes = max(quota / size if size else math.inf for _, quota, size in small)
-        if passes > _MOST_PASSES:
+        if passes > MOST_PASSES:
             return f"{causes} Add text, or set the weight to 0."
+        if not can_repeat:
+            return f"{causes} Lower the weight, or give the domain more in the control."
         return (
             f"{causes} Add text, lower the weight, or allow repeats with "
             f"max_passes: {math.ceil(passes)}."

@@ -1,5 +1,7 @@
 """A random mixture of the domains, as one run of a search for the best."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -42,29 +44,39 @@ class SampleMixture:
         return tokens
 
     def apply(self, draw: Draw, context: Context) -> Draw:
-        registry, sizes, names = context.registry, dict[str, float](), dict[str, str]()
+        registry, names, target = context.registry, dict[str, str](), context.setting.target
+        sizes, limits = defaultdict[str, float](float), defaultdict[str, float](float)
         offered = arrays.bincount(registry.domains(draw.documents), draw.lengths)
         for number in np.flatnonzero(offered):
             source, domain = registry.domain_names[number]
             label = source if self.by == "source" else domain
             name = names.setdefault(normalised(label), label)
-            sizes[name] = sizes.get(name, 0) + offered[number]
+            size, limit = offered[number], offered[number] * self.max_passes
+            if target and (supply := registry.supplies.get(int(number))):
+                # By real sizes, all seeds and all lengths of a run have one mixture.
+                size, limit = supply.size, supply.size * target.ratio
+                limit = min(limit, offered[number]) if context.is_offered_all else limit
+                if not supply.is_sample:
+                    limit = limit * self.max_passes if self.max_passes > 1 else math.inf
+            sizes[name] += size
+            limits[name] += limit
         if len(sizes) < 2:
             raise InputError(
                 f"{context.key}: the text has only one {self.by}, so there is nothing to mix. Set "
                 "source.domain_field, or add sources under source.mix and mix them with by: source."
             )
         ordered = sorted(sizes)
-        weights = self.weights(np.array([sizes[name] for name in ordered]), context.tokens)
+        columns = (np.array([own[name] for name in ordered]) for own in (sizes, limits))
+        weights = self.weights(*columns, tokens=context.tokens)
         chosen = dict(zip(ordered, weights.tolist(), strict=True))
         return Reweight(chosen, by=self.by, max_passes=self.max_passes).apply(draw, context)
 
-    def weights(self, sizes: Floats, tokens: int) -> Floats:
-        """A Dirichlet draw about the square roots of the sizes, within what each domain holds."""
+    def weights(self, sizes: Floats, limits: Floats, tokens: int) -> Floats:
+        """A Dirichlet draw about the square roots of the sizes, within each domain's limit."""
         centre = np.sqrt(sizes) / np.sqrt(sizes).mean()
         drawn = np.random.default_rng([self.seed, self.number]).dirichlet(
             self.concentration * centre
         )
         # One token is kept in hand for rounding.
-        caps = np.maximum(np.floor(sizes * self.max_passes) - 1, 0) / tokens
+        caps = np.maximum(np.floor(limits) - 1, 0) / tokens
         return capped(drawn, caps) if caps.sum() >= 1 else sizes / sizes.sum()

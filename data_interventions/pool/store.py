@@ -22,7 +22,7 @@ from platformdirs import user_cache_path
 from xxhash import xxh3_64_intdigest
 
 from data_interventions import arrays
-from data_interventions.arrays import Ints
+from data_interventions.arrays import Floats, Ints
 from data_interventions.sources.files import SETTLED_SECONDS, file_state
 from data_interventions.sources.token_files import TokenFile
 from shadows_core.errors import InputError
@@ -78,6 +78,10 @@ class Pool:
     def lengths(self) -> NDArray[np.int32]:
         ends, starts = self.offsets[1:], self.offsets[:-1]
         return arrays.blockwise(lambda end, start: (end - start).astype(np.int32), ends, starts)
+
+    @cached_property
+    def domain_tokens(self) -> Floats:
+        return arrays.bincount(self.column("domains"), self.lengths, len(self.domains))
 
     @cached_property
     def offsets(self) -> Ints:

@@ -61,6 +61,12 @@ def mixture(
     if study and results:
         if globs:
             raise InputError("A study knows its weights. Leave --weights out, or give a table.")
+        if study.target and (available is not None or budget not in (None, study.tokens)):
+            raise InputError(
+                "The runs repeat each domain as target.tokens and target.sizes say, so the fit "
+                "holds for those alone. Leave --tokens and --available out, or change the target "
+                "and run the study again."
+            )
         runs = study.runs(results)
         runs.index = pd.Index([f"{condition}-{seed}" for condition, seed in runs.index])
         shares = runs[[name for name in runs.columns if name.startswith(WEIGHT)]]
@@ -82,8 +88,8 @@ def mixture(
     if "available" in sources:
         sizes: dict[str, float] | None = read_available(sources["available"], domains, decimal)
     else:
-        sizes = study.available(domains) if study else None
-    if study and sizes is not None:
+        sizes = study.available(domains, results) if study and results else None
+    if study:
         budget = budget or study.tokens
     maximize = swarm.is_raised() if maximize is None else maximize
     if max_repeats is not None and budget is None:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from data_interventions.corpus.target import FEWEST_DOCUMENTS
 from pipeline.config.study import Study
 from pipeline.execution.estimate import Estimate, estimate
 from pipeline.execution.graph import Node, read_graph
@@ -93,7 +94,7 @@ def _costs(
     supply = "what the source has is known once `dvc repro pool` has run"
     if available.tokens is not None:
         supply = f"{'' if available.exact else 'about '}{available.tokens:,} available"
-        supply += " (TOO FEW)" * (available.tokens < cost.tokens_a_run)
+        supply += " (TOO FEW)" * (available.tokens < _fewest_tokens(study, cost.tokens_a_run))
 
     time = "unknown until a run of each size has finished; give --tokens-per-second"
     if rate := stated or cost.measured_tokens_per_second:
@@ -109,6 +110,7 @@ def _costs(
         "Runs": f"{cost.runs}, of {'models with up to' if cost.sizes > 1 else 'a model with'} "
         f"{cost.parameters:,} parameters",
         "Tokens": f"{cost.tokens_a_run:,} needed for a run, {supply}; {cost.tokens:,} in all",
+        **({"Target": _target(study, cost.tokens_a_run, available)} if study.target.tokens else {}),
         **({"Shared": shared} if cost.tokens_saved or cost.kept_bytes else {}),
         "FLOPs": f"{cost.flops:.3g}",
         "Time": time,
@@ -118,6 +120,29 @@ def _costs(
             f"{_size(shutil.disk_usage(study.root).free)} free"
         ),
     }
+
+
+def _fewest_tokens(study: Study, tokens: int) -> float:
+    """That the pool must have. With a target, text that is too short is repeated if it is whole."""
+    if not (target := study.target).tokens:
+        return tokens
+    return min(tokens, max(target.sizes.values(), default=0) * tokens / target.tokens)
+
+
+def _target(study: Study, tokens: int, available: Available) -> str:
+    real, stated = study.target.tokens or tokens, ", ".join(study.target.sizes)
+    text = (
+        f"a run of {real:.3g} tokens, so the longest here gets {tokens / real:.3g} of each source"
+    )
+    if stated:
+        return f"{text}; real sizes are stated for {stated}, and any other is the pool's"
+    text += "; the pool is taken to be all the text there is"
+    if available.size and available.size.documents * tokens / real < FEWEST_DOCUMENTS:
+        text += (
+            f", which leaves under {FEWEST_DOCUMENTS} documents (TOO FEW). If it is a sample, give "
+            "the real sizes in target.sizes"
+        )
+    return text
 
 
 def _duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from data_interventions import arrays
+from data_interventions.corpus.view import open_corpus
 from data_interventions.pool.store import Pool
 from diagnostics.mixture.mixture import Mixture
 from pipeline.api.configure import configure
@@ -41,6 +41,8 @@ class StudyMixtures:
     #: The sampled conditions of one cell of the grid.
     sampled: list[Condition]
     notes: list[str]
+    #: The tokens of the real run, if the study has a target.
+    target: float | None
 
     @classmethod
     def of(cls, results: Results) -> "StudyMixtures":
@@ -59,7 +61,8 @@ class StudyMixtures:
         sampled = [one for one in every if one.factors == cell]
         levels = ", ".join(f"{factor} {level}" for factor, level in cell.items())
         notes = [f"Only the mixtures at {levels} are fitted."] if len(sampled) < len(every) else []
-        return cls(results.layout, study.table, study.mixtures, sampled, results.notes + notes)
+        notes, target = results.notes + notes, study.target.tokens
+        return cls(results.layout, study.table, study.mixtures, sampled, notes, target)
 
     def runs(self, results: Results) -> pd.DataFrame:
         """A row a run: the shares that its window really had, and its final scores."""
@@ -82,21 +85,46 @@ class StudyMixtures:
         wide = pd.concat([scores, by_domain]).pivot_table("value", RUN, "metric")
         return weights.add_prefix(WEIGHT).join(wide, how="inner")
 
-    def available(self, domains: list[str]) -> dict[str, float] | None:
-        """The pool's tokens of each domain. None if some come from an operation instead."""
-        pool, sizes = Pool(self.layout.pool), dict[str, float]()
-        tokens = arrays.bincount(pool.column("domains"), pool.lengths, len(pool.domains))
-        for (source, domain), size in zip(pool.domains, tokens, strict=True):
-            name = source if self.config.by == "source" else domain
-            sizes[name] = sizes.get(name, 0.0) + float(size)
-        return sizes if sizes.keys() >= set(domains) else None
+    def available(self, domains: list[str], results: Results) -> dict[str, float]:
+        """The real tokens of each domain, also of one that an operation brings in."""
+        sizes = dict[str, float]()
+        for pool in self._pools():
+            for (source, domain), size in zip(pool.domains, pool.domain_tokens, strict=True):
+                name = source if self.config.by == "source" else domain
+                sizes[name] = sizes.get(name, 0.0) + float(size)
+        if self.target:
+            rows = results.table("epochs", "condition", "by", self.config.by, "size")
+            rows = rows[rows["condition"].isin([one.name for one in self.sampled])]
+            if (rows := rows[rows["by"] == self.config.by]).empty:
+                raise InputError("The runs are from before target.tokens. Run the study again.")
+            sizes |= dict(zip(rows[self.config.by], rows["size"].astype(float), strict=True))
+        if unknown := [name for name in domains if name not in sizes]:
+            raise InputError(
+                f'The size of "{unknown[0]}" is unknown, since no corpus here has its text. Run '
+                "`dvc repro` or `dvc pull`, or give every size with --available."
+            )
+        return sizes
+
+    def _pools(self) -> list[Pool]:
+        """The study's, and those that operations have added. Rewritten text has no sources."""
+        main, added = Pool(self.layout.pool), {}
+        for view in (self.layout.view(one.runs[0]) for one in self.sampled):
+            if view.exists():
+                pools = open_corpus(view, main.folder).dataset.pools[1:]
+                added |= {pool.identity: pool for pool in pools if "sources" in pool.manifest}
+        return [main, *added.values()]
 
     @property
     def tokens(self) -> int:
-        """The most that a window of the mixtures' control takes, in any cell of the grid."""
+        """What the window takes in the target, or else in the longest cell of the control."""
         origin, (start, end) = self.control, self.config.window
         cells = [one for one in self.table.reported if one.origin == origin]
-        return round((end - start) * max(one.training.tokens for one in cells))
+        tokens: float = max(one.training.tokens for one in cells)
+        if self.target:  # a branch stands for its part of the real run
+            own = self.sampled[0]
+            first = [own, *self.table.trunks(own.name)][-1]
+            tokens = self.target * own.training.tokens / first.training.tokens
+        return round((end - start) * tokens)
 
     @property
     def control(self) -> str:
@@ -152,6 +180,8 @@ class StudyMixtures:
         control = NATURAL if NATURAL in mixes else PROPOSED
         if any(np.allclose(mixes[BALANCED], mixes[n], atol=1e-4) for n in mixes if n != BALANCED):
             del mixes[BALANCED]
+        # With a target the weights alone decide the epochs, and one pass is no limit.
+        passes = 1.0 if self.target else max(1.0, _ROOM_FOR_LOSSES * max_repeats)
         return {
             name: {
                 "label": f"{name.removeprefix('mix_').capitalize()} mix",
@@ -162,7 +192,7 @@ class StudyMixtures:
                             zip(proposal["domain"], own.round(6).tolist(), strict=True)
                         ),
                         "by": self.config.by,
-                        "max_passes": max(1.0, _ROOM_FOR_LOSSES * max_repeats),
+                        "max_passes": passes,
                     }
                 ],
                 "window": list(self.config.window),

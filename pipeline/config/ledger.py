@@ -167,7 +167,8 @@ def settings_of(name: str, table: RunTable, settings: Settings) -> str:
         ]
         for one in (table.conditions[name], *table.trunks(name))
     ]
-    return fingerprint([settings.source, stretches])
+    target = [settings.target] if settings.target.tokens else []
+    return fingerprint([settings.source, stretches, *target])
 
 
 def _unnamed(start: Start) -> Start:

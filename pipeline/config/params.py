@@ -59,7 +59,9 @@ def _with_later_keys(conf: Path, given: Sequence[str]) -> Iterator[str]:
     written = None
     for text in given:
         group, _, key = text.partition("=")[0].partition(".")
-        if key in keys_of(group):
+        if group == "target" and key.partition(".")[0] in keys_of(group):
+            text = f"++{text}"  # the names under its `sizes` are new to any conf/
+        elif key in keys_of(group):
             with suppress(*_FAILURES):
                 written = written or _unresolved(conf, [])
                 text = text if key in written[group] else f"++{text}"

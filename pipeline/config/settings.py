@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from data_interventions.config import DecontaminationConfig, PoolConfig, SourceConfig
+from data_interventions.config import DecontaminationConfig, PoolConfig, SourceConfig, TargetConfig
 from data_interventions.instructions.config import InstructionsConfig
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.effects.config import ComparisonConfig
@@ -65,6 +65,7 @@ class Settings:
     follow_ups: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, FactorConfig] = field(default_factory=dict)
     mixtures: MixturesConfig | None = None
+    target: TargetConfig = field(default_factory=TargetConfig)
 
 
 def parse_settings(params: Mapping[str, Any]) -> Settings:

@@ -21,6 +21,7 @@ from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.recipe import Recipe, Trunk
 from data_interventions.corpus.registry import PoolRegistry
+from data_interventions.corpus.target import Target
 from data_interventions.corpus.view import Shape
 from data_interventions.deduplicate import deduplicate
 from data_interventions.operations.dedup import Dedup
@@ -85,9 +86,9 @@ def messy(bench, rows, tmp_path_factory, make_texts, write_jsonl):
 def build(messy, tmp_path):
     overlap, folders = messy.overlap(messy.root / "tasks"), (tmp_path / str(n) for n in count())
 
-    def build(lineage, shape=SHAPE, trunks=()):
+    def build(lineage, shape=SHAPE, trunks=(), target=None):
         folder, registry = next(folders), PoolRegistry(messy.pool, messy.execution)
-        setting = Setting(registry, overlap, benchmarks=messy.root / "tasks")
+        setting = Setting(registry, overlap, benchmarks=messy.root / "tasks", target=target)
         places = (folder / "view", folder / "proof")
         corpus = build_corpus(lineage, shape, 0, setting, *places, trunks=trunks)
         both = (corpus, open_corpus(places[0], messy.pool.folder))
@@ -95,6 +96,14 @@ def build(messy, tmp_path):
         return contents(folder, "**/*"), prefix
 
     return build
+
+
+def test_a_corpus_with_a_target(build):
+    lineage = [COVERAGE, Recipe("mine", (TOP,), (0.5, 1))]
+    target = Target(1e12, {"source": 4e11}, SHAPE.tokens, 0)
+    expected = build(lineage, target=target)
+    with on_disk():
+        assert build(lineage, target=target) == expected
 
 
 def test_a_pool(messy, rows, make_bench):

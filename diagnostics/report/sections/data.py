@@ -23,6 +23,7 @@ _MEASURES = {
     "zipf_slope": "Zipf slope",
 }
 _MOST_DOMAINS = 9
+_NOTABLY_MORE = 1.1
 #: Each bin by its upper end.
 _EXPOSURES = {
     1: "Once",
@@ -42,6 +43,7 @@ def data(view: View, study: StudyResults) -> Iterator[Block]:
     for name, block in (
         ("exposures", _exposures),
         ("domains", _domains),
+        ("epochs", _epochs),
         ("operations", _operations),
         ("overlap", _overlap),
     ):
@@ -92,6 +94,36 @@ def _domains(view: View, rows: pd.DataFrame) -> Table:
     rows = rows.assign(kind=names.where(names.isin(largest), "all others"))
     caption = "Percentages of the tokens in each window. Text with no domain goes by its source."
     return _shares(view, rows, "domains", "The mix of domains (%)", caption)
+
+
+def _epochs(view: View, rows: pd.DataFrame) -> Table:
+    """Each source, and then the most repeated domains that are not a whole source."""
+    rows = rows.assign(name=rows["source"].where(rows["by"] == "source", rows["domain"]))
+    sources = rows[rows["by"] == "source"]
+    domains = rows[~rows["name"].isin([*sources["name"], ""])]
+    most = domains.groupby("name")["epochs"].max().nlargest(_MOST_DOMAINS).index
+    rows = pd.concat([sources, domains[domains["name"].isin(most)]])
+    names = list(dict.fromkeys(rows["name"]))
+
+    def cell(own: pd.DataFrame) -> Cell:
+        epochs, tokens = own["epochs"].mean(), own["tokens"].sum()
+        if not tokens:
+            return Cell("0")
+        times = tokens / own["unique_tokens"].sum()
+        is_more = times > _NOTABLY_MORE * max(epochs, 1)
+        return Cell(number(epochs, 3), detail=f"what is kept, {number(times, 3)}" * bool(is_more))
+
+    body: list[Row] = [
+        [view.name_cell(str(condition)), *(cell(own[own["name"] == name]) for name in names)]
+        for condition, own in rows.groupby("condition", sort=False)
+    ]
+    caption = (
+        "Each source was shrunk, so that a run repeats it as often as a run of target.tokens "
+        "would. Epochs are over the whole run and the whole source, as means over seeds; sources "
+        "come first, then domains. Where operations keep only a part, that is read more often."
+    )
+    title = view.title("Epochs of each source")
+    return Table(view.name("epochs"), title, caption, ["Condition", *names], body)
 
 
 def _shares(view: View, rows: pd.DataFrame, name: str, title: str, caption: str) -> Table:

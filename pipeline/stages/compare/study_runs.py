@@ -130,6 +130,7 @@ class StudyReader:
         return fingerprint(
             [
                 [settings.get(key) for key in ("lineage", "operations", "removal", "fill")],
+                [settings.get("target", {}).get(key) for key in ("tokens", "sizes")],
                 [pool["identity"] for pool in sources.get("pools", ())][:1],
                 sources.get("examples"),
                 start,

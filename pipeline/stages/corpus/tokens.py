@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from data_interventions.corpus.recipe import Recipe, Trunk
+from data_interventions.corpus.target import Target
 from data_interventions.corpus.view import Shape
 from pipeline.config.run_table import Branch
 from pipeline.stages.shards import execution_context, fetching_context
@@ -41,6 +42,7 @@ class Spec:
     trunks: tuple[Trunk, ...] = added_later(())
     #: Where the earliest left from a run of another study, and a fingerprint of what that read.
     other_study: tuple[Branch, str] | None = added_later(None)
+    target: Target | None = added_later(None)
 
 
 def specify(study: "Study", run: "Run") -> Spec:
@@ -50,6 +52,10 @@ def specify(study: "Study", run: "Run") -> Spec:
     for step in steps:
         if step.name in ("align", "insert") and vars(step.operation)["benchmark"] is not None:
             _check_benchmark(study, step.key, **vars(step.operation))
+        if step.name == "mix" and vars(step.operation)["size"] and not study.target.tokens:
+            raise InputError(
+                f"{step.key}.size does nothing without target.tokens. Set that, or remove it."
+            )
     training, control = condition.training, condition.compare_to
     sizes = (training.steps, training.batch_size, training.sequence_length)
     spec = Spec(
@@ -60,6 +66,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         kept_overlap=tuple(sorted(study.decontamination.keep)),
         document_bytes=study.pool.document_bytes,
         control=_recipes(study, control) if control != condition.base else None,
+        target=target_of(study, run),
     )
     start = condition.start
     if not isinstance(start, Branch):
@@ -77,6 +84,26 @@ def specify(study: "Study", run: "Run") -> Spec:
         trunks=(*earlier.trunks, trunk),
         other_study=earlier.other_study,
     )
+
+
+def target_of(study: "Study", run: "Run") -> Target | None:
+    """A branch goes on with its trunk's subsets, so a longer one stands for a longer real run."""
+    if not (tokens := study.target.tokens):
+        return None
+    condition = study.conditions[run.condition]
+    if start := condition.trunk_here:
+        return target_of(study, start.run(run.seed))
+    if isinstance(condition.start, Branch):
+        raise InputError(
+            f"{condition.key}.start: a run of another study has not read the subsets that "
+            "target.tokens chooses. Branch within this study, or set target.tokens=null."
+        )
+    if tokens < (own := condition.training.tokens):
+        raise InputError(
+            f"target.tokens is {tokens:,.0f}, and a run of {condition.name} has {own:,}. Give the "
+            "tokens of the real run, which is at least as long as any run here."
+        )
+    return Target(tokens, study.target.sizes, own, run.seed)
 
 
 def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
@@ -158,7 +185,8 @@ def _setting(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting
     overlap = Overlap(layout.overlap) if job or layout.overlap.exists() else None
     scored = partial(_scored_items, layout)
     groups = partial(_heldout_groups, layout, registry)
-    return Setting(registry, overlap, frozenset(spec.kept_overlap), layout.tasks, scored, groups)
+    kept = frozenset(spec.kept_overlap)
+    return Setting(registry, overlap, kept, layout.tasks, scored, groups, target=spec.target)
 
 
 def _heldout_groups(layout: "Layout", registry: "PoolRegistry") -> "HeldOutGroups":

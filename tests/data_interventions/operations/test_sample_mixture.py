@@ -6,9 +6,9 @@ from data_interventions.operations.sample_mixture import SampleMixture
 
 def test_weights_have_the_dirichlets_mean_and_stay_within_the_text():
     sizes = np.array([100.0, 400.0, 1600.0])
-    drawn = np.array([SampleMixture(n).weights(sizes, 10) for n in range(600)])
+    drawn = np.array([SampleMixture(n).weights(sizes, sizes, 10) for n in range(600)])
     assert drawn.mean(axis=0) == pytest.approx(np.array([1, 2, 4]) / 7, abs=0.03)
-    drawn = np.array([SampleMixture(n).weights(sizes, 1500) for n in range(50)])
+    drawn = np.array([SampleMixture(n).weights(sizes, sizes, 1500) for n in range(50)])
     assert (1500 * drawn < sizes).all() and drawn.sum(axis=1) == pytest.approx(1)
 
 

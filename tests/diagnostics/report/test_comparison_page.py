@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from diagnostics.runs.design import Declaration
+from pipeline.layout import Run
 
 pytestmark = pytest.mark.xdist_group("study_page")
 
@@ -156,6 +157,20 @@ def test_a_condition_has_one_colour_throughout(report):
     fills = colours.evaluate_all("marks => marks.map(mark => mark.getAttribute('fill'))")
     assert len(fills) > 100
     assert set(fills) == {"#0072B2"}
+
+
+def test_epochs_are_by_source_and_say_where_a_part_is_read_more_often(synthetic, tmp_path):
+    study = synthetic.SyntheticStudy(tmp_path, synthetic.design(1), seeds=1, layers=1)
+    (study.layout.proof(Run("coverage", 0)) / "epochs.csv").write_text(
+        "condition,seed,by,source,domain,tokens,unique_tokens,size,epochs\n"
+        "coverage,0,source,web,,600,100,900,2\ncoverage,0,domain,,,200,50,450,1\n"
+        "coverage,0,domain,,1990,400,100,450,4\n"
+    )
+    study.compare()
+    study.report(formats=())
+    epochs = table(study.layout.results, "epochs")
+    assert epochs["Condition"] == ["web", "1990"]
+    assert re.findall(r"[\d.]+", " ".join(epochs["coverage"])) == ["2.00", "6.00", "4.00"]
 
 
 def test_exposures_are_shares_of_the_tokens_read(results):
