@@ -131,7 +131,7 @@ def open_tokens(path: Path, dtype: str | None, vocab_size: int | None, key: str)
             )
         stated = "<u2" if size == 2 * tokens else "<u4"
     else:
-        stated = _width_of(path, vocab_size)
+        stated = bare_dtype(path, vocab_size)
     if dtype and np.dtype(dtype).itemsize != np.dtype(stated).itemsize:
         raise InputError(
             f"{key}.dtype is {dtype}, but {path} holds {np.dtype(stated).name}. Set "
@@ -267,7 +267,7 @@ def _npy(path: Path) -> np.memmap[Any, Any]:
     return array
 
 
-def _width_of(path: Path, vocab_size: int | None) -> str:
+def bare_dtype(path: Path, vocab_size: int | None = None) -> str:
     """A bare file does not say. It is the widest type in which all its ids are small.
 
     Two narrower ids, read as one, are at least 2**16 times the second.

@@ -1,6 +1,8 @@
 """Text to tokens, once a study."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,15 +11,19 @@ from data_interventions.config import (
     NO_TOKENIZER,
     TOKENIZER_FILES,
     PoolConfig,
+    Source,
     SourceConfig,
 )
 from data_interventions.pool.estimate import PoolSize, estimate_size, size_of_pool
+from data_interventions.sources.corrections import GROUPS, corrections, may_hold_twins
 from data_interventions.sources.parts import content_fingerprint
+from pipeline.stages import specs
 from pipeline.stages.shards import execution_context, fetching_context
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 from shadows_core.inputs import Input, require_unchanged
+from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -36,6 +42,8 @@ class Spec:
     pool: PoolConfig
     #: Fingerprints of the files that each setting names.
     files: dict[str, str]
+    #: What an earlier release got wrong for these sources, so that its pool is built again.
+    corrections: tuple[str, ...] = added_later(())
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,50 @@ def specify(study: "Study") -> Spec:
     for key, source in study.source.sources().items():
         if source.reader == "tokens" and not study.pool.tokenizer.name:
             raise InputError(NO_TOKENIZER.format(key=key))
-    return Spec(study.source, study.pool, _files(study.source, study.pool, study.layout))
+    files = _files(study.source, study.pool, study.layout)
+    spec = Spec(study.source, study.pool, files, _corrections(study.source, study.layout))
+    _check_stored_pool(spec, study.layout)
+    return spec
+
+
+def _corrections(config: SourceConfig, layout: "Layout") -> tuple[str, ...]:
+    files, sources = execution_context(layout).files, config.sources()
+    found = {GROUPS for key, one in sources.items() if may_hold_twins(one, config, files, key)}
+    if patterns := tuple(name for name in config.out_of_domain if name != BUILTIN_BIBLE):
+        sources["source.out_of_domain"] = Source(paths=patterns)
+    return tuple(sorted(found.union(*(corrections(s, files, key) for key, s in sources.items()))))
+
+
+def _check_stored_pool(spec: Spec, layout: "Layout") -> None:
+    """Once, put token files to the checks that the release which built the pool did not have.
+
+    Those need the tokenizer, which the pool holds. Each remedy changes the spec.
+    """
+    sources = {key: one for key, one in spec.source.sources().items() if one.reader == "tokens"}
+    if not sources or _checked_mark(spec, layout).exists():
+        return
+    built, tokenizer = specs.last_executed(layout, "pool", None), layout.pool / "tokenizer"
+    if built and built.fingerprint == fingerprint(spec) and tokenizer.is_dir():
+        from data_interventions.pool.token_intake import list_token_parts
+
+        try:
+            for key, one in sources.items():
+                list_token_parts(one, execution_context(layout).files, key, sys.maxsize, tokenizer)
+        except InputError as error:
+            raise InputError(
+                f"An earlier release may have built the pool wrongly. {error}"
+            ) from None
+        _mark_checked(spec, layout)
+
+
+def _checked_mark(spec: Spec, layout: "Layout") -> "Path":
+    return execution_context(layout).cache / "checked" / fingerprint(spec)
+
+
+def _mark_checked(spec: Spec, layout: "Layout") -> None:
+    with suppress(OSError):  # it only saves time
+        _checked_mark(spec, layout).parent.mkdir(parents=True, exist_ok=True)
+        _checked_mark(spec, layout).touch()
 
 
 def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
@@ -77,6 +128,7 @@ def execute(spec: Spec, job: "Job") -> None:
     pool = build_pool(spec.source, spec.pool, job.layout.pool, execution_context(job.layout, job))
     require_unchanged(everything=True)
     _SIZE.write(_size_file(spec, job.layout), {"tokens": pool.tokens, "documents": pool.documents})
+    _mark_checked(spec, job.layout)
     for name, notes in pool.manifest["sources"].items():
         counts = ", ".join(f"{notes.get(key, 0):,} {words}" for key, words in _COUNTED.items())
         print(f"{name}: {notes['records']:,} records with text ({counts}).")

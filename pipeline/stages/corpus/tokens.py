@@ -1,13 +1,14 @@
 """The corpus of a run that reads the pool's tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from data_interventions.corpus.recipe import Recipe, Trunk
+from data_interventions.corpus.recipe import Recipe, Step, Trunk
 from data_interventions.corpus.target import Target
 from data_interventions.corpus.view import Shape
+from data_interventions.sources.corrections import GROUPS, corrections, may_hold_twins
 from pipeline.config.run_table import Branch
 from pipeline.stages.shards import execution_context, fetching_context
 from pipeline.stages.train.starts import TrunkRun
@@ -43,6 +44,8 @@ class Spec:
     #: Where the earliest left from a run of another study, and a fingerprint of what that read.
     other_study: tuple[Branch, str] | None = added_later(None)
     target: Target | None = added_later(None)
+    #: What an earlier release got wrong for the text that operations bring in.
+    corrections: tuple[str, ...] = added_later(())
 
 
 def specify(study: "Study", run: "Run") -> Spec:
@@ -67,6 +70,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         document_bytes=study.pool.document_bytes,
         control=_recipes(study, control) if control != condition.base else None,
         target=target_of(study, run),
+        corrections=_corrections(study, steps),
     )
     start = condition.start
     if not isinstance(start, Branch):
@@ -83,6 +87,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         shape=spec.shape.after(earlier.shape),
         trunks=(*earlier.trunks, trunk),
         other_study=earlier.other_study,
+        corrections=tuple(sorted({*earlier.corrections, *spec.corrections})),
     )
 
 
@@ -104,6 +109,16 @@ def target_of(study: "Study", run: "Run") -> Target | None:
             "tokens of the real run, which is at least as long as any run here."
         )
     return Target(tokens, study.target.sizes, own, run.seed)
+
+
+def _corrections(study: "Study", steps: Sequence[Step]) -> tuple[str, ...]:
+    files, found = execution_context(study.layout).files, set[str]()
+    for step in (step for step in steps if step.name in ("mix", "insert")):
+        if source := vars(step.operation)["source"]:
+            found.update(corrections(source, files, key := f"{step.key}.source"))
+            if source.grouped_by or may_hold_twins(source, study.source, files, key):
+                found.add(GROUPS)
+    return tuple(sorted(found))
 
 
 def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
