@@ -54,6 +54,8 @@ class Reader:
     dropped: Counter[tuple[str, str]] = field(default_factory=Counter)
     #: The fields that records have had: their own, and nested ones that the configuration names.
     _fields_met: set[str] = field(default_factory=set, init=False)
+    #: Where records with an image have come from.
+    _with_images: set[str] = field(default_factory=set, init=False)
 
     def splits(self) -> Splits:
         has_test = self.config.test or self.config.hub.test_split
@@ -73,6 +75,11 @@ class Reader:
             yield from self._parsed(self._hub_records(source), split, origin)
         if split == "train":
             self._check_named_fields()
+            if self.config.image_folder and not self._with_images:
+                raise InputError(
+                    "instructions.image_folder does nothing, since no record has an image. Name "
+                    "the field with +instructions.fields.image=NAME, or set the folder to null."
+                )
 
     def fingerprint(self) -> str:
         """Of every file that is read, images included. Also refuses a file of another kind."""
@@ -162,6 +169,8 @@ class Reader:
                     f"{origin.where} {place} has an image, which the model would not see. Set "
                     "tuning.vision.enabled=true, or +instructions.fields.image=null to read none."
                 )
+            if pixels:
+                self._with_images.add(origin.where)
             responses = (example.response, *(response for _, response in example.later))
             if not (all(responses) and (example.prompt or pixels)):
                 self.dropped[split, "empty prompt or response"] += 1

@@ -165,6 +165,10 @@ def _checkpoints(
 ) -> dict[str, Checkpoint]:
     """By their names in the tables, which for a Hub model include any revision."""
     checkpoints: dict[str, Path] = {}
+    if revision and all(Path(one).expanduser().exists() or "@" in str(one) for one in models):
+        raise InputError(
+            "--revision does nothing, since each model is a folder or has its own. Leave it out."
+        )
     for model in map(str, models):
         if Path(model).expanduser().exists():
             folder = model_folder(model)

@@ -1,10 +1,13 @@
 """Changing a study's settings."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from pipeline.config.generated import conf_fingerprint
+from pipeline.config.idle import check_overrides, check_revisions
 from pipeline.config.overrides import read_overrides, write_overrides
-from pipeline.config.params import add_overrides, compose, write_params
+from pipeline.config.params import add_overrides, compose, read_params, write_params
 from pipeline.config.study import Study, parse_study
 from pipeline.execution.activity import read_activity, refuse_change
 from pipeline.layout import Layout
@@ -20,6 +23,13 @@ def configure(layout: Layout, overrides: Sequence[str], reset: bool = False) -> 
     composed_from = conf_fingerprint(layout.conf)
     params = compose(layout.conf, in_force)
     study = parse_study(params, layout.root)
+    stored, before = list[str](), dict[str, Any]()
+    with suppress(InputError):  # this command is the remedy for damage to either
+        stored, before = read_overrides(layout.conf), read_params(layout)
+    check_overrides(
+        [text for text in overrides if not {text, f"++{text}"} & {*stored}], study, study.table
+    )
+    check_revisions(params, before, layout.root)
     specs = resolve(study).specs  # each stage validates its own settings
     if read_activity(layout):
         refuse_change(layout, specs)

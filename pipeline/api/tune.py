@@ -14,6 +14,7 @@ from typing import Any
 from pipeline.api.configure import configure
 from pipeline.api.rounds import RunStages, append
 from pipeline.config.expand import baseline_of
+from pipeline.config.idle import idle_in
 from pipeline.config.ledger import Scores, Trials, Tuned, settings_of
 from pipeline.config.params import load_study
 from pipeline.config.run_table import Branch, Condition
@@ -204,6 +205,9 @@ def _check_baseline(
     for one in study.table.lineage(baseline.name):
         for key in set(keys).intersection(one.declared):
             raise InputError(f"{one.key} sets {key} itself. Move it to training.{key}.")
+    idle = {} if {"schedule", "optimizer"} & {*keys} else idle_in(baseline)
+    for key in (key for key in keys if f"training.{key}" in idle):
+        raise InputError(f"--key: {key} does nothing {idle[f'training.{key}']}. Tune another.")
     if not 0 < seeds <= len(baseline.seeds):
         raise InputError(f"--seeds is {seeds}. Give 1 to {len(baseline.seeds)}, the baseline's.")
     if confirm < 0 or confirm == 1:

@@ -17,6 +17,7 @@ from pipeline.config.conditions import (
 )
 from pipeline.config.doses import slug
 from pipeline.config.grid import Factor, Level, apply_levels, parse_grid
+from pipeline.config.idle import check_differences
 from pipeline.config.imports import add_imports, split_imports
 from pipeline.config.ledger import (
     Ledger,
@@ -76,6 +77,7 @@ def expand(settings: Settings, root: Path = Path(), ledger: Ledger | None = None
     conditions = expansion.in_order_of_levels()
     if len({name.lower() for name in conditions}) < len(conditions):
         raise InputError("conditions: two names differ only in letter case. Rename one.")
+    check_differences(RunTable(conditions), expansion.factors)
     # The mixes have fresh seeds, which their trunks then need too.
     fresh = {n: c.seeds for n, c in conditions.items() if expansion.configs[c.origin].ledger}
     table = with_added_seeds(with_seeds(RunTable(conditions), fresh), ledger, settings)

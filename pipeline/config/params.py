@@ -21,9 +21,6 @@ from shadows_core.errors import InputError, nearest
 
 # Hydra lets a TypeError through for `~list.0`, and OmegaConf a YAMLError for a repeated key.
 _FAILURES = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError)
-_FOR_A_NEW_TOKENIZER = [
-    f"pool.tokenizer.{key}" for key in ("vocab_size", "sample_mb", "equal_sources")
-]
 
 
 def add_overrides(conf: Path, earlier: Sequence[str], given: Sequence[str]) -> list[str]:
@@ -35,23 +32,7 @@ def add_overrides(conf: Path, earlier: Sequence[str], given: Sequence[str]) -> l
         took_back = text.startswith("~") and text not in in_force
         if took_back and not _first_unknown(conf, in_force, parse_override(text).key_or_group):
             in_force.append(text)
-    _check_overruled(conf, in_force, given)
     return in_force
-
-
-def _check_overruled(conf: Path, in_force: Sequence[str], given: Sequence[str]) -> None:
-    """Presets set these keys for any study, so only an override shows that one is meant."""
-    for text in given:
-        key = text.lstrip("+").partition("=")[0]
-        if key in _FOR_A_NEW_TOKENIZER:
-            params = compose(conf, in_force)
-            if name := params["pool"]["tokenizer"]["name"] or params["model"].get("pretrained"):
-                raise InputError(f'{key} does nothing with the tokenizer of "{name}". Remove it.')
-        elif (
-            key == "instructions.examples"
-            and not compose(conf, in_force)["instructions"]["generator"]
-        ):
-            raise InputError(f"{key} is for generated data. Use instructions.max_records.")
 
 
 def _with_later_keys(conf: Path, given: Sequence[str]) -> Iterator[str]:
@@ -87,22 +68,26 @@ def write_params(layout: Layout, params: dict[str, Any]) -> None:
         scratch.write_text(OmegaConf.to_yaml(OmegaConf.create(params)), encoding="utf-8")
 
 
-def load_study(layout: Layout, check_conf: bool = True) -> Study:
-    """The study of `params.yaml`; by default refused if `conf/` has changed since."""
+def read_params(layout: Layout) -> dict[str, Any]:
     try:
         # OmegaConf reads 1e-5 as a number, as DVC does; PyYAML alone reads it as text.
         params: Any = OmegaConf.to_container(OmegaConf.load(layout.params))
     except (OSError, ValueError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"Cannot read params.yaml ({cause}). Run `shadows configure`.") from None
-    composed_from = params.get("conf_fingerprint") if isinstance(params, dict) else None
-    if check_conf and composed_from != conf_fingerprint(layout.conf):
+    if not isinstance(params, dict):
+        raise InputError("params.yaml holds no settings. Run `shadows configure`.")
+    return params
+
+
+def load_study(layout: Layout, check_conf: bool = True) -> Study:
+    """The study of `params.yaml`; by default refused if `conf/` has changed since."""
+    params = read_params(layout)
+    if check_conf and params.get("conf_fingerprint") != conf_fingerprint(layout.conf):
         raise InputError(
             "conf/ has changed since params.yaml was composed from it. "
             "Run `shadows configure`, then run this again."
         )
-    if not isinstance(params, dict):
-        raise InputError("params.yaml holds no settings. Run `shadows configure`.")
     return parse_study(params, layout.root)
 
 

@@ -140,7 +140,10 @@ def test_an_edit_during_a_round_is_neither_lost_nor_tuned_over(study, tune_on, c
     assert study.configure().runs().tokens[0] == 12 * 4 * 64
 
 
-@pytest.mark.parametrize(("key", "message"), [("stpes", "no key"), ("steps", "fixed budget")])
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [("stpes", "no key"), ("steps", "fixed budget"), ("muon_momentum", "does nothing")],
+)
 def test_a_key_that_cannot_be_tuned_is_refused(study, key, message):
     with pytest.raises(shadows.InputError, match=message):
         study.tune(key)

@@ -60,6 +60,9 @@ def freeze_task(
     name = config.task or ""
     definition = definition_fingerprint(name, root)
     tasks = Tasks(config, folder, root)
+    if all(task.OUTPUT_TYPE != "generate_until" for task in tasks.leaves.values()):
+        why = f'for the harness task "{name}", which generates no answers'
+        config.check_unset(("max_new_tokens", "stop", "samples"), why)
     test: list[Question] = []
     scored: list[Question] = []
     train: list[Question] = []

@@ -144,3 +144,8 @@ def test_a_file_in_another_encoding_is_read_once_that_is_named(tmp_path):
     with pytest.raises(InputError, match=r"line 2: .* instructions\.encoding=NAME"):
         read()
     assert read(encoding="cp1250") == ["ve městě"]
+
+
+def test_a_folder_of_images_is_refused_where_no_record_has_one(build_on):
+    with pytest.raises(InputError, match="image_folder does nothing"):
+        build_on([{"prompt": "Say yes.", "response": "yes"}], image_folder="pictures")

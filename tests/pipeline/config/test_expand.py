@@ -175,3 +175,27 @@ def test_a_placebo_and_a_pair_add_their_contrasts_in_each_cell():
 def test_a_mistake_is_refused_by_name(changes, message):
     with pytest.raises(InputError, match=message):
         table(**changes)
+
+
+def test_runs_that_would_differ_only_in_a_setting_with_no_effect_are_refused():
+    depths = {"depth": {"key": "model.layers", "values": [1, 2]}}
+    released = {"r": {"start": {"pretrained": "lab/model"}}}
+    with pytest.raises(InputError, match=r"grid\.depth varies model\.layers, which does nothing"):
+        table(model=PARAMS["model"] | {"pretrained": "lab/model"}, grid=depths)
+    with pytest.raises(InputError, match="does nothing for r "):
+        table(released, grid=depths)
+    assert (
+        "r"
+        in table(
+            released, grid={"depth": depths["depth"] | {"conditions": ["coverage"]}}
+        ).conditions
+    )
+
+    decays = {"decay": {"key": "training.decay_fraction", "values": [0.1, 0.3]}}
+    cosine = PARAMS["training"] | {"schedule": "cosine"}
+    with pytest.raises(InputError, match="wsd"):
+        table(training=cosine, grid=decays)
+    assert len(table(training=cosine | {"schedule": "wsd"}, grid=decays).conditions) == 2
+    with pytest.raises(InputError, match=r"conditions\.x\.training\.muon_momentum does nothing"):
+        table({"x": {"training": {"muon_momentum": 0.5}}})
+    assert "x" in table({"x": {"training": {"muon_momentum": 0.5, "optimizer": "muon"}}}).conditions

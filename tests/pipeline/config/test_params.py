@@ -85,8 +85,13 @@ def test_a_plus_is_advised_only_where_it_works(study):
 
 def test_an_override_that_another_overrules_is_refused(study):
     for overrides in (
+        ["model.pretrained=lab/model", "model.layers=3"],
+        ["model.pretrained=conf", "model.revision=v2"],
+        ["pool.tokenizer.name=conf", "pool.tokenizer.revision=v2"],
+        ["training.schedule=cosine", "training.decay_fraction=0.3"],
+        ["benchmarks.heldout_in_domain.equal_domains=true", "benchmarks.heldout_in_domain.limit=9"],
         ["pool.tokenizer.name=gpt2", "pool.tokenizer.vocab_size=999"],
         ["instructions=files", "instructions.train=[a.jsonl]", "instructions.examples=9"],
     ):
-        with pytest.raises(InputError, match=overrides[-1].partition("=")[0]):
+        with pytest.raises(InputError, match=overrides[-1].partition("=")[0] + " does nothing"):
             configure.command(overrides)
