@@ -130,6 +130,12 @@ def inspect_models(
     names = load_names(Path(mapping) if mapping else None)
     # Every model is opened before any is analysed, so that a bad one is found at once.
     found = [find_matrices(_open(s, base), names, split, embeddings) for s in sources.values()]
+    for model in (model for model in found if model.unsplit):
+        raise InputError(
+            f"{model.origin}: {model.unsplit[0]} holds several matrices in a layout that is not "
+            "known, and the spectrum of the whole is not that of its matrices. Give the layout in "
+            "a mapping file (--mapping), or analyse fused tensors whole with --no-split."
+        )
     analyser = Analyser(found, Path(cache) if cache else None, workers, device, progress)
     analysed = dict(zip(sources, analyser.spectra(), strict=True))
     differences = analyser.differences([(analysed[a], analysed[b]) for a, b in comparisons])

@@ -33,6 +33,10 @@ _EMBEDDING_OR_HEAD = re.compile(
 _SIDE_STACK = re.compile(r"audio|speech|encoder|mtp")
 _SUBCONFIGS = {"decoder": ("text_config", "llm_config"), "vision": ("vision_config",)}
 _HEAD_KEYS = ("num_attention_heads", "num_heads", "n_head", "n_heads")
+#: The names that families give to a matrix with several roles.
+_SAYS_FUSED = re.compile(
+    r"(^|\.)(w_?qkv|qkv|qkv_proj|query_key_value|c_attn|w_pack|gate_up_proj)$", re.IGNORECASE
+)
 _CONVOLUTION = re.compile("conv|embed", re.IGNORECASE)
 
 
@@ -47,6 +51,8 @@ class Model:
     #: The tensors of two or more dimensions that are not analysed.
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
+    #: The tensors that hold several roles and were to be split, in a layout that is not known.
+    unsplit: tuple[str, ...] = ()
 
 
 def find_matrices(
@@ -84,7 +90,7 @@ def find_matrices(
             stacks[place.part, place.stack][place] = tensor
 
     matrices: dict[Key, Matrix] = {}
-    unknown, unsplit, any_known = set(), set(), False
+    unknown, unsplit, any_known = set(), set[str](), False
     main: dict[Part, tuple[str, ...]] = {}
     for (part, stack), tensors in sorted(stacks.items(), key=lambda s: _rank(s[0][1], s[1])):
         families = _choose_families(tensors, names, configs[part].get("model_type"))
@@ -98,7 +104,7 @@ def find_matrices(
         any_known |= bool(families)
         unknown |= {general_name(place.name) for place in tensors} - families.keys()
         found = _stack_matrices(tensors, families, heads.get(part), experts[part], split)
-        unsplit |= {m.key.role for m in found if split and m.key.role in FUSED}
+        unsplit |= {m.tensor.name for m in found if split and _SAYS_FUSED.search(m.key.role)}
         prefix = shared_length(stack, main.setdefault(part, stack))
         _add(matrices, found, ".".join(stack[prefix:]) or "outer")
     for matrix in outside:
@@ -117,7 +123,8 @@ def find_matrices(
         {key: matrices[key] for key in sorted(matrices, key=Key.order)},
         heads,
         tuple(sorted(left_out)),
-        (*checkpoint.notes, *_notes(any_known, unknown, unsplit, kernels)),
+        (*checkpoint.notes, *_notes(any_known, unknown, kernels)),
+        tuple(sorted(unsplit)),
     )
 
 
@@ -202,9 +209,7 @@ def _count(config: Mapping[str, Any], keys: Iterable[str]) -> int | None:
     return None
 
 
-def _notes(
-    any_known: bool, unknown: set[str], unsplit: set[str], kernels: set[str]
-) -> Iterable[str]:
+def _notes(any_known: bool, unknown: set[str], kernels: set[str]) -> Iterable[str]:
     if not any_known:
         yield (
             "Its family is unknown, so every matrix, embeddings included, is analysed whole and "
@@ -221,5 +226,3 @@ def _notes(
             f"{', '.join(sorted(kernels)[:6])}: each has three dimensions and is read as a "
             "convolution. If it is a stack of experts, give it a role in a mapping file."
         )
-    for role in sorted(unsplit):
-        yield f"{role} is analysed whole: its shape does not fit its family's layout."

@@ -29,7 +29,6 @@ _NO_SPREADSHEET_NUMBER = re.compile(r"^-?(?:0\d|[(+.,–])|[eE]\d|[ '’_]|[.,]$
 _NUMBER_GONE_WRONG = re.compile(r"(?i)#[a-z/0]+[!?]?|n/?a|nan|null|\([\d.,]+\)|[\d.,]+-")
 _LONGEST_CELL = 2**25
 #: Beside a list of choices, data sets count these from 0.
-_INDEX_COLUMNS = ("label", "gold", "answer_index")
 _ITEMS = {"choice": "multiple choice", "pair": "minimal pairs", "generation": "generated answers"}
 _ITEMS |= {"text": "plain text"}
 _GENERATING = ("extract", "max_new_tokens", "stop")
@@ -119,8 +118,7 @@ def _read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Qu
     questions = [_question(row, columns) for row in rows]
     if columns.shape == "choice":
         labelled = [_labelled(row, columns) for row in rows]
-        from_zero = not columns.choices and columns.roles["label"] in _INDEX_COLUMNS
-        labels = read_labels(labelled, config.label_format, from_zero)
+        labels = read_labels(labelled, config.label_format)
         for other in [] if "label" in config.fields else sorted({*unused} & {*NAMES["label"]}):
             theirs = [
                 replace(each, label=row.cells.get(other))

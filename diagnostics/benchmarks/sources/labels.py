@@ -1,6 +1,5 @@
 """Which choice a label means: an index from 0, a number from 1, a letter, or the choice's text."""
 
-import math
 import re
 import string
 from collections.abc import Callable, Sequence
@@ -57,13 +56,9 @@ _MEANING = {
     "letter": "a letter",
     "text": "the text of a choice",
 }
-# Below this chance, a first choice that is never right is no accident.
-_UNLIKELY = 0.05
 
 
-def read_labels(
-    rows: Sequence[Labelled], stated: LabelFormat | None, usually_from_zero: bool = False
-) -> list[int]:
+def read_labels(rows: Sequence[Labelled], stated: LabelFormat | None) -> list[int]:
     """Indices from 0. One format holds for a whole file, so that a slip cannot pass as another."""
     candidates: list[LabelFormat] = [stated] if stated else ["index", "letter", "text"]
     if not stated and all(type(row.label) is int for row in rows):
@@ -91,18 +86,11 @@ def read_labels(
     if not stated and best == "number":
         note(f"{rows[0].where}: the labels were read as numbers from 1, since only those fit all.")
     if not stated and best == "index" and 0 not in labels:
-        _doubt_zero(rows, usually_from_zero)
+        raise InputError(
+            f"{rows[0].where}: no label in the file is 0, so they may count from 1. Set "
+            "label_format to index (from 0) or number (from 1)."
+        )
     return [label for label in labels if label is not None]
-
-
-def _doubt_zero(rows: Sequence[Labelled], usually_from_zero: bool) -> None:
-    """With no label for the first choice or the last, both ways of counting fit."""
-    cause = f"{rows[0].where}: none of the {len(rows)} labels is 0, so they may count from 1."
-    remedy = "Set label_format to index (from 0) or number (from 1)."
-    chance = math.prod(1 - 1 / len(row.choices) for row in rows)
-    if len(rows) > 1 and not (usually_from_zero and chance >= _UNLIKELY):
-        raise InputError(f"{cause} {remedy}")
-    note(f"{cause} They were read from 0. {remedy}")
 
 
 def disagreeing(rows: Sequence[Labelled], labels: Sequence[int]) -> bool:

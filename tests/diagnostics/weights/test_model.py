@@ -82,6 +82,9 @@ def test_a_fused_matrix_is_never_split_by_a_guess(save):
     # Pythia's layout needs the number of heads, and GPT-2's names do not imply its layout.
     with pytest.raises(InputError, match="num_attention_heads"):
         inspect_models(save("a", {"layers.0.attention.query_key_value.weight": fused}, config={}))
-    result = inspect_models(save("b", {"h.0.attn.c_attn.weight": fused}, config={}))
-    assert result.spectra["rows"].tolist() == [48]
-    assert "whole" in result.notes[0].text
+    unknown = save("b", {"h.0.attn.c_attn.weight": fused}, config={})
+    misshapen = save("c", {"layers.0.self_attn.qkv_proj.weight": fused[:47]}, config={})
+    for folder, rows in ((unknown, 48), (misshapen, 47)):
+        with pytest.raises(InputError, match=r"holds several matrices.*--no-split"):
+            inspect_models(folder)
+        assert inspect_models(folder, split=False).spectra["rows"].tolist() == [rows]

@@ -160,7 +160,7 @@ def test_a_fault_names_its_line(write, records, message):
 
 def test_a_whole_number_in_json_is_an_index_even_among_numeric_choices(write):
     item = {"question": "1+1?", "choices": ["1", "2", "3"], "label": 1}
-    assert read(write("b.jsonl", [item])).test[0].label == 1
+    assert read(write("b.jsonl", [item, GRASS])).test[0].label == 1
 
 
 def test_a_misnamed_field_gets_the_nearest(write):
@@ -192,8 +192,11 @@ def test_labels_count_from_one_only_where_the_whole_file_says_so(write, capsys):
         read(quiz(1, 2, 2))
     with pytest.raises(InputError, match="out of range"):
         read(quiz(0, 3, 3))
-    assert [q.label for q in read(write("b.jsonl", [SKY, SKY])).test] == [1, 1]
-    assert "They were read from 0" in capsys.readouterr().err
+    for items in ([SKY], [SKY, SKY]):
+        with pytest.raises(InputError, match="may count from 1"):
+            read(path := write("b.jsonl", items))
+        for stated, index in {"index": 1, "number": 0}.items():
+            assert {q.label for q in read(path, label_format=stated).test} == {index}
 
 
 @pytest.mark.parametrize(
