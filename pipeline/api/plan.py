@@ -13,6 +13,7 @@ from pipeline.execution.needs import estimate_needs, largest_scratch, too_little
 from pipeline.stages.corpus import tokens
 from pipeline.stages.pool import Available, tokens_available
 from pipeline.stages.resolve import resolve
+from pipeline.stages.train.prefixes import only_renamed
 from pipeline.stages.train.starts import lacking_states
 from shadows_core.errors import InputError
 
@@ -47,12 +48,16 @@ class StudyPlan:
 def plan(study: Study, tokens_per_second: float | None = None) -> StudyPlan:
     if tokens_per_second is not None and not 0 < tokens_per_second < math.inf:
         raise InputError(f"tokens_per_second is {tokens_per_second}. Give a number above 0.")
-    nodes = read_graph(study.layout, resolve(study).specs)
+    specs = resolve(study).specs
+    nodes = read_graph(study.layout, specs)
     outdated = [node for node in nodes if node.reason]
     to_train = [node.run for node in outdated if node.stage == "train" and node.run]
     has_pool = not any(node.stage in ("pool", "tasks") for node in outdated)
     names = dict.fromkeys(run.condition for run in to_train)
     costs, warnings = {}, list(_confounds(study, names, has_pool))
+    has_data = has_pool and not any(n.stage in ("overlap", "instructions") for n in outdated)
+    renamed = only_renamed(study, specs, to_train) if to_train and has_data else set()
+    to_train = [run for run in to_train if run not in renamed]
     if to_train:
         available = tokens_available(study)
         costs = _costs(study, estimate(study, to_train), available, tokens_per_second)
@@ -62,6 +67,8 @@ def plan(study: Study, tokens_per_second: float | None = None) -> StudyPlan:
         if (scratch := largest_scratch(study, outdated, available.size)) > _NOTABLE_SCRATCH:
             costs["Scratch"] = f"up to {_size(scratch)} of disk for each corpus while it is built"
         warnings += too_little_memory(study, needs)
+    if renamed:
+        costs["Renamed"] = f"{len(renamed)} of the runs equal finished ones, and cost no training"
     warnings += [
         f"{trunk.run} has kept no state at step {trunk.step}, so {runs[0]} first trains it up to "
         "there again. That is not in the costs above."

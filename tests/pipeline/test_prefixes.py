@@ -12,6 +12,7 @@ from pipeline.layout import Layout, Run
 from pipeline.stages import specs
 from pipeline.stages.resolve import resolve, write_specs
 from pipeline.stages.train import stage as train
+from pipeline.stages.train.prefixes import only_renamed
 
 pytestmark = pytest.mark.xdist_group("prefixes")
 
@@ -90,6 +91,15 @@ def test_a_chain_of_branches_is_renamed_without_training_even_with_no_kept_state
         assert now["spec_fingerprint"] == stored.fingerprint
         assert (study.root / f"runs/{new}/seed0/log.csv").read_text().split()[1].startswith(new)
     assert now["start"]["condition"] == now["branched_from"]["condition"] == "y"
+
+
+@pytest.mark.parametrize(("times", "renamed"), [(2, "xyz"), (3, "")])
+def test_a_plan_foresees_which_runs_are_only_renamed(study, times, renamed):
+    layout = Layout(study.configure(*DROPPED, *conditions("x", "y", "z", times)).root)
+    with layout.entered():
+        loaded = load_study(layout)
+        found = only_renamed(loaded, resolve(loaded).specs, loaded.runs)
+    assert found == {Run(name, 0) for name in renamed}
 
 
 def test_conditions_that_swap_their_data_swap_their_runs(study):

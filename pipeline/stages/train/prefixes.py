@@ -5,19 +5,23 @@ or the trial that `shadows tune` chose.
 """
 
 import csv
+import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from data_interventions.sources.files import Files
 from pipeline.layout import Layout, Run
 from pipeline.stages.run_files import read_measured, view_fingerprint
+from pipeline.stages.specs import StoredSpec, last_executed, stage_code
 from pipeline.stages.train.starts import recorded_origin
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import PROOF, RUN
 from shadows_core.tables import write_csv
+from shadows_core.versions import same_version
 from train.checkpoints.prefixes import KeptRun, discard, keep_run, kept_runs, whole_runs
 
 if TYPE_CHECKING:
@@ -116,6 +120,59 @@ def stock_store(study: "Study", specs: "Specs") -> None:
     for kept in kept_runs(layout.states, "*"):
         if _family(kept.record["settings"], kept.record["seed"]) not in wanted:
             discard(kept.folder)
+
+
+def only_renamed(study: "Study", specs: "Specs", runs: Collection[Run]) -> set[Run]:
+    """Those of `runs` that a finished run equals in its specs, but for names.
+
+    This is a forecast, for a study whose pool and decontamination are up to date. Whether a run is
+    taken is decided by its corpus, once that is built.
+    """
+    from data_interventions.pool.store import POOL
+
+    layout, finished = study.layout, dict[Run, tuple[str, Run | None]]()
+    pool = POOL.read_if_valid(layout.pool / "pool.json", "identity") or {}
+    for run in (run for place, run in _finished(study) if place == layout):
+        record = RUN.read_if_valid(layout.run(run) / "run.json", *_KEYS)
+        corpus, train = (last_executed(layout, stage, run) for stage in ("corpus", "train"))
+        if not (record and corpus and train and (layout.view(run) / "view.json").exists()):
+            continue
+        view = json.loads((layout.view(run) / "view.json").read_bytes())
+        files = Files(layout.root, layout.cache / "views" / run.path)
+        if (
+            record["spec_fingerprint"] == train.fingerprint
+            and (study.keep_runs or same_version(record["code"], stage_code("train")))
+            and record["view_fingerprint"] == view_fingerprint(layout.view(run), files)
+            and all(own["identity"] == pool.get("identity") for own in view.get("pools", ())[:1])
+        ):
+            finished[run] = _nameless(corpus, train)
+    now = {run: _nameless(specs["corpus", run], specs["train", run]) for run in study.runs}
+    keys = {_with_trunks(run, finished): run for run in finished}
+    return {run for run in runs if keys.get(_with_trunks(run, now), run) != run}
+
+
+def _nameless(corpus: StoredSpec, train: StoredSpec) -> tuple[str, Run | None]:
+    """A fingerprint of a run's specs with no condition's name in it, and its trunk here."""
+    spec = train.parsed("train")
+    trunk, start = spec.trunk, None
+    if trunk and not trunk.study:
+        start = trunk.run(spec.seed)
+        spec = replace(spec, trunk=replace(trunk, condition=""), trunk_fingerprint="")
+    return fingerprint([_unnamed(corpus.settings | {"control": None}), spec]), start
+
+
+def _unnamed(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {key: _unnamed(value) for key, value in settings.items() if key != "condition"}
+    return list(map(_unnamed, settings)) if isinstance(settings, list) else settings
+
+
+def _with_trunks(run: Run, known: Mapping[Run, tuple[str, Run | None]]) -> tuple[str, ...]:
+    keys, at = [], cast("Run | None", run)
+    while at and len(keys) <= len(known):
+        key, at = known.get(at, ("", None))
+        keys.append(key)
+    return tuple(keys)
 
 
 def _family(settings: Mapping[str, Any], seed: int) -> str:
