@@ -32,6 +32,12 @@ def data_files(matches: Sequence[Path], place: str) -> list[Path]:
             )
         if missing := [file for file in files if not file.is_file()]:
             raise InputError(f"{missing[0]} is missing from its data set. Copy or save it again.")
+    for path in (path for path, in_folder in found if in_folder and file_kind(path)):
+        if not path.exists() and not _ABOUT_THE_DATA.fullmatch(path.name):
+            raise InputError(
+                f"{place}: {path} links to a file that is not there, so a part of the data would "
+                "be missing. Fetch or mount that file, or remove the link."
+            )
     readable = [
         path
         for path, in_folder in found

@@ -9,6 +9,9 @@ from typing import Any
 
 from shadows_core.errors import InputError
 
+#: Beside our own scores: the better direction of each metric whose harness task states it.
+DIRECTIONS = "directions.csv"
+
 _LARGEST_BYTES = 200_000_000
 #: A metric's name, and that of the filter which the responses went through.
 Metric = tuple[str, str]

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 import pandas as pd
 
 from diagnostics.benchmarks.lmms_eval import TaskScore, import_scores
+from diagnostics.benchmarks.result_files import DIRECTIONS
+from diagnostics.effects.config import Direction
 from diagnostics.runs.csv_files import write_frame
 from diagnostics.runs.metrics import default_metric
 from shadows_core.errors import InputError
@@ -82,16 +84,30 @@ def _own_table(argument: str) -> Path | None:
     return table if table.is_file() else None
 
 
+def stated_directions(folder: Path) -> dict[tuple[str, str], Direction]:
+    """By benchmark and metric, for the folder that holds a scores.csv of ours."""
+
+    def parse(row: _Row) -> tuple[tuple[str, str], Direction]:
+        way: Direction = "higher" if row["direction"] == "higher" else "lower"
+        return (row["benchmark"], row["metric"]), way
+
+    return dict(_read(folder / DIRECTIONS, parse)) if (folder / DIRECTIONS).is_file() else {}
+
+
 def _values(table: Path, models: Mapping[str, str]) -> list[TaskScore]:
+    stated = stated_directions(table.parent)
+
     def parse(row: _Row) -> TaskScore:
         metric = default_metric(row["metric"], typical=0, largest=0)
+        known = metric.direction if metric.basis == "known" else None
+        way = stated.get((row["benchmark"], row["metric"]), known)
         return TaskScore(
             *(row["model"], row["benchmark"], row["metric"]),
             value=float(row["value"] or "nan"),
             stderr=float(row["stderr"]) if row["stderr"] else None,
             items=int(row["items"]),
             of_items=None,
-            higher_is_better=metric.direction == "higher" if metric.basis == "known" else None,
+            higher_is_better=way == "higher" if way else None,
             file=str(table),
         )
 

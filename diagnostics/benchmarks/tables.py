@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from diagnostics.benchmarks.evaluation import Scored
+from diagnostics.benchmarks.result_files import DIRECTIONS
 from diagnostics.benchmarks.scoring.outcomes import FLAGS
 from shadows_core.atomic import link_or_copy
-from shadows_core.schema import plain
 from shadows_core.tables import write_csv
 
 _SCORE_COLUMNS = ("metric", "value", "stderr", "items", "chance", *FLAGS)
@@ -30,7 +30,8 @@ def score_tables(
 ) -> dict[str, tuple[list[str], list[dict[str, Any]]]]:
     """The columns and rows of `scores_by_kind` and of `scores`."""
     rows = [
-        {**checkpoint.identity, "benchmark": name, "category": categories[name]} | plain(score)
+        {**checkpoint.identity, "benchmark": name, "category": categories[name]}
+        | {column: getattr(score, column) for column in (*_SCORE_COLUMNS, "kind")}
         for checkpoint in checkpoints
         for name, scored in checkpoint.benchmarks.items()
         for score in scored.scores
@@ -45,13 +46,22 @@ def score_tables(
 def write_tables(
     out: Path, checkpoints: Sequence[Evaluated], categories: Mapping[str, str]
 ) -> list[dict[str, Any]]:
-    """Write `scores.csv`, `scores_by_kind.csv` and `items/`; return the rows of the first."""
+    """Write `scores.csv`, the other tables and `items/`; return the rows of the first."""
     for checkpoint in checkpoints:
         for name, scored in checkpoint.benchmarks.items():
             link_or_copy(scored.items, out / "items" / checkpoint.folder / f"{name}.jsonl")
     tables = score_tables(checkpoints, categories)
     for name, (columns, rows) in tables.items():
         write_rows(out / f"{name}.csv", columns, rows)
+    (out / DIRECTIONS).unlink(missing_ok=True)  # it belongs to an earlier call's scores
+    if stated := {
+        (name, score.metric): score.higher_is_better
+        for name, scored in checkpoints[0].benchmarks.items()
+        for score in scored.scores
+        if not score.kind and score.higher_is_better is not None
+    }:
+        ways = ((*key, "higher" if way else "lower") for key, way in stated.items())
+        write_csv(out / DIRECTIONS, ("benchmark", "metric", "direction"), ways)
     return tables["scores"][1]
 
 

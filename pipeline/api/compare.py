@@ -22,7 +22,13 @@ from diagnostics.effects.noise_floors import ITEM_COLUMNS
 from diagnostics.effects.result import Comparison, frame
 from diagnostics.runs.audit import AUDIT, Audit, CheckResult, Note, grouped
 from diagnostics.runs.design import RATE_CONTROL, against_control
-from diagnostics.runs.metrics import CATEGORY_MEAN, check_rules, score_name
+from diagnostics.runs.metrics import (
+    CATEGORY_MEAN,
+    check_rules,
+    default_metric,
+    holds_percentages,
+    score_name,
+)
 from diagnostics.runs.readers.long_table import read_long_tables
 from diagnostics.runs.readers.table_rows import Source
 from diagnostics.runs.studies import combined
@@ -164,6 +170,8 @@ def conclude(
     if audit and not audit.passed:
         _withhold(audit, output.folder, [*Comparison.names(), *of_runs])
     comparison = analyse(experiment, config, audit, list(map(MetricRule, outcomes)), choose_by)
+    if not audit:
+        _require_one_unit(comparison)
     _require_contrasts(experiment, comparison, is_of_studies=bool(audit and audit.runs))
     check_names("--choose-by", "metric", as_names(choose_by or ()), [*comparison.metrics["metric"]])
     if audit:
@@ -240,24 +248,42 @@ def _read_studies(
 ) -> tuple[Experiment, ComparisonConfig, Output]:
     """Each as it was last run. Their configuration is not composed, and none of their code runs."""
     from pipeline.stages.compare.stage import read_study, stored_spec
+    from pipeline.stages.resolve import edited_since_resolved
     from pipeline.stages.specs import read_spec
 
     studies, configs, labels, sources = {}, {}, dict[str, str](), []
+    notes = []
     for root, name in {folder.resolve(): str(folder) for folder in folders}.items():
         layout = Layout(root)
         spec = stored_spec(layout)
         studies[name], configs[name] = read_study(spec, layout, name), spec.comparison
         labels = read_spec(layout, "report").settings["labels"] | labels
         sources.append((name, layout.spec("compare")))
+        if edited_since_resolved(layout):
+            text = (
+                f"The settings of {name} have changed since it was last run, and its runs are "
+                "those of the earlier settings. Run it again to compare the present ones."
+            )
+            notes.append(Note("studies", "", None, text))
     experiment = combined(studies, control)
     (first, config), *others = configs.items()
-    notes = [
+    notes += [
         Note("studies", "", None, f"{name} has other primary metrics. Those of {first} are used.")
         for name, own in others
         if own.primary != config.primary
     ]
     experiment = replace(experiment, notes=(*experiment.notes, *notes))
     return experiment, config, replace(output, sources=sources, labels=labels)
+
+
+def _require_one_unit(comparison: Comparison) -> None:
+    """Of an accuracy or the like in a long table, where the % sign can settle it."""
+    rows = comparison.warnings[comparison.warnings["kind"] == "units"]
+    for metric, message in zip(rows["metric"], rows["message"], strict=True):
+        if default_metric(metric, 0, 1).ceiling and not holds_percentages(metric):
+            raise InputError(
+                f"{message} If all are percentages, write them with the % sign, or as fractions."
+            )
 
 
 def _require_contrasts(experiment: Experiment, comparison: Comparison, is_of_studies: bool) -> None:

@@ -3,8 +3,12 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+from pipeline.config.generated import conf_fingerprint
+from pipeline.config.params import read_params
 from pipeline.config.run_table import Released
+from pipeline.config.settings import GENERATED
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.stages.specs import (
@@ -20,6 +24,8 @@ from pipeline.stages.specs import (
 )
 from pipeline.stages.train.prefixes import stock_store
 from pipeline.upgrade import keep_former_specs, remove_former_specs
+from shadows_core.errors import InputError
+from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
 from shadows_core.hub import is_commit, pinned
 from shadows_core.schema import plain
@@ -60,7 +66,8 @@ def write_specs(study: Study, resolved: Resolved, just_upgraded: bool = False) -
     stock_store(study, specs)
     for (stage, run), spec in specs.items():
         write_spec(layout, stage, run, spec)
-    RUNTIME.write(layout.runtime, {"runtime": plain(study.runtime)})
+    settings = _settings_fingerprint(read_params(layout))
+    RUNTIME.write(layout.runtime, {"runtime": plain(study.runtime), "settings": settings})
     current = {layout.runtime, *(layout.spec(stage, run) for stage, run in specs)}
     for path in set(layout.specs.rglob("*.json")) - current:
         path.unlink()
@@ -69,6 +76,24 @@ def write_specs(study: Study, resolved: Resolved, just_upgraded: bool = False) -
         keep_former_specs(layout, tuned)
     else:
         remove_former_specs(layout)
+
+
+def edited_since_resolved(layout: Layout) -> bool:
+    """Whether `conf/` or `params.yaml` is newer than the specs. None of the study's code runs."""
+    if not layout.params.exists():
+        return False
+    try:
+        params = read_params(layout)
+        if params.get("conf_fingerprint") != conf_fingerprint(layout.conf):
+            return True
+    except InputError:  # they could be read when the specs were written
+        return True
+    resolved = RUNTIME.read_if_valid(layout.runtime, "settings")  # 0.2.0 did not record them
+    return resolved is not None and resolved["settings"] != _settings_fingerprint(params)
+
+
+def _settings_fingerprint(params: dict[str, Any]) -> str:
+    return fingerprint({k: v for k, v in params.items() if k not in (*GENERATED, "launcher")})
 
 
 def _pin_released_starts(study: Study) -> None:

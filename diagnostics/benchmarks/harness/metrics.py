@@ -49,9 +49,15 @@ def task_scores(task: Any, judged: Sequence[Judged]) -> dict[Metric, Score]:
             stderr=_stderr(aggregate, values),
             items=len(members),
             chance=statistics.fmean(chances) if has_chance else None,
+            higher_is_better=_stated(task.higher_is_better().get(metric[0])),
             **count_flags([each.outcome for each in members]),
         )
     return scores
+
+
+def _stated(*ways: object) -> bool | None:
+    """The direction that all of these give, if they agree."""
+    return ways[0] if isinstance(ways[0], bool) and ways.count(ways[0]) == len(ways) else None
 
 
 def _stderr(aggregate: Callable[[list[Any]], float], values: list[Any]) -> float | None:
@@ -105,5 +111,6 @@ def _plain_mean(name: str, parts: Sequence[Score]) -> Score:
         stderr=math.hypot(*errors) / len(parts) if len(errors) == len(parts) else None,
         items=sum(part.items for part in parts),
         chance=statistics.fmean(chances) if len(chances) == len(parts) else None,
+        higher_is_better=_stated(*(part.higher_is_better for part in parts)),
         **flags,
     )

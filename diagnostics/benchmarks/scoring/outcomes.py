@@ -76,6 +76,8 @@ class Score:
     unfinished: int = 0
     #: Empty for the whole benchmark.
     kind: str = ""
+    #: Where a harness task states it.
+    higher_is_better: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ MOST_CONDITIONS, MOST_CELLS, MOST_METRICS = 100, 500, 2_000
 _SMALLEST_VALUE, _LARGEST_VALUE = Decimal("1e-280"), Decimal("1e100")
 _OPTIONAL = ["benchmark", "category", "stderr"]
 _KEY = COLUMNS[:-1]
+#: Two runs do not agree by chance in so many different values, even of accuracies.
+_TELLING_VALUES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,14 +207,17 @@ def _check_unique(table: pd.DataFrame, unused: Sequence[str]) -> None:
 def _check_independent(table: pd.DataFrame) -> None:
     """One run that is copied under several seeds would pass for a condition with no noise."""
     losses = [name for name in table["metric"].unique() if is_loss(name)]
-    rows = table[(table["step"] > 0) & table["metric"].isin(losses)].sort_values(_KEY)
+    telling = table["metric"].isin(losses) if losses else True
+    rows = table[(table["step"] > 0) & telling].sort_values(_KEY)
     firsts: dict[tuple[Any, ...], Any] = {}
     for (name, seed), own in rows.groupby(["condition", "seed"]):
         scores = list(zip(own["metric"], own["value"], strict=True))
         first = firsts.setdefault((name, *own["step"], *scores), seed)
-        if first != seed and are_telling(scores):
+        if first == seed:
+            continue
+        if are_telling(scores) if losses else own["value"].nunique() >= _TELLING_VALUES:
             raise InputError(
-                f"{own['place'].iloc[0]}: seed {seed} of {name} has the very losses of seed "
+                f"{own['place'].iloc[0]}: seed {seed} of {name} has the very values of seed "
                 f"{first}, so they are one run. Keep its rows under one seed."
             )
 

@@ -9,8 +9,12 @@ import pandas as pd
 
 from diagnostics.benchmarks.frozen import Frozen
 from diagnostics.benchmarks.item_scores import SCORES
+from diagnostics.benchmarks.result_files import DIRECTIONS
+from diagnostics.benchmarks.stored_scores import stated_directions
 from diagnostics.effects.analysis import Experiment, stacked
+from diagnostics.effects.config import MetricRule
 from diagnostics.runs.csv_files import read_csv
+from diagnostics.runs.metrics import default_metric, score_name
 from diagnostics.runs.readers.record import shapes_of, with_weights
 from diagnostics.runs.readers.settings import stated_settings
 from diagnostics.runs.record import Expected, RunRecord, Scoring, read_run
@@ -49,7 +53,19 @@ class StudyReader:
             records.append(record)
             parts += own
             folders[record.key] = (self.layout.run(run), self.layout.scores(run))
-        return Experiment((), stacked(parts), runs=tuple(records), folders=folders)
+        stated = {
+            score_name(*key): way
+            for _, scores in folders.values()
+            for key, way in stated_directions(scores).items()
+        }
+        directions = tuple(
+            MetricRule(name, way)
+            for name, way in stated.items()
+            if way != default_metric(name, 0, 0).direction
+        )
+        return Experiment(
+            (), stacked(parts), runs=tuple(records), directions=directions, folders=folders
+        )
 
     def with_scores(self, record: RunRecord, scores: pd.DataFrame) -> RunRecord:
         """With how the study scored it."""
@@ -71,7 +87,8 @@ class StudyReader:
         yield "training", layout.run(run) / "log.csv"
         yield from ((SCORES, path) for path in layout.run(run).glob(f"{SCORES}.csv"))
         for folder in (layout.proof(run), layout.spectra(run), layout.scores(run)):
-            yield from ((path.stem, path) for path in sorted(folder.glob("*.csv")))
+            paths = (path for path in sorted(folder.glob("*.csv")) if path.name != DIRECTIONS)
+            yield from ((path.stem, path) for path in paths)
 
     def _record(self, run: Run, wanted: Expected, tables: Mapping[str, pd.DataFrame]) -> RunRecord:
         layout = self.layout

@@ -29,11 +29,15 @@ def documents(root, **settings):
 def test_what_a_folder_holds_beside_its_data_is_counted_and_named(tmp_path, capsys, data, left_out):
     for name in data + left_out:
         (tmp_path / name).write_text("x")
-    (tmp_path / "gone.jsonl").symlink_to("nowhere")
+    (tmp_path / "gone.lock").symlink_to("nowhere")
     assert [path.name for path in Files(tmp_path).find([str(tmp_path)], "source.paths")] == data
     said = capsys.readouterr().err
     assert f"{len(left_out) + 1} of {len(data + left_out) + 1} files were left out" in said
-    assert all(name in said for name in [*left_out, "gone.jsonl"])
+    assert all(name in said for name in [*left_out, "gone.lock"])
+
+    (tmp_path / "shard.jsonl").symlink_to("unmounted")
+    with pytest.raises(InputError, match=r"shard\.jsonl links to a file that is not there"):
+        Files(tmp_path).find([str(tmp_path)], "source.paths")
 
 
 def test_what_datasets_saves_is_read_without_its_metadata_caches_or_other_splits(tmp_path):

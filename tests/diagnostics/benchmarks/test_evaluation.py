@@ -153,3 +153,9 @@ def test_a_damaged_checkpoint_is_refused(checkpoint, tmp_path, damage, message):
     with pytest.raises(InputError, match=message):
         evaluate([tmp_path / "model"], {"facts": FACTS}, tmp_path / "out")
     assert not (tmp_path / "out" / "scores.csv").exists()
+
+
+def test_a_revision_is_refused_where_every_model_is_a_folder(write, questions, tmp_path):
+    benchmarks = {"b": BenchmarkConfig(path=write("b.jsonl", questions))}
+    with pytest.raises(InputError, match="--revision does nothing"):
+        evaluate([tmp_path], benchmarks, tmp_path / "out", "v2")

@@ -150,3 +150,38 @@ def test_a_levels_name_stays_out_of_paths_and_unused_columns_are_named(tmp_path,
 def test_bad_input_is_refused(change, options, message):
     with pytest.raises(InputError, match=message):
         shadows.compare(change(grid({"x": [0.1, 0.2]})), control="base", **options)
+
+
+def runs_of(metric, **conditions):
+    """Each condition has a list of values for each seed."""
+    rows = [
+        (name, seed, step, metric, value)
+        for name, seeds in conditions.items()
+        for seed, values in enumerate(seeds)
+        for step, value in enumerate(values, 1)
+    ]
+    return pd.DataFrame(rows, columns=["condition", "seed", "step", "metric", "value"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "values"),
+    [("loss", [3.14159265, 2.718281828]), ("acc", [0.2, 0.3, 0.35, 0.4, 0.5, 0.55])],
+)
+def test_seeds_that_are_copies_of_one_run_are_refused(metric, values):
+    others = [[value + shift for value in values] for shift in (0.01, 0.02)]
+    with pytest.raises(InputError, match="seed 1 of base has the very values of seed 0"):
+        shadows.compare(runs_of(metric, base=[values] * 2, x=others), "base")
+    assert len(shadows.compare(runs_of(metric, base=[values], x=others), "base").verdicts)
+
+
+def test_seeds_may_tie_in_one_accuracy():
+    rows = runs_of("acc", base=[[1 / 3], [1 / 3]], x=[[0.5], [0.4]])
+    assert shadows.compare(rows, "base").contrasts["difference"].item() == pytest.approx(0.35 / 3)
+
+
+def test_an_accuracy_in_two_units_is_refused_until_the_sign_settles_it():
+    values = {"base": [[0.5], [0.6]], "x": [[52], [58]]}
+    with pytest.raises(InputError, match="with the % sign"):
+        shadows.compare(runs_of("acc", **values), "base")
+    signed = runs_of("acc", **values).assign(value=lambda rows: rows["value"].astype(str) + "%")
+    assert shadows.compare(signed, "base").contrasts["difference"].item() == pytest.approx(0.5445)

@@ -15,6 +15,7 @@ from diagnostics.effects.config import ComparisonConfig
 from diagnostics.runs.design import Declaration
 from diagnostics.runs.record import Expected
 from pipeline.cli import build_app
+from pipeline.config.params import write_params
 from pipeline.layout import Layout, Run
 from pipeline.stages.compare.stage import Spec
 from pipeline.stages.specs import StoredSpec, write_spec
@@ -232,3 +233,23 @@ def test_an_imported_row_of_a_stored_study_keeps_its_waiver_and_its_divergence(t
         {4: alphas.loc[("repetition", 4), "difference"]}
     )
     assert set(found.verdicts.query("condition == 'elsewhere'")["stopped"]) == {"diverged"}
+
+
+def test_the_direction_of_a_harness_task_wins_over_its_name_and_the_users_over_both(study):
+    def direction(**flags):
+        metrics = shadows.compare(root, "coverage", **flags).metrics.set_index("metric")
+        return metrics.loc[LOSS, "direction"]
+
+    root = study("a", ALL[:2])
+    for folder in root.glob("work/scores/*/seed*"):
+        row = f"{LOSS.replace('/', ',')},higher"
+        (folder / "directions.csv").write_text(f"benchmark,metric,direction\n{row}\n")
+    assert (direction(), direction(direction={LOSS: "lower"})) == ("higher", "lower")
+
+
+def test_a_study_that_was_edited_since_it_ran_is_named(study):
+    layout = Layout(study("a", ALL[:2]))
+    write_params(layout, {})
+    (layout.conf / "config.yaml").write_text("seeds: [7]")
+    notes = shadows.compare(layout.root, "coverage").notes["message"]
+    assert notes.str.contains("have changed since it was last run").sum() == 1

@@ -11,6 +11,7 @@ from diagnostics.benchmarks.api import evaluate
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.evaluation import Evaluator
 from diagnostics.benchmarks.preparation import prepare
+from diagnostics.benchmarks.stored_scores import read_scores, stated_directions
 from shadows_core.errors import InputError
 
 ASKED = "Question: {{question}}\nAnswer:"
@@ -347,3 +348,22 @@ def test_a_data_set_that_needs_a_script_is_refused_and_the_script_is_not_run(tas
     with pytest.raises(InputError, match="needs a loading script"):
         prepare(BenchmarkConfig(task=task(CHOICE | data)), tmp_path / "frozen")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["choice", "last word"])
+@pytest.mark.parametrize("key", [{"max_new_tokens": 4}, {"stop": ("x",)}, {"samples": 2}])
+def test_a_task_that_generates_nothing_refuses_the_keys_of_generation(task, tmp_path, name, key):
+    with pytest.raises(InputError, match=f'"{next(iter(key))}" does nothing for the harness task'):
+        prepare(BenchmarkConfig(task=task(TASKS[name]), **key), tmp_path / "frozen")
+
+
+def test_the_direction_that_a_task_states_is_kept_with_its_scores(checkpoint, task, tmp_path):
+    listed = [
+        {"metric": name, "aggregation": "mean", "higher_is_better": name != "acc"}
+        for name in ("acc", "acc_norm")
+    ]
+    config = BenchmarkConfig(task=task(CHOICE | {"metric_list": listed}), limit=2)
+    evaluate([checkpoint], {"bias": config}, out := tmp_path / "out")
+    assert stated_directions(out) == {("bias", "acc"): "lower", ("bias", "acc_norm"): "higher"}
+    scores = read_scores([str(out)], {"model": str(checkpoint)}).values
+    assert [one.higher_is_better for one in scores if one.metric == "acc"] == [False]

@@ -104,5 +104,5 @@ def test_one_run_under_two_seeds_is_refused_unless_it_may_be_a_tie(read):
         return HEADER + "".join(f"a,{s},{t},loss,{t}.{loss}\n" for s in (0, 1) for t in (1, 2))
 
     assert len(read(table("25")).measurements) == 4
-    with pytest.raises(InputError, match="line 4: seed 1 of a has the very losses of seed 0"):
+    with pytest.raises(InputError, match="line 4: seed 1 of a has the very values of seed 0"):
         read(table("251873"))
