@@ -51,7 +51,8 @@ def require(program: str) -> None:
     if not shutil.which(program):
         raise InputError(
             f"There is no `{program}` on the PATH. Run this on a login node of a Slurm "
-            "cluster, or on this machine with `shadows submit --local -j N`."
+            "cluster. To run on this machine, give `submit` or `decide` --local, "
+            "and `tune` no --slurm."
         )
 
 
