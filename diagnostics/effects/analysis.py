@@ -102,7 +102,17 @@ def analyse(
     comparison = compare(rows, plan, _items(experiment, config))
     if audit and audit.runs:
         tables |= _of_a_study(experiment, comparison, config.stopping)
+        comparison = replace(comparison, missing=_of_planned_runs(comparison.missing, audit))
     return replace(comparison, others=tables)
+
+
+def _of_planned_runs(missing: pd.DataFrame, audit: Audit) -> pd.DataFrame:
+    """A study may give a condition fewer seeds than its control, and `shadows decide` does."""
+    planned = {(run.condition, run.seed) for run in audit.runs}
+    trained = {condition for condition, _ in planned}
+    unstarted = {(one.condition, one.seed) for one in audit.notes if one.check == "not_started"}
+    runs = zip(missing["lacking"], missing["seed"], strict=True)
+    return missing.loc[[r[0] not in trained or r in planned or r in unstarted for r in runs]]
 
 
 def _plan(experiment: Experiment, config: ComparisonConfig, metrics: Sequence[str]) -> AnalysisPlan:
