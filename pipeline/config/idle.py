@@ -85,7 +85,7 @@ def _idle_in_all(conditions: Sequence[Condition]) -> dict[str, str]:
 
 def idle_in(condition: Condition) -> dict[str, str]:
     """Each key that does not touch the condition's runs, with the reason."""
-    training, idle = condition.training, {}
+    training, idle = condition.training, dict[str, str]()
     if name := condition.model.pretrained:
         why = f'with the released model "{name}", which keeps its own config.json'
         idle |= {f"model.{key}": why for key in _OF_A_NEW_MODEL}

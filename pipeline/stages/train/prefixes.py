@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from data_interventions.sources.files import Files
 from pipeline.layout import Layout, Run
@@ -168,7 +168,8 @@ def _unnamed(settings: Any) -> Any:
 
 
 def _with_trunks(run: Run, known: Mapping[Run, tuple[str, Run | None]]) -> tuple[str, ...]:
-    keys, at = [], cast("Run | None", run)
+    keys = list[str]()
+    at: Run | None = run
     while at and len(keys) <= len(known):
         key, at = known.get(at, ("", None))
         keys.append(key)
