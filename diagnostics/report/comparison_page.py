@@ -13,12 +13,13 @@ from diagnostics.report.sections import table_one
 from diagnostics.report.sections.answer import (
     alarms_first,
     answer,
+    caveats,
     context_of,
     leading_views,
     next_step_of,
     once,
 )
-from diagnostics.report.sections.audit import audit_banner, audit_blocks
+from diagnostics.report.sections.audit import audit_blocks
 from diagnostics.report.sections.certainty import certainty
 from diagnostics.report.sections.changes import changes
 from diagnostics.report.sections.claims import claims_table
@@ -28,7 +29,6 @@ from diagnostics.report.sections.forgetting import (
     forgetting,
     insertion_findings,
 )
-from diagnostics.report.sections.instrument import checks_of, instrument
 from diagnostics.report.sections.layers import Layers
 from diagnostics.report.sections.limits import limits
 from diagnostics.report.sections.meaning import meaning
@@ -38,19 +38,11 @@ from diagnostics.report.sections.scores import curves, effect_by_domain, score_t
 from diagnostics.report.sections.shadow import shadow, shadow_remarks
 from diagnostics.report.sections.spectra import spectra
 from diagnostics.report.sections.training import training
-from diagnostics.report.sections.warnings import baseline_warnings, run_warnings
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, views_of
 from diagnostics.report.wording import listed
 from diagnostics.runs.design import controls_of
 from diagnostics.runs.metrics import SHARE, score_name
-
-_UNAUDITED = Text(
-    "A table cannot show that its runs have the same budget, or that paired ones share their "
-    "initial weights and data order. The comparison takes that on trust.",
-    "muted",
-    "No audit.",
-)
 
 
 def comparison_page(study: StudyResults) -> Page:
@@ -190,14 +182,9 @@ def comparison_page(study: StudyResults) -> Page:
 
 def _caveats(views: Sequence[View], study: StudyResults) -> Iterator[Block]:
     """What bears on all findings: the checks, the audit, and what was left out."""
-    yield from instrument(views, checks_of(study.tables))
-    yield from audit_banner(study.audit) if study.is_audited else [_UNAUDITED]
-    yield from run_warnings(views[0])
-    if settings := study.settings:
-        pretrained = bool(settings.get("model", {}).get("pretrained"))
-        yield from baseline_warnings(
-            views, study.audit, settings.get("tuned"), pretrained=pretrained
-        )
+    settings = study.settings
+    pretrained = bool(settings.get("model", {}).get("pretrained")) if settings else None
+    yield from caveats(views, study.tables, study.audit, settings.get("tuned"), pretrained)
     if places := study.without_value:
         text = f"{counted(len(places), 'row')}, from {places[0]} on."
         yield Text(text, "fair", "Left out, with no value:")

@@ -8,15 +8,11 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.effects.result import Comparison
-from diagnostics.report.page import Block, Table, Text
+from diagnostics.report.page import Block, Entries, Figure, Table, Text
 from diagnostics.report.sections import answer, table_one
-from diagnostics.report.sections.audit import audit_banner
 from diagnostics.report.sections.effects import forest_in_text
 from diagnostics.report.sections.forgetting import insertion_findings
-from diagnostics.report.sections.instrument import checks_of, instrument
-from diagnostics.report.sections.ranking import best_conditions
 from diagnostics.report.sections.robustness import best_level_table
-from diagnostics.report.sections.warnings import baseline_warnings, run_warnings
 from diagnostics.report.terminal import show
 from diagnostics.report.view import View, views_of
 from diagnostics.report.wording import definitions
@@ -55,15 +51,12 @@ def print_summary(
         for view in leading
         for block in _findings(view, tables, context, in_words=full or view is leading[0])
     ]
-    checks = list(instrument(views, checks_of(tables)))
+    caveats = answer.caveats(views, tables, audit, settings.tuned, settings.pretrained)
     blocks = [
         *findings,
         Text("\n" + definitions(*findings), "muted"),
         *answer.next_step_of(views, context),
-        *(one for one in checks if full or not (isinstance(one, Table) and one.folded)),
-        *audit_banner(audit),
-        *run_warnings(views[0]),
-        *baseline_warnings(views, audit, settings.tuned, pretrained=settings.pretrained),
+        *(one for one in caveats if full or not _is_folded(one)),
     ]
     show(*answer.once(answer.alarms_first(blocks)))
     if full:
@@ -77,18 +70,25 @@ def print_summary(
 def _findings(
     view: View, tables: Mapping[str, pd.DataFrame], context: answer.Context, in_words: bool
 ) -> Iterator[Block]:
+    """The page's, with a plot in text in place of the figure and the table of the effects."""
     conditions = context.findings(view)
     yield insertion_findings(view, tables)
     yield forest_in_text(view, conditions)
-    yield from best_conditions(view)
-    if in_words and len(conditions) <= answer.MOST_ENTRIES:
-        yield answer.entries(view, context)
-    else:
+    left_out = Figure if in_words else (Figure, Entries)
+    blocks = [
+        one
+        for one in answer.answer(view, context)
+        if not (isinstance(one, left_out) or _is_folded(one))
+        if not (isinstance(one, Table) and one.name == view.name("findings"))
+    ]
+    yield from blocks
+    if not any(isinstance(one, Entries) for one in blocks):
         shifts = (text for name in conditions for text in context.confounds.get(name, ()))
         yield from (Text(text, "fair", "Confound:") for text in shifts)
-    if view.baseline in view.pairs:  # a baseline has no row in the plot
-        yield answer.pairs_table(view)
-    yield from answer.cautions(view)
+
+
+def _is_folded(block: Block) -> bool:
+    return isinstance(block, Table) and block.folded
 
 
 def _views(tables: Mapping[str, pd.DataFrame], audit: Audit) -> Sequence[View]:

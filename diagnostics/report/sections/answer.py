@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 
@@ -10,11 +11,12 @@ from diagnostics.report import wording
 from diagnostics.report.next_step import Progress, Reach, next_step, robustness
 from diagnostics.report.numbers import counted, number
 from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Row, Table, Text
+from diagnostics.report.sections.audit import audit_banner
 from diagnostics.report.sections.certainty import floor_table, verdict_table
 from diagnostics.report.sections.effects import forest
-from diagnostics.report.sections.instrument import checks_of
+from diagnostics.report.sections.instrument import checks_of, instrument
 from diagnostics.report.sections.ranking import best_conditions, ranking_and_doses
-from diagnostics.report.sections.warnings import confounds
+from diagnostics.report.sections.warnings import baseline_warnings, confounds, run_warnings
 from diagnostics.report.view import View
 from diagnostics.runs.audit import Audit
 from diagnostics.runs.metrics import Metric, is_loss
@@ -22,6 +24,12 @@ from diagnostics.runs.metrics import Metric, is_loss
 #: More conditions than this are rows of a table, without a paragraph each.
 MOST_ENTRIES = 12
 _MOST_LISTED = 6
+_UNAUDITED = Text(
+    "A table cannot show that its runs have the same budget, or that paired ones share their "
+    "initial weights and data order. The comparison takes that on trust.",
+    "muted",
+    "No audit.",
+)
 
 
 def once(blocks: Iterable[Block]) -> list[Block]:
@@ -105,6 +113,21 @@ def answer(view: View, context: Context | None = None) -> Iterator[Block]:
     yield from cautions(view)
     if len(view.primary) > wording.MOST_SPELT_OUT:
         yield verdict_table(view, primary=True)
+
+
+def caveats(
+    views: Sequence[View],
+    tables: Mapping[str, pd.DataFrame],
+    audit: Audit,
+    tuned: Mapping[str, Any] | None,
+    pretrained: bool | None,
+) -> Iterator[Block]:
+    """What bears on all findings. `pretrained` is None where the runs are not of one study."""
+    yield from instrument(views, checks_of(tables))
+    yield from audit_banner(audit) if audit.runs or audit.imported else [_UNAUDITED]
+    yield from run_warnings(views[0])
+    if pretrained is not None:
+        yield from baseline_warnings(views, audit, tuned, pretrained=pretrained)
 
 
 def next_step_of(views: Sequence[View], context: Context) -> list[Text]:
