@@ -152,17 +152,13 @@ def _beaten(measured: Measured, rivals: Sequence[Verdict]) -> set[str]:
     """
     metric = rivals[0].metric
     sign, beaten = measured.metrics[metric].sign, set()
-    terms = {one.condition: measured.term(-1, metric, one.condition, one.step) for one in rivals}
     for one in rivals:
-        case = measured.case(metric, one.condition, str(one.control))
-        ours = measured.term(+1, metric, one.condition, one.step)
-        tests = [
-            case.hypothesis(
-                [ours, theirs], by_seed=measured.pairs_by_seed(metric, [one.condition, name])
-            )
-            for name, theirs in terms.items()
-            if name != one.condition
-        ]
+        case, tests = measured.case(metric, one.condition, str(one.control)), []
+        for other in (other for other in rivals if other is not one):
+            # At a later step any run is better.
+            names, step = (one.condition, other.condition), min(one.step or 0, other.step or 0)
+            terms = [measured.term(w, metric, n, step) for w, n in zip((1, -1), names, strict=True)]
+            tests.append(case.hypothesis(terms, by_seed=measured.pairs_by_seed(metric, names)))
         made = [test for test in tests if test]
         for test, found in zip(made, corrected(made), strict=True):
             if found.p < LEVEL and sign * test.estimate.mean < 0:

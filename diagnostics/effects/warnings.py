@@ -19,7 +19,9 @@ _RATIOS = (20, 500)
 
 @dataclass(frozen=True)
 class WarningRow:
-    kind: Literal["diverged", "ended_early", "stalled", "outlying", "units", "meaning", "design"]
+    kind: Literal[
+        "diverged", "ended_early", "steps", "stalled", "outlying", "units", "meaning", "design"
+    ]
     condition: str
     #: None if it concerns several.
     metric: str | None
@@ -29,7 +31,8 @@ class WarningRow:
 def warning_rows(
     measured: Measured, cases: Sequence[Case], verdicts: Sequence[Verdict]
 ) -> list[WarningRow]:
-    found = [*_diverged(measured), *_ended_early(verdicts), *_outlying(measured), *_units(cases)]
+    found = [*_diverged(measured), *_ended_early(verdicts), *_other_steps(measured, verdicts)]
+    found += [*_outlying(measured), *_units(cases)]
     return list(dict.fromkeys([*found, *_meaning(measured)]))
 
 
@@ -82,6 +85,19 @@ def _ended_early(verdicts: Sequence[Verdict]) -> Iterator[WarningRow]:
             "leave out the later rows."
         )
         yield WarningRow("ended_early", name, None if others else first.metric, text)
+
+
+def _other_steps(measured: Measured, verdicts: Sequence[Verdict]) -> Iterator[WarningRow]:
+    for one in verdicts:
+        if one.primary and one.control and one.step and not one.stopped:
+            ours, theirs = (measured.last_step(one.metric, n) for n in (one.condition, one.control))
+            if ours > one.step:
+                text = (
+                    f"{one.condition} ends at step {ours:,} and {one.control} at step {theirs:,}, "
+                    f"so they are compared at step {one.step:,}, the last that both have. To "
+                    "compare their ends, score both at the same last step."
+                )
+                yield WarningRow("steps", one.condition, None, text)
 
 
 def _outlying(measured: Measured) -> Iterator[WarningRow]:

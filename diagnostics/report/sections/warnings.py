@@ -18,6 +18,7 @@ _OTHER: tuple[str, Tone] = ("Warning.", "fair")
 _LEADS: dict[str, tuple[str, Tone]] = {
     "diverged": ("Diverged.", "bad"),
     "ended_early": ("Ended early.", "fair"),
+    "steps": ("Not compared at the end.", "fair"),
     "units": ("Warning: units.", "bad"),
     "stalled": ("Stalled.", "bad"),
     "outlying": ("Outlying run.", "fair"),

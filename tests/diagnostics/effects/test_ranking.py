@@ -59,3 +59,13 @@ def test_the_best_dose_and_its_range(long_table, doses, response, best, ends):
     assert found["best_value"][0] == pytest.approx(best, rel=0.04)
     assert (found["best_low"][0], found["best_high"][0]) == ends
     assert found["could_be_best"].sum() == 1
+
+
+def test_a_condition_is_not_beaten_by_a_later_step_of_another(long_table):
+    falling = np.array([[1.0], [0.0]])
+    means = {"base": 3, "a": 2.9, "b": 2.8}
+    table = long_table({name: own + falling for name, own in runs(means).items()}, "loss")
+    table.loc[(table["condition"] == "b") & (table["step"] == 2), "step"] = 3
+    found = compare(table, plan_of(means))
+    assert found.ranking.query("could_be_best")["condition"].tolist() == ["b"]
+    assert "compared at step 1" in found.warnings["message"].item()
