@@ -53,8 +53,9 @@ def outliers(runs: pd.DataFrame, scale: Scale) -> pd.DataFrame:
         # At either end of the ladder a curve may bend away from the others in earnest.
         if of_loss and abs(misses[run]) > _BEYOND_DOUBT * least:
             is_break = True
-        elif misses[run] < 0:  # too good, as after a leak: a larger run of its own is worse
-            is_break = of_loss and (values[larger] > values[run] + least).any()
+        elif misses[run] < 0:  # too good, as after a leak
+            is_back = smaller.any() and (np.abs(misses[larger]) < least).any()
+            is_break = of_loss and (is_back or (values[larger] > values[run] + least).any())
         elif not smaller.any():
             is_break = misses[run] > np.ptp(expected[own])
         else:

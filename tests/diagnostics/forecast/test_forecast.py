@@ -237,7 +237,7 @@ def test_a_metric_of_unknown_direction_is_called_higher_or_lower(sign):
     assert forecast(runs, 3e8, 6e9, {"mystery": "lower"}).decisions["call"][0] == "better"
 
 
-@pytest.mark.parametrize(("row", "factor"), [(-1, 0.5), (-3, 0.8), (-5, 1.6)])
+@pytest.mark.parametrize(("row", "factor"), [(-1, 0.5), (-3, 0.8), (-3, 0.93), (-5, 1.6)])
 def test_one_seed_that_is_too_good_or_far_off_at_an_end_is_out(row, factor):
     runs = ladder(THREE, seeds=1)
     runs.iloc[row, -1] *= factor
