@@ -36,7 +36,7 @@ def shadows(tmp_path, monkeypatch, capsys):
 
 def test_a_spreadsheets_table_gives_verdicts_and_a_report(shadows, tmp_path):
     flags = ["--direction=latency=lower", "--tolerance=latency=0.5", "--effect=latency=0.52"]
-    output = shadows("t.csv", "--control", "base", *flags)
+    output = shadows("t.csv", "--control", "base", "--noise=equal", "--fixed-seeds", *flags)
     verdicts = pd.read_csv(tmp_path / "out/verdicts.csv", index_col="condition")
     assert verdicts["trend"].to_dict() == {
         "base": "Stable",

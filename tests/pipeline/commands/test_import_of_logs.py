@@ -36,7 +36,7 @@ def trends(result):
 
 
 def test_only_held_out_measures_with_a_known_direction_are_primary(manifest):
-    training = ["train/PPL", "train/train_loss", "loss_metrics/global_max_loss", "z_loss", "nll"]
+    training = ["train/PPL", "train/train_loss", "loss_metrics/global_max_loss", "ce_loss", "nll"]
     gains = dict.fromkeys(training, -0.2) | {
         "eval/lm/web/CE loss": 0.2,
         "eval/downstream/quiz (soft loss v2)": 0.2,
