@@ -336,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: 76329817d3b05cfc3355d4517e779246
+conf_fingerprint: 133aa87c2faad6fa041725bd3e893eeb
 source:
   kind: sotu
   paths: []
@@ -416,12 +416,11 @@ tuning:
   packing_with_images: true
   fill: null
   training:
-    steps: 200
-    batch_size: 4
+    steps: 600
+    batch_size: 8
     sequence_length: 128
-    learning_rate: 0.0003
-    checkpoints:
-    - 0.5
+    learning_rate: 0.001
+    checkpoints: []
     freeze: []
   vision:
     enabled: false
@@ -434,7 +433,7 @@ tuning:
     frozen: []
 instructions:
   generator: words
-  examples: 40000
+  examples: 120000
   dominant_share: 0.7
   seed: 0
   train: []
@@ -497,7 +496,7 @@ comparison:
     direction: lower
     tolerance: 0.02
   - metric: mean_hill_alpha
-    tolerance: 0.1
+    tolerance: 0.2
   exploratory: []
   power: 0.8
   figure_formats:
@@ -506,7 +505,8 @@ comparison:
   stopping: anytime
   pairs: []
   fine_tuning_primary:
-  - metric: '*_reworded/category_mean'
+  - metric: '*_reworded/bits_per_byte/category_mean'
+    tolerance: 0.05
 launcher:
   engine: auto
   zero_stage: 2

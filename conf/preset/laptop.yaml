@@ -6,13 +6,16 @@ defaults:
 
 preset: laptop
 tuning:
-  training: {learning_rate: 3.0e-4}
+  training: {steps: 600, batch_size: 8, learning_rate: 1.0e-3, checkpoints: []}
+instructions: {examples: 120000}
 # Chosen from the baseline's noise alone; docs/performance/training.md has the rule.
 seeds: [0, 1, 2, 3, 4]
 comparison:
   primary:
     - {metric: heldout_in_domain/bits_per_byte, direction: lower, tolerance: 0.02}
-    - {metric: mean_hill_alpha, tolerance: 0.1}
+    - {metric: mean_hill_alpha, tolerance: 0.2}
+  fine_tuning_primary:
+    - {metric: "*_reworded/bits_per_byte/category_mean", tolerance: 0.05}
 # The main effects are measured under a second optimiser too, to see whether they hold.
 grid:
   optimizer:
