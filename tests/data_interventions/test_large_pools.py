@@ -166,7 +166,8 @@ class InPlace:
 
 @pytest.mark.parametrize("as_placebo", [False, True])
 def test_a_users_class_gets_numpy_arrays(build, monkeypatch, as_placebo):
-    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(InPlace=InPlace))
+    monkeypatch.setitem(sys.modules, "mine", module := types.ModuleType("mine"))
+    module.InPlace = InPlace
     monkeypatch.setattr("data_interventions.operations.code_fingerprint", str)
     own = {"op": "mine.InPlace"}
     data = ({"op": "placebo", "of": [own]} if as_placebo else own, {"op": "balance"}, ALIGN)

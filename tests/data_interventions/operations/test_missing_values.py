@@ -82,7 +82,8 @@ def test_a_function_that_has_no_answer_for_some(half, monkeypatch, nothing):
     def matched(document):
         return document.fields["n"] < 99 or None
 
-    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(small=small, matched=matched))
+    monkeypatch.setitem(sys.modules, "mine", module := types.ModuleType("mine"))
+    module.small, module.matched = small, matched
     monkeypatch.setattr("data_interventions.operations.code_fingerprint", lambda _: str(nothing))
     for operation in (
         {"op": "mine.small"},

@@ -169,7 +169,7 @@ def test_on_a4_nothing_is_cut_off(results, open_page):
 
 def test_the_failed_audit_can_be_read_on_a_phone(results, tmp_path, open_page):
     breach = CheckResult("batches", "", "failed", "<b>step 3</b> differs.", "a" * 80, 0)
-    withdraw_report(replace(Audit.read(results / "audit.json"), breaches=(breach,)), tmp_path)
+    withdraw_report(replace(Audit.read(results / "audit.json"), results=(breach,)), tmp_path)
     page = open_page(tmp_path / "report.html", viewport=PHONE, is_mobile=True).page
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert "<b>step 3</b> differs." in page.inner_text("main")

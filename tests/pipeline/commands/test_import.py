@@ -98,7 +98,7 @@ def test_checkpoints_alone_are_compared_and_a_diverged_log_is_not_ahead():
 
 
 def test_unpaired_seeds_get_welchs_interval():
-    seeds = {"a": (0, 1, 2), "b": (7, 8)}
+    seeds = {"a": (0, 1, 2), "b": (7, 8, 9, 10)}
     finals = [
         [write_run(Path(f"{name}{seed}"), seed, 0.1 * (name == "b")).mean() for seed in own]
         for name, own in seeds.items()

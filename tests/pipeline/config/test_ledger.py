@@ -22,7 +22,7 @@ from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
 PROJECT = Path(__file__).parents[3]
-PARAMS = OmegaConf.to_container(OmegaConf.load(PROJECT / "params.yaml"))
+PARAMS = OmegaConf.to_container(OmegaConf.load(PROJECT / "params.yaml")) | {"seeds": [0, 1, 2]}
 TWICE = {"data": [{"op": "repeat", "times": 2}]}
 COOL = {"start": {"condition": "coverage", "at": 0.5, "steps": 8}, "compare_to": None}
 
