@@ -143,7 +143,7 @@ def epochs_of(read: Sequence[Stream], setting: Setting) -> Iterator[Row]:
                 "tokens": int(own),
                 "unique_tokens": int(min(different, own)),
                 "size": round(size),
-                "epochs": own / target.ratio / size,
+                "epochs": float(f"{own / target.ratio / size:.6g}"),
             }
 
 

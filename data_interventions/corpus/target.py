@@ -91,7 +91,7 @@ def subset(draw: Draw, pool: Pool, stated: Mapping[str, float], context: "Contex
     # Each domain is cut to the token. Those that would keep only scraps are cut together.
     together = np.where(documents < FEWEST_DOCUMENTS, -1 - sources, np.arange(len(held)))
     strata = np.unique(together, return_inverse=True)[1]
-    quotas = np.bincount(strata, quotas)
+    quotas = arrays.bincount(strata, quotas)
     # The order is drawn over the whole pool, so a longer run's subset holds a shorter one's.
     ranks = arrays.permutation(pool.documents, np.random.default_rng([target.seed, _RANDOM_STREAM]))
     draw = draw[arrays.argsort(arrays.blockwise(lambda n: ranks[n - first], draw.documents))]

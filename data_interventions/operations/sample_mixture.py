@@ -66,8 +66,8 @@ class SampleMixture:
                 "source.domain_field, or add sources under source.mix and mix them with by: source."
             )
         ordered = sorted(sizes)
-        columns = (np.array([own[name] for name in ordered]) for own in (sizes, limits))
-        weights = self.weights(*columns, tokens=context.tokens)
+        tokens, most = (np.array([own[name] for name in ordered]) for own in (sizes, limits))
+        weights = self.weights(tokens, most, context.tokens)
         chosen = dict(zip(ordered, weights.tolist(), strict=True))
         return Reweight(chosen, by=self.by, max_passes=self.max_passes).apply(draw, context)
 

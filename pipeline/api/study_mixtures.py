@@ -107,7 +107,7 @@ class StudyMixtures:
 
     def _pools(self) -> list[Pool]:
         """The study's, and those that operations have added. Rewritten text has no sources."""
-        main, added = Pool(self.layout.pool), {}
+        main, added = Pool(self.layout.pool), dict[str, Pool]()
         for view in (self.layout.view(one.runs[0]) for one in self.sampled):
             if view.exists():
                 pools = open_corpus(view, main.folder).dataset.pools[1:]
