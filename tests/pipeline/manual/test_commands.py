@@ -127,6 +127,10 @@ NEEDS = {
         "class Recording": Need(run_by="tests/data_interventions/corpus/test_round_trip.py")
     },
     "python": {"Study.create": Need(run_by="tests/pipeline/test_api.py")},
+    "target": {
+        # A toy run would keep under five documents of so small a source.
+        "size:5e10": Need(instead="size:2e12", add="'conditions.science.data.0.share=[0.1,0.8]'")
+    },
     "tokens": {"export coverage": ANEW},
     "training": {
         "model.pretrained": ANEW,
