@@ -178,8 +178,8 @@ def _waiting(study: Study) -> list[Verdict]:
         is_bound = isinstance(one.start, Branch) and one.start.study and one.start.seed is None
         return not is_bound and all(map(can_grow, one.needs_seeds_of))
 
-    checks = [one.name for one in table.reported if one.is_check]
-    waiting = open_verdicts(verdicts_of(study.layout), without=checks)
+    others = [one.name for one in table.reported if not one.is_question]
+    waiting = open_verdicts(verdicts_of(study.layout), without=others)
     return [one for one in waiting if can_grow(one.condition) and can_grow(one.control)]
 
 

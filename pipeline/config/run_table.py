@@ -82,9 +82,9 @@ class Condition:
         return TRIAL not in self.name
 
     @property
-    def is_check(self) -> bool:
-        """It is a placebo or a known harm: there to test the instrument, and not as a question."""
-        return bool(self.check or self.placebo_of)
+    def is_question(self) -> bool:
+        """Placebos and known harms test the instrument, and sampled mixtures serve a fit."""
+        return not (self.check or self.placebo_of or self.key == "mixtures")
 
     @property
     def needs_seeds_of(self) -> list[str]:

@@ -57,6 +57,8 @@ class Context:
     placebos: Collection[tuple[str, str]] = ()
     #: Of one run.
     tokens: Mapping[str, int] = field(default_factory=dict)
+    #: The sampled mixtures, which serve a fit, and get no seeds of their own.
+    sampled: Collection[str] = ()
 
     def findings(self, view: View) -> list[str]:
         return [name for name in view.compared if name not in self.checks]
@@ -73,7 +75,11 @@ def context_of(
     placebos = set(map(tuple, tables.get("placebos", pd.DataFrame()).to_numpy()))
     tokens = {run.condition: run.tokens for run in audit.runs if not run.diverged_at}
     shifts = confounds(tables)
-    return Context(descriptions, parameters, remarks or {}, shifts, checks, placebos, tokens)
+    steps = tables.get("operations", pd.DataFrame(columns=["condition", "operation"]))
+    sampled = set(steps["condition"][steps["operation"] == "sample_mixture"])
+    return Context(
+        descriptions, parameters, remarks or {}, shifts, checks, placebos, tokens, sampled
+    )
 
 
 def leading_views(views: Sequence[View]) -> tuple[list[View], list[View]]:
@@ -134,7 +140,7 @@ def next_step_of(views: Sequence[View], context: Context) -> list[Text]:
     """One for the whole study. A check or a placebo is no question, and gets no runs of its own."""
     whole = views[0].whole
     matched = dict(context.placebos)
-    controls = {*context.checks, *matched.values()}
+    controls = {*context.checks, *matched.values(), *context.sampled}
     verdicts = [
         verdict
         for view in views
@@ -144,6 +150,8 @@ def next_step_of(views: Sequence[View], context: Context) -> list[Text]:
         for verdict in own.values()
         if verdict.primary
     ]
+    if context.sampled and not verdicts:
+        return [Text("Fit the mixtures, with shadows mixture. That costs no runs.", lead="Next:")]
     baselines = {view.baseline for view in views}
     unsteady = whole.outliers[whole.outliers["metric"].map(is_loss).astype(bool)]["condition"]
     progress = Progress(

@@ -22,6 +22,7 @@ def test_mixtures_are_conditions_with_one_seed_and_more_keep_the_first():
     own = {name: one for name, one in few.items() if one.key == "mixtures" and one.origin == name}
     assert list(own) == ["mixture_00", "mixture_01", "mixture_02"]
     assert {(one.compare_to, one.seeds) for one in own.values()} == {("coverage", (0,))}
+    assert [one.is_question for one in (*own.values(), few["repetition"])] == [False] * 3 + [True]
     assert all(more[name] == one for name, one in own.items())
     for wrong in ({"count": 0}, {"count": 2, "compare_to": "x"}, {"count": 2, "max_passes": 0}):
         with pytest.raises(InputError, match=r"^mixtures"):
