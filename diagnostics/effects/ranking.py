@@ -83,7 +83,7 @@ def dose_effects(measured: Measured, verdicts: Sequence[Verdict]) -> Iterator[Do
             beaten = _beaten(measured, [doses[value] for value in values])
             could = [doses[value].condition not in beaten for value in values]
             differences = [doses[value].difference for value in values]
-            best = _best(values, differences, could, measured.metrics[metric].sign)
+            best = _best(values, [doses[v] for v in values], could, measured.metrics[metric].sign)
             fitted = dose_curve(values, differences, np.array(values))
             for value, is_open, on_curve in zip(values, could, fitted.tolist(), strict=True):
                 one = doses[value]
@@ -115,15 +115,18 @@ def dose_curve(values: Sequence[float], differences: Sequence[float], at: Floats
 
 
 def _best(
-    values: Sequence[float], differences: Sequence[float], could: Sequence[bool], sign: int
+    values: Sequence[float], verdicts: Sequence[Verdict], could: Sequence[bool], sign: int
 ) -> tuple[float, float, float]:
     """The range assumes only that the response has one peak, and not that it is a parabola."""
+    differences = [one.difference for one in verdicts]
+    misses = abs(dose_curve(values, differences, np.asarray(values)) - differences)
+    allowed = [np.fmax(one.high - one.difference, one.tolerance) for one in verdicts]
     places = [index for index, is_open in enumerate(could) if is_open] or [0, len(values) - 1]
     low, high = values[max(places[0] - 1, 0)], values[min(places[-1] + 1, len(values) - 1)]
     grid = dose_grid(values)
     ruled_out = [value for value, is_open in zip(values, could, strict=True) if not is_open]
     best = float(f"{grid[np.argmax(sign * dose_curve(values, differences, grid))]:.2g}")
-    if best in ruled_out or not low <= best <= high:  # the parabola does not fit
+    if any(misses > allowed) or best in ruled_out or not low <= best <= high:  # no parabola fits
         best = values[max(places, key=lambda index: sign * differences[index])]
     return best, low, high
 

@@ -17,7 +17,7 @@ Runs = Mapping[str, Mapping[int, float]]
 #: The chance of a false alarm in one test.
 _LEVEL = 0.01
 #: A run is not named for less than this share of a loss, or so many tolerances of another score.
-_OF_A_LOSS, _TOLERANCES = 0.01, 3
+OF_A_LOSS, _TOLERANCES = 0.01, 3
 #: So many runs show their own noise, and borrow none from other conditions.
 _ENOUGH = 8
 
@@ -49,7 +49,7 @@ def outlying_runs(
     unit = max(map(abs, values), default=0.0)
     if not unit:
         return set()
-    smallest = _OF_A_LOSS * abs(median(values)) if smallest is None else smallest
+    smallest = OF_A_LOSS * abs(median(values)) if smallest is None else smallest
     scaled = {
         name: {seed: sign * value / unit for seed, value in own.items()}
         for name, own in runs.items()

@@ -8,9 +8,10 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
-from statistics import fmean, stdev
+from statistics import fmean, median_low, stdev
 from typing import Any
 
+from diagnostics.statistics.outliers import OF_A_LOSS
 from pipeline.api.configure import configure
 from pipeline.api.rounds import RunStages, append
 from pipeline.config.expand import baseline_of
@@ -40,7 +41,7 @@ from train.config import TrainingConfig
 
 _METRIC = "bits_per_byte"
 _USUAL_KEYS = ("learning_rate", "warmup_fraction")
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _MOST_CONFIRMATIONS = 12, 3
 #: Far from the seeds that a study begins with, and from those that `shadows decide` adds.
 _FIRST_FRESH_SEED = 10_000
 #: More of these is more training, or changes no result.
@@ -72,7 +73,7 @@ def tune(
     if best and confirm:
         used = {run.seed for run in study.runs if not run.is_trial}
         fresh = tuple(islice((s for s in count(_FIRST_FRESH_SEED) if s not in used), confirm))
-        best = rounds.steadiest(finalists(means), fresh)
+        best = rounds.steadiest(means, fresh)
 
     write_sweep(study, search, f"{rounds.benchmark}/{_METRIC}", rounds.trials, best)
     evidence = " and ".join(f"sweeps/{key}.csv" for key in keys)
@@ -124,12 +125,27 @@ class _Rounds:
                 self.trials.append(Trial(point, seed, score, self.number, is_fresh))
             self.say(f"  {_in_words(self.search.settings(point), scores)}")
 
-    def steadiest(self, points: Sequence[Point], seeds: tuple[int, ...]) -> Point | None:
-        """The seeds of the search flatter the points that it chose, so only these count."""
-        self.run(points, seeds, is_fresh=True)
-        scores = scores_by_point(trial for trial in self.trials if trial.is_fresh)
-        best = min(scores, key=lambda point: bad_seed(scores[point]))
-        return best if bad_seed(scores[best]) < math.inf else None
+    def steadiest(self, means: Mapping[Point, float], seeds: tuple[int, ...]) -> Point | None:
+        """Try the best few afresh, and the next few while the best of those stalls on a seed.
+
+        The seeds of the search flatter the points that it chose, so only the fresh ones count.
+        """
+        left = {point: mean for point, mean in means.items() if mean < math.inf}
+        for _ in range(_MOST_CONFIRMATIONS):
+            self.run(finalists(left), seeds, is_fresh=True)
+            scores = scores_by_point(trial for trial in self.trials if trial.is_fresh)
+            best = min(scores, key=lambda point: bad_seed(scores[point]))
+            if max(scores[best]) < (1 + OF_A_LOSS) * median_low(scores[best]):
+                return best
+            if not (left := {point: left[point] for point in left if point not in scores}):
+                break
+        if math.inf in scores[best]:
+            return None
+        self.say(
+            f"Warning: each setting ended over {OF_A_LOSS:.0%} worse on some seed, so the baseline "
+            "stays noisy. A longer run or a larger batch may steady it."
+        )
+        return best
 
     def _scores(self, asked: Trials) -> Scores:
         layout = self.study.layout

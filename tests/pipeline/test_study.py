@@ -96,7 +96,8 @@ def test_a_new_condition_runs_only_its_own_stages(finished):
 
 
 def test_a_new_seed_runs_only_its_own_stages(finished):
-    others = set(finished.params()["matrix"]["runs"]) - {"coverage", "lr_control"}
+    rows = finished.params()["matrix"]["rows"]["all"].values()
+    others = {row["condition"] for row in rows} - {"coverage", "lr_control"}
     dropped = [f"~conditions.{name}" for name in others & CONDITIONS]
     finished.configure("seeds=[0,7]", *dropped, *(f"~follow_ups.{n}" for n in others - CONDITIONS))
     assert set(finished.repro()) == stages_of("coverage-7", "lr_control-7") | {"instructions"}
@@ -143,8 +144,8 @@ def test_editing_code_or_adding_a_setting_retrains_nothing(finished, edit_code, 
     edit_code("train/loop.py", "EDITED = True")
     edit_code("data_interventions/operations/repeat.py", "EDITED = True")
     config = tmp_path / "code/train/config.py"
-    text = config.read_text()
-    config.write_text(text.replace("    save_every: int", "    new: int = 1\n    save_every: int"))
+    text, added = config.read_text(), "new: int = added_later(1)"
+    config.write_text(text.replace("    save_every: int", f"    {added}\n    save_every: int"))
     assert config.read_text() != text
     edit_code("train/loop.py~", "An editor's backup.")
     assert set(finished.repro()) - {"compare"} == {"resolve", "report"}

@@ -48,7 +48,7 @@ def tune_on(study, monkeypatch):
 
 
 def bowl(training, seed):
-    return math.log(training.learning_rate / 0.012) ** 2 + (training.warmup_fraction - 0.2) ** 2
+    return 2 + math.log(training.learning_rate / 0.012) ** 2 + (training.warmup_fraction - 0.2) ** 2
 
 
 @given(st.floats(1e-5, 1), st.floats(2, 100), st.floats(0.02, 0.3))
@@ -99,7 +99,7 @@ def test_a_setting_that_is_best_on_one_seed_and_stalls_on_another_loses(study, t
     chosen, rounds = tune_on(loss)
     assert chosen == {"learning_rate": 0.012, "warmup_fraction": 0.4}
     assert tuned_values(load_study(Layout(study.root))) == chosen
-    assert len(rounds[-1]) == 12
+    assert [len(one) for one in rounds[-2:]] == [12, 12]  # the first three all stall
     sweep = pd.read_csv(study.root / "sweeps/warmup_fraction.csv")
     assert set(sweep[sweep.fresh_seed].seed).isdisjoint(study.runs().seed)
 

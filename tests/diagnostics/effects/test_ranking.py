@@ -61,6 +61,14 @@ def test_the_best_dose_and_its_range(long_table, doses, response, best, ends):
     assert found["could_be_best"].sum() == 1
 
 
+def test_a_parabola_that_misses_a_dose_does_not_name_the_best_value(long_table):
+    effects = {1: -0.01, 4: -0.03, 16: -0.07, 32: 0.03}
+    means = {"base": 3} | {f"d{dose}": 3 + effect for dose, effect in effects.items()}
+    levels = {f"d{dose}": (DoseLevel("d", "times", dose),) for dose in effects}
+    found = compare(long_table(runs(means, 0.0005), "loss"), plan_of(means, doses=levels)).doses
+    assert found["best_value"][0] == 16
+
+
 def test_a_condition_is_not_beaten_by_a_later_step_of_another(long_table):
     falling = np.array([[1.0], [0.0]])
     means = {"base": 3, "a": 2.9, "b": 2.8}
