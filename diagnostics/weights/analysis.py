@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from diagnostics.weights import change, pairing, spectrum
 from diagnostics.weights.cache import Cache, digest
+from diagnostics.weights.devices import choose_solver
 from diagnostics.weights.eigenvalues import cost, squared_singular_values
 from diagnostics.weights.families import Part
 from diagnostics.weights.heads import head_change
 from diagnostics.weights.matrices import Key, Matrix
 from diagnostics.weights.model import Model
 from diagnostics.weights.tensors import Float64
-from diagnostics.weights.workers import choose_solver, choose_workers, run_all
+from diagnostics.weights.workers import choose_workers, run_all
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -11,9 +11,9 @@ from diagnostics.benchmarks.engine.generation import generate
 from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.engine.model import load_model
 from diagnostics.benchmarks.engine.requests import Decoding, Prompt, Request, Tokens
+from diagnostics.weights.devices import choose_solver
 from diagnostics.weights.eigenvalues import effective_rank, squared_singular_values
 from diagnostics.weights.power_law import fit_power_law
-from diagnostics.weights.workers import choose_solver
 from pipeline.doctor.check import Failed, Site
 from pipeline.doctor.trial import MODEL, VOCABULARY, tokenizer
 from train.architecture import transformers_config

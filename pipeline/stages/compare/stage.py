@@ -64,7 +64,8 @@ class Spec:
 def specify(study: "Study") -> Spec:
     if not study.comparison.primary:
         raise InputError(
-            "comparison.primary is empty. Name a metric: [{metric:well_conditioned_pct}]."
+            "comparison.primary is empty. Name a metric: "
+            "[{metric:heldout_in_domain/bits_per_byte}]."
         )
     if not any(
         run.results or run.logs for one in study.table.imported.values() for run in one.runs

@@ -63,7 +63,7 @@ def test_the_trainers_runs_pass_the_audit_until_one_is_shuffled(
 
     shuffled = train("law", tokenizer, order="random")
     with pytest.raises(
-        InputError, match=rf"batches \(law, seed 0\): {steps} of its {steps} batches"
+        InputError, match=rf"law, seed 0: batches: {steps} of its {steps} batches"
     ) as refusal:
         shadows.import_runs({"control": "plain", "runs": [plain, shuffled]})
     assert 'train_sampling_strategy is "random", but "sequential"' in str(refusal.value)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from diagnostics.weights.workers import choose_solver, torch_gram_eigenvalues
+from diagnostics.weights.devices import choose_solver, torch_gram_eigenvalues
 from shadows_core.errors import InputError
 
 

@@ -235,7 +235,8 @@ def test_the_presets_tasks_by_name_on_stand_in_data(
     monkeypatch.setattr(datasets, "load_dataset", lambda **_: splits)
 
     limit = 1 if name == "mmlu_pro" else 4
-    ours = score(checkpoint, task=name, limit=limit, max_new_tokens=4)
+    generating = {"max_new_tokens": 4} if name in ("gsm8k", "mmlu_pro") else {}
+    ours = score(checkpoint, task=name, limit=limit, **generating)
     include = Path(lm_eval.__file__).parent / "tasks" / folder
     theirs = stock(checkpoint, name, include=include, limit=limit, gen_kwargs={"max_gen_toks": 4})
     if name == "mmlu_pro":
