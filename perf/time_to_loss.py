@@ -25,6 +25,12 @@ from data_interventions.corpus import open_corpus
 from train.config import LaunchConfig
 from train.plan import RunPlan
 
+_SETTINGS = (
+    "training.checkpoints=[]",
+    "training.learning_rate=0.008",
+    "training.warmup_fraction=0.05",
+)
+
 
 def build(folder, steps):
     """The baseline's run, and the held-out texts."""
@@ -37,7 +43,7 @@ def build(folder, steps):
     study = shadows.Study.create(folder / "study", blank=True)
     layout = Layout(study.root)
     with layout.entered():
-        (run,) = prepare(study, "seeds=[0]", f"training.steps={steps}", "training.checkpoints=[]")
+        (run,) = prepare(study, "seeds=[0]", f"training.steps={steps}", *_SETTINGS)
         settings = load_study(layout)
     batches = partial(open_corpus, layout.view(run), layout.pool)
     paths = (layout.pool / "tokenizer", folder / "output", folder / "state")

@@ -15,7 +15,8 @@ comparison:
     - {metric: heldout_in_domain/bits_per_byte, direction: lower, tolerance: 0.02}
     - {metric: mean_hill_alpha, tolerance: 0.2}
   fine_tuning_primary:
-    - {metric: "*_reworded/bits_per_byte/category_mean", tolerance: 0.05}
+    - {metric: "*_trained/bits_per_byte/category_mean", tolerance: 0.05}
+    - {metric: mean_hill_alpha, tolerance: 0.2}
 # The main effects are measured under a second optimiser too, to see whether they hold.
 grid:
   optimizer:

@@ -110,7 +110,10 @@ def outliers(
         own, of_loss = curves[metric.name], is_loss(metric.name)
         step = max(own[baseline])
         runs = {name: own[name][step] for name in conditions if step in own.get(name, {})}
-        smallest = None if of_loss else _TOLERANCES * metric.tolerance
+        smallest = _TOLERANCES * metric.tolerance
+        if of_loss:  # of one near 0, a hundredth is nothing
+            typical = median(value for own in runs.values() for value in own.values())
+            smallest = max(OF_A_LOSS * abs(typical), metric.tolerance)
         level = _LEVEL if metric is watched[0] else _LEVEL / (len(watched) - 1)
         found = outlying_runs(runs, smallest=smallest, sign=metric.sign, level=level)
         for name, seed in sorted(found, key=lambda run: (conditions.index(run[0]), run[1])):

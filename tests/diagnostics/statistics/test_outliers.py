@@ -78,3 +78,10 @@ def test_a_placebo_is_not_ahead_of_a_real_baseline_that_stalls(shared):
 
 def test_a_run_is_named_however_far_it_blew_up():
     assert outlying_runs(by_seed(a=[*steady(8), 1e30])) == {("a", 8)}
+
+
+@pytest.mark.parametrize(("last", "named"), [(0.005, []), (0.5, [4])])
+def test_a_loss_near_zero_stalls_only_beyond_its_tolerance(long_table, last, named):
+    values = {"base": [[1e-4, 2e-4, 1e-4, 3e-4, last]], "new": [[2e-4, 1e-4, 3e-4, 1e-4, 2e-4]]}
+    plan = AnalysisPlan({"base": None, "new": "base"}, (MetricRule("val_loss"),))
+    assert compare(long_table(values, "val_loss"), plan).outliers["seed"].tolist() == named

@@ -457,3 +457,20 @@ def test_slurm_answers_that_are_lost_leave_each_stage_one_job(tmp_path, monkeypa
     submit_graph(tmp_path)
     assert len(list(tmp_path.glob("*.seen"))) == 3
     assert sorted(queue().values()) == sorted(GRAPH)
+
+
+@pytest.mark.long
+def test_slurm_runs_the_rounds_of_tune_and_decide(tmp_path, make_folder):
+    make_folder(tmp_path).run("shadows", "init", "rounds", "--blank")
+    study = make_folder(tmp_path / "rounds")
+    study.configure(
+        *("preset=smoke", "training.steps=12", "training.checkpoints=[]", "source.max_records=40"),
+        *("seeds=[0,1]", "comparison.figure_formats=[]", "+conditions.x={data:[{op:scramble}]}"),
+        "comparison.primary.0.tolerance=1e-6",
+    )
+    values = ("--key", "optimizer", "--values", "adamw,muon", "--confirm=0")
+    assert "Stored training.optimizer=" in study.run("shadows", "tune", *values, "--slurm")
+    assert "Round 1: 2 runs" in study.run("shadows", "decide", "--budget", "6runs")
+    assert "not trained again" in (study.root / "work/jobs/train@coverage-0.log").read_text()
+    assert (study.root / "runs/x/seed2/run.json").exists()
+    assert study.outdated() == set()
