@@ -108,7 +108,7 @@ def answer(view: View, context: Context | None = None) -> Iterator[Block]:
     conditions = context.findings(view)
     is_short = len(conditions) <= MOST_ENTRIES
     if what := context.descriptions.get(view.baseline):
-        yield Text(what, lead=f"The baseline is {view.labels[view.baseline]}.")
+        yield Text(what, lead=f"The baseline is {view.labels[view.baseline]}:")
     yield from forest(view, conditions)
     yield from best_conditions(view)
     if is_short:

@@ -62,7 +62,7 @@ END"""
 NEEDS = {
     "README": {
         "make study": Need(
-            not_run="It installs, and trains for 21 minutes by the commands of the next block."
+            not_run="It installs, and trains for 20 minutes by the commands of the next block."
         ),
         "make test": Need(not_run="It runs these tests."),
         "pip install torch": Need(not_run="It downloads gigabytes; `make install` does the same."),
