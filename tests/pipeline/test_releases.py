@@ -63,6 +63,7 @@ def test_a_stored_study_resumes_and_gives_its_tables_again(stored):
     before = {name: table(name) for name in ("corpora", "spectra", "scores", "training")}
     assert "coverage" in stored.run("shadows", "summary")
 
+    shutil.rmtree(run)  # or it would be taken as finished
     stored.configure("keep_runs=true")
     stage("resolve")
     stage("train", "repetition")  # reads the pool, a view and a save
