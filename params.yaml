@@ -336,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: 133aa87c2faad6fa041725bd3e893eeb
+conf_fingerprint: 7b6fefed040491833a1aa50897cf74cd
 source:
   kind: sotu
   paths: []
@@ -505,8 +505,10 @@ comparison:
   stopping: anytime
   pairs: []
   fine_tuning_primary:
-  - metric: '*_reworded/bits_per_byte/category_mean'
+  - metric: '*_trained/bits_per_byte/category_mean'
     tolerance: 0.05
+  - metric: mean_hill_alpha
+    tolerance: 0.2
 launcher:
   engine: auto
   zero_stage: 2
