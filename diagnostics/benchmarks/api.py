@@ -124,6 +124,11 @@ def score_models(
         if config.heldout:
             raise InputError(f"{name}: held-out text belongs to a study. Give a file of text.")
         source_fingerprint(config, Path())  # a misspelt name fails before anything is downloaded
+    every = [*models, *([] if against is None else [against])]
+    if revision and all(Path(one).expanduser().exists() or "@" in str(one) for one in every):
+        raise InputError(
+            "--revision does nothing, since each model is a folder or has its own. Leave it out."
+        )
     with tempfile.TemporaryDirectory(prefix="shadows-benchmarks-") as scratch:
         folders = {name: Path(scratch, str(index)) for index, name in enumerate(benchmarks)}
         for name, config in benchmarks.items():
@@ -165,10 +170,6 @@ def _checkpoints(
 ) -> dict[str, Checkpoint]:
     """By their names in the tables, which for a Hub model include any revision."""
     checkpoints: dict[str, Path] = {}
-    if revision and all(Path(one).expanduser().exists() or "@" in str(one) for one in models):
-        raise InputError(
-            "--revision does nothing, since each model is a folder or has its own. Leave it out."
-        )
     for model in map(str, models):
         if Path(model).expanduser().exists():
             folder = model_folder(model)
