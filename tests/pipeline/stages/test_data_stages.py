@@ -49,6 +49,7 @@ def changed(before, after):
     return {name for name in before if after[name] != before[name]} - {
         "compare.json",
         "report.json",
+        "runtime.json",  # no stage depends on it
     }
 
 
