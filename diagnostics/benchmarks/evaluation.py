@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,13 +23,13 @@ from shadows_core.hub import MODEL_FILES
 
 if TYPE_CHECKING:
     from diagnostics.benchmarks.engine.encoder import Encoder
-    from diagnostics.benchmarks.engine.model import Model
+    from diagnostics.benchmarks.engine.model import Model, ResidentModel
 
 _SCORES = Format("benchmark-shadows-scores", 1)
 _SCORES_FILE, _ITEMS_FILE = "scores.json", "items.jsonl"
 _NOT_TOKENIZER = ("config.json", "generation_config.json", "model.safetensors.index.json")
 
-Scorer = Callable[["Model"], Result]
+Scoring = Callable[["Model"], Result]
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class PreparedBenchmark:
         self._folder, self._root = folder, root
         self.frozen = Frozen.read(folder)
         self.fingerprint = file_fingerprint(Frozen.file(folder))
-        self._encoded: tuple[Encoder, Scorer] | None = None
+        self._encoded: tuple[Encoder, Scoring] | None = None
 
-    def scorer(self, encoder: "Encoder") -> Scorer:
+    def scorer(self, encoder: "Encoder") -> Scoring:
         if self._encoded is None or self._encoded[0] is not encoder:
             self._encoded = encoder, self._encode(encoder)
         return self._encoded[1]
@@ -61,7 +61,7 @@ class PreparedBenchmark:
 
         return Tasks(self.frozen.config, self._folder, self._root)
 
-    def _encode(self, encoder: "Encoder") -> Scorer:
+    def _encode(self, encoder: "Encoder") -> Scoring:
         from diagnostics.benchmarks.scoring.answers import AnswerScorer
         from diagnostics.benchmarks.scoring.choices import ChoiceScorer
         from diagnostics.benchmarks.scoring.text import TextScorer
@@ -86,11 +86,78 @@ class PreparedBenchmark:
         return lambda model: Result.of(outcomes(model))
 
 
-class Evaluator:
-    """Scores any number of checkpoints on the benchmarks that `prepare` wrote to `folders`.
+class Scorer:
+    """Scores one checkpoint after another on the benchmarks that `prepare` wrote to `folders`.
 
-    Results stay in `cache`, under the content of the checkpoint, of the benchmark and of this
-    code. When all are there, neither torch nor transformers is imported.
+    It keeps its model, tokenizers and tokenised benchmarks, and no score depends on those before.
+    """
+
+    def __init__(
+        self,
+        folders: Mapping[str, Path],
+        root: Path = Path(),
+        device: str | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        self.benchmarks = {
+            name: PreparedBenchmark(folder, root) for name, folder in folders.items()
+        }
+        self._device, self._batch_size = device, batch_size
+        self._tokenizers: dict[str, Any] = {}
+        self._longest: dict[str, int] = {}
+        self._encoders: dict[tuple[str, int], Encoder] = {}
+
+    @cached_property
+    def model(self) -> "ResidentModel":
+        from diagnostics.benchmarks.engine.model import ResidentModel
+
+        return ResidentModel(self._device, self._batch_size)
+
+    def encoder(self, checkpoint: Checkpoint, context: int | None = None) -> "Encoder":
+        """The same one for all checkpoints that have one tokenizer and see as many tokens."""
+        from diagnostics.benchmarks.engine.encoder import Encoder
+        from diagnostics.benchmarks.engine.model import context_length, load_tokenizer
+
+        folder = checkpoint.folder_with("tokenizer*", "vocab.*")
+        # The model's family has a say in the tokenizer's class.
+        family = [checkpoint.config.get(key) for key in ("model_type", "tokenizer_class")]
+        paths = (path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file())
+        own = (p for p in paths if p.name not in _NOT_TOKENIZER and p.suffix != ".safetensors")
+        key = fingerprint([family, {path.name: file_fingerprint(path) for path in own}])
+        if key not in self._tokenizers:
+            self._tokenizers[key] = load_tokenizer(folder)
+        tokenizer, shape = self._tokenizers[key], repr([key, checkpoint.config])
+        if shape not in self._longest:
+            self._longest[shape] = context_length(checkpoint.folder_with("config.json"), tokenizer)
+        context = min(self._longest[shape], context or self._longest[shape])
+        if (key, context) not in self._encoders:
+            self._encoders[key, context] = Encoder(tokenizer, context)
+        return self._encoders[key, context]
+
+    def results(
+        self,
+        checkpoint: Checkpoint,
+        names: Collection[str],
+        weights: Mapping[str, Any] | None = None,
+        pieces: Mapping[str, Pieces] | None = None,
+    ) -> Iterator[tuple[str, Result]]:
+        """Of those benchmarks. `weights`, a whole state dict, take the checkpoint's place."""
+        configs = {name: self.benchmarks[name].frozen.config for name in names}
+        contexts = {config.context for config in configs.values()}
+        encoders = {context: self.encoder(checkpoint, context) for context in contexts}
+        for precision in sorted({config.precision for config in configs.values()}):
+            with self.model.holding(checkpoint, precision, weights) as model:
+                for name, config in configs.items():
+                    if config.precision == precision:
+                        result = self.benchmarks[name].scorer(encoders[config.context])
+                        yield name, result(replace(model, pieces=pieces[name]) if pieces else model)
+
+
+class Evaluator(Scorer):
+    """A scorer whose results stay in `cache`.
+
+    They are kept under the content of the checkpoint, of the benchmark and of this code. When all
+    are there, neither torch nor transformers is imported.
     """
 
     def __init__(
@@ -101,13 +168,8 @@ class Evaluator:
         device: str | None = None,
         batch_size: int | None = None,
     ) -> None:
-        self._benchmarks = {
-            name: PreparedBenchmark(folder, root) for name, folder in folders.items()
-        }
-        self._cache, self._device, self._batch_size = cache, device, batch_size
-        self._code = code_fingerprint(__name__)
-        self._tokenizers: dict[str, Any] = {}
-        self._encoders: dict[tuple[str, int], Encoder] = {}
+        super().__init__(folders, root, device, batch_size)
+        self._cache, self._code = cache, code_fingerprint(__name__)
 
     def score(self, source: Path | Checkpoint) -> dict[str, Scored]:
         checkpoint = source if isinstance(source, Checkpoint) else open_checkpoint(source)
@@ -119,43 +181,17 @@ class Evaluator:
         files = [_fingerprints(folder, checkpoint) for folder in checkpoint.folders]
         entries = {
             name: self._cache / fingerprint([files, benchmark.fingerprint, self._code])
-            for name, benchmark in self._benchmarks.items()
+            for name, benchmark in self.benchmarks.items()
         }
-        if missing := {
-            n: entry for n, entry in entries.items() if not (entry / _SCORES_FILE).exists()
-        }:
-            self._compute(checkpoint, files, missing)
+        missing = {
+            name: Pieces(entry / "pieces")
+            for name, entry in entries.items()
+            if not (entry / _SCORES_FILE).exists()
+        }
+        for name, result in self.results(checkpoint, missing, pieces=missing):
+            _write(entries[name], result)
+            missing[name].discard()
         return {name: _read(entry) for name, entry in entries.items()}
-
-    def _compute(
-        self, checkpoint: Checkpoint, hashes: list[dict[str, str]], entries: dict[str, Path]
-    ) -> None:
-        from diagnostics.benchmarks.engine.encoder import Encoder
-        from diagnostics.benchmarks.engine.model import context_length, load_model, load_tokenizer
-
-        folder = checkpoint.folder_with("tokenizer*", "vocab.*")
-        files = hashes[checkpoint.folders.index(folder)]
-        own = (n for n in files if n not in _NOT_TOKENIZER and not n.endswith(".safetensors"))
-        # A folder without tokenizer_config.json leaves the tokenizer's class to config.json.
-        key = fingerprint({n: files[n] for n in own} if "tokenizer_config.json" in files else files)
-        if key not in self._tokenizers:
-            self._tokenizers[key] = load_tokenizer(folder)
-        longest = context_length(checkpoint.folder_with("config.json"), self._tokenizers[key])
-
-        benchmarks = {name: self._benchmarks[name] for name in entries}
-        for precision in sorted({each.frozen.config.precision for each in benchmarks.values()}):
-            model = load_model(checkpoint, precision, self._device, self._batch_size)
-            for name, benchmark in benchmarks.items():
-                config = benchmark.frozen.config
-                if config.precision == precision:
-                    context = min(longest, config.context or longest)
-                    if (key, context) not in self._encoders:
-                        self._encoders[key, context] = Encoder(self._tokenizers[key], context)
-                    scorer = benchmark.scorer(self._encoders[key, context])
-                    model = replace(model, pieces=Pieces(entries[name] / "pieces"))
-                    _write(entries[name], scorer(model))
-                    model.pieces.discard()
-            del model  # before the next precision is loaded
 
 
 def _fingerprints(folder: Path, checkpoint: Checkpoint) -> dict[str, str]:

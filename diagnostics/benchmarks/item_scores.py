@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from diagnostics.benchmarks.scoring.outcomes import Result
 
 SCORES, ITEMS = "scores_during_training", "items_during_training"
 #: After `condition, seed, step`.
@@ -10,6 +13,19 @@ COLUMNS = {
     SCORES: ("benchmark", "metric", "value", "stderr", "items"),
     ITEMS: ("benchmark", "item", "logprob", "acc"),
 }
+
+
+def table_rows(results: Iterable[tuple[str, "Result"]]) -> dict[str, list[tuple[Any, ...]]]:
+    """The rows of both tables, from each benchmark's result."""
+    tables: dict[str, list[tuple[Any, ...]]] = {SCORES: [], ITEMS: []}
+    for name, result in results:
+        tables[SCORES] += [
+            (name, s.metric, finite(s.value), finite(s.stderr), int(s.items))
+            for s in result.scores
+            if not s.kind
+        ]
+        tables[ITEMS] += item_rows(name, (outcome.record() for outcome in result.outcomes))
+    return tables
 
 
 def item_rows(benchmark: str, records: Iterable[Mapping[str, Any]]) -> Iterator[tuple[Any, ...]]:

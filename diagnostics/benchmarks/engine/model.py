@@ -1,7 +1,8 @@
-"""A checkpoint, loaded for scoring."""
+"""A model for scoring, which is built once and takes one checkpoint after another."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from diagnostics.benchmarks.engine.pieces import Pieces
 from diagnostics.weights.checkpoint import open_checkpoint, refuse_quantised
@@ -63,6 +65,66 @@ class Model:
             # These scale every position by the longest in the batch.
             and rope not in ("dynamic", "longrope")
         )
+
+
+class ResidentModel:
+    """Builds the model anew only where a checkpoint differs from the last in more than its values.
+
+    It holds weights only within `holding`, so between checkpoints it takes no memory to speak of.
+    """
+
+    def __init__(self, device: str | None = None, batch_size: int | None = None) -> None:
+        self._device, self._batch_size = device, batch_size
+        #: By precision: the architecture, and its module.
+        self._built: dict[str, tuple[object, Any]] = {}
+
+    @contextmanager
+    def holding(
+        self,
+        source: Path | Checkpoint,
+        precision: "Precision",
+        weights: Mapping[str, torch.Tensor] | None = None,
+    ) -> Iterator[Model]:
+        """What `load_model` gives. `weights`, a whole state dict, take the checkpoint's place."""
+        checkpoint = source if isinstance(source, Checkpoint) else open_checkpoint(source)
+        architecture = _architecture(checkpoint)
+        built, module = self._built.pop(precision, (None, None))
+        if built != architecture or (weights is None and not _loads_as_stored(module, checkpoint)):
+            module = load_model(checkpoint, precision, self._device).module
+        elif weights is None:
+            files = map(load_file, checkpoint.files)
+            weights = {name: tensor for file in files for name, tensor in file.items()}
+        try:
+            if weights is not None:
+                _take(module, weights)
+                weights = None
+            yield Model(module, self._batch_size)
+        finally:
+            for parameter in module.parameters():
+                parameter.data = parameter.new_empty(0)
+        self._built[precision] = architecture, module
+
+
+def _architecture(checkpoint: Checkpoint) -> object:
+    generation = checkpoint.folder_with("config.json") / "generation_config.json"
+    tensors = {name: (tensor.shape, tensor.dtype) for name, tensor in checkpoint.tensors.items()}
+    settings = generation.read_bytes() if generation.is_file() else None
+    return checkpoint.config, settings, tensors, _is_plain(checkpoint)
+
+
+def _loads_as_stored(module: Any, checkpoint: Checkpoint) -> bool:
+    """Whether transformers would rename and convert nothing, and the module keeps no state."""
+    parameters = {name for name, _ in module.named_parameters()}
+    is_known = Model(module).maskable and _is_plain(checkpoint)
+    return is_known and parameters == checkpoint.tensors.keys()
+
+
+def _take(module: Any, weights: Mapping[str, torch.Tensor]) -> None:
+    """Tied weights are one parameter, and so stay tied. Nothing is written into `weights`."""
+    stored = module.state_dict().keys()
+    for name, own in (*module.named_parameters(), *module.named_buffers()):
+        if name in stored:
+            own.data = weights[name].detach().to(own.device, own.dtype)
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -125,13 +187,7 @@ def _load_weights(checkpoint: Checkpoint, dtype: torch.dtype) -> tuple[Any, Any]
     sees = hasattr(config, "vision_config")
     auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     options = {"dtype": dtype, "output_loading_info": True}
-    # transformers would apply an adapter by itself, and knows no wrapper's names.
-    is_plain = (
-        all(file.parent == folder and file.match("model*.safetensors") for file in checkpoint.files)
-        and all(name == tensor.name for name, tensor in checkpoint.tensors.items())
-        and not (folder / "adapter_config.json").exists()
-    )
-    if is_plain or type(config) not in auto._model_mapping:
+    if _is_plain(checkpoint) or type(config) not in auto._model_mapping:
         module, loaded = _load(auto, folder, use_safetensors=True, **options)
         return module, loaded
     refuse_quantised(checkpoint)
@@ -148,6 +204,16 @@ def _load_weights(checkpoint: Checkpoint, dtype: torch.dtype) -> tuple[Any, Any]
     module, loaded = _load(family, folder, config=config, state_dict=state, **options)
     module.name_or_path = module.config.name_or_path = str(folder)
     return module, loaded
+
+
+def _is_plain(checkpoint: Checkpoint) -> bool:
+    """transformers would apply an adapter by itself, and knows no wrapper's names."""
+    folder = checkpoint.folder_with("config.json")
+    return (
+        all(file.parent == folder and file.match("model*.safetensors") for file in checkpoint.files)
+        and all(name == tensor.name for name, tensor in checkpoint.tensors.items())
+        and not (folder / "adapter_config.json").exists()
+    )
 
 
 def _unused_in_layers(module: Any, unexpected: Iterable[str]) -> list[str]:

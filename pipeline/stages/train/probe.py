@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from diagnostics.benchmarks.item_scores import COLUMNS
+from diagnostics.benchmarks.item_scores import COLUMNS, table_rows
 from diagnostics.benchmarks.preparation import source_fingerprint
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
@@ -54,11 +54,18 @@ class BenchmarkProbe:
         return bool(self._due(step))
 
     def open(self, checkpoint: Path, device: str) -> Callable[[int, Mapping[str, Any]], Rows]:
-        from diagnostics.benchmarks.during_training import WeightsScorer
+        from diagnostics.benchmarks.evaluation import Scorer
+        from diagnostics.weights.checkpoint import open_checkpoint
 
         folders = {name: self.layout.tasks / name for name in self.every}
-        scorer = WeightsScorer(folders, checkpoint, self.layout.root, device)
-        return lambda step, weights: scorer.score(weights, self._due(step))
+        scorer, first = Scorer(folders, self.layout.root, device), open_checkpoint(checkpoint)
+        # Now, so that nothing is built between steps, where it might draw random numbers.
+        for benchmark in scorer.benchmarks.values():
+            benchmark.scorer(scorer.encoder(first, benchmark.frozen.config.context))
+        for precision in {each.frozen.config.precision for each in scorer.benchmarks.values()}:
+            with scorer.model.holding(first, precision):
+                pass
+        return lambda step, weights: table_rows(scorer.results(first, self._due(step), weights))
 
     def _due(self, step: int) -> list[str]:
         return [name for name, every in sorted(self.every.items()) if step % every == 0]

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -41,12 +42,19 @@ def test_a_run_is_tokenised_once_and_each_checkpoint_is_its_own(make_checkpoint,
     assert alone == rows[-len(alone) :]
 
 
-def test_models_with_different_tokenizers_each_use_their_own(checkpoint, make_checkpoint, tmp_path):
-    other = make_checkpoint(template="<s> $A")
-    both = evaluate([checkpoint, other], {"facts": FACTS}, tmp_path / "both")
-    alone = evaluate([other], {"facts": FACTS}, tmp_path / "alone")
-    assert both[-len(alone) :] == alone
-    assert [row["value"] for row in both[: len(alone)]] != [row["value"] for row in alone]
+def test_no_score_depends_on_the_models_before(checkpoint, make_checkpoint, tmp_path):
+    models = [
+        checkpoint,
+        make_checkpoint(template="<s> $A"),  # the same weights, and another tokenizer
+        make_checkpoint(seed=1),
+        make_checkpoint(seed=1, max_position_embeddings=8),
+        make_checkpoint(seed=2, tie_word_embeddings=True),
+    ]
+    benchmarks = {"facts": FACTS, "half": replace(FACTS, precision="bfloat16")}
+    together = evaluate(models, benchmarks, tmp_path / "all")
+    alone = [evaluate([model], benchmarks, tmp_path / model.name) for model in models]
+    assert together == [row for rows in alone for row in rows]
+    assert len({tuple(row["value"] for row in rows) for rows in alone}) == len(models)
 
 
 def test_only_what_changed_is_scored_again(make_checkpoint, write, questions, tmp_path, count):

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from diagnostics.benchmarks.engine.generation import generate
 from diagnostics.benchmarks.engine.likelihood import Workload
-from diagnostics.benchmarks.engine.model import MASKABLE, load_model, load_tokenizer
+from diagnostics.benchmarks.engine.model import MASKABLE, ResidentModel, load_model, load_tokenizer
 from diagnostics.benchmarks.engine.requests import Decoding, Prompt, Request
 
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -94,3 +94,42 @@ def test_bfloat16_is_close_to_float32(checkpoint):
     )
     assert rough == pytest.approx(exact, rel=0.02)
     assert rough != exact
+
+
+def test_a_resident_model_gives_the_very_numbers_of_a_fresh_one(make_checkpoint, monkeypatch):
+    """Each kind follows another, and then itself with other weights."""
+    kinds = [(family, OPTIONS.get(family, {})) for family in sorted(MASKABLE)]
+    kinds += [("qwen3", {"tie_word_embeddings": tied}) for tied in (True, False)]
+    kinds += [("qwen3", {"hidden_size": 16}), ("qwen3", {"rms_norm_eps": 0.1})]
+    kinds += [("llama", {"rope_parameters": DYNAMIC_ROPE, "max_position_embeddings": 16})]
+    workload, resident, built = Workload(branching_requests(), 256), ResidentModel("cpu"), []
+    monkeypatch.setattr(
+        "diagnostics.benchmarks.engine.model.load_model",
+        lambda *arguments: built.append(arguments) or load_model(*arguments),
+    )
+    kept = []
+    for family, options in kinds:
+        built.clear()
+        for seed in (0, 1):
+            folder = make_checkpoint(family, seed, **options)
+            with resident.holding(folder, "float32") as model:
+                found = [each.logprobs.tolist() for each in workload.score(model)]
+            fresh = workload.score(load_model(folder, "float32", "cpu"))
+            assert found == [each.logprobs.tolist() for each in fresh], (family, options)
+        kept += [family] * (len(built) == 1)
+    assert kept.count("qwen3") == 5 and kept.count("llama") == 1
+    assert not any(parameter.numel() for parameter in model.module.parameters())
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", ["qwen3", "mixtral", "mamba"])
+def test_weights_in_memory_score_as_their_checkpoint_does(make_checkpoint, family, precision):
+    options = OPTIONS.get(family, {}) | {"tie_word_embeddings": True}
+    first, later = (make_checkpoint(family, seed, **options) for seed in (0, 1))
+    workload, resident = Workload(branching_requests()[:6], 256), ResidentModel("cpu")
+    weights = AutoModelForCausalLM.from_pretrained(later).state_dict()
+    for folder, given in ((later, weights), (first, None), (later, weights)):
+        with resident.holding(first, precision, given) as model:
+            found = [each.total for each in workload.score(model)]
+        fresh = workload.score(load_model(folder, precision, "cpu"))
+        assert found == pytest.approx([each.total for each in fresh], abs=1e-5)
