@@ -3,6 +3,7 @@
 Whatever takes the fingerprint of an input notes the file here. A stage takes those of its spec
 again as it starts, and so learns which files to watch. An edit shows in a file's size or time,
 also one that was undone, so no file is read for this. Workers find the list by their environment.
+An object in a store is checked whenever it is listed, since a read gives the listed version.
 """
 
 import json
@@ -48,6 +49,8 @@ class Watch:
     stamps: dict[str, Stamp] = field(default_factory=dict)
     #: The files that any piece of the work may read, such as code and models.
     shared: list[str] = field(default_factory=list)
+    #: The size and version of each URL.
+    objects: dict[str, str] = field(default_factory=dict)
 
     def changed(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if path in self.stamps and stamp(path) != self.stamps[path]]
@@ -68,6 +71,18 @@ def note_inputs(paths: Sequence[Path]) -> None:
         new = {path: stamp(path) for path in given if path not in watch.stamps}
         watch.stamps |= new
         watch.shared += new if len(given) <= _FEW else ()
+
+
+def note_object(url: str, version: str) -> None:
+    """Call this for an object whose fingerprint is taken."""
+    for watch in _noting:
+        watch.objects.setdefault(url, version)
+
+
+def require_version(url: str, version: str) -> None:
+    """Call this for every object that is listed."""
+    if (watch := current_watch()) and watch.objects.get(url, version) != version:
+        raise changed_meanwhile([url])
 
 
 @contextmanager
@@ -99,10 +114,11 @@ def current_watch() -> Watch | None:
     return _read(path) if (path := os.environ.get(_VARIABLE)) else None
 
 
-def require_unchanged(own: Iterable[Path] = (), everything: bool = False) -> None:
+def require_unchanged(own: Iterable[object] = (), everything: bool = False) -> None:
     """Call this before a result is kept. `own` are the files of a source that it was read from."""
     if watch := current_watch():
-        paths = watch.stamps if everything else [*watch.shared, *(str(p.absolute()) for p in own)]
+        local = (str(path.absolute()) for path in own if isinstance(path, Path))
+        paths = watch.stamps if everything else [*watch.shared, *local]
         if changed := watch.changed(paths):
             raise changed_meanwhile(changed)
 

@@ -15,6 +15,7 @@ from data_interventions.sources.parts import source_files
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
+from shadows_core.locations import Url, locate
 from shadows_core.records import Encoding, file_kind, has_field, read_records
 from shadows_core.records.lines import UTF_8, BadRow, read_lines
 
@@ -30,7 +31,9 @@ _FILES_OPENED = 8
 def corrections(source: Source, files: Files, key: str) -> list[str]:
     if source.reader not in ("files", "tokens") or source.encoding:
         return []
-    paths = source_files(source, files, key)
+    if any(isinstance(locate(path), Url) for path in source.paths):  # they could read no URL
+        return []
+    paths = [path for path in source_files(source, files, key) if isinstance(path, Path)]
     content = fingerprint([[path.name for path in paths], files.fingerprints(paths)])
     memory = files.cache / "corrections" / f"{content}.json" if files.cache else None
     if memory and (known := _CORRECTIONS.read_if_valid(memory, "found")):

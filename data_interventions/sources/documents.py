@@ -4,11 +4,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from data_interventions.config import Source, override
 from shadows_core.errors import InputError, note
+from shadows_core.locations import Location
 from shadows_core.records import BadRow, Encoding, Record, field_value, has_field, read_records
 
 TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
@@ -39,7 +39,7 @@ class DocumentReader:
     dropped: Counter[str] = field(default_factory=Counter)
 
     def read_file(
-        self, path: Path, name: str = "", folder: str = ""
+        self, path: Location, name: str = "", folder: str = ""
     ) -> Iterator[tuple[Record, Document]]:
         """`name` and `folder` are what `_file` and `_folder` give, where the path does not tell."""
         expect = (self.source.text_field,) if self.source.text_field else TEXT_FIELDS
@@ -48,7 +48,7 @@ class DocumentReader:
         return self.read(records, path, name, folder)
 
     def read(
-        self, records: Iterable[Record], path: Path, name: str = "", folder: str = ""
+        self, records: Iterable[Record], path: Location, name: str = "", folder: str = ""
     ) -> Iterator[tuple[Record, Document]]:
         name, folder = name or path.name.partition(".")[0], folder or path.parent.name
         text_field, domain_fields = self.source.text_field, {}
@@ -72,7 +72,7 @@ class DocumentReader:
                 }
                 yield record, Document(text, domain, others)
 
-    def value(self, record: Record, path: Path, setting: str, name: str) -> Any:
+    def value(self, record: Record, path: Location, setting: str, name: str) -> Any:
         """The value of the field that a setting names, which may be empty but not absent."""
         if not has_field(record.fields, name):
             cause = f'no field "{name}" (found: {_listed(record.fields)})'
@@ -80,7 +80,7 @@ class DocumentReader:
             raise BadRow(record.line, cause, remedy).error(path)
         return field_value(record.fields, name)
 
-    def _domain_field(self, record: Record, path: Path) -> str | None:
+    def _domain_field(self, record: Record, path: Location) -> str | None:
         name = self.source.domain_field
         if name is None:
             return _first_of(_DOMAIN_FIELDS, record.fields)
@@ -89,7 +89,7 @@ class DocumentReader:
         return name
 
     def _say_fields(
-        self, path: Path, fields: Mapping[str, Any], text: str, domain: str | None
+        self, path: Location, fields: Mapping[str, Any], text: str, domain: str | None
     ) -> None:
         """Where they were detected, and there was a choice."""
         used = {text.casefold(), str(domain).casefold()}
@@ -114,7 +114,7 @@ class DocumentReader:
             cause = f'the field "{name}" holds {str(value)[:40]}, which is not text'
         return BadRow(record.line, cause, remedy)
 
-    def _bad_row(self, path: Path, row: BadRow) -> None:
+    def _bad_row(self, path: Location, row: BadRow) -> None:
         if not self.source.skip_bad_rows:
             if row.blames_file or self.key is None:
                 raise row.error(path)

@@ -1,6 +1,5 @@
-"""From paths, folders and globs to files, and from files to fingerprints."""
+"""From paths, URLs, folders and globs to files, and from files to fingerprints."""
 
-import glob
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_interventions.sources.folders import data_files
-from shadows_core.errors import InputError, nearest
+from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import Format
 from shadows_core.hub import MODEL_FILES
 from shadows_core.inputs import note_inputs
+from shadows_core.locations import Location, Url, locate, matches, no_match
 from shadows_core.pins import Pins
 
 _DIGESTS = Format("benchmark-shadows-file-digests", 1)
@@ -34,22 +34,18 @@ class Files:
     #: Where fingerprints are remembered, so that an unchanged file is read only once.
     cache: Path | None = None
 
-    def find(self, patterns: Iterable[str], key: str) -> list[Path]:
+    def find(self, patterns: Iterable[str], key: str) -> list[Location]:
         """The files in the order of the patterns, each pattern's sorted, and none twice."""
-        found: dict[Path, Path] = {}
+        found: dict[Location, Location] = {}
         for pattern in patterns:
             for path in self._matches(pattern, key):
                 found.setdefault(path.resolve(), path)
         return list(found.values())
 
-    def _matches(self, pattern: str, key: str) -> list[Path]:
-        literal = self.root / Path(pattern).expanduser()
-        if literal.is_file():
-            return [literal]
-        names = [str(Path(pattern).expanduser())]
-        if not literal.exists():
-            names = glob.glob(names[0], root_dir=self.root, recursive=True)  # noqa: PTH207
-        paths = [self.root / name for name in sorted(names)]
+    def _matches(self, pattern: str, key: str) -> list[Location]:
+        literal, paths = locate(pattern, self.root), matches(pattern, self.root)
+        if paths == [literal] and paths[0].is_file():
+            return paths
         if files := data_files(paths, f"{key}: {pattern}"):
             return files
         if paths:
@@ -57,11 +53,7 @@ class Files:
                 f"{key}: {pattern} holds no JSON Lines, JSON, Parquet, Arrow, CSV, TSV or text "
                 "file. Check the path."
             )
-        beside = [path.name for path in literal.parent.glob("*")]
-        raise InputError(
-            f"{key}: no file matches {pattern}.{nearest(literal.name, beside)} "
-            f"Check the path; a relative one starts at {self.root}."
-        )
+        raise no_match(pattern, self.root, key)
 
     def first_seen(self, key: str, value: str) -> str:
         """The value that was first given for `key`, which the study pins."""
@@ -72,7 +64,7 @@ class Files:
                 pins.add("sources", {key: value})
         return min(seen.get(key, {value}))
 
-    def folder_name(self, path: Path) -> str:
+    def folder_name(self, path: Location) -> str:
         """Of the folder that holds a file. The study's own keeps its first name when renamed."""
         name = path.parent.name
         return self.first_seen("folder", name) if name and path.parent == self.root else name
@@ -89,13 +81,16 @@ class Files:
             return ""
         return fingerprint(self.fingerprints(sorted(p for g in patterns for p in folder.glob(g))))
 
-    def fingerprints(self, paths: Sequence[Path]) -> list[str]:
-        note_inputs(paths)
+    def fingerprints(self, paths: Sequence[Location]) -> list[str]:
+        note_inputs([path for path in paths if isinstance(path, Path)])
         memory = self.cache / "digests.json" if self.cache else None
         stored = _DIGESTS.read_if_valid(memory, "files") if memory else None
         known = stored["files"] if stored else {}
         digests, learnt = [], {}
         for path in paths:
+            if isinstance(path, Url):
+                digests.append(file_fingerprint(path))
+                continue
             try:
                 state = file_state(path)
                 *old_state, digest = known.get(str(path), [""])

@@ -1,12 +1,12 @@
 """Which of a folder's files are its data, and what each file is called."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from shadows_core.errors import InputError, note
+from shadows_core.locations import Location, Url, contents
 from shadows_core.records import file_kind, saved_dataset_files
 
 _ABOUT_THE_DATA = re.compile(
@@ -19,7 +19,7 @@ _NO_NAME = re.compile(r"(part|shard|chunk)?[-_]?\d+([-_]of[-_]\d+)?|train|test|d
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
-def data_files(matches: Sequence[Path], place: str) -> list[Path]:
+def data_files(matches: Sequence[Location], place: str) -> list[Location]:
     """The data among files and folders, at any depth. All that is left out is named."""
     found = [(path, match.is_dir()) for match in matches for path in _inside(match)]
     saved = {p.parent: saved_dataset_files(p.parent) for p, _ in found if p.name == "state.json"}
@@ -47,7 +47,9 @@ def data_files(matches: Sequence[Path], place: str) -> list[Path]:
     files = _without_metadata(readable)
     kept = set(files)
     if files and (left := [path for path, _ in found if path not in kept]):
-        names = ", ".join(os.path.relpath(path) for path in left[:_NAMES_SHOWN])
+        names = ", ".join(
+            str(p) if isinstance(p, Url) else os.path.relpath(p) for p in left[:_NAMES_SHOWN]
+        )
         note(
             f"{place}: {len(left):,} of {len(found):,} files were left out, as metadata or because "
             f"they are no readable file of a known format: {names}"
@@ -57,15 +59,17 @@ def data_files(matches: Sequence[Path], place: str) -> list[Path]:
     return files
 
 
-def _inside(match: Path) -> list[Path]:
+def _inside(match: Location) -> list[Location]:
     if not match.is_dir():
         return [match]
-    names = glob.glob("**", root_dir=match, recursive=True)  # noqa: PTH207
-    paths = (match / name for name in sorted(names))
-    return [path for path in paths if not (path.is_dir() and os.access(path, os.R_OK | os.X_OK))]
+    return [path for path in contents(match) if not _is_open_folder(path)]
 
 
-def _without_metadata(files: list[Path]) -> list[Path]:
+def _is_open_folder(path: Location) -> bool:
+    return path.is_dir() and (isinstance(path, Url) or os.access(path, os.R_OK | os.X_OK))
+
+
+def _without_metadata(files: list[Location]) -> list[Location]:
     others = [path for path in files if not _ABOUT_THE_DATA.fullmatch(path.name)]
     if not others:
         return [path for path in files if file_kind(path) != "text"] or files
@@ -77,18 +81,18 @@ def _without_metadata(files: list[Path]) -> list[Path]:
     return [path for path in files if path in kept or path.suffix in pages]
 
 
-def file_names(paths: Iterable[Path]) -> dict[Path, str]:
+def file_names(paths: Iterable[Location]) -> dict[Location, str]:
     """Each file's name up to its first dot; and beyond, where more than shards differ there.
 
     `web.v1.jsonl` and `web.v2.jsonl` have two names, and `web.001.jsonl` and `web.002.jsonl` one.
     """
-    groups: dict[str, dict[Path, list[str]]] = {}
+    groups: dict[str, dict[Location, list[str]]] = {}
     for path in paths:
         first, *parts = path.name.split(".")
         while parts and file_kind(Path(".".join([first, *parts]))):
             parts.pop()
         groups.setdefault(first, {})[path] = parts
-    names: dict[Path, str] = {}
+    names: dict[Location, str] = {}
     for first, group in groups.items():
         numbers = [part for parts in group.values() for part in parts if part.isdigit()]
         years = set(numbers) if all(map(_YEAR.fullmatch, numbers)) else set()

@@ -35,7 +35,10 @@ def local_files(source: Source, files: Files, key: str) -> list[Path]:
         _check_unset(source, key, "subset", "revision")
         if not source.paths:
             raise InputError(f'{key}.paths is empty. Give the files for "{source.name}" to read.')
-        return files.find(source.paths, f"{key}.paths")
+        found = files.find(source.paths, f"{key}.paths")
+        if len(local := [path for path in found if isinstance(path, Path)]) < len(found):
+            raise InputError(f'{key}: "{source.name}" reads no URLs here. Use the kind files.')
+        return local
     if (folder := files.root / source.name).is_dir():
         _check_unset(source, key, "revision")
         if saved_dataset_files(folder):

@@ -1,7 +1,7 @@
 """A source as parts that can be read independently."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from data_interventions.sources.files import Files
 from data_interventions.sources.folders import file_names
 from shadows_core.errors import InputError, note
 from shadows_core.fingerprint import fingerprint
+from shadows_core.locations import Location
 from shadows_core.records import Record, file_kind
 
 _PIECE_CHARACTERS, _MANY_PIECES, _MOST_FIELD_CHARACTERS = 2048, 16, 2**29
@@ -24,13 +25,13 @@ class Part:
     #: The source's key in the configuration.
     key: str
     files: Files
-    paths: tuple[Path, ...]
+    paths: tuple[Location, ...]
     #: Of the part's content, and of the settings for reading it.
     fingerprint: str
     #: Which of a `datasets` stream's shards; None for all.
     shard: int | None = None
     #: The domain of each file whose name is more than its part before the first dot.
-    names: Mapping[Path, str] = dataclasses.field(default_factory=dict)
+    names: Mapping[Location, str] = dataclasses.field(default_factory=dict)
     #: Shared by the parts of a `datasets` source.
     stream: hub.Stream | None = dataclasses.field(default=None, compare=False)
 
@@ -41,7 +42,7 @@ class Part:
             group = reader.value(record, path, "group_field", name) if name else None
             yield _fitting(document, record, path), None if group is None else str(group)
 
-    def _read(self, reader: DocumentReader) -> Iterator[tuple[Path, Record, Document]]:
+    def _read(self, reader: DocumentReader) -> Iterator[tuple[Location, Record, Document]]:
         if self.source.reader == "files":
             for path in self.paths:
                 documents = reader.read_file(
@@ -50,7 +51,7 @@ class Part:
                 yield from ((path, *found) for found in documents)
             return
         if self.source.reader == "sotu":
-            records = builtin.sotu_records(list(self.paths))
+            records = builtin.sotu_records(builtin.sotu_files())
         else:
             stream = self.stream or hub.Stream(self.source, self.files, self.key)
             records = stream.records(self.shard)
@@ -59,7 +60,7 @@ class Part:
         yield from ((path, *found) for found in reader.read(records, path))
 
 
-def _fitting(document: Document, record: Record, path: Path) -> Document:
+def _fitting(document: Document, record: Record, path: Location) -> Document:
     """Each piece of a long text is stored with all its fields, so long ones would multiply."""
     pieces = len(document.text) // _PIECE_CHARACTERS
     if pieces < _MANY_PIECES:
@@ -73,8 +74,8 @@ def _fitting(document: Document, record: Record, path: Path) -> Document:
     return dataclasses.replace(document, fields=fields)
 
 
-def source_files(source: Source, files: Files, key: str) -> list[Path]:
-    """The files on this machine that a source reads."""
+def source_files(source: Source, files: Files, key: str) -> Sequence[Location]:
+    """The files that a source reads."""
     if source.reader == "hub":
         return hub.local_files(source, files, key)
     if source.reader == "tokens":
@@ -109,7 +110,7 @@ def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> lis
     settings = dataclasses.replace(source, weight=1.0, paths=() if paths else source.paths)
     names = file_names(paths) if source.domain_field == "_file" else {}
 
-    def part(members: list[Path], shard: int | None = None) -> Part:
+    def part(members: Sequence[Location], shard: int | None = None) -> Part:
         content = _content(members, [digests[path] for path in members], files)
         own = {p: names[p] for p in members if "." in names.get(p, "")}
         digest = fingerprint([settings, content, shard, *own.values()])
@@ -122,7 +123,7 @@ def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> lis
         stream = hub.Stream(source, files, key)
         shards = range(stream.count_shards(part(paths).fingerprint))
         return [dataclasses.replace(part(paths, shard), stream=stream) for shard in shards]
-    groups: list[list[Path]] = []
+    groups: list[list[Location]] = []
     size = part_bytes
     for path in paths:
         if size >= part_bytes:
@@ -133,7 +134,7 @@ def list_parts(source: Source, files: Files, key: str, part_bytes: float) -> lis
     return [part(group) for group in groups]
 
 
-def _content(paths: list[Path], digests: list[str], files: Files) -> str:
+def _content(paths: Sequence[Location], digests: list[str], files: Files) -> str:
     # A file's name gives its format, and its own or its folder's may give its domain.
     folders = {path.parent: path for path in paths}
     names = {folder: files.folder_name(path) for folder, path in folders.items()}
@@ -141,7 +142,7 @@ def _content(paths: list[Path], digests: list[str], files: Files) -> str:
     return fingerprint([places, digests])
 
 
-def _token_content(paths: list[Path], files: Files) -> str:
+def _token_content(paths: Sequence[Location], files: Files) -> str:
     """Stored specs do not cover OLMo's `.csv.gz`, so those count from their first change on."""
     ids = [path for path in paths if path.suffix != ".gz"]
     content = _content(ids, files.fingerprints(ids), files)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from shadows_core.errors import InputError
+from shadows_core.locations import Location, Url
 from shadows_core.records.columnar import columnar_records, saved_dataset_files
 from shadows_core.records.delimited import delimited_records
 from shadows_core.records.fields import field_value, has_field, look_up, parse_cell
@@ -33,14 +33,14 @@ _COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
 _TEXT_RECORD_CHARACTERS = 2**24
 
 
-def file_kind(path: Path) -> str | None:
+def file_kind(path: Location) -> str | None:
     """`jsonl`, `json`, `csv`, `tsv`, `parquet`, `arrow` or `text`, by the file's name."""
     suffixes = [suffix.lower() for suffix in path.suffixes if suffix.lower() not in _COMPRESSED]
     return _KINDS.get(suffixes[-1]) if suffixes else None
 
 
 def read_records(
-    path: Path,
+    path: Location,
     expect: Sequence[str] = (),
     skip: Callable[[BadRow], object] | None = None,
     encoding: Encoding = UTF_8,
@@ -51,6 +51,7 @@ def read_records(
     title, and header cells that differ from them only in case get their spelling. A broken row
     raises `InputError`, unless there is a `skip` to hand it to.
     """
+    path = path.seen() if isinstance(path, Url) else path
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {cause}. Give the path of a file.")
@@ -70,7 +71,7 @@ def read_records(
         ) from None
 
 
-def _items(path: Path, expect: Sequence[str], encoding: Encoding) -> Iterator[Record | BadRow]:
+def _items(path: Location, expect: Sequence[str], encoding: Encoding) -> Iterator[Record | BadRow]:
     with path.open("rb") as file:
         start = file.read(23)
     if start == b"version https://git-lfs":

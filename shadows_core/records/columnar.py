@@ -2,25 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from shadows_core.errors import InputError
+from shadows_core.locations import Location, Url
 from shadows_core.records.lines import Record
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**25
 
 
-def saved_dataset_files(folder: Path) -> list[Path]:
+def saved_dataset_files(folder: Location) -> list[Location]:
     """The rows that `save_to_disk` of `datasets` wrote there, without its caches; else none."""
     try:
         state = json.loads((folder / "state.json").read_bytes())
         return [folder / entry["filename"] for entry in state["_data_files"]]
+    except InputError:
+        raise
     except (OSError, ValueError, LookupError, TypeError):
         return []
 
 
-def columnar_records(path: Path, kind: str) -> Iterator[Record]:
+def columnar_records(path: Location, kind: str) -> Iterator[Record]:
     import pyarrow
 
     row = 0
@@ -36,20 +38,30 @@ def columnar_records(path: Path, kind: str) -> Iterator[Record]:
         ) from None
 
 
-def _parquet_batches(path: Path) -> Iterator[Any]:
+def arrow_file(path: Location) -> Any:
+    """A file for Arrow's readers, to be used in a `with`."""
+    from pyarrow import OSFile
+
+    return path.open() if isinstance(path, Url) else OSFile(str(path))
+
+
+def _parquet_batches(path: Location) -> Iterator[Any]:
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+    with (
+        arrow_file(path) as raw,
+        parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False) as file,
+    ):
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         fitting = (_BATCH_BYTES * g.num_rows // g.total_byte_size for g in groups if g.num_rows)
         rows = max(1, min([_BATCH_ROWS, *fitting]))
         yield from file.iter_batches(batch_size=rows, use_threads=False)
 
 
-def _arrow_batches(path: Path) -> Iterator[Any]:
-    from pyarrow import OSFile, ipc
+def _arrow_batches(path: Location) -> Iterator[Any]:
+    from pyarrow import ipc
 
-    with OSFile(str(path)) as file:
+    with arrow_file(path) as file:
         is_feather = file.read(6) == b"ARROW1"  # `datasets` writes a stream
         file.seek(0)
         if is_feather:

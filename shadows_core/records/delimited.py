@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
-from pathlib import Path
 from statistics import median_low
 
 from shadows_core.errors import note
+from shadows_core.locations import Location
 from shadows_core.numbers import readings
 from shadows_core.records.lines import LONGEST_RECORD, BadRow, Lines, Record
 from shadows_core.records.totals import has_total_label, is_total
@@ -41,7 +41,7 @@ class _Line:
 
 
 def delimited_records(
-    path: Path, lines: Callable[[], Lines], expect: Sequence[str], usual: str
+    path: Location, lines: Callable[[], Lines], expect: Sequence[str], usual: str
 ) -> Iterator[Record | BadRow]:
     """`lines` reads the file from its start."""
     csv.field_size_limit(LONGEST_RECORD)
@@ -80,7 +80,9 @@ def delimited_records(
         yield _record(number, cells, names, expect, header.delimiter)
 
 
-def _find_header(path: Path, texts: list[str], expect: Sequence[str], usual: str) -> _Line | None:
+def _find_header(
+    path: Location, texts: list[str], expect: Sequence[str], usual: str
+) -> _Line | None:
     """The first line that is as wide as the table and has names, unless that may be a title."""
     wanted = {name.casefold() for name in expect}
     lines = [_split(number, text, usual, wanted) for number, text in enumerate(texts, 1) if text]
@@ -154,7 +156,7 @@ def _names(cells: list[str], expect: Sequence[str]) -> list[str]:
     return names
 
 
-def _has_quoted_cells(path: Path, lines: Lines, header: _Line) -> bool:
+def _has_quoted_cells(path: Location, lines: Lines, header: _Line) -> bool:
     """Whether the quotes of a TSV file enclose cells, as in CSV, or are part of its text."""
     if stated := {".quoted", ".unquoted"} & set(path.suffixes):
         return ".quoted" in stated

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import orjson
 
+from shadows_core.locations import Location
 from shadows_core.records.fields import has_field
 from shadows_core.records.lines import LONGEST_RECORD, BadRow, Lines, Record
 
@@ -20,7 +20,7 @@ _READ_AHEAD, _LONG_LINE = 2**20, 2**24
 
 
 def json_records(
-    path: Path, lines: Lines, expect: Sequence[str], by_line: bool
+    path: Location, lines: Lines, expect: Sequence[str], by_line: bool
 ) -> Iterator[Record | BadRow]:
     first = next(
         (item for item in lines if isinstance(item[1], BadRow) or not _is_blank(item[1])), None
@@ -94,7 +94,7 @@ def _wrapped(value: Any, expect: Sequence[str]) -> list[Any] | None:
 
 
 def _stream_records(
-    path: Path, number: int, lines: Lines, expect: Sequence[str]
+    path: Location, number: int, lines: Lines, expect: Sequence[str]
 ) -> Iterator[Record | BadRow]:
     """Values one at a time, from line `number` on, so that a long list need not fit in memory."""
     text, at, in_list = "", 0, False
@@ -126,7 +126,7 @@ def _stream_records(
         raise BadRow(number, cause, "Copy or download it again.").error(path)
 
 
-def _more(path: Path, number: int, lines: Lines, kept: int) -> str:
+def _more(path: Location, number: int, lines: Lines, kept: int) -> str:
     """At least as much again as was kept, so that a long value is parsed only a few times."""
     if kept > LONGEST_RECORD:
         cause = f"a value has over {LONGEST_RECORD:,} characters"

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from shadows_core.errors import InputError
+from shadows_core.locations import Location, Url
 
 LONGEST_RECORD = 2**28  # characters
 #: UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -40,7 +40,7 @@ class BadRow:
     #: Whether the fault is likely to be the whole file's, so that skipping rows is no remedy.
     blames_file: bool = False
 
-    def error(self, path: Path | str) -> InputError:
+    def error(self, path: Location | str) -> InputError:
         return InputError(f"{path} line {self.line}: {self.cause}. {self.remedy}")
 
 
@@ -67,7 +67,7 @@ class Encoding:
         cause = f"it is not valid {name.upper()}"
         return BadRow(line, cause, f"{remedy}. NAME may be {_EXAMPLES}.", blames_file=True)
 
-    def contradicted(self, path: Path) -> InputError:
+    def contradicted(self, path: Location) -> InputError:
         return InputError(
             f"{path} is UTF-8, and not {self.name}. Remove {self.setting}{self.name}, and save "
             "any files that need it as UTF-8."
@@ -84,12 +84,12 @@ def check_encoding(name: str | None) -> None:
         raise InputError(f'encoding is "{name}", but should be one such as {_EXAMPLES}.') from None
 
 
-def read_lines(path: Path, encoding: Encoding) -> Lines:
+def read_lines(path: Location, encoding: Encoding) -> Lines:
     """Each line with its number. Only CR, LF and CRLF end a line, and all become LF."""
     number, sound, damaged = 0, 0, list[BadRow]()
     try:
         name = _codec(path, encoding)
-        with _open(path) as file, io.TextIOWrapper(file, name, "surrogateescape") as text:
+        with unpacked(path) as file, io.TextIOWrapper(file, name, "surrogateescape") as text:
             while line := text.readline(LONGEST_RECORD):
                 number += 1
                 if len(line) == LONGEST_RECORD:
@@ -114,21 +114,20 @@ def read_lines(path: Path, encoding: Encoding) -> Lines:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def unpacked(path: Location) -> Iterator[Any]:
+    """The file's bytes, unpacked."""
     from xopen import xopen
 
     # With no name, xopen goes by the content: browsers unpack a download and keep its ".gz".
     named = "zst" if path.suffix == ".zst" else None
-    with (
-        os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw,
-        xopen(raw, "rb", threads=0, format=named) as file,
-    ):
+    raw: Any = path.open() if isinstance(path, Url) else os.fdopen(os.open(path, os.O_RDONLY), "rb")
+    with raw, xopen(raw, "rb", threads=0, format=named) as file:
         yield file
 
 
-def _codec(path: Path, encoding: Encoding) -> str:
+def _codec(path: Location, encoding: Encoding) -> str:
     """The mark's, or else the setting's. Two mistakes would decode with no error."""
-    with _open(path) as file:
+    with unpacked(path) as file:
         start = file.read(2**16)
     if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
         return marked
