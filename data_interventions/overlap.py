@@ -142,7 +142,10 @@ class Overlap:
 
     def in_texts(self, texts: Iterable[str]) -> dict[str, Ints]:
         """For each target, the positions of the texts that overlap it."""
-        return self._by_target(_matches(self._folder, self._manifest["min_words"], texts))
+        return self._by_target(self.finder().matches(texts))
+
+    def finder(self) -> "Finder":
+        return Finder.read(self._folder, self._manifest["min_words"])
 
     def _by_target(self, matches: Ints) -> dict[str, Ints]:
         return {name: matches[matches[:, 0] == n, 1] for n, name in enumerate(self.targets)}
@@ -189,28 +192,38 @@ def _scan(index: Path, min_words: int, pool: Pool, execution: ExecutionContext) 
 
 def _scan_shard(index: Path, min_words: int, pool: Pool, shard: int, folder: Path) -> None:
     texts = read_columns(pool.text_file(shard), "text")["text"].to_pylist()
-    pairs = _matches(index, min_words, texts)
+    pairs = Finder.read(index, min_words).matches(texts)
     pairs[:, 1] += pool.shard_documents[shard]
     np.save(folder / "matches.npy", pairs)
 
 
-def _matches(index: Path, min_words: int, texts: Iterable[str]) -> Ints:
-    """Pairs of a target and a text, ascending."""
-    runs = _Index(np.load(index / "patterns.npy"), min_words)
-    parts = np.load(file) if (file := index / "parts.npy").exists() else np.empty(0, PART)
-    firsts = parts[np.unique(parts["group"], return_index=True)[1]]
-    firsts["target"] = firsts["group"]
-    groups = _Index(np.sort(firsts, order="hash"), START_WORDS)
-    pairs, done = [np.empty((0, 2), np.int64)], 0
-    for batch in batches(texts):
-        words = split_words(batch)
-        found = list(runs.hits(words))
-        for begun in groups.hits(words) if len(parts) else ():
-            whole = list(whole_groups(parts, words, np.unique(begun, axis=0)))
-            found.append(np.array(whole, np.int64).reshape(-1, 2))
-        pairs += [hits + np.array([0, done]) for hits in found]
-        done += len(batch)
-    return np.unique(np.concatenate(pairs), axis=0)
+class Finder:
+    """Looks for test items in texts."""
+
+    def __init__(self, patterns: np.ndarray, parts: np.ndarray, min_words: int) -> None:
+        self.patterns, self.parts, self.min_words = patterns, parts, min_words
+        firsts = parts[np.unique(parts["group"], return_index=True)[1]]
+        firsts["target"] = firsts["group"]
+        self._runs = _Index(patterns, min_words)
+        self._groups = _Index(np.sort(firsts, order="hash"), START_WORDS)
+
+    @classmethod
+    def read(cls, index: Path, min_words: int) -> "Finder":
+        parts = np.load(file) if (file := index / "parts.npy").exists() else np.empty(0, PART)
+        return cls(np.load(index / "patterns.npy"), parts, min_words)
+
+    def matches(self, texts: Iterable[str]) -> Ints:
+        """Pairs of a target and a text, ascending."""
+        pairs, done = [np.empty((0, 2), np.int64)], 0
+        for batch in batches(texts):
+            words = split_words(batch)
+            found = list(self._runs.hits(words))
+            for begun in self._groups.hits(words) if len(self.parts) else ():
+                whole = list(whole_groups(self.parts, words, np.unique(begun, axis=0)))
+                found.append(np.array(whole, np.int64).reshape(-1, 2))
+            pairs += [hits + np.array([0, done]) for hits in found]
+            done += len(batch)
+        return np.unique(np.concatenate(pairs), axis=0)
 
 
 class _Index:

@@ -30,6 +30,8 @@ class Processes:
     """Processes on this machine, started only when there is work for more than one."""
 
     count: int = 1
+    #: A fork would inherit the locks of a tokenizer's threads.
+    start_method: str = "spawn"
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any], /) -> Iterator[Any]:
         items = list(items)
@@ -37,8 +39,8 @@ class Processes:
         if count < 2:
             yield from map(function, items)
             return
-        # A fork would inherit the locks of the tokenizer's threads.
-        pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
+        context = multiprocessing.get_context(self.start_method)
+        pool = ProcessPoolExecutor(count, context, _start_worker)
         try:
             yield from pool.map(function, items)
         finally:

@@ -92,6 +92,17 @@ class UserCode:
         pins.add(subject, {name: value for name, value in now.items() if name not in first})
         return {name: value for name, value in now.items() if first.get(name, {value}) != {value}}
 
+    def opened_files(self) -> list[str]:
+        """The names of those that it has been seen to read in this study."""
+        first = pins.of(self._subject()) if (pins := study_pins()) else {}
+        return sorted(name for name in first if _WRITTEN not in first[name])
+
+    def fingerprint(self, opened: list[str], files: Files) -> str:
+        """Of its code, the files that its settings name and `opened`. It needs no study."""
+        named = named_fingerprints(self.settings, files)
+        others = _fingerprints(opened, Pins(files.root), files)
+        return fingerprint([code_fingerprint(self._module), named, others])
+
     @contextmanager
     def running(self) -> Iterator[Opened]:
         """Yield what to enter while it runs. The files that it opened are then pinned."""

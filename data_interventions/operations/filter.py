@@ -36,9 +36,9 @@ from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
 from shadows_core.schema import added_later
 
-_PASSES, _FAILS, _EMPTY = range(3)
+PASSES, FAILS, EMPTY = range(3)
 _JUDGEMENT = np.dtype([("verdict", "i1"), ("number", "<f8")])
-_NO_GROUP = 0
+NO_GROUP = 0
 #: How tables of text spell a number that is missing.
 _NO_NUMBER = frozenset({"", "nan", "na", "n/a", "null", "none"})
 
@@ -99,12 +99,12 @@ class Filter:
             raise InputError(
                 "it has both top and bottom. For a band, use one filter after another."
             )
-        if self._fraction is not None and not 0 < self._fraction <= 1:
+        if self.fraction is not None and not 0 < self.fraction <= 1:
             raise InputError(
-                f"{'bottom' if self.top is None else 'top'} is {self._fraction:g}, but should be "
+                f"{'bottom' if self.top is None else 'top'} is {self.fraction:g}, but should be "
                 "a fraction above 0 and up to 1, such as 0.3 for 30%."
             )
-        if self.per is not None and self._fraction is None:
+        if self.per is not None and self.fraction is None:
             raise InputError("per goes with top or bottom. Add one, or remove it.")
 
     def _check_source(self) -> None:
@@ -120,7 +120,7 @@ class Filter:
             raise InputError("a model scores every document, so missing does nothing. Remove it.")
         if self.batch_size < 1:
             raise InputError(f"batch_size is {self.batch_size}, but should be 1 or more.")
-        self._reader("function")
+        self.reader("function")
 
     @property
     def changes(self) -> tuple[Property, ...]:
@@ -137,77 +137,77 @@ class Filter:
 
     def fetch(self, execution: ExecutionContext, key: str, document_bytes: int) -> None:
         if self.model is not None:
-            self._model_scores.output(execution.files, key)
+            self.model_scores.output(execution.files, key)
 
     def apply(self, draw: Draw, context: Context) -> Draw:
-        judged, name = self._judge(draw, context), self.field or self.function or "score"
-        if (judged["verdict"] == _EMPTY).all():
+        judged, name = self.judge(draw, context), self.field or self.function or "score"
+        if (judged["verdict"] == EMPTY).all():
             if self.field is None:
                 raise InputError(f"{context.key}: {name} gave no value at all. Return one.")
             raise missing_field(self.field, draw, context)
-        lacks = judged["verdict"] == _EMPTY
+        lacks = judged["verdict"] == EMPTY
         # A filter that only excludes has no row in the proof for documents without a value.
         if self._needs_value or self.missing or lacks.any():
             choice = self.missing if lacks.any() else "drop"
             draw = context.settle_missing(draw, lacks, name, choice, "to train on them untested")
             judged = arrays.compress(~lacks, judged) if choice == "drop" else judged
-        draw = context.drop(draw, judged["verdict"] == _FAILS, f"{name} fails the filter")
-        numbers = arrays.compress(judged["verdict"] != _FAILS, judged["number"])
-        if self._fraction is None or not len(draw):
+        draw = context.drop(draw, judged["verdict"] == FAILS, f"{name} fails the filter")
+        numbers = arrays.compress(judged["verdict"] != FAILS, judged["number"])
+        if self.fraction is None or not len(draw):
             return draw
-        groups = np.broadcast_to(np.uint64(_NO_GROUP), len(draw))
+        groups = np.broadcast_to(np.uint64(NO_GROUP), len(draw))
         if self.per is not None:
-            measure = partial(_groups, self.per)
+            measure = partial(groups_of, self.per)
             groups = context.registry.measure(draw.documents, ["groups", self.per], measure)
-            if (lacks := groups == _NO_GROUP).all():
+            if (lacks := groups == NO_GROUP).all():
                 raise missing_field(self.per, draw, context, "per")
             if lacks.any():
                 keep = "to rank them among themselves"
                 draw = context.settle_missing(draw, lacks, self.per, self.missing, keep)
                 if self.missing == "drop":
                     numbers, groups = (arrays.compress(~lacks, one) for one in (numbers, groups))
-        return self._rank(draw, numbers, groups, self._fraction, name, context)
+        return self._rank(draw, numbers, groups, self.fraction, name, context)
 
     @property
-    def _fraction(self) -> float | None:
+    def fraction(self) -> float | None:
         return self.bottom if self.top is None else self.top
 
     @property
     def _needs_number(self) -> bool:
-        return {self.min, self.max, self._fraction} != {None}
+        return {self.min, self.max, self.fraction} != {None}
 
     @property
     def _needs_value(self) -> bool:
         return self._needs_number or {self.include, self.matches} != {None}
 
     @property
-    def _model_scores(self) -> ModelScores:
+    def model_scores(self) -> ModelScores:
         return ModelScores(
             str(self.model), self.revision, self.label, self.precision, self.batch_size
         )
 
-    def _reader(self, key: str) -> Callable[[Iterator[Document]], Iterable[Any]]:
+    def reader(self, key: str) -> Callable[[Iterator[Document]], Iterable[Any]]:
         if self.function is None:
             return partial(values_of, str(self.field))
         return load_function(self.function, self.arguments or {}, key).results
 
-    def _judge(self, draw: Draw, context: Context) -> NDArray[np.void]:
+    def judge(self, draw: Draw, context: Context) -> NDArray[np.void]:
         registry = context.registry
         # A record is judged as the pool has it, whatever has rewritten its pieces since.
         documents = registry.unwritten(draw.documents) if self.unit == "record" else draw.documents
         if self.model is None:
             measure = partial(self._of_shard, context.key)
             return registry.measure(documents, [context.fingerprint, "verdicts"], measure)
-        return arrays.blockwise(self._of_scores, self._scores(documents, context))
+        return arrays.blockwise(self.of_numbers, self.scores(documents, context))
 
-    def _of_scores(self, scores: Floats) -> NDArray[np.void]:
-        judged = np.empty(len(scores), _JUDGEMENT)
-        judged["number"] = scores
-        judged["verdict"] = np.where(self._in_range(scores), _PASSES, _FAILS)
+    def of_numbers(self, numbers: Floats) -> NDArray[np.void]:
+        judged = np.empty(len(numbers), _JUDGEMENT)
+        judged["number"] = numbers
+        judged["verdict"] = np.where(self._in_range(numbers), PASSES, FAILS)
         return judged
 
-    def _scores(self, documents: Ints, context: Context) -> Floats:
-        registry, scores = context.registry, self._model_scores
+    def scores(self, documents: Ints, context: Context) -> Floats:
+        registry, scores = context.registry, self.model_scores
         execution, files = registry.execution, registry.execution.files
         key, output = scores.key(files), scores.output(files, context.key)
         folder = execution.cache / "scores" / key
@@ -225,38 +225,42 @@ class Filter:
         )
 
     def _of_shard(self, key: str, pool: Pool, shard: int) -> NDArray[np.void]:
+        reader = self.reader(key)
+        if self.unit == "record":
+            return self.of_values(record_values(pool, shard, reader), key)
+        return self.of_values(reader(shard_documents(pool, shard)), key)
+
+    def of_values(self, values: Iterable[Any], key: str) -> NDArray[np.void]:
+        """Each value's `verdict` by the tests that need no ranking, and its `number`."""
         include, exclude = (
-            {_plain(v) for v in given or ()} for given in (self.include, self.exclude)
+            {plain_value(v) for v in given or ()} for given in (self.include, self.exclude)
         )
 
         def judge(value: Any) -> tuple[int, float]:
             if is_null(value):
-                return _EMPTY, math.nan
+                return EMPTY, math.nan
             if (include or exclude) and isinstance(value, list | tuple | set | dict):
                 raise InputError(
                     f"{key}: include and exclude compare single values, but a document's "
                     f'"{self.field or self.function}" is {str(value)[:40]!r}. Search its text with '
                     "matches, or give the filter a function that returns one value."
                 )
-            plain = _plain(value)
+            plain = plain_value(value)
             if self._needs_number and plain in _NO_NUMBER:
-                return _EMPTY, math.nan
+                return EMPTY, math.nan
             passes = (self.include is None or plain in include) and plain not in exclude
             passes &= self.matches is None or re.search(self.matches, str(value)) is not None
             if not passes or not self._needs_number:
-                return _PASSES if passes else _FAILS, math.nan
+                return PASSES if passes else FAILS, math.nan
             if not isinstance(plain, float):
                 raise InputError(
                     f"{key}: top, bottom, min and max need numbers, but a document's "
                     f'"{self.field or self.function}" is {str(value)[:40]!r}. Write it as 1234.5, '
                     "or filter with include or exclude."
                 )
-            return _PASSES if self._in_range(plain) else _FAILS, plain
+            return PASSES if self._in_range(plain) else FAILS, plain
 
-        reader = self._reader(key)
-        if self.unit == "record":
-            return np.fromiter(map(judge, record_values(pool, shard, reader)), _JUDGEMENT)
-        return np.fromiter(map(judge, reader(shard_documents(pool, shard))), _JUDGEMENT)
+        return np.fromiter(map(judge, values), _JUDGEMENT)
 
     def _in_range(self, number: Any) -> Any:
         low = -math.inf if self.min is None else self.min
@@ -314,15 +318,15 @@ def lowest(
     return arrays.marks(len(order), arrays.collect(map(low, arrays.positions(0, len(order)))))
 
 
-def _groups(name: str, pool: Pool, shard: int) -> NDArray[np.uint64]:
+def groups_of(name: str, pool: Pool, shard: int) -> NDArray[np.uint64]:
     values = field_values(pool, shard, name)
     hashes = (
-        _NO_GROUP if v is None else xxh3_64_intdigest(str(_plain(v)).encode()) for v in values
+        NO_GROUP if v is None else xxh3_64_intdigest(str(plain_value(v)).encode()) for v in values
     )
     return np.fromiter(hashes, np.uint64)
 
 
-def _plain(value: Any) -> str | float:
+def plain_value(value: Any) -> str | float:
     """One form for 3, 3.0 and "3", since CSV has only text; and for any letter case."""
     text = normalised(str(value))
     try:

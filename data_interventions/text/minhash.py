@@ -107,7 +107,7 @@ def near_duplicates(shards: Shards, texts: Ints, threshold: float) -> NDArray[np
     """
     later, none = np.zeros(len(texts), bool), np.empty(0, np.int64)
     own, other = none, none
-    for keys in _bucket_keys(shards, _band_rows(threshold)):
+    for keys in bucket_keys(shards, threshold):
         pairs = [(own, other), *_candidates(arrays.take(keys, texts), later)]
         own, other = _different(*arrays.collect_columns(pairs))
         if len(own) * _TEXTS_A_PAIR >= len(texts):
@@ -126,8 +126,9 @@ def _band_rows(threshold: float) -> int:
     )
 
 
-def _bucket_keys(shards: Shards, rows: int) -> Iterator[Hashes]:
+def bucket_keys(shards: Shards, threshold: float) -> Iterator[Hashes]:
     """For each band, the key of each sketch."""
+    rows = _band_rows(threshold)
 
     def keys(some: NDArray[np.void], firsts: range) -> list[Hashes]:
         minima = np.ascontiguousarray(some["minima"][:, firsts[0] : firsts[-1] + rows].T)
@@ -177,9 +178,14 @@ def _confirm(
         for start in range(0, len(some), _PAIRS_COMPARED):
             part = slice(start, start + _PAIRS_COMPARED)
             one, two = sketches[rows.searchsorted(pairs[part])].T
-            is_similar = (one["minima"] == two["minima"]).mean(axis=1) >= threshold
-            only_numbers = (one["frame"] == two["frame"]) & (one["words"] != two["words"])
-            later[some[part][is_similar & ~only_numbers]] = True
+            later[some[part][are_duplicates(one, two, threshold)]] = True
+
+
+def are_duplicates(one: NDArray[np.void], two: NDArray[np.void], threshold: float) -> arrays.Mask:
+    """Marks the pairs of sketches that are similar, and differ in more than numbers if at all."""
+    is_similar = (one["minima"] == two["minima"]).mean(axis=1) >= threshold
+    only_numbers = (one["frame"] == two["frame"]) & (one["words"] != two["words"])
+    return np.asarray(is_similar & ~only_numbers)
 
 
 def _rows_of(shards: Shards, ascending: Ints) -> Iterator[NDArray[np.void]]:

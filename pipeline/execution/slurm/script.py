@@ -148,12 +148,12 @@ def _script(
         ("--requeue", None),
         *resource_flags(resources),
         ("--job-name", client.job_name(layout, name)),
-        ("--output", _literal(str(log_path(layout, name)))),
+        ("--output", literal(str(log_path(layout, name)))),
         ("--open-mode", "append"),
     ]
     lines = [
         "#!/bin/bash",
-        *(_directive(option, value) for option, value in flags),
+        *(directive(option, value) for option, value in flags),
         "set -e",
         *setup,
         f"cd {shlex.quote(str(layout.root))}",
@@ -162,14 +162,14 @@ def _script(
     return Script("\n".join(lines) + "\n", overruling(resources, flags))
 
 
-def _literal(path: str) -> str:
+def literal(path: str) -> str:
     """Slurm reads % in a log's path as a pattern, unless the path has a backslash."""
     if not path.isprintable():
         raise InputError(f"Slurm cannot take the control character in {path!r}. Rename the folder.")
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
-def _directive(option: str, value: str | None) -> str:
+def directive(option: str, value: str | None) -> str:
     if value is None:
         return f"#SBATCH {option}"
     if not re.fullmatch(r"[\w@%+=:,./-]+", value):
