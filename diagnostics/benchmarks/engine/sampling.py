@@ -25,7 +25,7 @@ def choose(logits: torch.Tensor, decoding: Decoding, draws: torch.Tensor) -> tor
 
 
 class Answers:
-    """The answers of one batch of prompts, each with its seed, as they grow from `begun`."""
+    """The answers of one batch of prompts, each with its seed, as they grow."""
 
     def __init__(
         self,
@@ -33,7 +33,6 @@ class Answers:
         seeds: Sequence[Tokens],
         tokenizer: Any,
         end_tokens: Collection[int],
-        begun: Sequence[Tokens] | None = None,
     ) -> None:
         self.decoding = decoding
         self._tokenizer, self._end_tokens = tokenizer, end_tokens
@@ -41,17 +40,13 @@ class Answers:
         # In (0, 1], so that a token of probability 0 is never drawn. The last is for ended rows.
         draws = 1 - np.stack([np.random.default_rng(seed).random(steps + 1) for seed in seeds])
         self._draws = torch.from_numpy(draws)
-        self.tokens = [list(tokens) for tokens in begun or [()] * len(seeds)]
+        self.tokens: list[list[int]] = [[] for _ in seeds]
         self._stopped = [False] * len(seeds)
         # A token has at least one byte, so this many tokens hold any stop string.
         self._tail = max((len(stop.encode()) for stop in self.decoding.stop), default=0) + 1
 
-    def room(self, row: int) -> int:
-        """The most tokens that the answer may still get."""
-        return 0 if self._stopped[row] else self.decoding.max_new_tokens - len(self.tokens[row])
-
     def is_open(self, row: int) -> bool:
-        return self.room(row) > 0
+        return not self._stopped[row] and len(self.tokens[row]) < self.decoding.max_new_tokens
 
     def extend(self, logits: torch.Tensor, rows: list[int]) -> torch.Tensor:
         """Choose a token for each of `rows`, to which the rows of `logits` belong."""

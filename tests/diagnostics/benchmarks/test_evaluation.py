@@ -79,7 +79,7 @@ def test_only_what_changed_is_scored_again(make_checkpoint, write, questions, tm
 def test_a_benchmark_that_was_cut_off_goes_on_with_its_next_batch(
     checkpoint, write, questions, tmp_path, monkeypatch, style
 ):
-    answered = [{"question": item["question"], "answer": "cat"} for item in questions[:8]]
+    answered = [{"question": f"{n} {questions[0]['question']}", "answer": "cat"} for n in range(17)]
     longer = [{**item, "question": item["question"] * 3} for item in questions]
     path = write("mine.jsonl", longer if style == "choices" else answered)
     settings = {} if style == "choices" else {"max_new_tokens": 4}

@@ -140,16 +140,16 @@ def test_eigenvalues_in_single_precision(site, monkeypatch):
 @pytest.mark.parametrize("part", ["likelihoods", "answers"])
 def test_attention_to_the_wrong_tokens(site, monkeypatch, part):
     monkeypatch.setattr(measures, "_SCORE_TOLERANCES", {"bfloat16": 0.5})  # the looser one
-    mask, update = likelihood._tree_mask, generation._ReservedLayer.update
+    mask, attend = likelihood._tree_mask, generation._Cohort.attend
     if part == "likelihoods":
         monkeypatch.setattr(likelihood, "_tree_mask", lambda ends, dtype: mask(ends + 999, dtype))
     else:
 
-        def stale(*arguments, **options):
-            keys, values = update(*arguments, **options)
-            return keys, values.roll(1, dims=2)
+        def crossed(cohort, layer, query, states, scaling):
+            shifted = torch.stack([states[0], states[1].roll(1, dims=2)])
+            return attend(cohort, layer, query, shifted, scaling)
 
-        monkeypatch.setattr(generation._ReservedLayer, "update", stale)
+        monkeypatch.setattr(generation._Cohort, "attend", crossed)
     with pytest.raises(Failed):
         measures.scores(site, "cpu")
 

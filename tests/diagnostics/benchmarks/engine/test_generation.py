@@ -8,7 +8,7 @@ from diagnostics.benchmarks.engine import generation
 from diagnostics.benchmarks.engine.encoder import Encoder
 from diagnostics.benchmarks.engine.generation import generate
 from diagnostics.benchmarks.engine.model import load_model, load_tokenizer
-from diagnostics.benchmarks.engine.requests import Decoding
+from diagnostics.benchmarks.engine.requests import Decoding, Prompt
 from diagnostics.benchmarks.engine.sampling import choose
 
 
@@ -36,25 +36,33 @@ def test_rows_that_stop_early_leave_the_others_as_they_were(run):
 
 
 @pytest.mark.parametrize(("temperature", "stop"), [(0.0, ("e", "a", "o")), (1.0, ("a", "o"))])
-def test_long_answers_go_on_together_in_fewer_steps_and_stay_the_same(
+def test_prompts_join_as_answers_end_and_each_answer_is_that_of_its_prompt_alone(
     make_checkpoint, sentences, monkeypatch, temperature, stop
 ):
     # GPT-2 has no position past its context, which the prompts and answers fill.
     folder = make_checkpoint("gpt2", max_position_embeddings=32)
     model, encoder = load_model(folder, "float32", "cpu"), Encoder(load_tokenizer(folder), 32)
-    decoding, steps = Decoding(16, stop, temperature), []
+    decoding, rows = Decoding(16, stop, temperature), []
     prompts = encoder.prompts([(f"{sentences[0]} {s} {s}", decoding) for s in sentences[:24]], 0)
-    model.module.register_forward_hook(lambda *_: steps.append(1))
+    alone = [generate(model, encoder.tokenizer, [prompt])[0] for prompt in prompts]
+    assert any(a.unfinished for a in alone) and not all(a.unfinished for a in alone)
+    model.module.register_forward_hook(lambda _, __, output: rows.append(len(output.logits)))
 
-    def answered(tokens_a_step):
-        monkeypatch.setitem(generation._TOKENS_A_STEP, "cpu", tokens_a_step)
-        steps.clear()
-        return generate(replace(model, batch_size=6), encoder.tokenizer, prompts), len(steps)
+    assert generate(replace(model, batch_size=6), encoder.tokenizer, prompts) == alone
+    assert max(rows) == 6
+    rows.clear()
+    monkeypatch.setattr(generation, "_cache_tokens", lambda _: 8 * 32)
+    monkeypatch.setattr(generation, "_PREFILL_TOKENS", 7)
+    assert generate(model, encoder.tokenizer, prompts) == alone
+    assert 2 < max(rows) < 12
 
-    (waited, steps_waiting), (regrouped, fewer) = answered(0), answered(512)
-    assert regrouped == waited
-    assert any(a.unfinished for a in waited) and not all(a.unfinished for a in waited)
-    assert fewer < steps_waiting
+
+def test_a_model_scores_as_before_after_a_generation_that_fails(checkpoint):
+    model, tokens = load_model(checkpoint, "float32", "cpu"), torch.tensor([[5, 6, 7]])
+    before = model.module(tokens).logits
+    with pytest.raises(IndexError):
+        generate(model, load_tokenizer(checkpoint), [Prompt((5, 10**6), Decoding(2))])
+    assert torch.equal(model.module(tokens).logits, before)
 
 
 def test_samples_follow_the_seed_and_not_the_batch(run):
