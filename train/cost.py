@@ -1,4 +1,4 @@
-"""What a run costs in parameters, FLOPs, disk and time, before anything is spent."""
+"""What a run costs in parameters, FLOPs and disk, before anything is spent."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,7 @@ class ModelSize:
     hidden_size: int
     #: Heads times the size of a head.
     attention_width: int
+    vocabulary: int
 
     def flops_per_token(self, sequence_length: int) -> int:
         """Forward and backward, without recomputation, and with attention counted in full."""
@@ -60,9 +61,6 @@ class RunCost:
     def state_bytes(self) -> int:
         """Of one resume checkpoint, or of a state that is kept for other runs."""
         return self.resume_bytes // _RESUME_CHECKPOINTS_AT_ONCE
-
-    def seconds(self, tokens_per_second: float) -> float:
-        return self.tokens / tokens_per_second
 
 
 def run_cost(size: ModelSize, training: TrainingConfig) -> RunCost:
@@ -112,6 +110,7 @@ def _qwen3_size(model: ModelConfig, vocabulary: int) -> ModelSize:
         layers=model.layers,
         hidden_size=hidden,
         attention_width=model.heads * head_size,
+        vocabulary=vocabulary,
     )
 
 
@@ -129,7 +128,7 @@ def size_of(model: "PreTrainedModel") -> ModelSize:
         for parameter in module.parameters(recurse=False)
         if parameter.ndim > 1
     )
-    hidden = model.get_input_embeddings().weight.shape[1]
+    vocabulary, hidden = model.get_input_embeddings().weight.shape
     heads = getattr(config, "num_attention_heads", 0)
     return ModelSize(
         parameters=sum(parameter.numel() for parameter in model.parameters()),
@@ -137,6 +136,7 @@ def size_of(model: "PreTrainedModel") -> ModelSize:
         layers=getattr(config, "num_hidden_layers", 1),
         hidden_size=hidden,
         attention_width=heads and heads * (vars(config).get("head_dim") or hidden // heads),
+        vocabulary=vocabulary,
     )
 
 

@@ -1,6 +1,6 @@
 """The resume state of a run on disk. Only the writing rank changes it.
 
-    progress.json                  the step reached
+    progress.json                  the step reached, with the recent loss and seconds a step
     lock                           held by the process that trains
     most-rows-*                    limits on the micro-batch, once memory has run out
     <identity>/outputs/            the run's folder so far; the published files are links to these
@@ -218,8 +218,8 @@ class RunState:
                 link_or_copy(folder / name, scratch / name)
             SAVE.write(scratch / "save.json", {"files": files, "checkpoints": checkpoints})
 
-    def note_progress(self, step: int, steps: int) -> None:
-        PROGRESS.write(self.root / "progress.json", {"step": step, "steps": steps})
+    def note_progress(self, step: int, steps: int, **recent: float) -> None:
+        PROGRESS.write(self.root / "progress.json", {"step": step, "steps": steps, **recent})
 
     @contextmanager
     def new_checkpoint(self, step: int) -> Iterator[Path]:

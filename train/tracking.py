@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from statistics import fmean, median
 
 from shadows_core.progress import progress
 from train.checkpoints.history import StepRecord
@@ -13,6 +14,7 @@ from train.plan import RunPlan
 from train.state import RunState
 
 _SECONDS_BETWEEN_NOTES = 1.0
+_STEPS_FOR_A_PACE, _STEPS_FOR_A_LOSS = 100, 10
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,20 @@ def tracking(
                     log(due, metrics)
                 logged = due
             if is_whole or time.monotonic() - noted_at >= _SECONDS_BETWEEN_NOTES:
-                state.note_progress(shown, steps)
+                state.note_progress(shown, steps, **_recent(history))
                 noted_at = time.monotonic()
 
         yield report
+
+
+def _recent(history: Sequence[StepRecord]) -> dict[str, float]:
+    """The median pace, since a first step may take minutes to compile."""
+    if not history:
+        return {}
+    return {
+        "loss": fmean(record.loss for record in history[-_STEPS_FOR_A_LOSS:]),
+        "seconds_a_step": median(record.seconds for record in history[-_STEPS_FOR_A_PACE:]),
+    }
 
 
 def _metrics(records: Sequence[StepRecord], throughput: Throughput) -> dict[str, float]:

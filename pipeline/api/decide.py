@@ -4,9 +4,8 @@ import math
 import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
-from statistics import median
 
 from diagnostics.effects.rounds import expected_seeds, next_round, open_verdicts, within_reach
 from diagnostics.effects.verdicts import Verdict
@@ -16,14 +15,17 @@ from pipeline.api.rounds import RunStages, append
 from pipeline.config.ledger import AddedSeeds, Seeds, settings_of, with_seeds
 from pipeline.config.run_table import Branch, RunTable
 from pipeline.config.study import Study
-from pipeline.execution.estimate import run_costs
+from pipeline.execution.estimate import Estimator
 from pipeline.execution.graph import Node, read_graph
+from pipeline.execution.timetable import OF_A_RUN
 from pipeline.layout import Layout, Run
+from pipeline.stages.pool import tokens_available
 from pipeline.stages.resolve import resolve
 from shadows_core.errors import InputError
-from shadows_core.formats import RUN
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+#: Runs side by side, on a cluster that has no limit.
+_MANY = 16
 
 
 @dataclass
@@ -33,7 +35,12 @@ class Budget:
     amount: float
     in_runs: bool
     runs_spent: int = 0
-    #: Seconds on the clock for a second of training, as in the last round.
+    #: Where the runs go: to this machine, with at most so many `jobs`, or to Slurm.
+    local: bool = True
+    jobs: int | None = None
+    #: How many runs go side by side; None for as many as there are.
+    at_once: int | None = 1
+    #: By how much the last round took longer than its runs should, as for waiting in a queue.
     pace: float = 1.0
     started: float = field(default_factory=time.monotonic)
 
@@ -49,12 +56,24 @@ class Budget:
         return self.amount - (self.runs_spent if self.in_runs else time.monotonic() - self.started)
 
     def cost(self, runs: Collection[Run], seconds: Mapping[str, float]) -> float:
-        """`seconds` are those that a run of each condition trains for."""
-        return len(runs) if self.in_runs else self.pace * _training(runs, seconds)
+        """`seconds` are those that a run of each condition takes."""
+        return len(runs) if self.in_runs else self.pace * self.clock(runs, seconds)
+
+    def clock(self, runs: Collection[Run], seconds: Mapping[str, float]) -> float:
+        each = [seconds.get(run.condition, 0.0) for run in runs]
+        return max(sum(each) / (self.at_once or math.inf), *each, 0.0)
 
 
-def decide(layout: Layout, text: str, run_stages: RunStages, say: Callable[[str], None]) -> None:
-    budget, study = Budget.parse(text), configure(layout, [])
+def decide(
+    layout: Layout,
+    text: str,
+    run_stages: RunStages,
+    say: Callable[[str], None],
+    local: bool = True,
+    jobs: int | None = None,
+) -> None:
+    """`local` and `jobs` say where `run_stages` runs them."""
+    budget, study = replace(Budget.parse(text), local=local, jobs=jobs), configure(layout, [])
     if study.comparison.stopping == "fixed":
         raise InputError(
             "comparison.stopping is fixed, so adding seeds after a look would raise the rate of "
@@ -63,13 +82,13 @@ def decide(layout: Layout, text: str, run_stages: RunStages, say: Callable[[str]
     if not study.table.contrasts:
         raise InputError("The study compares nothing yet. Add a condition, and run this again.")
     runs = _untrained(study, run_stages)
-    if runs and not budget.in_runs and not _seconds(study, runs):
+    if runs and not budget.in_runs and not _estimator(study, runs, budget).finished:
         first = next(run for run in study.runs if run in runs)
         say(f"First {first} alone, to see how long a run takes.")
         run_stages(study, [f"train@{first}"])
         runs.remove(first)
         budget.runs_spent += 1
-    if runs and budget.cost(runs, _seconds(study, runs)) > budget.left:
+    if runs and budget.cost(runs, _seconds(study, budget, runs)) > budget.left:
         raise InputError(
             f"The study's own {len(runs)} runs that are not trained yet would cost more than "
             f"{text}. Raise --budget, or run `shadows submit` first."
@@ -78,8 +97,7 @@ def decide(layout: Layout, text: str, run_stages: RunStages, say: Callable[[str]
         say(f"First the study's own {len(runs)} runs that are not trained yet.")
 
     for number in count(1):
-        _train(study, runs, budget, run_stages)
-        waiting, seconds = _waiting(study), _seconds(study)
+        seconds, waiting = _train(study, runs, budget, run_stages), _waiting(study)
         hopeful = affordable(study.table, waiting, budget, seconds)
         if number == 1:
             say(_expectation(study.table, waiting, hopeful, budget, seconds))
@@ -130,7 +148,8 @@ def _not_hopeless(
     """Those that the rest of the budget could settle with luck, were it all spent on one."""
 
     def most_seeds(one: Verdict) -> int:
-        price = budget.cost([Run(one.condition, 0)], seconds)
+        side_by_side = [Run(one.condition, seed) for seed in range(budget.at_once or _MANY)]
+        price = budget.cost(side_by_side, seconds) / len(side_by_side)
         return one.fewest_seeds + int(budget.left / price) if price else one.fewest_seeds
 
     return [one for one in waiting if within_reach([one], most_seeds(one))]
@@ -197,30 +216,29 @@ def _untrained(study: Study, run_stages: RunStages) -> set[Run]:
     return {node.run for node in nodes if node.run}
 
 
-def _train(study: Study, runs: Collection[Run], budget: Budget, run_stages: RunStages) -> None:
+def _train(
+    study: Study, runs: Collection[Run], budget: Budget, run_stages: RunStages
+) -> dict[str, float]:
+    """Give the seconds of a run of each condition, as they are known afterwards."""
     started = time.monotonic()
     run_stages(study, ["compare"])
     budget.runs_spent += len(runs)
-    if trained := _training(runs, _seconds(study)):
-        budget.pace = (time.monotonic() - started) / trained
+    taken, seconds = time.monotonic() - started, _seconds(study, budget)
+    if expected := budget.clock(runs, seconds):
+        budget.pace = taken / expected
+    return seconds
 
 
-def _seconds(study: Study, outdated: Collection[Run] = ()) -> dict[str, float]:
-    """What a run of each condition trains for: by its own runs, or else by the others' FLOPs."""
-    taken: dict[str, list[float]] = {}
-    for run in (run for run in study.runs if run not in outdated):
-        if record := RUN.read_if_valid(study.layout.run(run) / "run.json", "seconds"):
-            taken.setdefault(run.condition, []).append(record["seconds"])
-    known = {name: median(own) for name, own in taken.items()}
-    if not known or known.keys() == study.conditions.keys():
-        return known
-    costs = run_costs(study)
-    rate = median(seconds / costs[name].flops for name, seconds in known.items())
-    return {name: rate * cost.flops for name, cost in costs.items()} | known
+def _estimator(study: Study, untrained: Collection[Run], budget: Budget) -> Estimator:
+    due = [Node(f"{kind}@{run}", (), "is new") for run in untrained for kind in OF_A_RUN]
+    return Estimator(study, due, tokens_available(study).size, budget.local, budget.jobs)
 
 
-def _training(runs: Collection[Run], seconds: Mapping[str, float]) -> float:
-    return sum(seconds.get(run.condition, 0.0) for run in runs)
+def _seconds(study: Study, budget: Budget, untrained: Collection[Run] = ()) -> dict[str, float]:
+    """What one more run of each condition takes, with all its stages."""
+    estimator = _estimator(study, untrained, budget)
+    budget.at_once = estimator.timetable().runs_at_once
+    return estimator.seconds_a_run()
 
 
 def _expectation(
@@ -233,7 +251,7 @@ def _expectation(
     if not waiting:
         return "No verdict waits for seeds."
     runs = _runs_to_settle(table, hopeful)
-    minutes = budget.pace * _training(runs, seconds) / 60
+    minutes = budget.pace * budget.clock(runs, seconds) / 60
     lines = [
         f"Open verdicts: {len(waiting)}. If the differences and the noise are as they now appear, "
         f"the budget settles {len(hopeful)}"

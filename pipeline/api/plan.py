@@ -2,14 +2,16 @@
 
 import math
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from data_interventions.corpus.target import FEWEST_DOCUMENTS
 from pipeline.config.study import Study
-from pipeline.execution.estimate import Estimate, estimate
-from pipeline.execution.graph import Node, read_graph
+from pipeline.execution.estimate import Estimate, Estimator, estimate, is_for_slurm
+from pipeline.execution.graph import Node, after_their_leaders, read_graph
 from pipeline.execution.needs import estimate_needs, largest_scratch, too_little_memory
+from pipeline.execution.timetable import Timetable, duration, kind_of
 from pipeline.stages.corpus import tokens
 from pipeline.stages.pool import Available, tokens_available
 from pipeline.stages.resolve import resolve
@@ -25,10 +27,12 @@ _NOTABLE_SCRATCH = 10**9
 class StudyPlan:
     outdated: list[Node]
     stages: int
-    #: Of the training among the outdated stages, in words.
+    #: Of the outdated stages, in words.
     costs: dict[str, str]
     #: What would confound a comparison, or stop a corpus from being built.
     warnings: list[str]
+    #: On the clock, for all of them.
+    seconds: float = 0
 
     def __str__(self) -> str:
         if not self.outdated:
@@ -45,7 +49,15 @@ class StudyPlan:
         return "\n".join([*lines, *(f"\n{warning}" for warning in self.warnings)])
 
 
-def plan(study: Study, tokens_per_second: float | None = None) -> StudyPlan:
+def plan(
+    study: Study,
+    tokens_per_second: float | None = None,
+    local: bool | None = None,
+    jobs: int | None = None,
+) -> StudyPlan:
+    """The time is for this machine if `local`, and by default for wherever the settings point."""
+    if jobs is not None and (local is False or not isinstance(jobs, int) or jobs < 1):
+        raise InputError("-j is for runs on this machine. Give a whole number from 1, or none.")
     if tokens_per_second is not None and not 0 < tokens_per_second < math.inf:
         raise InputError(f"tokens_per_second is {tokens_per_second}. Give a number above 0.")
     specs = resolve(study).specs
@@ -54,13 +66,15 @@ def plan(study: Study, tokens_per_second: float | None = None) -> StudyPlan:
     to_train = [node.run for node in outdated if node.stage == "train" and node.run]
     has_pool = not any(node.stage in ("pool", "tasks") for node in outdated)
     names = dict.fromkeys(run.condition for run in to_train)
-    costs, warnings = {}, list(_confounds(study, names, has_pool))
+    costs, warnings = dict[str, str](), list(_confounds(study, names, has_pool))
     has_data = has_pool and not any(n.stage in ("overlap", "instructions") for n in outdated)
     renamed = only_renamed(study, specs, to_train) if to_train and has_data else set()
     to_train = [run for run in to_train if run not in renamed]
+    if not outdated:
+        return StudyPlan(outdated, len(nodes), costs, warnings)
+    available = tokens_available(study)
     if to_train:
-        available = tokens_available(study)
-        costs = _costs(study, estimate(study, to_train), available, tokens_per_second)
+        costs = _costs(study, estimate(study, to_train), available)
         needs = estimate_needs(study, outdated, available.size)
         name = max(needs, key=lambda name: needs[name].gigabytes)
         costs["Memory"] = f"on Slurm, up to {needs[name].gigabytes:,} GB for a job, which is {name}"
@@ -74,7 +88,42 @@ def plan(study: Study, tokens_per_second: float | None = None) -> StudyPlan:
         "there again. That is not in the costs above."
         for trunk, runs in lacking_states(study, set(to_train)).items()
     ]
-    return StudyPlan(outdated, len(nodes), costs, warnings)
+    local = bool(jobs) or not is_for_slurm(study) if local is None else local
+    due = after_their_leaders(outdated, study)
+    estimator = Estimator(study, due, available.size, local, jobs, tokens_per_second)
+    estimator.probe()
+    table = estimator.timetable(renamed)
+    return StudyPlan(outdated, len(nodes), costs | _times(estimator, table), warnings, table.total)
+
+
+def _times(estimator: Estimator, table: Timetable) -> dict[str, str]:
+    where = (
+        f"on this machine, {table.at_once} {'stage' if table.at_once == 1 else 'stages'} at a time"
+    )
+    if table.on_slurm:
+        room = (
+            f"{table.at_once} jobs run at a time" if table.at_once else "no job waits in the queue"
+        )
+        where = f"on Slurm, if {room}"
+    by_kind = Counter[str]()
+    for name, seconds in table.seconds.items():
+        by_kind[kind_of(name)] += round(1000 * seconds)
+    largest = [
+        f"{kind} {100 * part / by_kind.total():.0f}%" for kind, part in by_kind.most_common(3)
+    ]
+    times = {
+        "Time": f"about {duration(table.total)} {where}",
+        "Work": f"{duration(sum(table.seconds.values()))} one after another: {', '.join(largest)}",
+    }
+    if unknown := [node.name for node in estimator.due if estimator.is_unknown(node)]:
+        times["Time"] += f", without the work of {unknown[0]}, whose size is not known"
+    conditions = map(estimator.study.conditions.__getitem__, estimator.conditions_to_train)
+    if speeds := sorted(map(estimator.speed, conditions)):
+        rates = dict.fromkeys(f"{rate:,.0f}" for rate, _ in (speeds[0], speeds[-1]))
+        known = " or ".join(sorted({how for _, how in speeds}))
+        times["Speed"] = f"{' to '.join(rates)} tokens a second in a run, {known}"
+        times["Speed"] += "; --tokens-per-second gives your own" * ("assumed" in known)
+    return times
 
 
 def _confounds(study: Study, names: Iterable[str], has_pool: bool) -> Iterator[str]:
@@ -95,20 +144,12 @@ def _confounds(study: Study, names: Iterable[str], has_pool: bool) -> Iterator[s
             )
 
 
-def _costs(
-    study: Study, cost: Estimate, available: Available, stated: float | None
-) -> dict[str, str]:
+def _costs(study: Study, cost: Estimate, available: Available) -> dict[str, str]:
     supply = "what the source has is known once `dvc repro pool` has run"
     if available.tokens is not None:
         supply = f"{'' if available.exact else 'about '}{available.tokens:,} available"
         supply += " (TOO FEW)" * (available.tokens < _fewest_tokens(study, cost.tokens_a_run))
 
-    time = "unknown until a run of each size has finished; give --tokens-per-second"
-    if rate := stated or cost.measured_tokens_per_second:
-        time = (
-            f"{_duration(cost.tokens / rate)} of training, one run after another, "
-            f"at a {'stated' if stated else 'measured'} {rate:,.0f} tokens a second"
-        )
     shared = (
         f"{cost.tokens_saved:,} tokens saved by training shared prefixes once; "
         f"{_size(cost.kept_bytes)} of disk for the states that are kept"
@@ -120,7 +161,6 @@ def _costs(
         **({"Target": _target(study, cost.tokens_a_run, available)} if study.target.tokens else {}),
         **({"Shared": shared} if cost.tokens_saved or cost.kept_bytes else {}),
         "FLOPs": f"{cost.flops:.3g}",
-        "Time": time,
         "Disk": (
             f"{_size(cost.checkpoint_bytes)} of checkpoints, {_size(cost.resume_bytes)} for each "
             f"run in progress, and 2 to 4 bytes a token for the pool; "
@@ -150,12 +190,6 @@ def _target(study: Study, tokens: int, available: Available) -> str:
             "the real sizes in target.sizes"
         )
     return text
-
-
-def _duration(seconds: float) -> str:
-    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
-    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
-    return f"{seconds / length:,.1f} {name}"
 
 
 def _size(count: int) -> str:

@@ -86,18 +86,25 @@ class Study:
                 for seed in one.seeds
             )
 
-    def plan(self, tokens_per_second: float | None = None) -> "pd.DataFrame":
-        """Each stage that would run, and why. `attrs` has the training's `cost`, and `warnings`."""
+    def plan(
+        self,
+        tokens_per_second: float | None = None,
+        *,
+        local: bool | None = None,
+        jobs: int | None = None,
+    ) -> "pd.DataFrame":
+        """Each stage that would run, and why. `attrs` has the `cost`, `seconds` and `warnings`."""
         with self._layout.entered():
             import pandas as pd
 
             from pipeline.api.plan import plan
             from pipeline.config.params import load_study
 
-            planned = plan(load_study(self._layout), tokens_per_second)
+            planned = plan(load_study(self._layout), tokens_per_second, local, jobs)
             rows = [(node.name, node.reason) for node in planned.outdated]
             frame = pd.DataFrame(rows, columns=["stage", "reason"])
             frame.attrs = {"cost": planned.costs, "warnings": planned.warnings}
+            frame.attrs["seconds"] = planned.seconds
             return frame
 
     def run(self, jobs: int | None = None, targets: Sequence[str] = ()) -> "Study":
@@ -135,7 +142,7 @@ class Study:
         with self._layout.entered():
             from pipeline.api.decide import decide
 
-            decide(self._layout, budget, self._runner(local, jobs), self._say)
+            decide(self._layout, budget, self._runner(local, jobs), self._say, local, jobs)
         return self
 
     def _runner(self, local: bool, jobs: int | None) -> "RunStages":

@@ -1,17 +1,63 @@
-"""What the outdated part of a study will cost."""
+"""What a study's stages will cost, in tokens, FLOPs, disk and time.
 
-import statistics
-from collections.abc import Collection
+A stage's time is worked out from the size of its work and the speed of the machine, and then
+corrected by how long the study's finished stages of that kind took. `perf/plan_time.py` checks it.
+"""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+from typing import Any
 
+from data_interventions.pool.estimate import PoolSize
+from diagnostics.benchmarks.config import BenchmarkConfig
 from pipeline.config.forks import kept_steps, leaders
+from pipeline.config.run_table import Condition
 from pipeline.config.study import Study
+from pipeline.execution.data_work import corpus_size, overlap_seconds, pool_seconds
+from pipeline.execution.graph import Node
+from pipeline.execution.machine import SMALL_WIDTH, Machine
+from pipeline.execution.probe import Shape, probe, slowness
+from pipeline.execution.timetable import (
+    OF_A_RUN,
+    Progress,
+    Timetable,
+    corrections,
+    kind_of,
+    noted_seconds,
+)
 from pipeline.layout import Run
+from pipeline.stages.pool import tokens_available
+from pipeline.stages.specs import STAGES
+from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
 from shadows_core.hub import model_folder
 from train.config import ModelConfig
-from train.cost import ModelSize, RunCost, model_size, run_cost
+from train.cost import ModelSize, model_size, run_cost
+
+#: The seconds of a stage that has next to no work, on a machine whose `slowness` is 1.
+_OVERHEAD = {
+    **{"pool": 2.0, "tasks": 1.5, "overlap": 1.5, "instructions": 2.0, "compare": 4.0},
+    **{"corpus": 0.5, "train": 1.0, "spectra": 0.4, "evaluate": 0.7, "report": 8.0},
+}
+#: For importing libraries: once a kind of stage here, and in every job on a cluster.
+_IMPORTS = {"corpus": 1.0, "train": 5.0, "spectra": 1.0, "evaluate": 4.0}
+#: Seconds, likewise, for each of a kind of work.
+_A_STEP, _A_CHECKPOINT, _A_MATRIX, _A_BENCHMARK, _AN_EXAMPLE = 4e-4, 0.03, 1e-3, 0.02, 4e-5
+_A_RUN_COMPARED, _A_CONDITION_DRAWN, _A_BYTE_LEARNT = 0.1, 0.5, 3e-7
+_A_PARAMETER_SAVED, _A_PARAMETERS_SPECTRUM = 8e-9, 3e-7
+#: Until something is measured: a third of an A100's peak in bf16, and a core of a server.
+_FLOPS_A_GPU, _FLOPS_A_CORE = 1e14, 4e10
+#: A GPU scores in float32, at this share of its speed in training; and no step is shorter than so.
+_SCORING_ON_A_GPU, _LEAST_GPU_STEP = 0.15, 0.01
+#: Of a benchmark whose items have not been read: how many, and the tokens of one with its choices.
+_ITEMS, _TOKENS_AN_ITEM, _TOKENS_A_SHORT_ITEM, _BYTES_A_TOKEN = 2000, 150, 30, 3
+_INSTRUCTION_BENCHMARKS = 12
 
 
 @dataclass(frozen=True)
@@ -29,55 +75,21 @@ class Estimate:
     checkpoint_bytes: int
     #: For each run in progress.
     resume_bytes: int
-    #: From this study's finished runs with the same cost a token; None while a size has none.
-    measured_tokens_per_second: float | None
     #: What shared prefixes have taken off `tokens`.
     tokens_saved: int = 0
     #: Of the states that these runs keep for others.
     kept_bytes: int = 0
 
 
-def run_costs(study: Study) -> dict[str, RunCost]:
-    """Of one run of each condition."""
-    # A vision encoder is left out: by default it adds a tenth to the smallest decoder.
-    sizes: dict[str, ModelSize] = {}
-    costs: dict[str, RunCost] = {}
+def model_sizes(study: Study) -> dict[str, ModelSize]:
+    """By condition. A vision encoder is left out: by default it adds a tenth to the smallest."""
+    found: dict[str, ModelSize] = {}
     for name, condition in study.conditions.items():
         length = condition.training.sequence_length
-        if (shape := fingerprint([condition.model, length])) not in sizes:
-            sizes[shape] = _size(study, condition.model, length)
-        costs[name] = run_cost(sizes[shape], condition.training)
-    return costs
-
-
-def estimate(study: Study, to_train: Collection[Run]) -> Estimate:
-    costs = run_costs(study)
-    spent = [costs[run.condition] for run in to_train]
-    share, runs = study.launcher.share_prefix, set(to_train)
-    saved = dict.fromkeys(runs, 0)
-    # A state is kept once, whichever of the runs that are alike up to there keeps it.
-    states = {(r, s) for r, steps in kept_steps(study.table, share).items() for s in steps}
-    for run, (_, step) in (leaders(study.table, runs) if share else {}).items():
-        condition = study.conditions[run.condition]
-        step_tokens = condition.training.tokens // condition.training.steps
-        saved[run] = (step - condition.first_step) * step_tokens
-        states -= {(run, earlier) for own, earlier in states if own == run and earlier <= step}
-    trained = [(costs[run.condition], costs[run.condition].tokens - saved[run]) for run in runs]
-    return Estimate(
-        runs=len(spent),
-        sizes=len({cost.parameters for cost in spent}),
-        parameters=max(cost.parameters for cost in spent or costs.values()),
-        tokens_a_run=max(
-            c.tokens for name, c in costs.items() if study.conditions[name].reads == "tokens"
-        ),
-        tokens=sum(tokens for _, tokens in trained),
-        flops=sum(cost.flops // cost.tokens * tokens for cost, tokens in trained),
-        checkpoint_bytes=sum(cost.checkpoint_bytes for cost in spent),
-        resume_bytes=max((cost.resume_bytes for cost in spent), default=0),
-        measured_tokens_per_second=measured_speed(study, spent or list(costs.values())),
-        tokens_saved=sum(saved.values()),
-        kept_bytes=sum(costs[run.condition].state_bytes for run, _ in states if run in runs),
-    )
+        if (shape := f"size {fingerprint([condition.model, length])}") not in study.memo:
+            study.memo[shape] = _size(study, condition.model, length)
+        found[name] = study.memo[shape]
+    return found
 
 
 def _size(study: Study, model: ModelConfig, sequence_length: int) -> ModelSize:
@@ -93,14 +105,300 @@ def _size(study: Study, model: ModelConfig, sequence_length: int) -> ModelSize:
     return model_size(model, vocabulary, sequence_length, start)
 
 
-def measured_speed(study: Study, costs: Collection[RunCost]) -> float | None:
-    """The speed over all these runs, each at the median speed of its size."""
-    rates: dict[int, list[float]] = {}
-    for path in study.root.glob("runs/*/seed*/run.json"):
-        record = RUN.read_if_valid(path, "flops_per_token", "tokens_per_second")
-        if record and record["tokens_per_second"]:
-            rates.setdefault(record["flops_per_token"], []).append(record["tokens_per_second"])
-    if any(cost.flops // cost.tokens not in rates for cost in costs):
-        return None
-    seconds = sum(c.tokens / statistics.median(rates[c.flops // c.tokens]) for c in costs)
-    return sum(cost.tokens for cost in costs) / seconds
+def _shared_steps(study: Study, runs: Collection[Run]) -> dict[Run, int]:
+    """For those of these runs that take a prefix from another, the step at which they begin."""
+    sharing = leaders(study.table, runs) if study.launcher.share_prefix else {}
+    return {run: step for run, (_, step) in sharing.items()}
+
+
+def estimate(study: Study, to_train: Collection[Run]) -> Estimate:
+    sizes, runs = model_sizes(study), set(to_train)
+    costs = {name: run_cost(sizes[name], one.training) for name, one in study.conditions.items()}
+    spent, saved = [costs[run.condition] for run in to_train], dict.fromkeys(runs, 0)
+    # A state is kept once, whichever of the runs that are alike up to there keeps it.
+    kept = kept_steps(study.table, study.launcher.share_prefix)
+    states = {(run, step) for run, steps in kept.items() for step in steps}
+    for run, step in _shared_steps(study, runs).items():
+        condition = study.conditions[run.condition]
+        step_tokens = condition.training.tokens // condition.training.steps
+        saved[run] = (step - condition.first_step) * step_tokens
+        states -= {(run, earlier) for earlier in kept.get(run, ()) if earlier <= step}
+    trained = [(costs[run.condition], costs[run.condition].tokens - saved[run]) for run in runs]
+    return Estimate(
+        runs=len(spent),
+        sizes=len({cost.parameters for cost in spent}),
+        parameters=max(cost.parameters for cost in spent or costs.values()),
+        tokens_a_run=max(
+            c.tokens for name, c in costs.items() if study.conditions[name].reads == "tokens"
+        ),
+        tokens=sum(tokens for _, tokens in trained),
+        flops=sum(cost.flops // cost.tokens * tokens for cost, tokens in trained),
+        checkpoint_bytes=sum(cost.checkpoint_bytes for cost in spent),
+        resume_bytes=max((cost.resume_bytes for cost in spent), default=0),
+        tokens_saved=sum(saved.values()),
+        kept_bytes=sum(costs[run.condition].state_bytes for run, _ in states if run in runs),
+    )
+
+
+def timetable(study: Study, due: Sequence[Node], local: bool, jobs: int | None = None) -> Timetable:
+    """Of a submission. What cannot be looked up is left for its stage to complain of."""
+    with suppress(InputError, OSError):
+        return Estimator(study, due, tokens_available(study).size, local, jobs).timetable()
+    return Timetable({}, {}, jobs)
+
+
+def is_for_slurm(study: Study) -> bool:
+    """Whether its settings are a cluster's, unless this is a machine with GPUs and no Slurm."""
+    asked = study.launcher.slurm.resources("train")
+    is_set = asked.gpus or asked.partition or asked.account or asked.qos
+    can_go_there = shutil.which("sbatch") or (asked.gpus and not Machine.this().gpus)
+    return study.launcher.nodes > 1 or bool(is_set and can_go_there)
+
+
+class Estimator:
+    """The seconds of a study's stages, here or on Slurm. All but those `due` have finished."""
+
+    def __init__(
+        self,
+        study: Study,
+        due: Sequence[Node],
+        pool: PoolSize | None,
+        local: bool,
+        jobs: int | None = None,
+        tokens_per_second: float | None = None,
+    ) -> None:
+        self.study, self.due, self.pool, self.local = study, due, pool, local
+        self.sizes, self._stated = model_sizes(study), tokens_per_second
+        self._machine, launcher = Machine.this(), study.launcher
+        self._to_train = {node.run for node in due if node.stage == "train" and node.run}
+        self.conditions_to_train = sorted({run.condition for run in self._to_train})
+        has_gpus = self._machine.gpus if local else launcher.slurm.resources("train").gpus
+        self._on_gpus = bool(has_gpus) and launcher.device != "cpu"
+        self.at_once = launcher.slurm.max_jobs
+        if local:
+            are_small = all(map(_is_small, study.conditions.values()))
+            self.at_once = jobs or self._machine.default_jobs(launcher, are_small)
+        self._speeds: dict[str, tuple[float, str]] = {}
+
+    def probe(self) -> None:
+        """Time the training for which no finished run has shown a speed, if it is to run here."""
+        if self.local and not self._on_gpus and not self._stated:
+            conditions = map(self.study.conditions.__getitem__, self.conditions_to_train)
+            probe(self._shape(one) for one in conditions if not self._measured(one))
+
+    def timetable(self, untrained: Collection[Run] = ()) -> Timetable:
+        """`untrained` are due, but equal finished runs."""
+        seconds = {node.name: self.seconds(node.name) for node in self.due}
+        for run in untrained:
+            seconds[f"train@{run}"] -= self._training(run)
+        for name in self._first_of_their_kinds(seconds):
+            seconds[name] += _IMPORTS[kind_of(name)] * slowness()
+        launcher, on_gpus = self.study.launcher, None
+        if self.local and self._on_gpus:
+            on_gpus = max(1, len(self._machine.gpus) // launcher.processes) * launcher.runs_per_gpu
+        after = {node.name: list(node.upstream) for node in self.due}
+        return Timetable(seconds, after, self.at_once, on_gpus, not self.local)
+
+    def seconds(self, stage: str) -> float:
+        """On the clock, once it has started. A run of a seed that the study lacks will do."""
+        kind, run = kind_of(stage), Run.of_stage(stage)
+        training = self._training(run) if run and kind == "train" else 0
+        return training + self._besides_steps(stage) * self._corrections.get(kind, 1)
+
+    def seconds_a_run(self) -> dict[str, float]:
+        """By condition, for all the stages of one more run, one after another."""
+        return {
+            name: sum(self.seconds(f"{kind}@{Run(name, max(one.seeds) + 1)}") for kind in OF_A_RUN)
+            for name, one in self.study.conditions.items()
+        }
+
+    def is_unknown(self, node: Node) -> bool:
+        """Whether the stage has work whose size is not known, and so is not in its seconds."""
+        if node.stage in ("pool", "overlap"):
+            return not self.pool
+        condition = self.study.conditions.get(node.run.condition) if node.run else None
+        if node.stage != "corpus" or not condition:
+            return False
+        return not self.pool or corpus_size(self.study, condition, self.pool).runs_a_model
+
+    def speed(self, condition: Condition) -> tuple[float, str]:
+        """The tokens that a run trains on in a second, and how that is known."""
+        if condition.name not in self._speeds:
+            self._speeds[condition.name] = self._speed(condition)
+        return self._speeds[condition.name]
+
+    def _speed(self, condition: Condition) -> tuple[float, str]:
+        flops, training = self._flops_a_token(condition), condition.training
+        if self._stated:
+            return self._stated, "stated"
+        if measured := self._measured(condition):
+            return measured, "measured"
+        processes = self.study.launcher.world_size
+        shape = self._shape(condition) if self.local and not self._on_gpus else None
+        if shape and (probed := shape.flops_a_second(training)):
+            return probed * (processes if shape.threads == 1 else 1) / flops, "probed"
+        if timed := [r for r in self.finished.values() if _is_timed(r, processes)]:
+            nearest = min(timed, key=lambda record: abs(record["flops_per_token"] - flops))
+            return nearest["tokens_per_second"] * nearest["flops_per_token"] / flops, "extrapolated"
+        if not self._on_gpus:
+            return _FLOPS_A_CORE * self._cores("train", condition) / flops, "assumed"
+        most = training.tokens / training.steps / _LEAST_GPU_STEP
+        return min(processes * _FLOPS_A_GPU / flops, most), "assumed"
+
+    @cached_property
+    def finished(self) -> dict[Run, dict[str, Any]]:
+        """The records of the runs that are up to date."""
+        return {run: one for run, one in self._records.items() if run not in self._to_train}
+
+    @cached_property
+    def _records(self) -> dict[Run, dict[str, Any]]:
+        paths = {run: self.study.layout.run(run) / "run.json" for run in self.study.runs}
+        found = {run: RUN.read_if_valid(path, "seconds") for run, path in paths.items()}
+        return {run: record for run, record in found.items() if record}
+
+    @cached_property
+    def _rates(self) -> dict[tuple[Any, ...], float]:
+        """A run that is outdated shows its speed too, as long as its steps were of this kind."""
+        rates = defaultdict[tuple[Any, ...], list[float]](list)
+        for record in self._records.values():
+            if _is_timed(record, self.study.launcher.world_size):
+                own = record["settings"]["training"]
+                steps = own["batch_size"], own["precision"], own.get("optimizer", "adamw")
+                rates[record["flops_per_token"], *steps].append(record["tokens_per_second"])
+        return {key: median(own) for key, own in rates.items()}
+
+    def _measured(self, condition: Condition) -> float | None:
+        own = condition.training
+        key = self._flops_a_token(condition), own.batch_size, own.precision, own.optimizer
+        return self._rates.get(key)
+
+    @cached_property
+    def _shared(self) -> dict[Run, int]:
+        return _shared_steps(self.study, self._to_train)
+
+    def _training(self, run: Run) -> float:
+        """The steps that it takes itself, and has not taken yet."""
+        if not (condition := self.study.conditions.get(run.condition)):
+            return 0
+        step, training = self._shared.get(run, condition.first_step), condition.training
+        begun = Progress.read(self.study.layout, f"train@{run}")
+        if begun and begun.step < begun.steps == condition.last_step:
+            step = max(step, begun.step - begun.step % training.save_every)
+        share = (condition.last_step - step) / training.steps
+        return share * training.tokens / self.speed(condition)[0]
+
+    @cached_property
+    def _corrections(self) -> dict[str, float]:
+        """What a stage that is due took before says nothing: its work may have been any other."""
+        names = [
+            f"{kind}@{run}" if run else kind
+            for kind, stage in STAGES.items()
+            for run in (self.study.runs if stage.per_run else [None])
+        ]
+        due = {node.name for node in self.due}
+        taken = noted_seconds(self.study.layout, (name for name in names if name not in due))
+        for run in self.study.runs:
+            seconds, record = taken.pop(f"train@{run}", 0), self.finished.get(run)
+            # One that was resumed, or only put back, was timed for a part of its steps.
+            if record and seconds > record["seconds"]:
+                taken[f"train@{run}"] = seconds - record["seconds"]
+        expected = {name: self._besides_steps(name) for name in taken}
+        for name in self._first_of_their_kinds(taken):
+            expected[name] += _IMPORTS[kind_of(name)] * slowness()
+        return corrections(expected, taken)
+
+    def _first_of_their_kinds(self, stages: Collection[str]) -> list[str]:
+        """Those that wait here while their libraries are imported."""
+        of_kinds = ([name for name in stages if kind_of(name) == kind] for kind in _IMPORTS)
+        return [name for names in of_kinds for name in names[: self.at_once] if self.local]
+
+    def _besides_steps(self, stage: str) -> float:
+        """All of a stage but the steps of training, before any correction."""
+        kind, run = kind_of(stage), Run.of_stage(stage)
+        seconds = _OVERHEAD.get(kind, 0) + (0 if self.local else _IMPORTS.get(kind, 0))
+        if not run or not (condition := self.study.conditions.get(run.condition)):
+            return (seconds + self._work_of_the_study(kind)) * slowness()
+        size, training = self.sizes[condition.name], condition.training
+        checkpoints, cores = len(training.checkpoint_steps), self._cores(kind, condition)
+        scoring = 0.0
+        if kind == "corpus" and self.pool:
+            seconds += corpus_size(self.study, condition, self.pool).seconds(cores)
+        elif kind == "train":
+            saved = checkpoints + 3 * (training.steps // training.save_every)
+            seconds += _A_STEP * training.steps
+            seconds += saved * (_A_CHECKPOINT + _A_PARAMETER_SAVED * size.parameters)
+            every = [(one, one.every) for one in self.study.benchmarks.values() if one.every]
+            tokens = sum(_tokens_scored(one) * training.steps / steps for one, steps in every)
+            scoring = self._scoring(condition, tokens * (condition.reads == "tokens"))
+        elif kind == "spectra":
+            one = _A_MATRIX * 7 * size.layers + _A_PARAMETERS_SPECTRUM * size.parameters / cores
+            seconds += checkpoints * one
+        elif kind == "evaluate":
+            tokens = sum(map(_tokens_scored, self.study.benchmarks.values()))
+            benchmarks = len(self.study.benchmarks)
+            if condition.reads == "examples":
+                benchmarks += _INSTRUCTION_BENCHMARKS
+                items = _INSTRUCTION_BENCHMARKS * self.study.instructions.test_items
+                tokens += 2 * items * _TOKENS_A_SHORT_ITEM  # scored, and then generated
+            loading = _A_BENCHMARK * benchmarks + _A_PARAMETER_SAVED * size.parameters
+            seconds += checkpoints * loading
+            scoring = self._scoring(condition, checkpoints * tokens)
+        return seconds * slowness() + scoring
+
+    def _scoring(self, condition: Condition, tokens: float) -> float:
+        """A forward pass is a third of a step, and one process makes it."""
+        speed = 3 * self.speed(condition)[0] / self.study.launcher.world_size
+        return tokens / (speed * _SCORING_ON_A_GPU if self._on_gpus else speed)
+
+    def _work_of_the_study(self, kind: str) -> float:
+        study, pool, cores = self.study, self.pool, self._cores(kind)
+        if kind == "pool" and pool:
+            tokenizer = study.pool.tokenizer
+            sample = 0 if tokenizer.name else min(tokenizer.sample_mb * 1e6, pool.text_bytes)
+            return pool_seconds(pool, cores) + _A_BYTE_LEARNT * sample
+        return {
+            "overlap": overlap_seconds(pool, cores) if pool else 0,
+            "instructions": _AN_EXAMPLE * study.instructions.examples * study.fine_tunes,
+            "compare": _A_RUN_COMPARED * len(study.runs),
+            "report": _A_CONDITION_DRAWN * len(study.conditions),
+        }.get(kind, 0)
+
+    def _cores(self, kind: str, condition: Condition | None = None) -> int:
+        slurm = self.study.launcher.slurm
+        if not self.local:
+            tasks = slurm.array_tasks * (kind in ("pool", "overlap", "corpus"))
+            return tasks or slurm.resources(kind).cpus or 1
+        if not condition:
+            return self._machine.threads(1)
+        if _is_small(condition) and not self._machine.most_threads:
+            return 1
+        return self._machine.threads(min(self.at_once or 1, len(self._to_train) or 1))
+
+    def _shape(self, condition: Condition) -> Shape:
+        size, threads = self.sizes[condition.name], self._cores("train", condition)
+        return Shape.like(condition.model, size, condition.training, threads)
+
+    def _flops_a_token(self, condition: Condition) -> int:
+        return self.sizes[condition.name].flops_per_token(condition.training.sequence_length)
+
+
+def _is_small(condition: Condition) -> bool:
+    return not condition.model.pretrained and condition.model.hidden_size <= SMALL_WIDTH
+
+
+def _is_timed(record: dict[str, Any], processes: int) -> bool:
+    """Whether a run took steps of its own, in so many processes."""
+    used = record.get("hardware", {}).get("processes", processes)
+    return bool(record.get("tokens_per_second")) and used == processes
+
+
+def _tokens_scored(benchmark: BenchmarkConfig) -> float:
+    """Of one checkpoint."""
+    if benchmark.heldout == "rare_tokens":  # the same pass as for text in domain
+        return 0
+    if benchmark.heldout:
+        text = (benchmark.limit or 200) * (benchmark.max_characters or 1500)
+        return max(text, 5 * (benchmark.domain_bytes or 0)) / _BYTES_A_TOKEN
+    item = _TOKENS_A_SHORT_ITEM if benchmark.generator else _TOKENS_AN_ITEM
+    prompts = (benchmark.limit or _ITEMS) * (1 + len(benchmark.rewordings))
+    return prompts * item * (1 + (benchmark.fewshot or 0) + benchmark.samples)

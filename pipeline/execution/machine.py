@@ -26,7 +26,7 @@ _BYTES_A_JOB = 3 * 2**29
 _CORES_A_LARGE_JOB = 8
 #: Up to this width, threads wait for each other at every operator. They gain little on an idle
 #: machine, and on a busy one two are several times slower than one.
-_SMALL_WIDTH = 256
+SMALL_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def is_small(layout: Layout, run: Run) -> bool:
     with suppress(OSError, ValueError, KeyError):
         settings = json.loads(layout.spec("train", run).read_bytes())["settings"]
         model = settings.get("run", settings)["model"]
-        return not model["pretrained"] and model["hidden_size"] <= _SMALL_WIDTH
+        return not model["pretrained"] and model["hidden_size"] <= SMALL_WIDTH
     return False
 
 

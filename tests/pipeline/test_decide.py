@@ -10,6 +10,7 @@ from diagnostics.effects.verdicts import Verdict
 from pipeline.api import decide as deciding
 from pipeline.api.decide import Budget
 from pipeline.config.params import load_study
+from pipeline.execution.estimate import model_sizes
 from pipeline.execution.graph import Node
 from pipeline.layout import Layout, Run
 from shadows_core.formats import RUN
@@ -81,13 +82,19 @@ def test_a_budget_of_time_is_held_against_runs_of_which_none_has_finished(study)
     layout, asked = Layout(study.root), []
     RUN.write(layout.run(Run("x", 0)) / "run.json", {"seconds": 1})  # under other settings
 
+    settings = load_study(layout)
+    training = settings.training
+    flops = model_sizes(settings)["coverage"].flops_per_token(training.sequence_length)
+    record = {"seconds": 600, "tokens_per_second": training.tokens / 600, "flops_per_token": flops}
+    record["settings"] = {"training": vars(training)}
+
     def run_stages(_, targets):
         asked.extend(targets)
-        RUN.write(layout.run(Run("coverage", 0)) / "run.json", {"seconds": 600})
+        RUN.write(layout.run(Run("coverage", 0)) / "run.json", record)
 
     # The baseline's other two runs would fit, and those of x take as long.
     with layout.entered(), pytest.raises(shadows.InputError, match="own 5 runs"):
-        deciding.decide(layout, "30m", run_stages, print)
+        deciding.decide(layout, "30m", run_stages, print, jobs=1)
     assert asked == ["train@coverage-0"]
 
 

@@ -50,7 +50,6 @@ def test_the_disk_is_what_a_run_takes(make_plan, train):
     on_disk = sum(len(content) for content in train(plan).files().values())
     cost = run_cost(model_size(plan.model, 67, 16), plan.training)
     assert cost.checkpoint_bytes == pytest.approx(on_disk, rel=0.02)
-    assert cost.seconds(tokens_per_second=128) == 12
 
 
 def test_peaks_are_known_only_for_tensor_cores_of_listed_gpus():
