@@ -25,6 +25,7 @@ from data_interventions.text.minhash import SKETCH, near_duplicates, sketch
 from data_interventions.workers import Executor, Processes
 from shadows_core.atomic import SCRATCH_PREFIX
 from shadows_core.errors import InputError, nearest
+from shadows_core.locations import Location
 from shadows_core.progress import progress
 from shadows_core.records import Record, field_value
 
@@ -32,7 +33,7 @@ _RECORDS_AT_ONCE = 2**16
 
 
 def deduplicate(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     out: Path,
     settings: Dedup,
     source: Source,
@@ -41,7 +42,7 @@ def deduplicate(
 ) -> dict[str, int]:
     """Write the records that stay to `out`, whole and in order, and count what was dropped."""
     check_json_lines_name(out)
-    if out.exists() and any(out.samefile(path) for path in paths):
+    if out.exists() and any(isinstance(path, Path) and out.samefile(path) for path in paths):
         raise InputError(f"{out} is one of the files to read. Give another name to write to.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with arrays.scratch_in(out.parent), _scratch_folder() as folder:
@@ -70,7 +71,7 @@ def _scratch_folder() -> TemporaryDirectory[str]:
 
 
 def _later(
-    files: Sequence[Path], paths: Sequence[Path], settings: Dedup, source: Source
+    files: Sequence[Path], paths: Sequence[Location], settings: Dedup, source: Source
 ) -> tuple[Mask, Mask]:
     """Marks the duplicates, and the records that lack the field."""
     dtype = SKETCH if settings.method == "near" else np.dtype(np.uint64)
@@ -114,7 +115,7 @@ def _line(record: Record) -> bytes:
 
 
 def _write_all(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     files: Sequence[Path],
     settings: Dedup,
     source: Source,
@@ -129,7 +130,7 @@ def _write_all(
     return dropped
 
 
-def _write_values(settings: Dedup, source: Source, files: tuple[Path, Path]) -> Counter[str]:
+def _write_values(settings: Dedup, source: Source, files: tuple[Location, Path]) -> Counter[str]:
     reader = DocumentReader(source, key="")
     found = reader.read_file(files[0])
     while True:
@@ -154,6 +155,6 @@ def _of_records(found: Iterator[tuple[Record, Document]], settings: Dedup) -> ND
     return np.fromiter(hashes, np.uint64)
 
 
-def _records(paths: Sequence[Path], source: Source) -> Iterator[Record]:
+def _records(paths: Sequence[Location], source: Source) -> Iterator[Record]:
     reader = DocumentReader(source, key="", warnings=0)  # the first pass gave them
     return (record for path in paths for record, _ in reader.read_file(path))

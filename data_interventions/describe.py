@@ -18,6 +18,7 @@ from data_interventions.sources.documents import DocumentReader
 from data_interventions.sources.folders import file_names
 from data_interventions.text import statistics
 from data_interventions.text.words import Hashes, batches, normalised, pieces, split_words
+from shadows_core.locations import Location
 from shadows_core.progress import progress
 
 _NGRAM_WORDS = 2**22  # n-grams are counted in this many words from the start
@@ -50,7 +51,7 @@ class _Tally:
 
 
 def describe(
-    paths: Sequence[Path], source: Source, tokenizer: Path | None = None
+    paths: Sequence[Location], source: Source, tokenizer: Path | None = None
 ) -> dict[str, Any]:
     """Counts and measures of variety: over words or, with a tokenizer's folder, over its tokens."""
     reader, domains = DocumentReader(source, key=""), Counter[str]()

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from shadows_core.errors import InputError
+from shadows_core.locations import refuse_secrets
 from shadows_core.process import collect_rarely, spin_briefly
 
 #: Each is a module of `pipeline.commands`, with a function `command` or a Typer `app`.
@@ -77,6 +78,7 @@ def main() -> None:
     first = sys.argv[1] if len(sys.argv) > 1 else None
     known = any(first in names for names in _COMMANDS.values())
     try:
+        refuse_secrets(sys.argv)
         build_app(first if known else None)(prog_name="shadows")
     except InputError as error:
         _refuse(str(error))

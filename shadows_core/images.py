@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shadows_core.errors import InputError
+from shadows_core.locations import Location
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -17,18 +18,19 @@ LARGEST_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
 
 
-def image_path(value: Any, folder: Path) -> Path | None:
+def image_path(value: Any, folder: Location) -> Location | None:
     """The file that a record's value names; None if it holds the image itself."""
     if isinstance(value, Mapping):
         value = None if value.get("bytes") else value.get("path")
     if not isinstance(value, str) or value.startswith("data:"):
         return None
     if "://" in value:
-        raise InputError(f"its image is an address ({value[:80]}). Download it, and give its path.")
-    return folder / value.strip().replace("\\", "/")
+        raise InputError("its image is an address. Download it, and give its path.")
+    name = value.strip().replace("\\", "/")
+    return folder / name if isinstance(folder, Path) else (folder / name).seen()
 
 
-def read_image(value: Any, folder: Path) -> "Image":
+def read_image(value: Any, folder: Location) -> "Image":
     """Upright and in RGB, from a path, a data URI, bytes, or an image of the `datasets` library.
 
     An `InputError` gives the cause and the remedy; the caller adds the record.
@@ -41,11 +43,13 @@ def read_image(value: Any, folder: Path) -> "Image":
         if isinstance(value, Image.Image):
             return _as_rgb(value)
         if path and not path.is_file():
-            start = folder.absolute()
+            start = folder.absolute() if isinstance(folder, Path) else folder
             raise InputError(f"{name} does not exist. A relative path starts at {start}.")
+        local = path if isinstance(path, Path) else None
+        content = local or io.BytesIO(path.read_bytes() if path else _content(value))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(path or io.BytesIO(_content(value)), formats=_FORMATS)
+            image = Image.open(content, formats=_FORMATS)
         with image:
             if image.width * image.height > LARGEST_PIXELS:
                 raise InputError(f"{name} has over {LARGEST_PIXELS:,} pixels. Scale it down.")

@@ -7,6 +7,7 @@ a read gives exactly that version of the object or fails.
 import glob
 import hashlib
 import io
+import os
 import re
 import shutil
 import tempfile
@@ -60,7 +61,13 @@ class Url:
         return self.text
 
     def __truediv__(self, name: str) -> "Url":
-        return Url(f"{self.text}{'' if self.text.endswith('/') else '/'}{name}")
+        url = self
+        for part in name.split("/"):
+            if part == "..":
+                url = url.parent
+            elif part not in ("", "."):
+                url = Url(f"{url.text}{'' if url.text.endswith('/') else '/'}{part}")
+        return url
 
     @property
     def protocol(self) -> str:
@@ -171,10 +178,6 @@ class Url:
 Location = Path | Url
 
 
-def is_url(text: str) -> bool:
-    return bool(_SCHEME.match(text))
-
-
 def refuse_secrets(value: object) -> None:
     """Call this on what the user typed, at any depth, before it is stored or shown."""
     if isinstance(value, Mapping | list | tuple):
@@ -188,11 +191,11 @@ def refuse_secrets(value: object) -> None:
         )
 
 
-def locate(given: str | Location, root: Path = Path()) -> Location:
+def locate(given: str | os.PathLike[str] | Url, root: Path = Path()) -> Location:
     """What the user means by a path or URL. Relative paths start at `root`."""
     if isinstance(given, Url):
         return given
-    if isinstance(given, Path) or not (scheme := _SCHEME.match(given)):
+    if not isinstance(given, str) or not (scheme := _SCHEME.match(given)):
         return root / Path(given).expanduser()
     refuse_secrets(given)
     protocol, path = scheme[1].lower(), given[scheme.end() :]
@@ -203,6 +206,13 @@ def locate(given: str | Location, root: Path = Path()) -> Location:
     if protocol in ("file", "local"):
         return root / Path(re.sub("^localhost(?=/)", "", path)).expanduser()
     return Url(f"{protocol}://{re.sub('//+', '/', path).rstrip('/')}")
+
+
+def local_path(given: str | Path, key: str) -> Path:
+    """For what cannot be a URL. `Path` leaves one with a single slash, and would make a folder."""
+    if scheme := re.match(r"(?i)([a-z][a-z0-9]+):/", str(given)):
+        raise InputError(f"{key} takes no {scheme[1]}:// URL. Give a path on this machine.")
+    return Path(given).expanduser()
 
 
 def matches(pattern: str, root: Path = Path()) -> list[Location]:
@@ -226,14 +236,16 @@ def matches(pattern: str, root: Path = Path()) -> list[Location]:
 def no_match(pattern: str, root: Path, key: str) -> InputError:
     """The error for a pattern that matches nothing. A missing bucket raises its own."""
     literal = locate(pattern, root)
-    if isinstance(literal, Path):
-        beside = [path.name for path in literal.parent.glob("*")]
-        remedy = f"Check the path; a relative one starts at {root}."
-    else:
-        folder = literal.parent if len(literal.parts) > 1 else literal
-        beside = [] if literal.protocol in _WEB else [url.name for url in folder.iterdir()]
-        remedy = "Check the URL."
-    return InputError(f"{key}: no file matches {pattern}.{nearest(literal.name, beside)} {remedy}")
+    hint = nearest(literal.name, names_beside(literal))
+    place = "URL" if isinstance(literal, Url) else f"path; a relative one starts at {root}"
+    return InputError(f"{key}: no file matches {pattern}.{hint} Check the {place}.")
+
+
+def names_beside(missing: Location) -> list[str]:
+    if isinstance(missing, Path):
+        return [path.name for path in missing.parent.glob("*")]
+    folder = missing.parent if len(missing.parts) > 1 else missing
+    return [] if missing.protocol in _WEB else [url.name for url in folder.iterdir()]
 
 
 def _glob(folder: Url, parts: Sequence[str], inside: list[Url] | None = None) -> Iterator[Url]:

@@ -23,6 +23,7 @@ from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import fingerprint
 from shadows_core.images import image_path, read_image
+from shadows_core.locations import Location, locate
 from shadows_core.records import Encoding, Record, has_field, read_records
 
 SPLITS = ("train", "test", "unseen")
@@ -41,7 +42,7 @@ class _Origin:
     #: Starts its examples' ids.
     label: str
     #: Where relative paths of images start.
-    images: Path
+    images: Location
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Reader:
     def _hub_records(self, source: Source) -> Iterator[Record]:
         return _kept_records(source, self.files, self.config.max_records)
 
-    def _tasks(self, split: str) -> dict[Path, str]:
+    def _tasks(self, split: str) -> dict[Location, str]:
         """The split's files in order, each with the task of those records that name none."""
         paths = self.files.find(getattr(self.config, split), f"instructions.{split}")
         return dict.fromkeys(paths, "") | file_names(paths)
@@ -118,7 +119,7 @@ class Reader:
             )
         return Source(name=data.name, subset=data.subset, split=theirs, revision=data.revision)
 
-    def _records(self, path: Path, split: str) -> Iterator[Record]:
+    def _records(self, path: Location, split: str) -> Iterator[Record]:
         def skip(_: object) -> None:
             self.dropped[split, "bad row"] += 1
 
@@ -126,24 +127,26 @@ class Reader:
         encoding = Encoding(self.config.encoding, "instructions.encoding=")
         return read_records(path, expect, skip if self.config.skip_bad_rows else None, encoding)
 
-    def _of_file(self, path: Path, split: str, task: str, label: str = "") -> Iterator[Example]:
+    def _of_file(self, path: Location, split: str, task: str, label: str = "") -> Iterator[Example]:
         records = self._records(path, split)
         if (first := next(records, None)) is None:  # among other files, nobody would miss it
             raise InputError(f"{path} has no records. Mend it, or take it out of instructions.")
         origin = _Origin(f"{path} line", task, label, self._image_folder(path.parent))
         return self._parsed(chain([first], records), split, origin)
 
-    def _image_folder(self, beside: Path) -> Path:
+    def _image_folder(self, beside: Location) -> Location:
         given = self.config.image_folder
-        return self.files.root / Path(given).expanduser() if given else beside
+        return locate(given, self.files.root) if given else beside
 
-    def _images_of(self, path: Path) -> list[Path]:
+    def _images_of(self, path: Location) -> list[Location]:
         found = set()
         for record in islice(self._records(path, "train"), self.config.max_records):
             with suppress(InputError):  # reading the examples reports it
                 image = parse_record(record.fields, self.config.fields, "").image
                 found.add(image_path(image, self._image_folder(path.parent)))
-        return sorted(image for image in found if image and image.is_file())
+        return sorted(
+            (image for image in found if image and image.is_file()), key=lambda p: p.parts
+        )
 
     def _parsed(self, records: Iterable[Record], split: str, origin: _Origin) -> Iterator[Example]:
         checked: set[tuple[str, ...]] = set()
@@ -177,7 +180,7 @@ class Reader:
                 continue
             yield replace(example, image=pixels, task=example.task or origin.task)
 
-    def _pixels(self, image: Any, folder: Path) -> bytes | None:
+    def _pixels(self, image: Any, folder: Location) -> bytes | None:
         if image is None or self.image_size is None:
             return None
         from PIL.Image import Resampling

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from shadows_core.errors import InputError
+from shadows_core.locations import local_path
 
 Paths: TypeAlias = str | Path | Iterable[str | Path]
 
@@ -18,7 +19,7 @@ def as_texts(paths: Paths) -> list[str]:
 
 def writable_folder(out: str | Path) -> Path:
     """Fail before the work and not after it, and make no folder for work that may be refused."""
-    out = Path(out).expanduser()
+    out = local_path(out, "--out")
     existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     try:
         tempfile.TemporaryFile(dir=existing).close()

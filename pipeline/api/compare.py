@@ -45,6 +45,7 @@ from pipeline.api.tables import (
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.locations import Location
 from shadows_core.numbers import Mark
 
 if TYPE_CHECKING:
@@ -214,7 +215,7 @@ def _read_tables(
     check_names("--rate-control", "condition", rate_controls, bases)
     design = against_control(cells, control, rate_controls or [RATE_CONTROL])
     tables = {"measurements": table.measurements}
-    named = [(one.name if isinstance(one, Path) else "a DataFrame", one) for one in sources]
+    named = [(one.name if isinstance(one, Location) else "a DataFrame", one) for one in sources]
     return (
         Experiment(design, tables, diverged=table.diverged, items=items),
         replace(output, sources=named, without_value=table.without_value, unused=table.unused),
@@ -233,7 +234,7 @@ def _check_studies(
     if len(studies) < len(sources):
         other = next(one for one in sources if not any(one is study for study in studies))
         raise InputError(
-            f"{other if isinstance(other, Path) else 'A DataFrame'} is no study, and "
+            f"{other if isinstance(other, Location) else 'A DataFrame'} is no study, and "
             f"{studies[0]} is one. Give only studies, which are audited, or only tables."
         )
     for flag in (flag for flag, value in flags.items() if value):
@@ -340,7 +341,7 @@ def _report(
     from diagnostics.report.study import StudyResults
 
     hashes = [
-        (name, file_fingerprint(one) if isinstance(one, Path) else fingerprint(one.to_csv()))
+        (name, file_fingerprint(one) if isinstance(one, Location) else fingerprint(one.to_csv()))
         for name, one in output.sources
     ]
     tables = {name: rows for name, rows in comparison.tables().items() if len(rows.columns)}

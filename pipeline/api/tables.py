@@ -10,6 +10,7 @@ import pandas as pd
 from diagnostics.runs.csv_files import write_tables
 from diagnostics.runs.readers.table_rows import Source
 from shadows_core.errors import InputError, nearest
+from shadows_core.locations import Url, locate
 
 if TYPE_CHECKING:
     from diagnostics.report.page import Page
@@ -22,7 +23,8 @@ def as_sources(tables: Any) -> list[Source]:
     given = list(tables) if isinstance(tables, list | tuple) else [tables]
     if not given or not all(isinstance(one, str | os.PathLike | pd.DataFrame) for one in given):
         raise InputError("There is no table. Give a path, a DataFrame or a list of them.")
-    return [one if isinstance(one, pd.DataFrame) else Path(one) for one in given]
+    sources = [one if isinstance(one, pd.DataFrame) else locate(one) for one in given]
+    return [one.seen() if isinstance(one, Url) else one for one in sources]
 
 
 def as_names(names: Names) -> list[str]:

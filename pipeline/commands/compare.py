@@ -22,7 +22,7 @@ from pipeline.commands.options import (
 
 def command(
     tables: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(help="Studies, or tables with condition, seed, step, metric and value."),
     ],
     control: Annotated[str, typer.Option(help="The condition that the others are compared with.")],

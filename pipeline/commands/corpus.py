@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from shadows_core.errors import InputError, nearest, note
+from shadows_core.locations import Location, local_path
 
 if TYPE_CHECKING:
     from data_interventions.corpus import Corpus
@@ -20,7 +21,9 @@ app = typer.Typer(
     no_args_is_help=True,
 )
 
-FileNames = Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or globs.")]
+FileNames = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="Files, folders, globs or URLs.")
+]
 TextField = Annotated[
     str | None, typer.Option(help="The field with the text; detected if left out.")
 ]
@@ -105,7 +108,7 @@ def dedup(
 
     method = method or ("field" if field else "near")
     settings = Dedup(method, field, fraction, threshold, ngram, missing)
-    paths = _find(files)
+    out, paths = local_path(out, "--out"), _find(files)
     source = Source(text_field=text_field, skip_bad_rows=skip_bad_rows, encoding=encoding)
     is_large = sum(path.stat().st_size for path in paths) > _PARALLEL_BYTES
     executor = Processes(usable_cores() if is_large else 1)
@@ -166,13 +169,13 @@ def export(
         _open(condition, seed, strict=True),
         execution_context(Layout.find()).cache,
     )
-    written = export_corpus(corpus, out, token_ids, format, cache, proof)
+    written = export_corpus(corpus, local_path(out, "--out"), token_ids, format, cache, proof)
     print(f"Wrote {corpus.shape.tokens:,} tokens to {', '.join(map(str, written))}.")
     if written[-1].suffix == ".settings":
         print(written[-1].read_text(errors="replace"), end="")
 
 
-def _find(patterns: list[str]) -> list[Path]:
+def _find(patterns: list[str]) -> list[Location]:
     from data_interventions.sources.files import Files
 
     # A file named twice is read twice, as any other command would.

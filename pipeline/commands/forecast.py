@@ -19,7 +19,7 @@ def command(
     params: Annotated[str, typer.Option(metavar="N", help="The target's parameters, such as 7B.")],
     tokens: Annotated[str, typer.Option(metavar="D", help="The target's tokens, such as 1.4e11.")],
     tables: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             help="Tables with condition, seed, params, tokens, metric and value, or the folder of "
             "an import. By default, this study's runs."

@@ -10,7 +10,7 @@ from pipeline.commands.options import DecimalOption, Format, FormatOption, repea
 
 def command(
     table: Annotated[
-        Path | None, typer.Argument(help="A table with a row a run. By default, this study's runs.")
+        str | None, typer.Argument(help="A table with a row a run. By default, this study's runs.")
     ] = None,
     weights: Annotated[
         list[str] | None, repeated("GLOB", "The columns that hold the domains' weights.")
@@ -19,7 +19,7 @@ def command(
         list[str] | None, repeated("GLOB", "The scores whose mean is the objective.")
     ] = None,
     predict: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Mixtures to predict the objective of.")
+        str | None, typer.Option(metavar="TABLE", help="Mixtures to predict the objective of.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the tables and report.html.")
@@ -36,7 +36,7 @@ def command(
     ] = None,
     pull: Annotated[float, typer.Option(help="The pull towards the natural mix.")] = 0.05,
     available: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="The tokens that each domain has.")
+        str | None, typer.Option(metavar="TABLE", help="The tokens that each domain has.")
     ] = None,
     tokens: Annotated[
         str | None, typer.Option(metavar="D", help="The tokens of the run that takes the mixture.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.config.conditions import check_name
 from shadows_core.errors import InputError
+from shadows_core.locations import Url, locate
 from shadows_core.process import usable_cores
 from train.config import ModelConfig
 from train.cost import model_size
@@ -128,7 +129,8 @@ def _check_size(name: str, smallest: "Survey") -> None:
 
 
 def _absolute(pattern: str) -> str:
-    path = Path(pattern).expanduser()
+    if isinstance(path := locate(pattern), Url):
+        return str(path)
     return str(path.absolute() if path.exists() else Path(glob.escape(str(Path.cwd()))) / path)
 
 

@@ -9,6 +9,7 @@ from hydra.errors import HydraException
 from pipeline.config.hydra_internals import Override, read_override
 from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
+from shadows_core.locations import refuse_secrets
 
 _FILE = "overrides.yaml"
 _VERSION = 1
@@ -16,6 +17,7 @@ _HEADER = "# Written by `shadows configure`. To take an override back, delete it
 
 
 def parse_override(text: str) -> Override:
+    refuse_secrets(text)
     try:
         override = read_override(text)
     except HydraException as error:

@@ -17,6 +17,7 @@ from pipeline.layout import Layout, Run
 from pipeline.stages.job import Runtime
 from pipeline.upgrade import current_matrix
 from shadows_core.errors import InputError
+from shadows_core.locations import refuse_secrets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,7 @@ class Study(Settings):
 
 def parse_study(params: Mapping[str, Any], root: Path) -> Study:
     """Validate the content of `params.yaml`, with the ledger in `root`."""
+    refuse_secrets(params)
     settings = parse_settings(params)
     table = expand(settings, root, ledger := Ledger.read(Layout(root)))
     if current_matrix(params) != matrix_of(table):

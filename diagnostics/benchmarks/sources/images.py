@@ -12,10 +12,11 @@ from diagnostics.benchmarks.sources.columns import column_key, expected_fields
 from diagnostics.benchmarks.sources.unused import IMAGE_COLUMNS
 from shadows_core.errors import InputError
 from shadows_core.images import image_path, read_image
+from shadows_core.locations import Location
 from shadows_core.records import parse_cell, read_records
 
 
-def image_files(config: BenchmarkConfig, root: Path) -> list[Path]:
+def image_files(config: BenchmarkConfig, root: Path) -> list[Location]:
     """The files that the items name, as far as they exist."""
     path = config.files(root)[0]
     files = []
@@ -53,7 +54,7 @@ def with_images(splits: Splits, config: BenchmarkConfig, root: Path, folder: Pat
     return replace(splits, test=test)
 
 
-def _images(path: Path, config: BenchmarkConfig) -> Iterator[tuple[int, Any]]:
+def _images(path: Location, config: BenchmarkConfig) -> Iterator[tuple[int, Any]]:
     """Each record's line and image, which may be None."""
     columns = [column_key(config.fields["image"])] if "image" in config.fields else IMAGE_COLUMNS
     for record in read_records(path, expected_fields(config.fields), None, config.file_encoding):

@@ -10,6 +10,7 @@ from pathlib import Path
 from diagnostics.runs.readers.manifest import Globs, ImportedRun
 from diagnostics.weights.steps import step_folders, step_in
 from shadows_core.errors import InputError, nearest
+from shadows_core.locations import local_path
 
 #: As lm-evaluation-harness and lighteval put it into the names of their files.
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d.:-]*\d")
@@ -128,7 +129,7 @@ def _patterns(globs: Globs) -> Iterator[tuple[int | None, str]]:
 
 
 def _matching(pattern: str, root: Path) -> list[Path]:
-    pattern = str(Path(pattern).expanduser())
+    pattern = str(local_path(pattern, "A manifest"))
     if (root / pattern).exists():  # a name may hold brackets
         return [root / pattern]
     names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207  (takes any path)

@@ -8,18 +8,18 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from diagnostics.runs.metrics import is_loss
 from shadows_core.errors import InputError, nearest
+from shadows_core.locations import Location
 from shadows_core.numbers import Mark, decimal_mark, readings
 from shadows_core.records import read_records
 from shadows_core.tables import unguarded
 
-Source = Path | pd.DataFrame
+Source = Location | pd.DataFrame
 
 MOST_ROWS = 1_000_000
 _LARGEST_COUNT = 2**53
@@ -79,7 +79,7 @@ class Row:
 
 
 def source_name(table: Source) -> str:
-    return str(table) if isinstance(table, Path) else "the DataFrame"
+    return str(table) if isinstance(table, Location) else "the DataFrame"
 
 
 def read_rows(
@@ -94,7 +94,7 @@ def read_rows(
     The columns that match a glob of `measured` show the decimal mark, and may have a % sign.
     """
     name, delimiter = source_name(table), None
-    if isinstance(table, Path):
+    if isinstance(table, Location):
         records = list(islice(read_records(table, [*required, *optional]), MOST_ROWS + 1))
         placed = [(f"{table} line {record.line}", record.fields) for record in records]
         delimiter = records[0].delimiter if records else None
