@@ -336,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: 7b6fefed040491833a1aa50897cf74cd
+conf_fingerprint: 0f5da550b22618c9e19815d530bf49b6
 source:
   kind: sotu
   paths: []
@@ -346,6 +346,11 @@ source:
   encoding: null
   skip_bad_rows: false
   max_records: null
+  id_field: null
+  attributes: []
+  doubled_ids: null
+  unmatched_ids: null
+  prefix_attributes: false
   weight: 1.0
   mix: {}
   out_of_domain:

@@ -1,7 +1,7 @@
 """Settings of sources, the pool, the target and decontamination."""
 
-from dataclasses import dataclass, field, fields
-from typing import Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self
 
 from shadows_core.errors import InputError
 from shadows_core.records import check_encoding
@@ -19,7 +19,10 @@ NO_TOKENIZER = (
 #: As `group_field`: each record stands alone, whatever fields it shares with other sources.
 UNGROUPED = "_record"
 _EVERY_KIND = {"kind", "domain_field", "weight"}
-_RECORDS = {"text_field", "group_field", "skip_bad_rows", "max_records"}
+#: These say how attributes are joined, and have no bearing on the pool.
+_OF_ATTRIBUTES = ("attributes", "doubled_ids", "unmatched_ids", "prefix_attributes")
+_RECORDS = {"text_field", "group_field", "skip_bad_rows", "max_records", "id_field"}
+_RECORDS |= set(_OF_ATTRIBUTES)
 #: The keys that each kind of source reads. Setting another would do nothing, so it is refused.
 _KEYS_READ = {
     "sotu": _RECORDS,
@@ -63,6 +66,16 @@ class Source:
     check_tokenizer: bool = added_later(True)
     #: For `files`: that of those with no byte-order mark; by default UTF-8.
     encoding: str | None = added_later(None)
+    #: By which attributes and twins are found; by default `id`, `doc_id` or the like.
+    id_field: str | None = added_later(None)
+    #: Files, folders or globs whose rows add fields to the records.
+    attributes: tuple[str, ...] = added_later(())
+    #: Which row counts where an id is doubled. None refuses that.
+    doubled_ids: Literal["first", "last"] | None = added_later(None)
+    #: What becomes of a row that no record has. None refuses that.
+    unmatched_ids: Literal["ignore"] | None = added_later(None)
+    #: Whether each attribute is named after its entry of `attributes`, as in `edu.score`.
+    prefix_attributes: bool = added_later(False)
 
     def __post_init__(self) -> None:
         self._check_keys_are_read()
@@ -80,6 +93,8 @@ class Source:
                     f"{key} does nothing for the kind {self.reader}. Remove it, or choose the kind "
                     f"{kinds}, as with source={kinds.split()[0]}."
                 )
+            if key in _OF_ATTRIBUTES and not self.attributes:
+                raise InputError(f"{key} does nothing without attributes. Remove it, or add some.")
         if self.reader == "tokens" and self.domain_field not in (None, "_file", "_folder"):
             raise InputError("token files have no fields. Set domain_field to _file or _folder.")
         # A stream's shards stand for its files, unless one reader takes them all.
@@ -95,10 +110,25 @@ class Source:
         """Those of a single source that are off their defaults."""
         return [key.name for key in fields(Source) if getattr(self, key.name) != key.default]
 
-    def check_unweighted(self) -> None:
-        """For the source of an operation, which has its own way to say how much is read."""
+    def check_for_operation(self) -> None:
+        """An operation has its own way to say how much is read, and takes all of its source."""
         if self.weight != Source.weight:
             raise InputError("source.weight does nothing in an operation. Remove it.")
+        if self.attributes:
+            raise InputError(
+                "source.attributes are joined only to the study's own text. Remove them, or move "
+                "this source to source.mix."
+            )
+
+    def text_only(self) -> Self:
+        """Without its attributes, which change neither the pool nor what it holds out."""
+        defaults: dict[str, Any] = {key: getattr(Source, key) for key in _OF_ATTRIBUTES}
+        return replace(self, **defaults)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether its files have records that are not read."""
+        return bool(self.max_records)
 
     @property
     def grouped_by(self) -> str | None:
@@ -127,6 +157,10 @@ class SourceConfig(Source):
                     f"source.{idle[0]} does nothing, since all the text is in source.mix. Remove "
                     f"it, and set ++source.mix.{min(self.mix)}.{idle[0]} and the like."
                 )
+
+    def text_only(self) -> Self:
+        mix = {name: source.text_only() for name, source in self.mix.items()}
+        return replace(super().text_only(), mix=mix)
 
     def sources(self) -> dict[str, Source]:
         """Each source under its key in the configuration."""

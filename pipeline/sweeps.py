@@ -176,4 +176,4 @@ def tuned_values(study: "Study") -> dict[str, Any]:
 def _baseline(study: "Study", key: str) -> str:
     decisive = {name: getattr(study.training, name, None) for name in _DECISIVE if name != key}
     target = [study.target] if study.target.tokens else []
-    return fingerprint([study.model, decisive, study.source, *target])
+    return fingerprint([study.model, decisive, study.source.text_only(), *target])

@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from data_interventions import arrays
+from data_interventions.config import UNGROUPED
 from data_interventions.corpus.confounds import Pair, confounds
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import ShortageError
@@ -74,6 +75,11 @@ def build_corpus(
             spec_fingerprint,
             position.past,
             epochs,
+            [
+                getattr(op, "name", "inserted")
+                for op in operations
+                if getattr(getattr(op, "source", None), "group_field", None) == UNGROUPED
+            ],
         )
         plan = replace(ours.plan, events=ours.plan.events + diluted)
         write_proof(subject, plan, theirs.plan.stream if theirs else None, shifts, setting, proof)

@@ -17,7 +17,7 @@ from data_interventions.overlap import Overlap
 from data_interventions.pool.heldout import HeldOutGroups
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
-from data_interventions.sources.documents import Document
+from data_interventions.sources.documents import Document, record_id
 from shadows_core.errors import InputError
 
 #: The action of an event whose reason says why an operation gave too few tokens.
@@ -104,18 +104,27 @@ class Context:
         return draw[~unwanted] if count else draw
 
     def settle_missing(
-        self, draw: Draw, lacks: NDArray[np.bool_], name: str, missing: Missing, keep: str = ""
+        self,
+        draw: Draw,
+        lacks: NDArray[np.bool_],
+        name: str,
+        missing: Missing,
+        keep: str = "",
+        is_field: bool = True,
     ) -> Draw:
         """The draw after the user's choice for the documents that `lacks` marks.
 
         `keep` says what keeping them means, where the operation can keep them.
         """
         if missing is None and lacks.any():
-            ((_, first),) = self.documents(draw[lacks][:1])
+            examples = self.read(draw[lacks][:3])
+            ids = dict.fromkeys(filter(None, (record_id(one.fields) for one in examples)))
+            what = f'value for "{name}"' if is_field else name
             raise InputError(
                 f"{self.key}: {int(lacks.sum()):,} of the {len(draw):,} documents on offer have no "
-                f'value for "{name}", such as the one that starts {first.text[:40]!r}. Give them '
-                "one, or add `missing: drop` to the operation to leave them out"
+                f"{what}, such as the one that starts {examples[0].text[:40]!r}"
+                + f" (ids: {', '.join(own[:80] for own in ids)})" * bool(ids)
+                + ". Give them one, or add `missing: drop` to the operation to leave them out"
                 + (f", or `missing: keep` {keep}." if keep else ".")
             )
         if missing == "drop":

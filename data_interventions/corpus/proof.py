@@ -53,6 +53,8 @@ class Subject:
     past: Past | None = None
     #: From `epochs_of`.
     epochs: Sequence[Row] = ()
+    #: The names of the operations' sources whose records are declared to have no twins.
+    unrelated: Sequence[str] = ()
 
 
 def write_proof(
@@ -119,7 +121,45 @@ def write_proof(
             "test_overlap": {row["benchmark"]: row["documents"] for row in tables["overlap"]},
             "declared_overlap": sorted(subject.declared_overlap),
         }
+        if (twins := _twins_read(stream, setting, subject.unrelated)) is not None:
+            content["heldout_twins"] = twins
         PROOF.write(scratch / "proof.json", content)
+
+
+def _twins_read(stream: Stream, setting: Setting, unrelated: Sequence[str]) -> int | None:
+    """The documents that have the id of a held-out record, by the fields that their pools store.
+
+    None if the run's text has no ids that another source could share.
+    """
+    registry, count = setting.registry, None
+    is_read = arrays.marks(registry.size, stream.documents)
+    is_read[registry.unwritten(stream.documents)] = True
+    for pool, first in registry.dataset.holding(np.flatnonzero(is_read)):
+        sources = pool.manifest.get("sources", {})
+        for name, notes in sources.items():
+            is_main, related = pool is registry.main, notes.get("twins_of", ())
+            is_alone = len(sources) == 1 if is_main else name in ("benchmark", *unrelated)
+            if is_alone and not related:
+                continue
+            of_source = np.array([source == name for source, _ in pool.domains])
+            own = arrays.take(of_source, pool.column("domains"))
+            own &= is_read[first : first + pool.documents]
+            ids, records = (
+                arrays.compress(own, c) for c in (registry.ids(pool), pool.column("records"))
+            )
+            if not ids["id"].any():
+                continue
+            heldout, is_twin = setting.heldout_groups().records(), np.zeros(len(ids), bool)
+            if is_main and name in heldout.unrelated:
+                continue
+            for source in heldout.ids:
+                is_shared, held = heldout.with_id(source, ids["id"])
+                if is_main and source == name:
+                    is_twin |= is_shared & (source in related) & (held["record"] != records)
+                else:
+                    is_twin |= is_shared & ((source in related) | ~ids["is_number"])
+            count = (count or 0) + int(is_twin.sum())
+    return count
 
 
 def epochs_of(read: Sequence[Stream], setting: Setting) -> Iterator[Row]:

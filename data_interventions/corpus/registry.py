@@ -15,7 +15,9 @@ from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.stream import ConcatenatedPools
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.store import Pool, shard_name
+from data_interventions.pool.twins import stored_ids
 from data_interventions.workers import Executor, run_tasks
+from shadows_core.code import code_fingerprint
 from shadows_core.fingerprint import fingerprint
 
 #: Gives one value, or one row, for each document of a pool's shard. It must pickle.
@@ -108,6 +110,11 @@ class PoolRegistry:
             lambda pool: _plus(pool.column("records"), self.pools.index(pool) << 48),
         )
 
+    def ids(self, pool: Pool) -> NDArray[np.void]:
+        """The `IDS` of each document of any pool."""
+        key = ["ids", pool.manifest.get("sources"), code_fingerprint(stored_ids.__module__)]
+        return arrays.collect(map(np.load, self.measure_shards(pool, key, stored_ids)))
+
     def measure(
         self, documents: Ints, key: Any, measure: Measure, executor: Executor | None = None
     ) -> NDArray[Any]:
@@ -122,7 +129,7 @@ class PoolRegistry:
         self, pool: Pool, key: Any, measure: Measure, executor: Executor | None = None
     ) -> list[Path]:
         """The `.npy` file of each shard's values, for rows too wide to be put in order."""
-        folder = self.execution.cache / "measures" / fingerprint([key, pool.content])
+        folder = self.execution.cache / "measures" / fingerprint([key, pool.described])
         tasks = {folder / shard_name(s): partial(_save, measure, pool, s) for s in pool.shards}
         run_tasks("Measuring documents", tasks, executor or self.execution.executor)
         return [place / "values.npy" for place in tasks]

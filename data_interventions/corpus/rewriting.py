@@ -91,7 +91,7 @@ def _rewritten(
     flaws: Counter[tuple[str, str]],
 ) -> Pool | None:
     registry, folders, groups = context.registry, list[Path](), _groups(pool, documents)
-    key = [context.fingerprint, registry.main.content, pool.content]
+    key = [context.fingerprint, registry.main.content, pool.described]
     while batch := list(islice(groups, _TASKS_AT_ONCE)):
         tasks = {}
         for some in batch:

@@ -4,7 +4,7 @@ Modules are loaded by name, so that a stage imports only the operations that it 
 """
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal, Protocol, overload
 
@@ -36,6 +36,7 @@ _CLASSES: dict[Data, dict[str, str]] = {
         "placebo": "operations.placebo.Placebo",
         "random_removal": "operations.random_removal.RandomRemoval",
         "repeat": "operations.repeat.Repeat",
+        "replace": "operations.replace.Replace",
         "replace_rare_words": "operations.replace_rare_words.ReplaceRareWords",
         "reweight": "operations.reweight.Reweight",
         "sample_mixture": "operations.sample_mixture.SampleMixture",
@@ -117,6 +118,17 @@ def placebo_of(data: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], ...]:
         mappings = list(group)
         result += [{"op": "placebo", "of": mappings}] if is_filter else mappings
     return tuple(result)
+
+
+def fields_read(mapping: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Each setting that names a field, with that field; or with None, for a user's code."""
+    name = str(mapping.get("op"))
+    if is_custom(name) or (name == "filter" and mapping.get("function")):
+        yield "op", None
+    if name in ("filter", "dedup"):
+        yield from ((key, mapping[key]) for key in ("field", "per") if mapping.get(key))
+    for index, inner in enumerate(mapping.get("of", ()) if name == "placebo" else ()):
+        yield from ((f"of.{index}.{key}", field) for key, field in fields_read(inner))
 
 
 def selects(name: object) -> bool:

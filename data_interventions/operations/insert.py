@@ -46,7 +46,7 @@ class Insert:
         if self.source and self.split == "test":
             raise InputError("a source has no splits. Remove split, or name a benchmark.")
         if self.source:
-            self.source.check_unweighted()
+            self.source.check_for_operation()
         if self.withheld is not None and not 0 <= self.withheld < 1:
             raise InputError(f"withheld is {self.withheld:g}, but should be from 0 to below 1.")
 

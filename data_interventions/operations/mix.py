@@ -27,7 +27,7 @@ class Mix:
 
     def __post_init__(self) -> None:
         check_mixing(self.share, self.max_passes)
-        self.source.check_unweighted()
+        self.source.check_for_operation()
         if self.size is not None and self.size < 1:
             raise InputError(f"size is {self.size:g}, but should be 1 token or more.")
 

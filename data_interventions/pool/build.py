@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
@@ -14,17 +14,26 @@ from typing import Any
 import numpy as np
 import orjson
 
+from data_interventions import arrays
 from data_interventions.config import (
     BUILTIN_BIBLE,
     NO_TOKENIZER,
     TOKENIZER_FILES,
+    UNGROUPED,
     PoolConfig,
     Source,
     SourceConfig,
+    override,
 )
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.assembly import assemble
-from data_interventions.pool.heldout import HeldOutGroups, count_records, split_by_domain, without
+from data_interventions.pool.heldout import (
+    HeldOutGroups,
+    among,
+    count_records,
+    split_by_domain,
+    without,
+)
 from data_interventions.pool.intake import (
     HASHES,
     INTAKE,
@@ -36,20 +45,23 @@ from data_interventions.pool.intake import (
     shards_in,
 )
 from data_interventions.pool.store import Pool
-from data_interventions.pool.text_shards import read_units, sample_texts
+from data_interventions.pool.text_shards import read_origins, read_units, sample_texts
 from data_interventions.pool.token_intake import TokenPart, list_token_parts
 from data_interventions.pool.tokenizer import copy_tokenizer, tokenizer_fingerprint, train_tokenizer
+from data_interventions.pool.twins import HeldOutRecords, count_marked, is_among
 from data_interventions.sources.builtin import bible_text
-from data_interventions.sources.documents import TEXT_FIELDS, DocumentReader
+from data_interventions.sources.documents import NO_ID, TEXT_FIELDS, DocumentReader
 from data_interventions.sources.parts import Part, content_fingerprint, list_parts
 from data_interventions.sources.token_files import with_indexes
+from data_interventions.text.words import Hashes
 from data_interventions.workers import Task, cached, run_tasks
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, note
 from shadows_core.fingerprint import fingerprint
 from shadows_core.hub import model_folder
 from shadows_core.inputs import require_unchanged
+from shadows_core.locations import Location
 from shadows_core.records import has_field, read_records
 
 
@@ -62,6 +74,8 @@ class _Read:
     lowest_hash: int
     #: For each source: its weight, and what became of its records.
     sources: dict[str, dict[str, Any]]
+    #: For each source: its parts, and the folder that each was read into.
+    parts: dict[str, list[tuple[Part | TokenPart, Path]]]
 
 
 def build_pool(
@@ -90,44 +104,90 @@ def heldout_groups(
     source: SourceConfig, config: PoolConfig, pool: Pool, execution: ExecutionContext
 ) -> HeldOutGroups:
     """Those of the pool that these settings gave. It does not store them, so the cache does."""
-    if not (fields := _group_fields(source)):
-        return HeldOutGroups()
 
     def save(folder: Path) -> None:
-        np.save(folder / "hashes.npy", _hold_out(source, config, execution)[2].hashes)
+        held = _hold_out(source, config, execution)[2]
+        np.save(folder / "units.npy", held.units)
+        np.savez(folder / "ids.npz", *held.ids.values(), names=np.array(list(held.ids), str))
 
-    contents = [content_fingerprint(one, execution.files, k) for k, one in source.sources().items()]
-    key = fingerprint([source, config, contents, pool.content, code_fingerprint(__name__)])
-    folder = cached(execution.cache / "groups" / key, save)
-    return HeldOutGroups(fields, np.load(folder / "hashes.npy"))
+    @cache
+    def records() -> HeldOutRecords:
+        sources, read = source.sources().items(), read_study(source, config, execution)
+        contents = [content_fingerprint(one, execution.files, k) for k, one in sources]
+        settings = [source.text_only(), config, contents, pool.content, code_fingerprint(__name__)]
+        folder = cached(execution.cache / "groups" / fingerprint(settings), save)
+        with np.load(folder / "ids.npz") as stored:
+            ids = {name: stored[f"arr_{n}"] for n, name in enumerate(stored["names"].tolist())}
+        shards = [*read.heldout_shards, *read.shards]
+        unrelated = [source_name(key) for key, one in sources if one.group_field == UNGROUPED]
+        return HeldOutRecords(shards, np.load(folder / "units.npy"), ids, unrelated)
+
+    if fields := _group_fields(source):
+        return HeldOutGroups(fields, records().units, records)
+    return HeldOutGroups(records=records)
 
 
 def _hold_out(
     source: SourceConfig, config: PoolConfig, execution: ExecutionContext
-) -> tuple[_Read, dict[str, list[dict[str, Any]]], HeldOutGroups]:
-    """The text to train on, the rows of each held-out file, and the groups that are held out."""
-    read, sources = _read_study(source, config, execution), source.sources()
-    heldout, hashes = {"in_domain": [{"text": text} for text in read.heldout]}, []
+) -> tuple[_Read, dict[str, list[dict[str, Any]]], HeldOutRecords]:
+    """The text to train on, the rows of each held-out file, and the records that are held out."""
+    read = read_study(source, config, execution)
+    every, shards = [*read.heldout_shards, *read.shards], read.shards
+    heldout = {"in_domain": [{"text": text} for text in read.heldout]}
+    hashes = [np.unique(read_units(shard.path)["unit"]) for shard in read.heldout_shards]
     if config.domain_bytes or config.validation_bytes:
         split = split_by_domain(read.shards, read.heldout_shards, read.heldout, config, execution)
-        read, hashes = dataclasses.replace(read, shards=split.training), [split.units]
+        shards, hashes = split.training, [*hashes, split.units]
         heldout = {"in_domain": split.in_domain, "validation": split.validation}
         for name, count in split.records.items():
             read.sources[name]["held_out"] = read.sources[name].get("held_out", 0) + count
-    if not (fields := _group_fields(source)):
-        return read, heldout, HeldOutGroups()
-    hashes += [np.unique(read_units(shard.path)["unit"]) for shard in read.heldout_shards]
-    groups = HeldOutGroups(fields, np.unique(np.concatenate(hashes)))
+    units, sources = np.unique(np.concatenate(hashes)), source.sources()
+    ids = {
+        name: HeldOutRecords.ids_of([shard for shard in every if shard.source == name], units)
+        for name in (source_name(k) for k, s in sources.items() if s.group_field != UNGROUPED)
+    }
+    held = HeldOutRecords(every, units, {name: own for name, own in ids.items() if len(own)})
+    groups, training = HeldOutGroups(_group_fields(source), units, lambda: held), []
     for key, one in sources.items():
-        groups.check(one, key, [shard for shard in read.shards if shard.source == _name(key)])
-    return read, heldout, groups
+        own = [shard for shard in shards if shard.source == source_name(key)]
+        training += _less_twins(one, key, own, read.sources[source_name(key)], groups, execution)
+    return dataclasses.replace(read, shards=training), heldout, held
+
+
+def _less_twins(
+    source: Source,
+    key: str,
+    shards: list[TextShard],
+    notes: dict[str, Any],
+    heldout: HeldOutGroups,
+    execution: ExecutionContext,
+    are_twins: bool = False,
+) -> list[TextShard]:
+    """A source's shards without the twins of held-out records, which are counted in its `notes`."""
+    has_ids = any(read_origins(shard.path)["id"].any() for shard in shards)
+    if has_ids and source.group_field != UNGROUPED:
+        held = heldout.records()
+        if related := list(held.ids) if are_twins else held.sources_with_twins(shards):
+            marks = partial(held.twins, related)
+            count, shards = count_marked(shards, marks), without(shards, marks, execution)
+            notes |= {"held_out": notes.get("held_out", 0) + count, "twins_of": related}
+            if not shards:
+                raise InputError(f"{key} has only twins of held-out records. Give it other text.")
+            if not are_twins:
+                note(
+                    f"{key}: {count:,} records have the id of a held-out record, and are left out "
+                    "as its twins. If they are unrelated, set "
+                    f"{override(key, 'group_field')}{UNGROUPED}."
+                )
+    heldout.check(source, key, shards)
+    return shards
 
 
 def _group_fields(source: SourceConfig) -> tuple[str, ...]:
     return tuple(sorted({one.grouped_by for one in source.sources().values() if one.grouped_by}))
 
 
-def _name(key: str) -> str:
+def source_name(key: str) -> str:
     return key.removeprefix("source.mix.")
 
 
@@ -139,16 +199,29 @@ def side_pool(
     execution: ExecutionContext,
     document_bytes: int,
     heldout: HeldOutGroups | None = None,
+    twins_of: Hashes | None = None,
 ) -> Pool:
-    """Further text, less the `heldout` groups, with the main pool's tokenizer and in the cache."""
+    """Further text, less what is `heldout`, with the main pool's tokenizer and in the cache.
+
+    A source of rewrites gives only its `twins_of` these ids, so that no others are tokenised.
+    """
     began, heldout = time.time(), heldout or HeldOutGroups()
     read = read_side_source(source, key, execution, document_bytes, main.tokenizer)
     shards, notes = read.shards, read.sources[key]
-    heldout.check(source, key, shards)
     if source.grouped_by and (twins := count_records(shards, heldout.hashes).total()):
-        shards, notes = without(shards, heldout.hashes, execution), notes | {"held_out": twins}
+        shards = without(shards, partial(among, units=heldout.hashes), execution)
+        notes["held_out"] = twins
         if not shards:
             raise InputError(f"{key} has only twins of held-out records. Give it other text.")
+    shards = _less_twins(source, key, shards, notes, heldout, execution, twins_of is not None)
+    if twins_of is not None:
+        known = arrays.unique(arrays.compress(twins_of != NO_ID, twins_of))
+        shards = without(shards, lambda s: ~is_among(read_origins(s.path)["id"], known), execution)
+        if not shards:
+            raise InputError(
+                f"{key} shares no id with the study's text. Check its paths, or name the field of "
+                f"the ids on each side: source.id_field=FIELD and {override(key, 'id_field')}FIELD."
+            )
     shards = [dataclasses.replace(shard, source=name) for shard in shards]
     pool = cached_pool(shards, main, execution, {"sources": {name: notes}})
     pool.trust_token_files(began)
@@ -173,7 +246,7 @@ def fetch_pool(source: SourceConfig, config: PoolConfig, execution: ExecutionCon
         name = execution.files.model(config.tokenizer.name)
         model_folder(name, config.tokenizer.revision, TOKENIZER_FILES)
     if any(one.reader == "hub" for one in source.sources().values()):
-        _read_study(source, config, execution)
+        read_study(source, config, execution)
 
 
 def read_side_source(
@@ -189,8 +262,9 @@ def read_side_source(
     )
 
 
-def _read_study(source: SourceConfig, config: PoolConfig, execution: ExecutionContext) -> _Read:
-    below = int(config.heldout_fraction * HASHES)
+def read_study(source: SourceConfig, config: PoolConfig, execution: ExecutionContext) -> _Read:
+    """The first pass over a study's sources. It is done once, and then found in the cache."""
+    source, below = source.text_only(), int(config.heldout_fraction * HASHES)
     intake = Intake(config.document_bytes, config.shard_mb * 1e6, below, config.heldout_documents)
     has_tokens = any(one.reader == "tokens" for one in source.sources().values())
     tokenizer = _named_tokenizer(config, execution) if has_tokens else None
@@ -230,14 +304,15 @@ def _read(
     run_tasks("Reading", tasks, execution.executor)
 
     shards, aside = list[TextShard](), list[TextShard]()
-    heldout, lowest, records, notes = LowestHashes(intake.heldout_documents), HASHES, 0, {}
+    heldout, lowest, records = LowestHashes(intake.heldout_documents), HASHES, 0
+    notes: dict[str, dict[str, Any]] = {}
     for key, source in sources.items():
-        name, counts, before = _name(key), Counter[str](), len(shards)
+        name, counts, before = source_name(key), Counter[str](), len(shards)
         for part in parts[key]:
             folder, tokens = place(part), part.file if isinstance(part, TokenPart) else None
             found = INTAKE.read(folder / "intake.json")
             shards += shards_in(folder, name, records, tokens)
-            aside += heldout_shards_in(folder, name)
+            aside += heldout_shards_in(folder, name, records)
             heldout.add(text.encode() for text in found["heldout"])
             lowest, records = min(lowest, found["lowest_hash"]), records + found["records"]
             counts.update(found["dropped"], records=found["records"])
@@ -248,10 +323,12 @@ def _read(
                 f"{counts['bad_row']} bad rows. Check {key}.text_field, or give it more records."
             )
         notes[name] = {"weight": source.weight, **dict(sorted(counts.items()))}
-    return _Read(shards, aside, heldout.texts(), lowest, notes)
+        notes[name] |= {"id_field": source.id_field} if source.id_field else {}
+    places = {source_name(key): [(p, place(p)) for p in some] for key, some in parts.items()}
+    return _Read(shards, aside, heldout.texts(), lowest, notes, places)
 
 
-def _unless_changed(read: Task, paths: Sequence[Path], folder: Path) -> None:
+def _unless_changed(read: Task, paths: Sequence[Location], folder: Path) -> None:
     read(folder)
     require_unchanged(paths)
 

@@ -7,7 +7,7 @@ records, in the order of the hash that chose the others, and then some more for 
 import dataclasses
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from data_interventions.config import UNGROUPED, PoolConfig, Source, override
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.intake import LowestHashes, TextShard, group_hash
 from data_interventions.pool.text_shards import UNIT, copy_rows, read_columns, read_units
+from data_interventions.pool.twins import HeldOutRecords
 from data_interventions.text.words import Hashes, normalised
 from data_interventions.workers import run_tasks
 from shadows_core.errors import InputError
@@ -57,6 +58,8 @@ class HeldOutGroups:
     #: The `group_field` of each of the study's sources that has one.
     fields: tuple[str, ...] = ()
     hashes: Hashes = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+    #: Gives the records themselves, which may take reading the sources again.
+    records: Callable[[], HeldOutRecords] = HeldOutRecords
 
     def check(self, source: Source, key: str, shards: Sequence[TextShard]) -> None:
         """Refuse a source that may hold such twins, and gives no way to leave them out."""
@@ -160,7 +163,7 @@ def split_by_domain(
         for text in validating[name].texts()
     ]
     gone = np.fromiter(for_scoring | for_validation, np.uint64)
-    kept = without(training, gone, execution)
+    kept = without(training, partial(among, units=gone), execution)
     if emptied := {shard.source for shard in training} - {shard.source for shard in kept}:
         raise InputError(
             f'The source "{min(emptied)}" has no text left to train on, once each domain has its '
@@ -216,14 +219,14 @@ def _texts(
 ) -> Iterator[tuple[str, list[bytes]]]:
     """By domain, the documents of these units, or of all."""
     for shard in shards:
-        wanted = np.True_ if units is None else _among(shard, np.fromiter(units, np.uint64))
+        wanted = np.True_ if units is None else among(shard, np.fromiter(units, np.uint64))
         if wanted.any():
             texts = read_columns(shard.path, "text")["text"].cast(pa.large_binary())
             for name, rows in domains.rows(shard):
                 yield name, texts.filter(rows & wanted).to_pylist()
 
 
-def _among(shard: TextShard, units: Hashes) -> NDArray[np.bool_]:
+def among(shard: TextShard, units: Hashes) -> NDArray[np.bool_]:
     return np.isin(read_units(shard.path)["unit"], units)
 
 
@@ -231,7 +234,7 @@ def count_records(shards: Sequence[TextShard], units: Hashes) -> Counter[str]:
     """As the first pass counts them, where each section of a long record is one."""
     found = set[tuple[str, int, int]]()
     for shard in shards:
-        if (rows := _among(shard, units)).any():
+        if (rows := among(shard, units)).any():
             records = read_columns(shard.path, "record")["record"].to_numpy() + shard.first_record
             pairs = zip(records[rows], read_units(shard.path)["unit"][rows], strict=True)
             found.update((shard.source, record, unit) for record, unit in pairs)
@@ -239,12 +242,14 @@ def count_records(shards: Sequence[TextShard], units: Hashes) -> Counter[str]:
 
 
 def without(
-    shards: Sequence[TextShard], units: Hashes, execution: ExecutionContext
+    shards: Sequence[TextShard],
+    marks: Callable[[TextShard], NDArray[np.bool_]],
+    execution: ExecutionContext,
 ) -> list[TextShard]:
-    """The shards less these units. Only a shard that has some is written again."""
+    """The shards less the documents marked. Only a shard that has some is written again."""
     result, tasks = [], {}
     for shard in shards:
-        gone = _among(shard, units)
+        gone = marks(shard)
         if not gone.any():
             result.append(shard)
         elif not gone.all():

@@ -1,17 +1,21 @@
 """The first pass over a source: set held-out text aside, and cut the rest into text shards."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import orjson
 from xxhash import xxh3_64_intdigest
 
+from data_interventions.attributes.files import dolma_source
 from data_interventions.pool.store import shard_name
-from data_interventions.pool.text_shards import Span, TextWriter, dump_fields
-from data_interventions.sources.documents import DocumentReader
+from data_interventions.pool.text_shards import UNKNOWN, Origin, Span, TextWriter, dump_fields
+from data_interventions.sources.documents import DocumentReader, id_hash, record_id
 from data_interventions.sources.parts import Part
 from data_interventions.sources.token_files import TokenFile
+from data_interventions.sources.twins import is_number
 from shadows_core.formats import Format
 
 INTAKE = Format("benchmark-shadows-intake", 1)
@@ -95,12 +99,25 @@ class Intake:
     heldout_documents: int = 0
 
     def read(self, part: Part, folder: Path) -> None:
-        reader = DocumentReader(part.source, part.key)
+        """Beside the text, it keeps what each row is joined by, also a row that gave no text."""
+        numbers: dict[object, int] = {path: number for number, path in enumerate(part.paths)}
+
+        def noted(fields: Mapping[str, Any], has_text: bool = False) -> Origin:
+            own, file = record_id(fields, part.source.id_field), numbers.get(reader.path, -1)
+            keys.write(
+                orjson.dumps((file, has_text, reader.row, own, dolma_source(fields))) + b"\n"
+            )
+            return id_hash(own), is_number(own or ""), id_hash(f"{part.fingerprint} {file}")
+
+        reader = DocumentReader(part.source, part.key, on_drop=noted)
         records = (
-            (document.domain, dump_fields(document.fields), self._sections(document.text, group))
-            for document, group in part.read(reader)
+            (d.domain, dump_fields(d.fields), self._sections(d.text, group), noted(d.fields, True))
+            for d, group in part.read(reader)
         )
-        self.store(records, reader.dropped, folder)
+        with (folder / "keys.jsonl").open("wb") as keys:
+            content = self._stored(records, reader.dropped, folder)
+        rows = {str(numbers[path]): count for path, count in reader.rows.items()}
+        INTAKE.write(folder / "intake.json", content | {"rows": rows})
 
     def _sections(self, text: str, group: str | None) -> Iterator[Section]:
         for section in cut(text.encode(), max(SECTION_BYTES, self.document_bytes)):
@@ -108,23 +125,40 @@ class Intake:
             yield digest, [(piece, None) for piece in cut(section, self.document_bytes)]
 
     def store(self, records: Iterable[Record], dropped: Counter[str], folder: Path) -> None:
+        """For records that have no ids."""
+        content = self._stored(((*record, UNKNOWN) for record in records), dropped, folder)
+        INTAKE.write(folder / "intake.json", content)
+
+    def _stored(
+        self,
+        records: Iterable[tuple[str, bytes, Iterable[Section], Origin]],
+        dropped: Counter[str],
+        folder: Path,
+    ) -> dict[str, Any]:
         writer, heldout = TextWriter(folder, self.shard_bytes), LowestHashes(self.heldout_documents)
         aside = TextWriter(heldout_folder(folder), self.shard_bytes)
         count, lowest = 0, HASHES
-        for domain, fields, sections in records:
+        for domain, fields, sections, origin in records:
             for digest, pieces in sections:
                 lowest, is_held = min(lowest, digest), digest < self.heldout_below
                 if is_held:
                     dropped["held_out"] += 1
                     heldout.add(text for text, _ in pieces)
                 for text, span in pieces:
-                    (aside if is_held else writer).add(text, domain, fields, count, digest, span)
+                    shard = aside if is_held else writer
+                    shard.add(text, domain, fields, count, digest, span, origin)
             count += 1
         writer.flush()
         aside.flush()
         content = {"sizes": writer.sizes, "records": count, "dropped": dropped}
         content |= {"lowest_hash": lowest, "heldout": heldout.texts(), "heldout_sizes": aside.sizes}
-        INTAKE.write(folder / "intake.json", content)
+        return content
+
+
+def keys_in(folder: Path) -> Iterator[list[Any]]:
+    """Of each row: its file's number, whether it has text, its place, its id and its source."""
+    with (folder / "keys.jsonl").open("rb") as file:
+        yield from map(orjson.loads, file)
 
 
 @dataclass(frozen=True)
@@ -142,10 +176,12 @@ def heldout_folder(folder: Path) -> Path:
     return folder / "heldout"
 
 
-def heldout_shards_in(folder: Path, source: str) -> list[TextShard]:
+def heldout_shards_in(folder: Path, source: str, first_record: int) -> list[TextShard]:
     sizes = INTAKE.read(folder / "intake.json")["heldout_sizes"]
     return [
-        TextShard(heldout_folder(folder) / f"{shard_name(index)}.parquet", size, source)
+        TextShard(
+            heldout_folder(folder) / f"{shard_name(index)}.parquet", size, source, first_record
+        )
         for index, size in enumerate(sizes)
     ]
 

@@ -42,7 +42,9 @@ def shard_name(shard: int) -> str:
 
 
 class Pool:
-    def __init__(self, folder: Path, tokenizer: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, tokenizer: Path | None = None, attributes: Path | None = None
+    ) -> None:
         """Only a study's main pool holds the tokenizer. Another is told where that is."""
         self.tokenizer = tokenizer or folder / "tokenizer"
         manifest = POOL.read(folder / "pool.json")
@@ -51,6 +53,12 @@ class Pool:
         self.identity: str = manifest["identity"]
         #: The fingerprint of all of it, fields and sharding included.
         self.content: str = manifest["content"]
+        #: The folder of what `joined_pool` adds to its records' fields.
+        self.attributes = attributes
+        #: In a key of the cache, this stands for its documents with all their fields.
+        self.described = (
+            fingerprint([self.content, attributes.name]) if attributes else self.content
+        )
         self.documents: int = manifest["documents"]
         self.tokens: int = manifest["tokens"]
         self.vocab_size: int = manifest["vocab_size"]
@@ -64,7 +72,7 @@ class Pool:
         self._places: dict[int, tuple[TokenFile, list[int]] | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self.folder, self.tokenizer)
+        return Pool, (self.folder, self.tokenizer, self.attributes)
 
     @property
     def shards(self) -> range:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from data_interventions.arrays import Ints
+from data_interventions.attributes.files import with_attributes
 from data_interventions.pool.store import Pool, shard_name
-from data_interventions.sources.documents import Document
+from data_interventions.sources.documents import NO_ID, Document
 
 _SCHEMA = pa.schema(
     {
@@ -31,6 +33,10 @@ _SHARDS_SAMPLED = 64
 Span = tuple[int, int]
 #: Of a document: the hash of the record, section or group that it is held out with, and its own.
 UNIT = np.dtype([("unit", "<u8"), ("hash", "<u8"), ("bytes", "<i4")])
+#: Of a document: the hash of its record's id, whether that is a bare number, its file and record.
+ORIGIN = np.dtype([("id", "<u8"), ("is_number", "?"), ("file", "<u8"), ("record", "<i8")])
+Origin = tuple[int, bool, int]
+UNKNOWN: Origin = (NO_ID, False, 0)
 
 
 def dump_fields(fields: Any) -> bytes:
@@ -48,6 +54,7 @@ class TextWriter:
         self._folder, self._shard_bytes = folder, shard_bytes
         self._rows: list[tuple[bytes, int, str, bytes, int]] = []
         self._units: list[tuple[int, int, int]] = []
+        self._origins: list[tuple[int, bool, int, int]] = []
         self._spans: list[Span] = []
         self._size = 0
         #: The bytes of text in each shard written.
@@ -61,10 +68,12 @@ class TextWriter:
         record: int,
         unit: int = 0,
         span: Span | None = None,
+        origin: Origin = UNKNOWN,
     ) -> None:
         digest = xxh3_64_intdigest(text)
         self._rows.append((text, digest, domain, fields, record))
         self._units.append((unit, digest, len(text)))
+        self._origins.append((*origin, record))
         self._spans += [span] if span else []
         self._size += len(text)
         if self._size >= self._shard_bytes:
@@ -79,8 +88,9 @@ class TextWriter:
         path = self._folder / f"{shard_name(len(self.sizes))}.parquet"
         _write(table, path)
         np.save(path.with_suffix(".npy"), np.array(self._units, UNIT))
+        np.save(path.with_suffix(".origins.npy"), np.array(self._origins, ORIGIN))
         self.sizes.append(self._size)
-        self._rows, self._units, self._spans, self._size = [], [], [], 0
+        self._rows, self._units, self._origins, self._spans, self._size = [], [], [], [], 0
 
 
 def _write(table: Any, path: Path) -> None:
@@ -93,11 +103,17 @@ def _write(table: Any, path: Path) -> None:
 def copy_rows(path: Path, rows: Ints, target: Path) -> None:
     with pq.ParquetFile(path) as file:
         _write(file.read(use_threads=False).take(rows), target)
+    np.save(target.with_suffix(".npy"), read_units(path)[rows])
+    np.save(target.with_suffix(".origins.npy"), read_origins(path)[rows])
 
 
 def read_units(path: Path) -> NDArray[np.void]:
     """The `UNIT` of each document of a shard that `TextWriter` wrote."""
     return np.asarray(np.load(path.with_suffix(".npy")))
+
+
+def read_origins(path: Path) -> NDArray[np.void]:
+    return np.asarray(np.load(path.with_suffix(".origins.npy")))
 
 
 def read_columns(path: Path, *columns: str) -> Any:
@@ -111,8 +127,24 @@ def read_documents(pool: Pool, documents: Ints) -> Iterator[Document]:
     for shard in np.flatnonzero(np.diff(bounds)).tolist():
         rows = documents[bounds[shard] : bounds[shard + 1]] - pool.shard_documents[shard]
         table = read_columns(pool.text_file(shard), "text", "domain", "fields").take(rows)
-        for text, domain, fields in zip(*table.to_pydict().values(), strict=True):
-            yield Document(text, domain, json.loads(fields))
+        added = _attributes(pool, documents[bounds[shard] : bounds[shard + 1]])
+        for text, domain, stored, own in zip(*table.to_pydict().values(), added, strict=True):
+            fields = json.loads(stored)
+            yield Document(text, domain, with_attributes(fields, own) if own else fields)
+
+
+def _attributes(pool: Pool, documents: Ints) -> Iterator[dict[str, Any] | None]:
+    if pool.attributes is None:
+        yield from repeat(None, len(documents))
+        return
+    offsets = np.load(pool.attributes / "offsets.npy", mmap_mode="r")
+    records = pool.column("records")[documents]
+    with (pool.attributes / "values.json").open("rb") as file:
+        for start, end in zip(
+            offsets[records].tolist(), offsets[records + 1].tolist(), strict=True
+        ):
+            file.seek(start)
+            yield json.loads(file.read(end - start) or b"{}")
 
 
 def sample_texts(shards: Sequence[tuple[Path, int]], size: float) -> Iterator[str]:

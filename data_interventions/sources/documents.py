@@ -2,16 +2,29 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from xxhash import xxh3_64_intdigest
 
 from data_interventions.config import Source, override
 from shadows_core.errors import InputError, note
 from shadows_core.locations import Location
-from shadows_core.records import BadRow, Encoding, Record, field_value, has_field, read_records
+from shadows_core.records import (
+    BadRow,
+    Encoding,
+    Record,
+    field_value,
+    file_kind,
+    has_field,
+    read_records,
+)
 
 TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
+ID_FIELDS = ("id", "ID", "Id", "doc_id", "document_id", "_id", "uid", "uuid")
+#: The hash of a record that has no id.
+NO_ID = 0
 _DOMAIN_FIELDS = (
     *("domain", "category", "topic", "subset", "meta.domain", "metadata.domain"),
     *("meta.pile_set_name", "meta.redpajama_set_name"),
@@ -25,6 +38,23 @@ class Document:
     text: str
     domain: str = ""
     fields: Mapping[str, Any] = field(default_factory=dict)
+    #: As it is read from a source: its place in its file, from 0. Rows with no text count too.
+    row: int = field(default=-1, compare=False, repr=False)
+
+
+def record_id(fields: Mapping[str, Any], id_field: str | None = None) -> str | None:
+    """As text, so that 7 and "7" are one id, and "007" another."""
+    if id_field:
+        value = field_value(fields, id_field)
+    else:
+        value = next((fields[name] for name in ID_FIELDS if name in fields), None)
+    if isinstance(value, float):  # as pandas writes whole numbers beside a missing one
+        value = int(value) if value.is_integer() else value if value == value else None
+    return None if value is None else str(value).strip() or None
+
+
+def id_hash(own: str | None) -> int:
+    return NO_ID if own is None else xxh3_64_intdigest(own.encode(errors="replace"))
 
 
 @dataclass
@@ -37,6 +67,14 @@ class DocumentReader:
     #: How many skipped rows are named.
     warnings: int = 3
     dropped: Counter[str] = field(default_factory=Counter)
+    #: Whether it keeps to itself which fields it detected.
+    is_quiet: bool = False
+    #: Is given the fields of each record that has no text.
+    on_drop: Callable[[Mapping[str, Any]], object] = len
+    #: The file that is being read and the row, and how many rows each finished file has.
+    path: Location | None = None
+    row: int = -1
+    rows: dict[Location, int] = field(default_factory=dict)
 
     def read_file(
         self, path: Location, name: str = "", folder: str = ""
@@ -44,33 +82,42 @@ class DocumentReader:
         """`name` and `folder` are what `_file` and `_folder` give, where the path does not tell."""
         expect = (self.source.text_field,) if self.source.text_field else TEXT_FIELDS
         encoding = Encoding(self.source.encoding, self._spelt("encoding"))
-        records = read_records(path, expect, lambda row: self._bad_row(path, row), encoding)
-        return self.read(records, path, name, folder)
+        self.path, self.row = path, -1
+
+        def skip(row: BadRow) -> None:
+            self.row += 1
+            self._bad_row(path, row)
+
+        yield from self.read(read_records(path, expect, skip, encoding), path, name, folder)
+        self.rows[path] = self.row + 1
 
     def read(
         self, records: Iterable[Record], path: Location, name: str = "", folder: str = ""
     ) -> Iterator[tuple[Record, Document]]:
         name, folder = name or path.name.partition(".")[0], folder or path.parent.name
         text_field, domain_fields = self.source.text_field, {}
+        is_columnar = path == self.path and file_kind(path) in ("parquet", "arrow")
         for record in records:
-            fields = record.fields
+            fields, self.row = record.fields, record.line - 1 if is_columnar else self.row + 1
             text_field = text_field or _first_of(TEXT_FIELDS, fields)
             text = field_value(fields, text_field) if text_field else None
             if text is None and text_field and has_field(fields, text_field):
                 self.dropped["empty"] += 1
+                self.on_drop(fields)
             elif not isinstance(text, str):
                 self._bad_row(path, self._no_text(record, text_field, text))
+                self.on_drop(fields)
             else:
                 names = tuple(fields)
                 if names not in domain_fields:
                     domain_fields[names] = self._domain_field(record, path)
-                    if len(domain_fields) == 1:
+                    if len(domain_fields) == 1 and not self.is_quiet:
                         self._say_fields(path, fields, str(text_field), domain_fields[names])
                 domain = _domain(fields, domain_fields[names], name, folder)
                 others = {
                     n: v for n, v in fields.items() if n.casefold() != str(text_field).casefold()
                 }
-                yield record, Document(text, domain, others)
+                yield record, Document(text, domain, others, self.row)
 
     def value(self, record: Record, path: Location, setting: str, name: str) -> Any:
         """The value of the field that a setting names, which may be empty but not absent."""

@@ -41,6 +41,7 @@ CHECKS = {
     "complete": "Each run ended or diverged, and each checkpoint has its spectra and scores.",
     "weights": "The checkpoints that were measured are those that training wrote.",
     "trunk": "Each branch left from its trunk's state, and replays none of its batches unasked.",
+    "twins": "No run trained on a rewrite of a held-out record, or on another twin of one.",
     **OF_ANY_RUN,
 }
 
@@ -81,6 +82,7 @@ def run_checks(
         "complete": _complete(run),
         "weights": _weights(run),
         "trunk": _trunk(run, trunk),
+        "twins": _twins(run),
         "independent_seeds": _independent(run, siblings),
         "checkpoints": _checkpoints(run),
         "test_items": _test_items(run),
@@ -255,6 +257,19 @@ def _test_items(run: RunRecord) -> Outcome:
     if kept := [name for name, documents in run.test_overlap.items() if documents]:
         return "passed", f"By declaration, its corpus has test items of {first_few(kept, 8)}."
     return "passed", f"Its corpus has no test items of {first_few(sorted(run.test_overlap), 8)}."
+
+
+def _twins(run: RunRecord) -> Outcome | None:
+    if run.heldout_twins is None:
+        return None
+    if run.heldout_twins:
+        return "failed", (
+            f"{run.heldout_twins:,} of its documents have the id of a held-out record, which "
+            "flatters its held-out score. Delete work/pool and work/corpora, and run `dvc repro`."
+        )
+    if not _is_proven(run):
+        return "unknown", "It was not trained on the corpus that was searched."
+    return "passed", "No document of its corpus has the id of a held-out record."
 
 
 def _batches_of_corpus(run: RunRecord) -> Outcome:

@@ -125,6 +125,8 @@ class RunRecord:
     #: By each benchmark that was searched for, the documents of its corpus that overlap it.
     test_overlap: Mapping[str, int] = field(default_factory=dict)
     declared_overlap: tuple[str, ...] = ()
+    #: The documents of its corpus that are twins of held-out records; None if it could have none.
+    heldout_twins: int | None = None
     #: What an imported run declares itself: globs of settings, and the steps of other data.
     declared: tuple[str, ...] = ()
     window: tuple[int, int] | None = None
@@ -180,6 +182,7 @@ def read_run(run_folder: Path, proof_folder: Path, view_fingerprint: str) -> Run
             learning_rates=_curve(log, "learning_rate"),
             test_overlap=proof["test_overlap"],
             declared_overlap=tuple(proof["declared_overlap"]),
+            heldout_twins=proof.get("heldout_twins"),
             provenance=provenance,
         )
     except InputError:

@@ -131,6 +131,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "placebo": _placebo,
     "random_removal": lambda op: f"{_percent(op.fraction)} of the documents dropped at random",
     "repeat": _repeat,
+    "replace": lambda op: f"{_percent(op.share)} of the records as in {_source(op.source)}",
     "replace_rare_words": lambda op: (
         f"rare words, {_percent(1 - op.keep)} of the text, replaced by common ones"
     ),

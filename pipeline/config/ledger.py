@@ -168,7 +168,7 @@ def settings_of(name: str, table: RunTable, settings: Settings) -> str:
         for one in (table.conditions[name], *table.trunks(name))
     ]
     target = [settings.target] if settings.target.tokens else []
-    return fingerprint([settings.source, stretches, *target])
+    return fingerprint([settings.source.text_only(), stretches, *target])
 
 
 def _unnamed(start: Start) -> Start:

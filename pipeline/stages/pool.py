@@ -16,7 +16,9 @@ from data_interventions.config import (
 )
 from data_interventions.pool.estimate import PoolSize, estimate_size, size_of_pool
 from data_interventions.sources.corrections import GROUPS, corrections, may_hold_twins
+from data_interventions.sources.documents import Document, record_id
 from data_interventions.sources.parts import content_fingerprint
+from data_interventions.sources.twins import TWINS, show_twins
 from pipeline.stages import specs
 from pipeline.stages.shards import execution_context, fetching_context
 from shadows_core.errors import InputError
@@ -62,7 +64,8 @@ def specify(study: "Study") -> Spec:
         if source.reader == "tokens" and not study.pool.tokenizer.name:
             raise InputError(NO_TOKENIZER.format(key=key))
     files = _files(study.source, study.pool, study.layout)
-    spec = Spec(study.source, study.pool, files, _corrections(study.source, study.layout))
+    text = study.source.text_only()
+    spec = Spec(text, study.pool, files, _corrections(text, study.layout))
     _check_stored_pool(spec, study.layout)
     return spec
 
@@ -70,6 +73,7 @@ def specify(study: "Study") -> Spec:
 def _corrections(config: SourceConfig, layout: "Layout") -> tuple[str, ...]:
     files, sources = execution_context(layout).files, config.sources()
     found = {GROUPS for key, one in sources.items() if may_hold_twins(one, config, files, key)}
+    found |= {TWINS} if show_twins(sources, sources, files) else set()
     if patterns := tuple(name for name in config.out_of_domain if name != BUILTIN_BIBLE):
         sources["source.out_of_domain"] = Source(paths=patterns)
     return tuple(sorted(found.union(*(corrections(s, files, key) for key, s in sources.items()))))
@@ -133,6 +137,27 @@ def execute(spec: Spec, job: "Job") -> None:
         counts = ", ".join(f"{notes.get(key, 0):,} {words}" for key, words in _COUNTED.items())
         print(f"{name}: {notes['records']:,} records with text ({counts}).")
     print(f"The pool has {pool.tokens:,} tokens in {pool.documents:,} documents.")
+
+
+def built_from(layout: "Layout") -> Spec:
+    """The spec of the stored pool, for work that reads its sources again."""
+    from pipeline.stages.inputs import require_as_specified
+
+    spec: Spec = specs.read_spec(layout, "pool").parsed("pool")
+    require_as_specified(layout, "pool", None, spec)
+    return spec
+
+
+def heldout_documents(layout: "Layout") -> Iterator[tuple[str, str | None, Document]]:
+    """All that the pool holds out, scored or not, each with its source and its record's id."""
+    from data_interventions.pool.build import heldout_groups
+    from data_interventions.pool.store import Pool
+
+    spec, pool = built_from(layout), Pool(layout.pool)
+    groups = heldout_groups(spec.source, spec.pool, pool, execution_context(layout))
+    for source, document in groups.records().documents():
+        id_field = pool.manifest["sources"][source].get("id_field")
+        yield source, record_id(document.fields, id_field), document
 
 
 def fetch(spec: Spec, layout: "Layout") -> None:

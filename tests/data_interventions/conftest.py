@@ -55,6 +55,8 @@ def _write_jsonl(path, rows):
 class Built:
     corpus: Corpus
     folder: Path
+    #: With the cache, text that operations brought in has its fields too.
+    cache: Path | None = None
 
     def table(self, name, **where):
         with (self.folder / "proof" / f"{name}.csv").open() as file:
@@ -72,7 +74,7 @@ class Built:
 
     def documents(self, first=0, end=10**9):
         """The documents that start in these steps, decoded from the tokens."""
-        export_corpus(self.corpus, self.folder / "export.jsonl")
+        export_corpus(self.corpus, self.folder / "export.jsonl", cache=self.cache)
         rows = map(json.loads, (self.folder / "export.jsonl").read_bytes().splitlines())
         return [row for row in rows if first <= row["step"] < end]
 
@@ -101,10 +103,9 @@ class Bench:
         self.execution = ExecutionContext(root / "cache", root, *[executor] * bool(executor))
         settings = {"tokenizer": TokenizerConfig(400), "heldout_fraction": 0.02, **(pool or {})}
         source = SourceConfig(**{"out_of_domain": (), **source})
-        self.pool = build_pool(source, PoolConfig(**settings), root / "pool", self.execution)
-        self.groups = partial(
-            heldout_groups, source, PoolConfig(**settings), self.pool, self.execution
-        )
+        self.source, self.config = source, PoolConfig(**settings)
+        self.pool = build_pool(source, self.config, root / "pool", self.execution)
+        self.groups = partial(heldout_groups, source, self.config, self.pool, self.execution)
 
     def overlap(self, benchmarks):
         targets = {path.parent.name: path for path in sorted(benchmarks.glob("*/test.jsonl"))}

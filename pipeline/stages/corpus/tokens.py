@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from data_interventions.attributes.files import attributes_fingerprint, source_folders
+from data_interventions.config import SourceConfig
 from data_interventions.corpus.recipe import Recipe, Step, Trunk
 from data_interventions.corpus.target import Target
 from data_interventions.corpus.view import Shape
+from data_interventions.operations import fields_read
 from data_interventions.sources.corrections import GROUPS, corrections, may_hold_twins
+from data_interventions.sources.twins import TWINS, show_twins
 from pipeline.config.run_table import Branch
+from pipeline.stages.pool import built_from
 from pipeline.stages.shards import execution_context, fetching_context
 from pipeline.stages.train.starts import TrunkRun
 from shadows_core.errors import InputError, nearest
@@ -25,6 +30,15 @@ if TYPE_CHECKING:
     from pipeline.config.study import Study
     from pipeline.layout import Layout, Run
     from pipeline.stages.job import Job
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The attributes that a run's operations may read."""
+
+    source: SourceConfig
+    #: Of their files.
+    content: str
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class Spec:
     target: Target | None = added_later(None)
     #: What an earlier release got wrong for the text that operations bring in.
     corrections: tuple[str, ...] = added_later(())
+    attributes: Joined | None = added_later(None)
 
 
 def specify(study: "Study", run: "Run") -> Spec:
@@ -71,6 +86,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         control=_recipes(study, control) if control != condition.base else None,
         target=target_of(study, run),
         corrections=_corrections(study, steps),
+        attributes=_attributes(study, (*lineage, *_recipes(study, control))),
     )
     start = condition.start
     if not isinstance(start, Branch):
@@ -88,6 +104,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         trunks=(*earlier.trunks, trunk),
         other_study=earlier.other_study,
         corrections=tuple(sorted({*earlier.corrections, *spec.corrections})),
+        attributes=spec.attributes or earlier.attributes,
     )
 
 
@@ -118,7 +135,23 @@ def _corrections(study: "Study", steps: Sequence[Step]) -> tuple[str, ...]:
             found.update(corrections(source, files, key := f"{step.key}.source"))
             if source.grouped_by or may_hold_twins(source, study.source, files, key):
                 found.add(GROUPS)
+            if show_twins({key: source}, study.source.sources(), files):
+                found.add(TWINS)
     return tuple(sorted(found))
+
+
+def _attributes(study: "Study", recipes: Sequence[Recipe]) -> Joined | None:
+    """Only for a run that reads fields, so that an edit to them leaves all others alone."""
+    names = {name for recipe in recipes for op in recipe.data for _, name in fields_read(op)}
+    if not names:
+        return None
+    files, sources = execution_context(study.layout).files, study.source.sources()
+    if not any(source.attributes for source in sources.values()):
+        folders = (own for key, one in sources.items() for own in source_folders(one, files, key))
+        keys = {key.casefold() for own in folders for key in own}
+        if not any(name is None or name.casefold() in keys for name in names) or not keys:
+            return None
+    return Joined(study.source, attributes_fingerprint(study.source, files))
 
 
 def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
@@ -129,6 +162,9 @@ def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
         yield Input(f"The code or data of {step.key} ({step.name})", specified, step.fingerprint)
     for recipe in spec.control or ():  # the proof applies these too, so their files are watched
         recipe.steps(files)
+    if joined := spec.attributes:
+        now = attributes_fingerprint(joined.source, files)
+        yield Input("The content of source.attributes", joined.content, now)
     if spec.other_study:
         start, read = spec.other_study
         name = f"The run {start.condition} of {start.study}"
@@ -194,24 +230,24 @@ def _setting(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting
     from data_interventions.corpus.context import Setting
     from data_interventions.corpus.registry import PoolRegistry
     from data_interventions.overlap import Overlap
+    from data_interventions.pool.attributes import joined_pool
     from data_interventions.pool.store import Pool
 
-    registry = PoolRegistry(Pool(layout.pool), execution_context(layout, job))
+    pool, execution = Pool(layout.pool), execution_context(layout, job)
+    if spec.attributes:
+        pool = joined_pool(pool, spec.attributes.source, built_from(layout).pool, execution)
+    registry = PoolRegistry(pool, execution)
     overlap = Overlap(layout.overlap) if job or layout.overlap.exists() else None
     scored = partial(_scored_items, layout)
-    groups = partial(_heldout_groups, layout, registry)
+    groups = cache(partial(_heldout_groups, layout, registry))
     kept = frozenset(spec.kept_overlap)
     return Setting(registry, overlap, kept, layout.tasks, scored, groups, target=spec.target)
 
 
 def _heldout_groups(layout: "Layout", registry: "PoolRegistry") -> "HeldOutGroups":
     from data_interventions.pool.build import heldout_groups
-    from pipeline.stages.inputs import require_as_specified
-    from pipeline.stages.specs import read_spec
 
-    spec = read_spec(layout, "pool").parsed("pool")
-    if any(source.grouped_by for source in spec.source.sources().values()):
-        require_as_specified(layout, "pool", None, spec)  # the groups are read from its sources
+    spec = built_from(layout)
     return heldout_groups(spec.source, spec.pool, registry.main, registry.execution)
 
 
