@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -91,11 +92,15 @@ def _roots(top: str) -> list[Path]:
 
 
 def _locate(name: str) -> Path | None:
+    *packages, last = name.split(".")
     for root in _roots(name.partition(".")[0]):
-        stem = root.joinpath(*name.split("."))
-        for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
-            # Listing the folder keeps a class `Run` from matching `run.py` on macOS.
-            if path.is_file() and stem.name in {p.stem for p in stem.parent.iterdir()}:
+        folder = root.joinpath(*packages)
+        # Listing the folder keeps a class `Run` from matching `run.py` on macOS.
+        with suppress(OSError):
+            entries = os.listdir(folder)  # noqa: PTH208
+            if last in entries and (path := folder / last / "__init__.py").is_file():
+                return path
+            if f"{last}.py" in entries and (path := folder / f"{last}.py").is_file():
                 return path
     return None
 

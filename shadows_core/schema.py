@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _UNKNOWN_KEY = ("unexpected_keyword_argument", "extra_forbidden")
 _ADDED_LATER = "added_later"
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def added_later(default: T) -> T:
@@ -32,6 +33,8 @@ def added_later(default: T) -> T:
 
 def plain(value: Any) -> Any:
     """`value` as dicts, lists and scalars, ready for JSON."""
+    if type(value) in _SCALARS:
+        return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         entries = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
         return {

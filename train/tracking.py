@@ -1,5 +1,6 @@
 """Telling people how the run is going: the bar, progress.json and the trackers."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -65,7 +66,7 @@ def tracking(
 
 def _recent(history: Sequence[StepRecord]) -> dict[str, float]:
     """The median pace, since a first step may take minutes to compile."""
-    if not history:
+    if not history or not math.isfinite(history[-1].loss):
         return {}
     return {
         "loss": fmean(record.loss for record in history[-_STEPS_FOR_A_LOSS:]),

@@ -30,9 +30,7 @@ def configure(layout: Layout, overrides: Sequence[str], reset: bool = False) -> 
         [text for text in overrides if not {text, f"++{text}"} & {*stored}], study, study.table
     )
     check_revisions(params, before, layout.root)
-    specs = resolve(study).specs  # each stage validates its own settings
-    if read_activity(layout):
-        refuse_change(layout, specs)
+    check_specs(study)
     if conf_fingerprint(layout.conf) != composed_from:
         raise InputError("conf/ was edited while it was being read. Run the command again.")
 
@@ -40,3 +38,10 @@ def configure(layout: Layout, overrides: Sequence[str], reset: bool = False) -> 
     write_overrides(layout.conf, in_force)
     write_params(layout, params)
     return study
+
+
+def check_specs(study: Study) -> None:
+    """Each stage validates its own settings, and none may change while the study has jobs."""
+    specs = resolve(study).specs
+    if read_activity(study.layout):
+        refuse_change(study.layout, specs)

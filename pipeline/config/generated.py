@@ -6,6 +6,7 @@ the command line.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +41,17 @@ def conf_fingerprint(conf: Path) -> str:
         if path.suffix == ".yml":
             raise InputError(f"{path}: Hydra reads only files that end in .yaml. Rename it.")
         try:
-            loaded = yaml.safe_load(path.read_bytes())
+            loaded = _content(path.read_bytes())
         except yaml.YAMLError as error:
             cause = " ".join(str(error).split())
             raise InputError(f"{path} is not valid YAML: {cause}. Mend it.") from None
-        content[path.relative_to(conf).as_posix()] = repr(loaded)
+        content[path.relative_to(conf).as_posix()] = loaded
     return fingerprint(content)
+
+
+@cache
+def _content(text: bytes) -> str:
+    return repr(yaml.load(text, yaml.CSafeLoader))
 
 
 def register(conf: Path) -> None:
@@ -73,8 +79,7 @@ def compose_unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:
     """The study in `conf` with just these overrides."""
 
     def matrix(*, _root_: DictConfig) -> DictConfig:
-        with user_modules(conf.parent):  # DVC's process knows nothing of the user's operations
-            return _matrix(_root_, conf.parent)
+        return OmegaConf.create(matrix_for(_settings(_root_), conf.parent))
 
     OmegaConf.register_new_resolver("times", _times, replace=True)
     OmegaConf.register_new_resolver("unless_dropped", _unless_dropped, replace=True)
@@ -88,6 +93,14 @@ def compose_unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:
     OmegaConf.set_struct(composed, False)
     del composed["hydra"]
     return composed
+
+
+def resolved(composed: DictConfig, study: Path) -> dict[str, Any]:
+    """As plain data. The runs are listed outside OmegaConf, which takes a millisecond for each."""
+    composed["matrix"] = None
+    OmegaConf.resolve(composed)
+    params: Any = OmegaConf.to_container(composed)
+    return dict(params) | {"matrix": matrix_for(params, study)}
 
 
 def _files(group: Path) -> Iterator[dict[str, str]]:
@@ -134,19 +147,22 @@ def _unless_dropped(*names: str, _root_: DictConfig) -> ListConfig:
     return OmegaConf.create([name for name in names if name in _root_.get("conditions", ())])
 
 
-def _matrix(_root_: DictConfig, study: Path) -> DictConfig:
-    """The runs that `dvc.yaml` loops over."""
+def _settings(_root_: DictConfig) -> dict[str, Any]:
     _drop_removed(_root_)
     values = {str(key): _root_[key] for key in _root_ if key not in GENERATED}
-    params = {
+    return {
         key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         for key, value in values.items()
     }
+
+
+def matrix_for(params: dict[str, Any], study: Path) -> dict[str, Any]:
+    """The runs that `dvc.yaml` loops over."""
     try:
-        table = expand(parse_settings(params), study, Ledger.read(Layout(study)))
+        with user_modules(study):  # DVC's process knows nothing of the user's operations
+            return matrix_of(expand(parse_settings(params), study, Ledger.read(Layout(study))))
     except InputError:  # whoever validates the study meets it again, outside OmegaConf's wrapping
-        table = RunTable({})
-    return OmegaConf.create(matrix_of(table))
+        return matrix_of(RunTable({}))
 
 
 def _drop_removed(node: DictConfig) -> None:

@@ -38,7 +38,7 @@ def read_overrides(conf: Path) -> list[str]:
     if not path.exists():
         return []
     try:
-        stored = yaml.safe_load(path.read_bytes())
+        stored = yaml.load(path.read_bytes(), yaml.CSafeLoader)
         is_newer, overrides = stored["version"] > _VERSION, stored.get("overrides") or []
         texts = [text.strip() for text in overrides]
     except (yaml.YAMLError, TypeError, KeyError, AttributeError):

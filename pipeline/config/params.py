@@ -10,8 +10,8 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pipeline.config.generated import compose_unresolved, conf_fingerprint
-from pipeline.config.hydra_internals import load_plugins
+from pipeline.config.generated import compose_unresolved, conf_fingerprint, resolved
+from pipeline.config.hydra_internals import dump_yaml, load_plugins, load_yaml
 from pipeline.config.overrides import add_override, parse_override
 from pipeline.config.settings import keys_of
 from pipeline.config.study import Study, parse_study
@@ -53,25 +53,21 @@ def compose(conf: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """The content of `params.yaml` for `conf/` with these overrides."""
     conf_fingerprint(conf)  # names a file that is not YAML, which Hydra would not
     try:
-        composed = _unresolved(conf, overrides)
-        OmegaConf.resolve(composed)
+        return resolved(_unresolved(conf, overrides), conf.parent)
     except _FAILURES as error:
         raise InputError(_explain(error, conf, overrides)) from None
-    params: Any = OmegaConf.to_container(composed)
-    return dict(params)
 
 
-def write_params(layout: Layout, params: dict[str, Any]) -> None:
-    """Write `params`, as composed from the files that are in `conf/` now."""
-    params = params | {"conf_fingerprint": conf_fingerprint(layout.conf)}
+def write_params(layout: Layout, params: dict[str, Any], composed_from: str = "") -> None:
+    """Write `params`, by default as composed from the files that are in `conf/` now."""
+    params = params | {"conf_fingerprint": composed_from or conf_fingerprint(layout.conf)}
     with atomic_file(layout.params) as scratch:
-        scratch.write_text(OmegaConf.to_yaml(OmegaConf.create(params)), encoding="utf-8")
+        scratch.write_text(dump_yaml(params), encoding="utf-8")
 
 
 def read_params(layout: Layout) -> dict[str, Any]:
     try:
-        # OmegaConf reads 1e-5 as a number, as DVC does; PyYAML alone reads it as text.
-        params: Any = OmegaConf.to_container(OmegaConf.load(layout.params))
+        params = load_yaml(layout.params.read_bytes())
     except (OSError, ValueError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"Cannot read params.yaml ({cause}). Run `shadows configure`.") from None
@@ -80,15 +76,19 @@ def read_params(layout: Layout) -> dict[str, Any]:
     return params
 
 
-def load_study(layout: Layout, check_conf: bool = True) -> Study:
-    """The study of `params.yaml`; by default refused if `conf/` has changed since."""
+def current_params(layout: Layout) -> dict[str, Any]:
+    """They are refused if `conf/` has changed since they were composed."""
     params = read_params(layout)
-    if check_conf and params.get("conf_fingerprint") != conf_fingerprint(layout.conf):
+    if params.get("conf_fingerprint") != conf_fingerprint(layout.conf):
         raise InputError(
             "conf/ has changed since params.yaml was composed from it. "
             "Run `shadows configure`, then run this again."
         )
-    return parse_study(params, layout.root)
+    return params
+
+
+def load_study(layout: Layout, check_conf: bool = True) -> Study:
+    return parse_study((current_params if check_conf else read_params)(layout), layout.root)
 
 
 def _unresolved(conf: Path, overrides: Sequence[str]) -> DictConfig:

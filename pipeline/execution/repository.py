@@ -76,8 +76,8 @@ _OUR_LIFETIME = timedelta(minutes=5)
 class Stage:
     """One stage of the study's `dvc.yaml`, with what `dvc.lock` says of it."""
 
-    def __init__(self, stage: Any, needs: tuple[str, ...] = ()) -> None:
-        self.dvc, self.needs = stage, needs
+    def __init__(self, stage: Any, needs: tuple[str, ...], hashes: dict[Any, Any]) -> None:
+        self.dvc, self.needs, self._hashes = stage, needs, hashes
         self.name: str = stage.name
         self.folder: str = stage.wdir
         self.commands: list[str] = (
@@ -99,15 +99,28 @@ class Stage:
         return bool(entry.hash_info.value == digest)
 
     def first_change(self, ignored: Container[str]) -> str | None:
-        """Why DVC would run the stage again, apart from the files `ignored`."""
+        """Why DVC would run the stage again, apart from the files `ignored`.
+
+        Stages that were read together hash each folder once, so ask before any of them runs.
+        """
         if self.dvc.changed_stage():
             return "its command changed"
         if self.dvc.always_changed:
             return "always runs"
         for entry in (*self.dvc.deps, *self.dvc.outs):
-            if entry.fs_path not in ignored and (status := entry.status()):
+            if entry.fs_path not in ignored and (status := _status(entry, self._hashes)):
                 return f"{entry.def_path} is {next(iter(status.values()))}"
         return None
+
+
+def _status(entry: Any, hashes: dict[Any, Any]) -> dict[str, str]:
+    if type(entry).__name__ in ("Output", "Dependency"):  # the others are not hashed by their path
+        key = entry.fs_path, entry.hash_name
+        entry.get_hash = hashes.setdefault(key, cache(entry.get_hash))
+    try:
+        return dict(entry.status())
+    finally:
+        vars(entry).pop("get_hash", None)
 
 
 class TrialStage(Stage):
@@ -148,18 +161,16 @@ class Repository:
         with self._locked():
             graph, every = self.dvc.index.graph, self.dvc.index.stages
         own = {stage for stage in every if stage.path == self._file}
-        return {
-            stage.name: Stage(stage, tuple(s.name for s in graph.successors(stage) if s in own))
-            for stage in plan_repro(graph, every)
-            if stage in own
-        }
+        hashes = dict[Any, Any]()
+        needs = {stage: tuple(s.name for s in graph.successors(stage) if s in own) for stage in own}
+        return {s.name: Stage(s, needs[s], hashes) for s in plan_repro(graph, every) if s in own}
 
     def stage(self, name: str) -> Stage:
         """One stage, without the cost of the whole graph."""
         if (run := Run.of_stage(name)) and run.is_trial:
             return TrialStage(self.layout, name.partition("@")[0], run)
         with self._locked():
-            return Stage(self.dvc.stage.load_one(self._file, name))
+            return Stage(self.dvc.stage.load_one(self._file, name), (), {})
 
     def prepare(self, stage: Stage) -> list[str] | None:
         """Clear the stage's outputs, and give the commands that are left to run.

@@ -9,13 +9,15 @@ from typing import Literal
 
 from pipeline.execution.activity import Activity, read_activity
 from pipeline.execution.backend import PENDING
-from pipeline.execution.graph import Node, read_graph
+from pipeline.execution.graph import Node, read_graph, with_trials
 from pipeline.execution.job_records import finished_stages, log_path, read_submitted_graph
+from pipeline.execution.timetable import Progress, duration, time_left
 from pipeline.layout import Layout
 from shadows_core.formats import RUN
-from train.state import PROGRESS
 
 _TAIL_BYTES = 16_384
+#: How the detail of a stage begins that has a job, and nothing in its way but time.
+_QUEUED = "for "
 _CAUSE = re.compile(r"^Error: |^[\w.]*(Error|Exception)\b|DUE TO |oom[-_]kill")
 
 
@@ -26,9 +28,18 @@ class StageState:
     detail: str = ""
     job: str | None = None
     log: str | None = None
+    #: Of a run that is training.
+    progress: Progress | None = None
 
 
-def study_states(layout: Layout) -> list[StageState]:
+@dataclass(frozen=True)
+class StudyState:
+    stages: list[StageState]
+    #: Until those that run or wait have ended, but for any behind a failure; None if not known.
+    seconds_left: float | None
+
+
+def study_state(layout: Layout) -> StudyState:
     """What each stage is doing now.
 
     While a study has jobs its settings cannot change. So the graph that they were submitted with
@@ -36,18 +47,34 @@ def study_states(layout: Layout) -> list[StageState]:
     """
     rows, activity = read_submitted_graph(layout), read_activity(layout)
     if not (activity and rows):
-        from pipeline.config.params import load_study
-        from pipeline.stages.resolve import resolve
-
-        # Running jobs go by params.yaml, whatever is being drafted in conf/.
-        study = load_study(layout, check_conf=not activity)
-        return stage_states(layout, read_graph(layout, resolve(study).specs), activity)
+        return _from_the_graph(layout, activity)
     left = {name for name, *_ in rows} - finished_stages(layout, activity.records)
     nodes = [
         Node(name, tuple(up for up in upstream if up in left), reason if name in left else None)
         for name, upstream, reason, _ in rows
     ]
-    return stage_states(layout, nodes, activity)
+    stages = stage_states(layout, nodes, activity)
+    running = [one.name for one in stages if one.state == "running"]
+    waiting = [one.name for one in stages if one.detail.startswith(_QUEUED)]
+    return StudyState(stages, time_left(layout, running, waiting))
+
+
+def _from_the_graph(layout: Layout, activity: Activity) -> StudyState:
+    from pipeline.config.params import load_study
+    from pipeline.execution.estimate import is_for_slurm, timetable
+    from pipeline.stages.resolve import resolve
+
+    # Running jobs go by params.yaml, whatever is being drafted in conf/.
+    study = load_study(layout, check_conf=not activity)
+    nodes = read_graph(layout, resolve(study).specs)
+    finished = finished_stages(layout, activity.records)
+    nodes = with_trials(nodes, study, list(activity.records), finished)
+    stages, due = stage_states(layout, nodes, activity), [node for node in nodes if node.reason]
+    if not due:
+        return StudyState(stages, None)
+    by_dvc = any(node.in_dvc for node in nodes)  # which runs one stage at a time
+    table = timetable(study, due, by_dvc or not is_for_slurm(study), 1 if by_dvc else None)
+    return StudyState(stages, table.total or None)
 
 
 def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> list[StageState]:
@@ -61,7 +88,9 @@ def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> l
         has_begun = name in activity.records and log.exists()
         where = (job.id if job else None, os.path.relpath(log) if has_begun else None)
         if node.in_dvc or (job and job.state != PENDING):
-            states[name] = StageState(name, "running", _progress(layout, node), *where)
+            progress = Progress.read(layout, name)
+            detail = _in_words(progress) if progress else "starting" * (node.stage == "train")
+            states[name] = StageState(name, "running", detail, *where, progress)
         elif not node.reason:
             states[name] = StageState(name, "done", _outcome(layout, node))
         elif has_begun and not job:
@@ -72,7 +101,7 @@ def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> l
             blocked_by[name] = blocker
         elif job:
             turn = f"Slurm ({job.reason})" if job.id else job.reason
-            detail = f"for {node.upstream[0] if node.upstream else turn}"
+            detail = f"{_QUEUED}{node.upstream[0] if node.upstream else turn}"
             states[name] = StageState(name, "waiting", detail, *where)
         else:
             states[name] = StageState(name, "waiting", f"not submitted; {node.reason}")
@@ -88,11 +117,11 @@ def cause_in(log: Path) -> str:
     return next((line for line in reversed(lines) if _CAUSE.search(line)), lines[-1])
 
 
-def _progress(layout: Layout, node: Node) -> str:
-    if node.stage != "train" or not node.run:
-        return ""
-    progress = PROGRESS.read_if_valid(layout.resume(node.run) / "progress.json", "step", "steps")
-    return f"step {progress['step']} of {progress['steps']}" if progress else "starting"
+def _in_words(progress: Progress) -> str:
+    parts = [f"step {progress.step} of {progress.steps}"]
+    parts += [] if progress.loss is None else [f"loss {progress.loss:.4g}"]
+    parts += [f"{duration(progress.seconds_left)} left"] if progress.seconds_left else []
+    return ", ".join(parts)
 
 
 def _outcome(layout: Layout, node: Node) -> str:

@@ -3,7 +3,7 @@
 import importlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 SPEC = Format("benchmark-shadows-spec", 1)
 RUNTIME = Format("benchmark-shadows-runtime", 1)
+_KNOWN = "expected specs"
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,18 @@ def _code_of(stage: str) -> str:
 
 def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
     """The spec of a stage under today's settings and code."""
-    specify = stage_module(stage).specify
-    spec = specify(study, run) if run else specify(study)
-    settings = spec.stored() if hasattr(spec, "stored") else plain(spec)
-    return StoredSpec(settings, stage_code(stage, spec))
+    known: dict[tuple[str, Run | None], StoredSpec] = study.memo.get(_KNOWN, {})
+    if (stage, run) not in known:
+        specify = stage_module(stage).specify
+        spec = specify(study, run) if run else specify(study)
+        settings = spec.stored() if hasattr(spec, "stored") else plain(spec)
+        known[stage, run] = StoredSpec(settings, stage_code(stage, spec))
+    return known[stage, run]
 
 
 def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]:
+    """Later specs name earlier ones, which are kept for this one pass: files may then change."""
+    study = replace(study, memo=study.memo | {_KNOWN: {}})
     for name, stage in STAGES.items():
         if not stage.per_run:
             yield name, None, expected(study, name)

@@ -1,10 +1,14 @@
 from pathlib import Path
 
+import hydra
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 import pipeline
 from pipeline.commands import configure
-from pipeline.config.params import load_study
+from pipeline.config.params import load_study, read_params
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 
@@ -95,3 +99,27 @@ def test_an_override_that_another_overrules_is_refused(study):
     ):
         with pytest.raises(InputError, match=overrides[-1].partition("=")[0] + " does nothing"):
             configure.command(overrides)
+
+
+_WORDS = st.sampled_from(["yes", "1e-5", "012", "null", "2024-01-01", "a: b", "é 🙂", "#x", "1_0"])
+_OVERRIDES = st.one_of(
+    st.sampled_from(["preset=smoke", "model=smoke", "~conditions.scrambled", "seeds=[3,1]"]),
+    st.sampled_from(["1e-5", "0.25", "3e0"]).map("training.learning_rate={}".format),
+    st.integers(40, 99).map("training.steps={}".format),
+    st.builds(
+        '++conditions.c{}={{data:[{{op:repeat,times:{}}}],label:"{}"}}'.format,
+        *(st.integers(0, 9), st.integers(2, 5), _WORDS),
+    ),
+)
+
+
+@given(st.lists(_OVERRIDES, max_size=8, unique_by=lambda text: text.partition("=")[0]))
+@settings(max_examples=6, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+def test_params_are_what_hydra_composes_and_omegaconf_reads(study, overrides):
+    configure.command(reset=True)
+    with hydra.initialize_config_dir(str(study.root / "conf"), version_base=None):
+        theirs = OmegaConf.to_container(hydra.compose("config", overrides), resolve=True)
+    configure.command(overrides)
+    ours = OmegaConf.to_container(OmegaConf.load(study.root / "params.yaml"))
+    assert repr(ours) == repr(read_params(Layout(study.root)))
+    assert repr(ours) == repr(theirs | {"conf_fingerprint": ours["conf_fingerprint"]})

@@ -1,3 +1,7 @@
+from pipeline.api.configure import configure
+from pipeline.api.rounds import append
+from pipeline.commands.status import screen
+from pipeline.config.ledger import Trials, settings_of
 from pipeline.execution.activity import Activity
 from pipeline.execution.backend import QueuedJob
 from pipeline.execution.graph import Node
@@ -8,7 +12,8 @@ from pipeline.execution.job_records import (
     write_job_record,
     write_submitted_graph,
 )
-from pipeline.execution.states import stage_states, study_states
+from pipeline.execution.states import stage_states, study_state
+from pipeline.execution.timetable import Timetable
 from pipeline.layout import Layout, Run
 from shadows_core.formats import RUN
 from train.state import RunState
@@ -76,7 +81,7 @@ def test_a_study_with_jobs_is_shown_from_their_records_alone(tmp_path):
     write_job_record(layout, "corpus@b-0", record.released())
     log_path(layout, "corpus@b-0").write_text("Error: no text.\n")
     log_path(layout, "train@a-0").touch()
-    assert [(each.state, each.detail) for each in study_states(layout)] == [
+    assert [(each.state, each.detail) for each in study_state(layout).stages] == [
         ("done", ""),
         ("done", ""),
         ("failed", "Error: no text."),
@@ -86,3 +91,40 @@ def test_a_study_with_jobs_is_shown_from_their_records_alone(tmp_path):
         ("waiting", "for train@a-0"),
         ("waiting", "for its turn"),
     ]
+
+
+def test_a_thousand_jobs_fit_one_screen_with_their_progress_and_failures(tmp_path):
+    layout = Layout(tmp_path)
+    nodes = [Node(f"train@a-{seed}", (), "has not run yet") for seed in range(1000)]
+    write_submitted_graph(layout, nodes, {node.name for node in nodes})
+    Timetable({node.name: 900 for node in nodes}, {}, 1000).store(layout)
+    record = JobRecord("settings", str(tmp_path), False, Scheduler.this())
+    for seed, node in enumerate(nodes):
+        write_job_record(layout, node.name, record.released() if seed < 10 else record)
+        log_path(layout, node.name).write_text(f"Error: cause {seed // 2}.{' Long.' * 50}\n")
+    state = RunState(layout.resume(Run("a", 999)) / "identity", tmp_path)
+    state.note_progress(40, 90, loss=3.25, seconds_a_step=10)
+    lines = screen(study_state(layout), 80, 24)
+    assert sum(max(1, -(-len(line) // 80)) for line in lines) < 24
+    assert lines[:2] == ["990 running, 10 failed", "Done: train 0/1000"]
+    assert lines[2] == "Time left: about 15 minutes"
+    assert lines[4] == "train@a-999  step 40 of 90, loss 3.25, 8.3 minutes left"
+    text = "\n".join(lines)
+    assert "train@a-0 (and 1 more) failed: Error: cause 0." in text and "train@a-0.log" in text
+    assert "4 more failed" in text and "--all" in text
+
+
+def test_a_trial_that_failed_is_shown_once_no_job_is_left(make_study, tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path / "dvc-site"))
+    layout = Layout(make_study().root)
+    study = configure(layout, ["preset=smoke"])
+    settings = settings_of("coverage", study.table, study)
+    study = append(layout, Trials("search", "coverage", settings, ({"learning_rate": 9.0},), (0,)))
+    name = f"train@{study.table.trials[0]}-0"
+    write_job_record(layout, name, JobRecord("settings", str(layout.root), False))
+    log_path(layout, name).write_text("Error: no memory.\n")
+    found = study_state(layout)
+    assert [(s.name, s.detail) for s in found.stages if s.state == "failed"] == [
+        (name, "Error: no memory.")
+    ]
+    assert found.seconds_left > 0
