@@ -63,10 +63,10 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
 
 
 def _read(path: Path, name: str, index: Index) -> Weights:
-    import ml_dtypes  # noqa: F401  (it gives NumPy the type bfloat16, which safetensors asks for)
-
     # Mapped pages count as memory in use, so the file is mapped only for a slice, and briefly.
     with _opened(path, "pread" if index is None else "mmap") as file:
+        if file.get_slice(name).get_dtype() not in ("F16", "F32", "F64"):
+            import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the type bfloat16)
         stored: Weights = file.get_tensor(name) if index is None else file.get_slice(name)[index]
     return stored if stored.dtype == np.float64 else stored.astype(np.float32, copy=False)
 
