@@ -210,7 +210,7 @@ def _untrained(study: Study, run_stages: RunStages) -> set[Run]:
         return [node for node in nodes if node.reason and node.stage == "train"]
 
     nodes = due()
-    if any(str(node.reason).startswith("follows ") for node in nodes):
+    if any(node.only_follows for node in nodes):
         run_stages(study, ["corpus"])
         nodes = due()
     return {node.run for node in nodes if node.run}

@@ -26,7 +26,7 @@ def why_stale(layout: Layout) -> str | None:
     stale = outdated(nodes, ["compare"])
     if not stale:
         return None
-    causes = [f"{n.name}: {n.reason}" for n in stale if not str(n.reason).startswith("follows ")]
+    causes = [f"{n.name}: {n.reason}" for n in stale if not n.only_follows]
     return (
         "These results are OUT OF DATE: they are older than the study's settings, files or code "
         f"({'; '.join(causes[:3])}). Run the study again; `shadows plan` lists what is left."

@@ -2,10 +2,11 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pipeline.config.forks import leaders
 from pipeline.config.study import Study
-from pipeline.execution.repository import Stage, being_written, open_repository
+from pipeline.execution.repository import ALWAYS_RUNS, Stage, being_written, open_repository
 from pipeline.layout import Layout, Run
 from pipeline.stages.specs import Specs, StoredSpec, spec_text, why_changed
 from pipeline.stages.train.starts import lacking_states
@@ -24,6 +25,10 @@ class Node:
     reason: str | None
     #: Whether a `dvc repro` on this machine is running it now.
     in_dvc: bool = False
+    #: Whether it is due only as an earlier stage is, and so may yet prove to be up to date.
+    only_follows: bool = False
+    #: Whether it is due only as it is a user's stage that is never up to date.
+    always_runs: bool = False
 
     @property
     def stage(self) -> str:
@@ -48,7 +53,7 @@ def nodes_of(stages: Mapping[str, Stage], layout: Layout, specs: Specs) -> list[
         if name != "resolve":
             upstream = tuple(up for up in stage.needs if up in nodes and nodes[up].reason)
             in_dvc = any(output in written for output in stage.outputs)
-            nodes[name] = Node(name, upstream, _reason(stage, layout, by_path, upstream), in_dvc)
+            nodes[name] = replace(_node(stage, layout, by_path, upstream), in_dvc=in_dvc)
     return list(nodes.values())
 
 
@@ -117,19 +122,22 @@ def after_their_leaders(nodes: Sequence[Node], study: Study) -> list[Node]:
     return list(ordered.values())
 
 
-def _reason(
+def _node(
     stage: Stage,
     layout: Layout,
     specs: Mapping[str, tuple[tuple[str, Run | None], StoredSpec]],
     upstream: tuple[str, ...],
-) -> str | None:
+) -> Node:
+    node = partial(Node, stage.name, upstream)
     if not stage.has_run:
-        return "has not run yet"
+        return node("has not run yet")
     for dependency in stage.dependencies:
         if dependency in specs:
             key, spec = specs[dependency]
             if not stage.ran_with(dependency, spec_text(spec).encode()):
-                return why_changed(layout, *key, spec)
+                return node(why_changed(layout, *key, spec))
     if upstream:
-        return f"follows {upstream[0]}" + (f" and {len(upstream) - 1} more" * (len(upstream) > 1))
-    return stage.first_change(ignored=specs)
+        others = f" and {len(upstream) - 1} more" * (len(upstream) > 1)
+        return node(f"follows {upstream[0]}{others}", only_follows=True)
+    change = stage.first_change(ignored=specs)
+    return node(change, always_runs=change == ALWAYS_RUNS)

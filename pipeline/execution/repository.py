@@ -69,6 +69,9 @@ def _key(file: Mapping[str, Any]) -> str | None:
 #: DVC names the stage to its command in this variable.
 STAGE_VARIABLE = "DVC_STAGE"
 
+#: The reason for which a stage with `always_changed` is due.
+ALWAYS_RUNS = "always runs"
+
 #: DVC dates its lock of hard links a year ahead. A nearer date marks it as taken by us.
 _OUR_LIFETIME = timedelta(minutes=5)
 
@@ -106,7 +109,7 @@ class Stage:
         if self.dvc.changed_stage():
             return "its command changed"
         if self.dvc.always_changed:
-            return "always runs"
+            return ALWAYS_RUNS
         for entry in (*self.dvc.deps, *self.dvc.outs):
             if entry.fs_path not in ignored and (status := _status(entry, self._hashes)):
                 return f"{entry.def_path} is {next(iter(status.values()))}"

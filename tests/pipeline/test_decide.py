@@ -99,7 +99,7 @@ def test_a_budget_of_time_is_held_against_runs_of_which_none_has_finished(study)
 
 
 def test_a_run_whose_corpus_comes_out_the_same_costs_nothing(study, monkeypatch):
-    nodes = [Node("train@a-0", (), "follows corpus@a-0"), Node("train@b-0", (), "has not run yet")]
+    nodes = [Node("train@a-0", (), "follows", only_follows=True), Node("train@b-0", (), "new")]
     monkeypatch.setattr(deciding, "read_graph", lambda *_: nodes)
     with (layout := Layout(study.root)).entered():
         assert deciding._untrained(load_study(layout), lambda *_: nodes.pop(0)) == {Run("b", 0)}
