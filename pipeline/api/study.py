@@ -107,13 +107,14 @@ class Study:
             frame.attrs["seconds"] = planned.seconds
             return frame
 
-    def run(self, jobs: int | None = None, targets: Sequence[str] = ()) -> "Study":
-        """Run the outdated stages on this machine, `jobs` at a time; or only `targets`."""
+    def run(
+        self, jobs: int | None = None, targets: Sequence[str] = (), *, slurm: bool = False
+    ) -> "Study":
+        """Run the outdated stages, or only `targets`: here, `jobs` at a time, or on Slurm."""
         with self._layout.entered():
             from pipeline.config.params import load_study
-            from pipeline.execution.executor import run_stages
 
-            run_stages(load_study(self._layout), targets, jobs=jobs, say=self._say)
+            self._runner(not slurm, jobs, self._say)(load_study(self._layout), targets)
         return self
 
     def tune(
@@ -145,12 +146,14 @@ class Study:
             decide(self._layout, budget, self._runner(local, jobs), self._say, local, jobs)
         return self
 
-    def _runner(self, local: bool, jobs: int | None) -> "RunStages":
+    def _runner(
+        self, local: bool, jobs: int | None, say: Callable[[str], None] = lambda _: None
+    ) -> "RunStages":
         from pipeline.execution.executor import run_stages
 
         if jobs and not local:
             raise InputError("-j is for runs on this machine; Slurm decides how many jobs run.")
-        return partial(run_stages, local=local, jobs=jobs, say=lambda _: None)
+        return partial(run_stages, local=local, jobs=jobs, say=say)
 
     def table(self, name: str) -> "pd.DataFrame":
         """A table of `results/tables`, with a warning if the study has changed since."""

@@ -42,10 +42,10 @@ def command(
 def _resolve(layout: Layout) -> None:
     from pipeline.config.params import load_study
     from pipeline.execution.activity import read_activity, still_running
-    from pipeline.execution.job_records import drop_job_records
+    from pipeline.execution.executor import store_resolved
     from pipeline.execution.prune import remove_damaged, remove_leftovers
     from pipeline.execution.repository import open_repository
-    from pipeline.stages.resolve import resolve, write_specs
+    from pipeline.stages.resolve import resolve
 
     study = load_study(layout)
     if read_activity(layout):
@@ -54,15 +54,4 @@ def _resolve(layout: Layout) -> None:
     remove_leftovers(layout)
     with open_repository(layout) as repository:
         remove_damaged(repository, typer.echo)
-    resolved = resolve(study)
-    write_specs(study, resolved, just_upgraded)
-    drop_job_records(layout)
-    if count := len(resolved.on_older_code):
-        outcome = (
-            "They are kept, and the audit records that."
-            if study.keep_runs
-            else "They will be trained again; `shadows configure keep_runs=true` keeps them."
-        )
-        typer.echo(
-            f"This release changes what training computes, since {count} runs finished. {outcome}"
-        )
+    store_resolved(study, resolve(study), typer.echo, just_upgraded)

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sysconfig
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO
@@ -14,6 +15,7 @@ import psutil
 from pipeline.execution.job_records import JOB_RECORD_VARIABLE, job_record_path
 from pipeline.execution.lifetime import OWNER_VARIABLE
 from pipeline.execution.repository import Repository, Stage
+from pipeline.execution.timetable import note_seconds
 from pipeline.execution.warm import Worker, start_worker
 from shadows_core.errors import InputError
 
@@ -33,7 +35,7 @@ class Attempt:
         self._record = job_record_path(repository.layout, stage.name)
         #: None unless the stage is outdated.
         self._commands: list[str] | None = None
-        self._status = 0
+        self._status, self._began = 0, time.monotonic()
 
     def begin(self) -> None:
         with self._logging_errors():
@@ -61,22 +63,18 @@ class Attempt:
             if not self._status and self._commands is not None:
                 self.repository.record(self.stage)
         if not self._status:
+            if self._commands:
+                seconds = time.monotonic() - self._began
+                note_seconds(self.repository.layout, self.stage.name, seconds)
             self._record.unlink(missing_ok=True)
         return self._status
 
     def _start(
         self, command: str, variables: Mapping[str, str]
     ) -> "Worker | subprocess.Popen[bytes]":
-        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
         folder = self.stage.folder
-        environment = os.environ | {
-            "PATH": path,
-            "PWD": folder,
-            OWNER_VARIABLE: str(os.getpid()),
-            JOB_RECORD_VARIABLE: str(self._record),
-            **self.stage.environment,
-            **variables,
-        }
+        own = {JOB_RECORD_VARIABLE: str(self._record), **variables}
+        environment = environment_of(self.stage, own)
         with open(os.devnull) as nothing:  # noqa: PTH123
             streams = [nothing.fileno(), self.log.fileno(), self.log.fileno()]
             if _OWN_COMMAND.fullmatch(command) and (
@@ -105,6 +103,13 @@ class Attempt:
 
     def _say(self, line: str) -> None:
         print(line, file=self.log, flush=True)
+
+
+def environment_of(stage: Stage, variables: Mapping[str, str]) -> dict[str, str]:
+    """Of the stage's commands, with these further variables."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    ours = {"PATH": path, "PWD": stage.folder, OWNER_VARIABLE: str(os.getpid())}
+    return {**os.environ, **ours, **stage.environment, **variables}
 
 
 def _wait(process: "Worker | subprocess.Popen[bytes]", must_stop: Callable[[], bool]) -> int:

@@ -8,13 +8,16 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 from pipeline.config.study import Study
 from pipeline.execution.activity import Activity, read_activity, refuse_change, still_running
 from pipeline.execution.attempt import Attempt
 from pipeline.execution.backend import PENDING, Backend, QueuedJob, Submission
+from pipeline.execution.display import RELAY_VARIABLE, Display, Progress, Say, relay
+from pipeline.execution.estimate import timetable
 from pipeline.execution.graph import (
     Node,
     after_their_leaders,
@@ -26,6 +29,7 @@ from pipeline.execution.graph import (
 from pipeline.execution.job_records import (
     JobRecord,
     Scheduler,
+    drop_job_records,
     finished_stages,
     issue_job_record,
     job_record_path,
@@ -46,11 +50,9 @@ from pipeline.execution.slurm import client
 from pipeline.execution.slurm.backend import Slurm
 from pipeline.execution.states import cause_in
 from pipeline.layout import Layout, Run
-from pipeline.stages.resolve import resolve
+from pipeline.stages.resolve import Resolved, resolve, write_specs
 from pipeline.stages.specs import read_spec
 from shadows_core.errors import InputError
-
-Say = Callable[[str], None]
 
 _STOPPED = "The study was stopped. Run it again to continue."
 _POLL_SECONDS = 0.5
@@ -88,11 +90,12 @@ def run_stages(
     options = ["--local" if local else "--wait", *([f"--jobs={jobs:d}"] if jobs else [])]
     names = [targets] if isinstance(targets, str) else targets
     with (
+        closing(Display(say)) as display,
         tempfile.TemporaryFile("w+", errors="replace") as errors,
         subprocess.Popen(
             [*SHADOWS, "submit", *options, "--", *names],
             cwd=study.layout.root,
-            env=os.environ | {OWNER_VARIABLE: str(os.getpid())},
+            env=os.environ | {OWNER_VARIABLE: str(os.getpid()), RELAY_VARIABLE: "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -101,7 +104,7 @@ def run_stages(
     ):
         try:
             for line in executor.stdout or ():
-                say(line.rstrip("\n"))
+                display.say(line.rstrip("\n"))
         except BaseException:
             executor.terminate()
             executor.communicate()  # while the runs save
@@ -117,7 +120,7 @@ def submit(
     study: Study, targets: Sequence[str], local: bool, wait: bool, jobs: int | None, say: Say
 ) -> bool:
     """Be the executor, in the study's folder. Give whether the targets are up to date by now."""
-    layout = study.layout
+    layout, is_relayed = study.layout, os.environ.pop(RELAY_VARIABLE, None)
     backend: Backend = Local(layout, jobs) if local else Slurm(layout)
     if local:
         check_fits(study.launcher)
@@ -138,6 +141,8 @@ def submit(
                     raise still_running(f"and dvc.yaml no longer has {job.name}")
             records = _new_records(study, not_queued(due, activity.jobs), local)
             submission = Submission([node.name for node in due], records, activity.jobs)
+            if records:
+                timetable(study, due, local, jobs).store(layout)
             ids = hand_over(layout, backend, submission, activity.records if activity else {})
             submitted = {*submission.due, *(job.name for job in activity.jobs)}
             write_submitted_graph(layout, list(known.values()), submitted)
@@ -145,7 +150,10 @@ def submit(
             _say_queued(submission, ids, say)
         if not due or not (local or wait):
             return not due
-        backend.wait(submission, repository, _Progress(layout, len(due), say).ended)
+        with closing(Display(say)) as display:
+            progress = Progress(layout, due, display.say)
+            with progress.shown(relay if is_relayed else display.show):
+                backend.wait(submission, repository, progress.ended)
     _require_success(layout, submission.due)
     # While nobody looked, the study may have been cancelled and its records dropped.
     finished = finished_stages(layout, unfinished_stages(layout))
@@ -209,7 +217,7 @@ def _finished_meanwhile(layout: Layout, activity: Activity) -> set[str]:
 
 def _is_left(node: Node) -> bool:
     """A user's stage that always runs is never up to date, nor is one that follows it."""
-    return not str(node.reason).startswith(("always runs", "follows "))
+    return not (node.always_runs or node.only_follows)
 
 
 def _outwait_orphans(layout: Layout, activity: Activity, say: Say) -> None:
@@ -229,26 +237,46 @@ def _resolve_graph(
     study: Study, repository: Repository, targets: Sequence[str], activity: Activity, say: Say
 ) -> tuple[list[Node], list[Node]]:
     """Run `resolve`, unless jobs are reading its specs. Give all stages, and those that are due."""
-    layout, specs = study.layout, resolve(study).specs
+    layout = study.layout
+    if not activity:
+        remove_leftovers(layout)  # DVC would take one in a finished output for a change
+        remove_damaged(repository, say)
+    resolved = resolve(study)
+    specs = resolved.specs
     if activity:
         refuse_change(layout, specs)
         specs = {key: read_spec(layout, *key) for key in specs}
-    else:
-        remove_leftovers(layout)  # DVC would take one in a finished output for a change
-        remove_damaged(repository, say)
     stages = repository.stages()
     finished = _finished_meanwhile(layout, activity)
     nodes = with_trials(nodes_of(stages, layout, specs), study, targets, finished)
     if running := next((node.name for node in nodes if node.in_dvc), None):
         raise InputError(f"`dvc repro` is running {running}. Wait for it, or stop it.")
     due = after_their_leaders(outdated(nodes, targets), study)
-    if not activity:
+    if not activity and stages["resolve"].commands == ["shadows stage resolve"]:
+        repository.prepare(stages["resolve"])
+        store_resolved(study, resolved, say)
+        repository.record(stages["resolve"])
+    elif not activity:
         _run_resolve(repository, stages["resolve"], say)
     repository.share_hashes()
     return nodes, due
 
 
+def store_resolved(study: Study, resolved: Resolved, say: Say, just_upgraded: bool = False) -> None:
+    """The work of the stage `resolve`, once the specs are known."""
+    write_specs(study, resolved, just_upgraded)
+    drop_job_records(study.layout)
+    if count := len(resolved.on_older_code):
+        outcome = (
+            "They are kept, and the audit records that."
+            if study.keep_runs
+            else "They will be trained again; `shadows configure keep_runs=true` keeps them."
+        )
+        say(f"This release changes what training computes, since {count} runs finished. {outcome}")
+
+
 def _run_resolve(repository: Repository, stage: Stage, say: Say) -> None:
+    """For a user who has given that stage another command."""
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         attempt = Attempt(repository, stage, log)
         attempt.begin()
@@ -285,23 +313,6 @@ def _say_queued(submission: Submission, ids: Mapping[str, str], say: Say) -> Non
         )
     earlier = len(submission.due) - len(submission.records)
     say(f"Queued {len(ids)} stages; {earlier} were queued already. See `shadows status`.")
-
-
-@dataclass
-class _Progress:
-    layout: Layout
-    total: int
-    say: Say
-    succeeded: int = 0
-
-    def ended(self, name: str) -> None:
-        if not submitted_graph_path(self.layout).exists():  # cancelled
-            return
-        if not job_record_path(self.layout, name).exists():
-            self.succeeded += 1
-            self.say(f"[{self.succeeded}/{self.total}] {name}")
-        elif log_path(self.layout, name).exists():
-            self.say(f"{name} failed")
 
 
 def _require_success(layout: Layout, due: Sequence[str]) -> None:

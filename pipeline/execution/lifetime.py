@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import psutil
@@ -47,6 +48,7 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
+@cache
 def end_with(owner: psutil.Process) -> None:
     """Once `owner` is gone, ask this process to stop, which lets a run save; then kill it."""
 

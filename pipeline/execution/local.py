@@ -11,13 +11,16 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeline.execution.attempt import Attempt
+import psutil
+
+from pipeline.execution.attempt import Attempt, environment_of
 from pipeline.execution.backend import PENDING, RUNNING, QueuedJob, Submission
 from pipeline.execution.graph import Node
 from pipeline.execution.job_records import JobRecord, Scheduler, log_path, write_job_record
 from pipeline.execution.lifetime import handling
-from pipeline.execution.machine import Machine, gpu_shares, is_small
+from pipeline.execution.machine import Machine, gpu_shares, gpus_wanted, is_small
 from pipeline.execution.repository import Repository
+from pipeline.execution.warm import warm_up
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.process import thread_limits
@@ -93,6 +96,8 @@ class _Queue:
         self.free_gpus = Counter(dict.fromkeys(self.machine.gpus, self.launcher.runs_per_gpu))
         self.running: dict[Future[None], tuple[Attempt, Counter[str]]] = {}
         self.stopped_by: int | None = None
+        #: The kinds of stage whose imports have begun.
+        self.warmed = set[str]()
 
     def run(self) -> None:
         # A signal only leaves a note, so that DVC's books are never left half kept.
@@ -122,9 +127,10 @@ class _Queue:
             gpus = gpu_shares(node, self.launcher, self.free_gpus)
             if gpus is not None:
                 self.free_gpus.subtract(gpus)
-                variables = thread_limits(self._threads(node, len(ready)))
+                variables = thread_limits(self._threads(node, len(self.running) + len(ready)))
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
                 del self.waiting[node.name]
+                self.warmed.add(node.stage)
                 log = log_path(self.layout, node.name).open("a", encoding="utf-8")
                 stage = self.stages.get(node.name) or self.repository.stage(node.name)
                 attempt = Attempt(self.repository, stage, log)
@@ -134,12 +140,27 @@ class _Queue:
                 return True
         return False
 
-    def _threads(self, node: Node, ready: int) -> int:
+    def _threads(self, node: Node, side_by_side: int) -> int:
         """A run's threads do not depend on what happens to be running, since its rounding does."""
         if node.run:
             is_single = node.run in self.small and not self.machine.most_threads
             return 1 if is_single else self.machine.threads(min(self.at_once, len(self.runs)))
-        return self.machine.threads(min(self.at_once, len(self.running) + ready))
+        return self.machine.threads(min(self.at_once, side_by_side))
+
+    def _warm_up_next(self) -> None:
+        """Use a free place for the imports of a kind of stage that has to wait for others."""
+        if self.stopped_by or len(self.running) >= self.at_once:
+            return
+        for node in self.waiting.values():
+            if node.stage not in self.warmed:
+                self.warmed.add(node.stage)
+                stage = self.stages.get(node.name)
+                # Which GPUs it will get, and so which server, is not known yet.
+                if stage and not gpus_wanted(node, self.launcher, len(self.free_gpus)):
+                    variables = thread_limits(self._threads(node, 1))
+                    environment = environment_of(stage, variables | {"CUDA_VISIBLE_DEVICES": ""})
+                    warm_up(psutil.Process(), node.stage, environment, stage.folder)
+                return
 
     def _end_next(self) -> bool:
         """Wait for one stage. After a stop its run saves first, and one that finishes is kept."""
@@ -147,7 +168,7 @@ class _Queue:
             return False
         # Any thread may be handed a signal, and only this one runs its handler: so it keeps waking.
         while not (over := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
-            pass
+            self._warm_up_next()
         first = next(future for future in self.running if future in over)
         attempt, gpus = self.running.pop(first)
         self.free_gpus.update(gpus)

@@ -5,9 +5,12 @@ the worker's stand-in. That is why this is not multiprocessing's fork server, wh
 process that started it, and in one environment.
 
 Libraries read their environment as they are imported. So a server is shared only by stages with the
-same environment, and one with other threads or GPUs gets another server. A server imports no stage
-and computes nothing, so a worker reads the code as it is on disk, and starts its own threads and
-CUDA. It stays in its owner's process group, so that Ctrl-C and a kill of the group reach workers.
+same environment, and one with other threads or GPUs gets another server, as does one that starts
+after our code was edited. A server computes nothing, so a worker starts its own threads and CUDA.
+It stays in its owner's process group, so that Ctrl-C and a kill of the group reach workers.
+
+A worker that has measured one run is resident: it waits for the next, with its model and tokenised
+benchmarks. Any failure ends it, and so touches no other run.
 """
 
 import atexit
@@ -18,18 +21,19 @@ import hashlib
 import importlib
 import json
 import os
-import select
+import selectors
 import signal
 import socket
 import struct
 import subprocess
 import sys
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -44,7 +48,8 @@ WARM_VARIABLE = "SHADOWS_WARM"
 _PER_STAGE = ("SHADOWS_", STAGE_VARIABLE)
 
 _EVERY_STAGE = ("typer", "pydantic.type_adapter", "pydantic.fields", "numpy.random", "tqdm", "yaml")
-_TABLES = ("pandas", "pyarrow.parquet")
+_COMMAND = ("pipeline.cli", "pipeline.commands.stage", "pipeline.execution.stage")
+_TABLES = (*_COMMAND, "pandas", "pyarrow.parquet")
 _MODELS = (
     "torch",
     "transformers.modeling_utils",
@@ -52,19 +57,32 @@ _MODELS = (
     "transformers.generation.utils",
     "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",
+    "transformers.models.qwen3.modeling_qwen3",
 )
-_TRAINING = (*_TABLES, *_MODELS, "accelerate", "dvclive", "dvc.repo", "scmrepo.git")
-#: What the stages that a study has many of import. A library that is missing here costs only time.
-_LIBRARIES = {
-    "corpus": (*_TABLES, "tokenizers"),
-    "train": _TRAINING,
+_TRACKING = ("dvclive", "dvc.repo", "dvc.repo.experiments", "dvc.repo.datasets", "scmrepo.git")
+#: What stages import. A module that is missing here costs only time.
+_MODULES = {
+    "corpus": (
+        *(*_TABLES, "tokenizers", "pipeline.stages.corpus.stage"),
+        *("data_interventions.corpus.build", "data_interventions.instructions.corpus"),
+    ),
+    "train": (
+        *(*_TABLES, *_MODELS, *_TRACKING, "accelerate", "pipeline.stages.train.stage"),
+        *("data_interventions.corpus.view", "data_interventions.instructions.view", "train.run"),
+    ),
     "spectra": _TABLES,
     "evaluate": (*_TABLES, *_MODELS),
+    "compare": (*_TABLES, "pipeline.stages.compare.stage", "diagnostics.effects.analysis"),
+    "report": (*_TABLES, "pipeline.stages.report", "diagnostics.report.comparison_page"),
 }
-_IDLE_SECONDS = 600
+#: These set nothing in their process that the next run's stage would find.
+_RESIDENT = ("spectra", "evaluate")
+#: A larger worker would keep too much from other stages, and its start is a small part of its work.
+_RESIDENT_BYTES = 2**30
+_RESIDENT_IDLE_SECONDS, _IDLE_SECONDS = 30, 600
 _CUDA_NOT_INITIALIZED = 3
-
-_Request = dict[str, Any]
+_LARGEST_REQUEST = 2**20
+_STARTED = b"started "
 
 
 class Worker:
@@ -103,25 +121,62 @@ def start_worker(
     streams: Sequence[int],
 ) -> Worker | None:
     """Have the server of `owner` run a `shadows stage` command; None if it does not take it."""
+    if server := _ask(owner, argv, environment, folder, streams):
+        with suppress(OSError):
+            if (reply := server.recv(32)).startswith(_STARTED):
+                return Worker(server, int(reply.removeprefix(_STARTED)))
+        server.close()
+    return None
+
+
+def warm_up(owner: psutil.Process, stage: str, environment: Mapping[str, str], folder: str) -> None:
+    """Have a server begin to import what such a stage will need, without waiting for it."""
+    if stage in _MODULES and (
+        server := _ask(owner, ["shadows", "stage", stage], environment, folder)
+    ):
+        server.close()
+
+
+def _ask(
+    owner: psutil.Process,
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    folder: str,
+    streams: Sequence[int] = (),
+) -> socket.socket | None:
     # Elsewhere, system libraries do not survive a fork.
     if sys.platform != "linux" or environment.get(WARM_VARIABLE) == "0":
         return None
     own = {name: value for name, value in environment.items() if name.startswith(_PER_STAGE)}
     shared = sorted(environment.items() - own.items())
-    key = repr([owner.pid, owner.create_time(), sys.executable, folder, shared])
-    # An abstract socket leaves no file behind, however its server ends.
-    address = f"\0shadows-{hashlib.sha256(key.encode()).hexdigest()}"
     request = {"argv": list(argv), "environment": own | {WARM_VARIABLE: "0"}}
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with suppress(OSError):
+        key = repr([owner.pid, owner.create_time(), sys.executable, folder, shared, _code_stamps()])
+        # An abstract socket leaves no file behind, however its server ends.
+        address = f"\0shadows-{hashlib.sha256(key.encode()).hexdigest()}"
         _start_server(address, owner, environment, folder)
         server.connect(address)
         if _peer(server):
             socket.send_fds(server, [json.dumps(request).encode()], streams)
-            if pid := server.recv(32):
-                return Worker(server, int(pid))
+            return server
     server.close()
     return None
+
+
+def _code_stamps() -> list[tuple[str, int, int]]:
+    """The size and time of each of our files. A stage must run the code that DVC records for it."""
+    stamps, packages = [], map(importlib.import_module, (*PACKAGES, "shadows_core"))
+    folders = [folder for package in packages for folder in package.__path__]
+    while folders:
+        for entry in os.scandir(folders.pop()):
+            if entry.name.startswith((".", "__pycache__")):
+                continue
+            if entry.is_dir():
+                folders.append(entry.path)
+            else:
+                stamps.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
+    return sorted(stamps)
 
 
 def run_warm(owner: psutil.Process) -> int | None:
@@ -173,10 +228,46 @@ def _start_server(
         )
 
 
-def _serve(listener: socket.socket, owner: psutil.Process) -> _Request | None:
-    """Serve until the owner and all workers are gone. Only in a worker, give its request."""
-    workers: dict[int, socket.socket] = {}
-    stand_ins: dict[socket.socket, int] = {}
+@dataclass
+class _Child:
+    """A worker, as its server sees it."""
+
+    stage: str
+    #: Takes requests to it, and brings word that it has succeeded and waits. Closing it ends that.
+    line: socket.socket
+    #: Waits for its exit status. None while it has no stage.
+    client: socket.socket | None = None
+    has_stand_in: bool = False
+    idle_since: float = 0
+
+    @property
+    def has_line(self) -> bool:
+        return self.line.fileno() >= 0
+
+    def report(self, status: int) -> None:
+        if self.client:
+            with self.client, suppress(OSError):
+                self.client.send(b"%d" % status)
+        self.client, self.has_stand_in, self.idle_since = None, False, time.monotonic()
+
+    def attend(self, pid: int, ready: Sequence[socket.socket]) -> None:
+        if self.line in ready:
+            try:
+                has_succeeded = bool(self.line.recv(1))
+            except OSError:  # it died before it had read its request
+                has_succeeded = False
+            self.report(0) if has_succeeded else self.line.close()
+        elif self.client in ready:  # a stand-in says nothing more, so it has died
+            os.kill(pid, signal.SIGKILL)
+            self.has_stand_in = False
+            self.line.close()
+        elif not self.client and time.monotonic() > self.idle_since + _RESIDENT_IDLE_SECONDS:
+            self.line.close()
+
+
+def _serve(listener: socket.socket, owner: psutil.Process) -> socket.socket | None:
+    """Serve until the owner is gone and no stage runs. Only in a worker, give its line."""
+    children: dict[int, _Child] = {}
     woken, wake = socket.socketpair()
     wake.setblocking(False)
     signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
@@ -184,51 +275,72 @@ def _serve(listener: socket.socket, owner: psutil.Process) -> _Request | None:
     handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT)
     earlier = {number: signal.signal(number, lambda *_: None) for number in handled}
     last_busy = time.monotonic()
-    while workers or (is_alive(owner) and time.monotonic() < last_busy + _IDLE_SECONDS):
-        for ready in select.select([listener, woken, *stand_ins], [], [], POLL_SECONDS)[0]:
-            if ready is woken:
-                woken.recv(1024)
-            elif ready in stand_ins:  # a stand-in says nothing more, so it has died
-                os.kill(stand_ins.pop(ready), signal.SIGKILL)
-            elif accepted := _accept(listener):
-                client, request, streams = accepted
-                if not (pid := os.fork()):
-                    signal.set_wakeup_fd(-1)
-                    for number, handler in earlier.items():
-                        signal.signal(number, handler)
-                    for other in (listener, woken, wake, *workers.values()):
-                        other.close()
-                    _take_over(client, streams)
-                    return request
-                workers[pid] = client
-                if _peer(client) != owner.pid:  # a worker that outlives its owner saves first
-                    stand_ins[client] = pid
-                for stream in streams:
-                    os.close(stream)
-        while workers:
+    while True:
+        clients = [child.client for child in children.values() if child.client]
+        if clients:
             last_busy = time.monotonic()
-            pid, status = os.waitpid(-1, os.WNOHANG)
-            if not pid:
-                break
-            if pid in workers:
-                stand_ins.pop(workers[pid], None)
-                with workers.pop(pid) as client, suppress(OSError):
-                    client.send(b"%d" % os.waitstatus_to_exitcode(status))
-    return None
+        elif not is_alive(owner) or time.monotonic() > last_busy + _IDLE_SECONDS:
+            return None
+        lines = [child.line for child in children.values() if child.has_line]
+        stand_ins = [c.client for c in children.values() if c.client and c.has_stand_in]
+        ready = _readable([listener, woken, *lines, *stand_ins])
+        if woken in ready:
+            woken.recv(1024)
+        for pid, child in children.items():
+            child.attend(pid, ready)
+        while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if gone := children.pop(ended[0], None):
+                gone.line.close()
+                gone.report(os.waitstatus_to_exitcode(ended[1]))
+        if listener not in ready or not (accepted := _accept(listener)):
+            continue
+        client, stage, request, streams = accepted
+        idle = (c for c in children.values() if c.stage == stage and c.has_line and not c.client)
+        if not (worker := next(idle, None)):
+            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            if not (pid := os.fork()):
+                signal.set_wakeup_fd(-1)
+                for number, handler in earlier.items():
+                    signal.signal(number, handler)
+                for other in (listener, woken, wake, ours, client, *lines, *clients):
+                    other.close()
+                _close(streams)
+                return theirs
+            theirs.close()
+            worker = children[pid] = _Child(stage, ours)
+        # A worker that outlives its owner saves first.
+        worker.client, worker.has_stand_in = client, _peer(client) != owner.pid
+        with suppress(OSError):  # it has just died, and the client will hear of that
+            socket.send_fds(worker.line, [request], [client.fileno(), *streams])
+        _close(streams)
 
 
-def _accept(listener: socket.socket) -> tuple[socket.socket, _Request, list[int]] | None:
-    """The next request, once its libraries are here. If we hang up, the stage runs by itself."""
+def _readable(sockets: Sequence[socket.socket]) -> list[socket.socket]:
+    """`select` itself refuses the descriptors of a machine with some hundred workers."""
+    with selectors.PollSelector() as selector:
+        for each in sockets:
+            selector.register(each, selectors.EVENT_READ, each)
+        return [key.data for key, _ in selector.select(POLL_SECONDS)]
+
+
+def _close(descriptors: Sequence[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _accept(listener: socket.socket) -> tuple[socket.socket, str, bytes, list[int]] | None:
+    """The next request, once its modules are here. If we hang up, the stage runs by itself."""
     client, streams = listener.accept()[0], list[int]()
     with suppress(OSError, ValueError):
         if _peer(client):
-            message, streams, _, _ = socket.recv_fds(client, 2**20, 3)
-            request = json.loads(message)
-            libraries = (*_EVERY_STAGE, *_LIBRARIES.get(request["argv"][2], ()))
-            if all(map(_preload, libraries)) and not _has_started_cuda():
-                return client, request, streams
-    for stream in streams:
-        os.close(stream)
+            request, streams, _, _ = socket.recv_fds(client, _LARGEST_REQUEST, 3)
+            stage = json.loads(request)["argv"][2]
+            is_warm = all(map(_preload, (*_EVERY_STAGE, *_MODULES.get(stage, ()))))
+            if is_warm and stage == "train":
+                _fill_caches()
+            if is_warm and streams and not _has_started_cuda():
+                return client, stage, request, streams
+    _close(streams)
     client.close()
     return None
 
@@ -252,6 +364,16 @@ def _preload(library: str) -> bool:
     return True
 
 
+@cache
+def _fill_caches() -> None:
+    """To save a model, transformers first compiles the patterns of every family that it knows."""
+    with suppress(ImportError):
+        from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+        get_checkpoint_conversion_mapping("qwen3")
+        gc.freeze()
+
+
 def _has_started_cuda() -> bool:
     """CUDA does not survive a fork. Asking the driver this does not start it."""
     try:
@@ -261,16 +383,16 @@ def _has_started_cuda() -> bool:
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
 
 
-def _take_over(client: socket.socket, streams: list[int]) -> None:
+def _take_over(client: socket.socket, streams: Sequence[int]) -> None:
     """Take over the client's streams, and tell it where to send signals."""
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
-        os.close(stream)
+    _close(streams)
     sys.stdout.reconfigure(line_buffering=os.isatty(1))  # type: ignore[union-attr]
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, _interrupt)
     try:
-        client.send(b"%d" % os.getpid())
+        client.send(b"%b%d" % (_STARTED, os.getpid()))
     except OSError:  # it was stopped while the server imported
         os._exit(1)
     client.close()
@@ -288,17 +410,39 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _run_command(request: _Request) -> None:
+def _work(line: socket.socket) -> None:
+    """Run the stage that the server sends, and as a resident each further one."""
+    # What the server's libraries mean to clean up at exit is the server's, and torch has much.
+    weakref.finalize._registry.clear()  # type: ignore[attr-defined]
+    gc.enable()
+    while (received := socket.recv_fds(line, _LARGEST_REQUEST, 4))[0]:
+        request, (client, *streams) = json.loads(received[0]), received[1]
+        _take_over(socket.socket(fileno=client), streams)
+        _run_command(request["argv"], request["environment"])
+        is_large = psutil.Process().memory_info().rss > _RESIDENT_BYTES
+        if request["argv"][2] not in _RESIDENT or is_large or _has_started_cuda():
+            return
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
+            for number in range(3):  # or whoever reads them would wait for us
+                os.dup2(nothing.fileno(), number)
+        line.send(b"0")
+
+
+def _run_command(argv: list[str], environment: Mapping[str, str]) -> None:
+    """It returns only if the stage has succeeded."""
     for name in [name for name in os.environ if name.startswith(_PER_STAGE)]:
         del os.environ[name]
-    os.environ.update(request["environment"])
-    sys.argv, ours = request["argv"], (*PACKAGES, "shadows_core")
-    for name in [name for name in sys.modules if name.partition(".")[0] in ours]:
-        del sys.modules[name]
+    os.environ.update(environment)
+    sys.argv, sys.path[:] = argv, dict.fromkeys(sys.path)
     importlib.invalidate_caches()
     sys.modules["numpy"].random.seed()  # as in a new process; Python's own generator does this
-    gc.enable()
-    importlib.import_module("pipeline.cli").main()
+    try:
+        importlib.import_module("pipeline.cli").main()
+    except SystemExit as end:
+        if end.code:
+            raise
 
 
 def main() -> None:
@@ -314,13 +458,9 @@ def main() -> None:
             os._exit(0)
 
     descriptor, owner = map(int, sys.argv[1:])
-    try:
-        if request := _serve(socket.socket(fileno=descriptor), psutil.Process(owner)):
-            _run_command(request)
-        succeeded = True
-    except SystemExit as end:
-        succeeded = not end.code
-        raise
+    if line := _serve(socket.socket(fileno=descriptor), psutil.Process(owner)):
+        _work(line)
+    succeeded = True
 
 
 if __name__ == "__main__":

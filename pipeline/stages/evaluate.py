@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from diagnostics.benchmarks.frozen import Frozen
 from pipeline.stages import specs
 from pipeline.stages.instructions.summary import Summary, benchmark_folder
 from pipeline.stages.run_files import left_unmeasured, verified_checkpoints, write_measured
 from pipeline.stages.tasks import scoring_inputs
 from shadows_core.atomic import atomic_folder
+from shadows_core.fingerprint import file_fingerprint
 from shadows_core.inputs import Input
 
 if TYPE_CHECKING:
+    from diagnostics.benchmarks.evaluation import Evaluator
     from pipeline.config.study import Study
     from pipeline.layout import Layout, Run
     from pipeline.stages.job import Job
@@ -44,7 +49,7 @@ def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
 
 
 def execute(spec: Spec, job: "Job") -> None:
-    from diagnostics.benchmarks.evaluation import Evaluator, run_checkpoints
+    from diagnostics.benchmarks.evaluation import run_checkpoints
     from diagnostics.benchmarks.tables import Evaluated, write_tables
 
     if left_unmeasured(job, job.layout.scores(job.run)):
@@ -56,7 +61,8 @@ def execute(spec: Spec, job: "Job") -> None:
     own = Summary.read(layout.instructions).categories if spec.instructions else {}
     folders |= {name: benchmark_folder(layout.instructions, name) for name in own}
     device = "cpu" if job.stays_on_cpu else "cuda" if job.holds_gpus else None
-    evaluator = Evaluator(folders, layout.cache / "scores", layout.root, device)
+    contents = tuple(file_fingerprint(Frozen.file(folder)) for folder in folders.values())
+    evaluator = _evaluator(layout, tuple(folders.items()), device, contents)
     evaluated = [
         Evaluated(
             {"condition": run.condition, "seed": run.seed, "step": step},
@@ -68,3 +74,13 @@ def execute(spec: Spec, job: "Job") -> None:
     with atomic_folder(layout.scores(run)) as out:
         write_tables(out, evaluated, spec.categories | own)
         write_measured(out, run, "scores", weights)
+
+
+@lru_cache(maxsize=1)
+def _evaluator(
+    layout: "Layout", folders: tuple[tuple[str, Path], ...], device: str | None, _contents: object
+) -> "Evaluator":
+    """A resident worker keeps it for the next run, while the benchmarks stay the same."""
+    from diagnostics.benchmarks.evaluation import Evaluator
+
+    return Evaluator(dict(folders), layout.cache / "scores", layout.root, device)

@@ -2,14 +2,17 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 import yaml
 
+import pipeline
 from pipeline.execution.lifetime import is_alive
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has warm workers")
@@ -95,6 +98,46 @@ def test_stages_share_a_server_but_not_their_code_variables_or_random_numbers(to
     toy.study.env["CUDA_VISIBLE_DEVICES"] = "3"
     server, gpus = toy.tell("[os.getppid(), os.environ['CUDA_VISIBLE_DEVICES']]")
     assert (server != first[0], gpus) == (True, "3")
+
+
+def test_one_worker_measures_run_after_run_until_it_fails_or_our_code_changes(
+    toy, tmp_path, wait_for
+):
+    copy = shutil.copytree(Path(pipeline.__file__).parent, tmp_path / "site/pipeline")
+    toy.stage_is(
+        "print(os.getpid(), os.environ['SHADOWS_X'], sys.modules['pipeline.cli'].__doc__)",
+        "if run.condition == 'bad': raise KeyError('x')",
+        "if run.condition == 'slow': wait()",
+    )
+
+    def worker(condition, stage="spectra", status=0, code="The `shadows` command."):
+        toy.study.env["SHADOWS_X"] = condition
+        output = toy.study.run("shadows", "stage", stage, "--condition", condition, status=status)
+        pid, *seen = output.splitlines()[0].split(" ", 2)
+        assert seen == [condition, code]
+        return int(pid)
+
+    first = worker("a")
+    assert worker("b") == first != worker("c", stage="toy")
+    assert worker("bad", status=1) == first
+    second = worker("a")
+    os.kill(second, signal.SIGKILL)  # as it waits
+    third = worker("a")
+    assert len({first, second, third}) == 3
+
+    stand_in = toy.study.start("shadows", "stage", "spectra", "--condition", "slow")
+    assert toy.worker(wait_for).pid == third
+    beside = worker("a")
+    stand_in.terminate()
+    stand_in.communicate(timeout=120)
+    assert stand_in.returncode == -signal.SIGTERM
+    assert worker("b") == beside
+
+    with (copy / "cli.py").open("a") as file:
+        file.write("__doc__ = 'Edited.'\n")
+    residents = [psutil.Process(pid) for pid in (beside, worker("a", code="Edited."))]
+    toy.owner.kill()
+    wait_for(lambda: not any(map(is_alive, residents)), seconds=60)
 
 
 def test_streams_and_exit_statuses_are_those_of_a_cold_stage(toy):
