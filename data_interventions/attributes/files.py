@@ -122,8 +122,12 @@ def attribute_files(source: Source, files: Files, key: str) -> list[AttributeFil
     for pattern in source.attributes:
         inside = [p for m in matches(pattern, files.root) for p in _inside(m)]
         paths = [path for path in inside if path.suffix == ".npy"]
-        if not paths or any(file_kind(path) not in (None, "text", "json") for path in inside):
-            paths += [p for p in files.find([pattern], f"{key}.attributes") if p.suffix != ".npy"]
+        if paths:  # a .json beside arrays describes them
+            paths += [
+                p for p in inside if file_kind(p) not in (None, "text") and p.suffix != ".json"
+            ]
+        else:
+            paths = files.find([pattern], f"{key}.attributes")
         if wrong := [p for p in paths if p.suffix != ".npy" and file_kind(p) in (None, "text")]:
             raise InputError(
                 f"{key}.attributes: {wrong[0]} is no table and no array. Give files that end in "
@@ -203,6 +207,17 @@ class Attributes:
                         stray += others
         loose = dict.fromkeys(loose.keys() - set(stray))
         return cls(source, key, files.root, dict(own), [f for f in found if f in loose], stray)
+
+    def unmirrored(self) -> "Attributes":
+        """With every table searched for every id, wherever it lies."""
+        tables = [file for own in self.own.values() for file in own if not file.is_array]
+        arrays = {shard: [f for f in own if f.is_array] for shard, own in self.own.items()}
+        return replace(self, own=arrays, loose=[*tables, *self.loose, *self.stray], stray=())
+
+
+def array_names(found: Sequence[AttributeFile], shards: Sequence[Location]) -> set[str]:
+    places = _places(shards)
+    return {file.prefix + _shard_of_array(file.path, places)[1] for file in found if file.is_array}
 
 
 def _place(path: Location) -> tuple[str, ...]:

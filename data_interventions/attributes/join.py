@@ -48,7 +48,7 @@ class Key(NamedTuple):
 
 @dataclass
 class Counts:
-    """Of `records`, those that are `missing` or `doubled`; and of ids, the `unmatched`."""
+    """Of `records`, the `missing` and the `doubled`; `broken` rows; and `unmatched` ids."""
 
     totals: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
@@ -80,12 +80,7 @@ class Index:
         def batches() -> Iterator[tuple[Array, ...]]:
             yield np.empty(0, np.uint64), np.zeros(1, np.int64), np.empty(0, np.uint8)
             while some := list(islice(rows, BATCH)):
-                lines = list(map(dump_fields, some))
-                yield (
-                    np.array([id_hash(row[0]) for row in some], np.uint64),
-                    np.array(list(map(len, lines)), np.int64),
-                    np.frombuffer(b"".join(lines), np.uint8),
-                )
+                yield np.array([id_hash(row[0]) for row in some], np.uint64), *packed(some)
 
         hashes, sizes, text = arrays.collect_columns(batches())
         order = arrays.argsort(hashes)
@@ -120,6 +115,12 @@ class Index:
                     yield place, number, values
 
 
+def packed(values: Sequence[Any]) -> tuple[Ints, NDArray[np.uint8]]:
+    """The size of each as JSON, and all of that end to end."""
+    lines = list(map(dump_fields, values))
+    return np.array(list(map(len, lines)), np.int64), np.frombuffer(b"".join(lines), np.uint8)
+
+
 def write_index(attributes: Attributes, folder: Path) -> None:
     """Index the files that mirror no shard, once for all shards, into a folder that exists."""
     with arrays.scratch_in(folder):
@@ -131,7 +132,7 @@ class Join:
     """For each shard: `open` it, ask for the `values` of its records in batches, and `close` it."""
 
     def __init__(self, attributes: Attributes, index: Path | None = None) -> None:
-        """`index` is the folder that `write_index` filled, if there are loose files."""
+        """`index` is the folder that `write_index` filled, or else it is made here."""
         self.attributes, self.counts = attributes, Counts()
         self._loose = Index.read(index) if index else Index.of(attributes.loose, attributes)
         #: Marks the loose rows that have found a record.
@@ -142,6 +143,7 @@ class Join:
         files = self.attributes.own.get(shard, ()) if shard else ()
         self._shard, self._arrays = shard, [(f, _load(f.path)) for f in files if f.is_array]
         self._own = Index.of([file for file in files if not file.is_array], self.attributes)
+        self._asked = 0
         self._own_matched = np.zeros(len(self._own.hashes), bool)
         self._folders = folder_fields(shard, self.attributes.root) if shard else {}
 
@@ -162,6 +164,7 @@ class Join:
             for own, values in zip(found, _columns(file, array[rows]), strict=True):
                 own.append(values)
         self.counts.add("records", count=len(keys))
+        self._asked += len(keys)
         for place, own in enumerate(found):
             if len(own) > 1:
                 own[0], name = self._merged(own)
@@ -179,10 +182,11 @@ class Join:
             if rows is not None and len(array) != rows:
                 raise self._other_length(file, len(array), f"{rows:,}")
         if is_whole:
+            self.counts.add("broken", count=(rows or self._asked) - self._asked)
             self._count_unmatched(self._own, self._own_matched)
 
-    def finish(self, is_whole: bool = True, unread: int = 0) -> Counts:
-        """Refuse what the user has not allowed. `unread` rows were broken, and may have any id."""
+    def finish(self, is_whole: bool = True) -> Counts:
+        """Refuse what the user has not allowed. A broken row may have had any one id."""
         source, key, counts = self.attributes.source, self.attributes.key, self.counts
         if is_whole:
             self._count_unmatched(self._loose, self.matched)
@@ -202,7 +206,7 @@ class Join:
                 f"{override(key, 'prefix_attributes')}true."
             )
         unmatched = []
-        if counts.totals["unmatched"] > unread:
+        if counts.totals["unmatched"] > counts.totals["broken"]:
             unmatched.append(f"Ids that match no record: {counts.described('unmatched')}.")
         if stray := self.attributes.stray:
             unmatched.append(f"Files that match no shard: {len(stray):,} ({stray[0].path}).")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from pipeline.config.fields import check_fields
 from pipeline.config.generated import conf_fingerprint
 from pipeline.config.idle import check_overrides, check_revisions
 from pipeline.config.overrides import read_overrides, write_overrides
@@ -31,6 +32,7 @@ def configure(layout: Layout, overrides: Sequence[str], reset: bool = False) -> 
     )
     check_revisions(params, before, layout.root)
     check_specs(study)
+    check_fields(study)
     if conf_fingerprint(layout.conf) != composed_from:
         raise InputError("conf/ was edited while it was being read. Run the command again.")
 

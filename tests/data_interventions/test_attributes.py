@@ -88,6 +88,13 @@ def test_any_order_split_and_format_gives_each_piece_its_score(corpus, tmp_path,
     assert all(float(own["q"]) == own["n"] / 8 and own["tier"] == "gold" for own in found)
 
 
+def test_files_that_nearly_mirror_the_shards_lose_no_row(corpus, tmp_path):
+    for shard, name in enumerate(SHARDS):
+        write(tmp_path / f"{name}.jsonl", scores(numbers(shard)[1:]))
+    write(tmp_path / "late.jsonl", scores(numbers()[::ROWS]))
+    assert all(own["q"] == own["n"] / 8 for own in fields(corpus, tmp_path))
+
+
 def test_dolma_sets_mirror_their_shards(corpus, tmp_path):
     for shard, name in enumerate(SHARDS):
         for tagger, spans in (("whole", lambda n: [[0, 9, n]]), ("none", lambda _: [])):

@@ -134,6 +134,16 @@ def test_a_mixed_in_source(build, make_texts, write_jsonl, tmp_path):
         assert build(lineage) == expected
 
 
+def test_replaced_records(make_bench, rows, write_jsonl, tmp_path):
+    numbered = [row | {"id": n} for n, row in enumerate(rows)]
+    write_jsonl(tmp_path / "twins.jsonl", [r | {"text": r["text"][::-1] * 2} for r in numbered])
+    bench = make_bench(numbered, pool={"document_bytes": 256})
+    replace = {"op": "replace", "source": {"paths": ["twins.jsonl"]}, "share": 0.5}
+    expected = contents(bench.build(replace, window=(0.2, 1)).folder, "**/*")
+    with on_disk():
+        assert contents(bench.build(replace, window=(0.2, 1)).folder, "**/*") == expected
+
+
 def test_a_changed_copy_of_a_stored_corpus_has_another_fingerprint(build, messy, tmp_path):
     build([COVERAGE])
     stored = open_corpus(tmp_path / "0/view", messy.pool.folder)

@@ -63,7 +63,11 @@ def test_a_breach_in_a_runs_record(study, run, key, value, check):
 
 @pytest.mark.parametrize(
     ("key", "value", "check"),
-    [("spec_fingerprint", "older", "current"), ("test_overlap.facts", 2, "test_items")],
+    [
+        ("spec_fingerprint", "older", "current"),
+        ("test_overlap.facts", 2, "test_items"),
+        ("heldout_twins", 1, "twins"),
+    ],
 )
 def test_a_breach_in_a_corpus(study, key, value, check):
     edit(study.layout.proof(CONTROL) / "proof.json", key, value)
