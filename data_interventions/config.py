@@ -1,5 +1,6 @@
 """Settings of sources, the pool, the target and decontamination."""
 
+import re
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
@@ -23,12 +24,14 @@ _EVERY_KIND = {"kind", "domain_field", "weight"}
 _OF_ATTRIBUTES = ("attributes", "doubled_ids", "unmatched_ids", "prefix_attributes")
 _RECORDS = {"text_field", "group_field", "skip_bad_rows", "max_records", "id_field"}
 _RECORDS |= set(_OF_ATTRIBUTES)
+_OF_SAMPLE = ("sample", "sample_seed", "sample_spread")
+_COUNT = re.compile(r"(\d+(?:\.\d*)?(?:[eE]\+?\d\d?)?) ?(tokens|documents)")
 #: The keys that each kind of source reads. Setting another would do nothing, so it is refused.
 _KEYS_READ = {
     "sotu": _RECORDS,
-    "files": _RECORDS | {"paths", "encoding"},
+    "files": _RECORDS | {"paths", "encoding", *_OF_SAMPLE},
     "hub": _RECORDS | {"paths", "name", "subset", "split", "revision"},
-    "tokens": {"paths", "dtype", "separator", "check_tokenizer"},
+    "tokens": {"paths", "dtype", "separator", "check_tokenizer", *_OF_SAMPLE},
 }
 _MOST_HELDOUT_BYTES = 10**8  # it is held in memory
 _SMALLEST_VOCABULARY = 257  # every byte, and the end of text
@@ -76,9 +79,15 @@ class Source:
     unmatched_ids: Literal["ignore"] | None = added_later(None)
     #: Whether each attribute is named after its entry of `attributes`, as in `edu.score`.
     prefix_attributes: bool = added_later(False)
+    #: Read a uniform part: a share such as 0.01, or about `2e9tokens` or `1e6documents`.
+    sample: float | str | None = added_later(None)
+    sample_seed: int = added_later(0)
+    #: The fewest files, or blocks of them, that it is drawn from.
+    sample_spread: int = added_later(100)
 
     def __post_init__(self) -> None:
         self._check_keys_are_read()
+        self._check_sample()
         check_encoding(self.encoding)
         if self.weight <= 0:
             raise InputError(f"weight is {self.weight}, but should be above 0.")
@@ -106,6 +115,32 @@ class Source:
                 "files. Name a field."
             )
 
+    def _check_sample(self) -> None:
+        if self.sample is None:
+            if idle := [key for key in self.changed_keys() if key in _OF_SAMPLE]:
+                raise InputError(f"{idle[0]} does nothing without sample. Remove it, or set that.")
+            return
+        size, unit = self.sample_size
+        if not (0 < size <= 1 if unit == "share" else size >= 1):
+            raise InputError(
+                f"sample is {self.sample}. Give a share above 0 and up to 1, such as 0.01, or a "
+                "number with its unit, such as 2e9tokens or 50000documents."
+            )
+        if unit == "documents" and self.reader == "tokens":
+            raise InputError("sample counts token files in tokens. Write it as in 2e9tokens.")
+        if self.max_records:
+            raise InputError("max_records would keep only the start of the sample. Remove one.")
+        if self.sample_spread < 1:
+            raise InputError(f"sample_spread is {self.sample_spread}, but should be 1 or more.")
+
+    @property
+    def sample_size(self) -> tuple[float, str]:
+        """With its unit: `share`, `tokens` or `documents`. 0 if it is none of them."""
+        if not isinstance(self.sample, str):
+            return self.sample or 0, "share"
+        count = _COUNT.fullmatch(self.sample)
+        return (float(count[1]), count[2]) if count else (0, "share")
+
     def changed_keys(self) -> list[str]:
         """Those of a single source that are off their defaults."""
         return [key.name for key in fields(Source) if getattr(self, key.name) != key.default]
@@ -128,7 +163,7 @@ class Source:
     @property
     def is_partial(self) -> bool:
         """Whether its files have records that are not read."""
-        return bool(self.max_records)
+        return bool(self.max_records or self.sample)
 
     @property
     def grouped_by(self) -> str | None:

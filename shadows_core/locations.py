@@ -12,6 +12,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -38,9 +39,9 @@ _EXTRAS = {
 _WEB = ("http", "https")
 #: What stores call an object's version. Those that tell of its content come first.
 _VERSIONS = ("md5Hash", "crc32c", "ETag", "etag", "blob_id", "Last-Modified", "mtime", "modify")
-#: A read asks for this much at first, and for more the longer it goes straight on.
+#: A read asks for the least at first, and then for half of what it has read in a row.
 _FIRST_BYTES, _MOST_BYTES = 2**16, 2**24
-_ATTEMPTS = 3
+_ATTEMPTS, _FEW = 3, 8
 
 
 class Status(NamedTuple):
@@ -272,6 +273,15 @@ def contents(folder: Location) -> list[Location]:
     return [folder / name for name in sorted(names)]
 
 
+def seen_together(paths: Sequence[Location]) -> list[Location]:
+    """Each URL as `seen` gives it, from one listing where its folder has many of them."""
+    unseen = [p for p in paths if isinstance(p, Url) and not p.kind and p.protocol not in _WEB]
+    folders = {f for f, count in Counter(url.parent for url in unseen).items() if count > _FEW}
+    known = {url: Url(url.text, "missing") for url in unseen if url.parent in folders}
+    known |= {url: url for folder in folders for url in folder.iterdir()}
+    return [known.get(path, path).seen() if isinstance(path, Url) else path for path in paths]
+
+
 def download(url: Url, path: Path) -> Path:
     """Copy an object to `path`, whole or not at all."""
     with atomic_file(path) as scratch, url.open() as origin, scratch.open("wb") as copy:
@@ -338,9 +348,10 @@ class _Ranges(io.RawIOBase):
     """Reads the listed version of an object. Closing it checks that the object is still that."""
 
     def __init__(self, url: Url, first: bytes | None = None) -> None:
-        self._url, self._at, self._ahead = url, 0, _FIRST_BYTES
+        self._url, self._at = url, 0
         self._file: Any = None
-        self._start = 0
+        #: Where the block starts, and where reading last jumped to.
+        self._start = self._jump = 0
         self._block = _beginning(url, url.size, url.version) if first is None else first
 
     def readable(self) -> bool:
@@ -357,9 +368,9 @@ class _Ranges(io.RawIOBase):
         if not (wanted := max(min(len(buffer), self._url.size - self._at), 0)):
             return 0
         if not 0 <= self._at - self._start < len(self._block):
-            goes_on = self._block and self._at == self._start + len(self._block)
-            self._ahead = min(4 * self._ahead, _MOST_BYTES) if goes_on else _FIRST_BYTES
-            size = min(max(wanted, self._ahead), self._url.size - self._at)
+            self._jump = self._jump if self._at == self._start + len(self._block) else self._at
+            ahead = min((self._at - self._jump) // 2, _MOST_BYTES)
+            size = min(max(wanted, ahead), self._url.size - self._at)
             self._start, self._block = self._at, self._fetch(self._at, size)
         data = memoryview(self._block)[self._at - self._start :][:wanted]
         buffer[: len(data)] = data

@@ -48,7 +48,10 @@ class Target:
 
 def real_sizes(pool: Pool, stated: Mapping[str, float]) -> Floats:
     """Of each of the pool's domains. A stated size is divided as the pool's own tokens are."""
-    sizes = pool.domain_tokens.copy()
+    notes = pool.manifest["sources"]
+    sizes: Floats = pool.domain_tokens / [
+        notes[source].get("sample", 1) for source, _ in pool.domains
+    ]
     sources = np.array([source for source, _ in pool.domains])
     domains = np.array([normalised(domain) for _, domain in pool.domains])
     is_stated = np.zeros(len(sizes), bool)

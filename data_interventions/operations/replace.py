@@ -57,6 +57,8 @@ class Replace:
         self.source.check_for_operation()
         if self.source.reader == "tokens":
             raise InputError("token files have no ids to find twins by. Give the text.")
+        if self.source.sample:
+            raise InputError("a sample of its source would lack most twins. Remove source.sample.")
         if self.source.group_field == UNGROUPED:
             raise InputError(f"its records are twins, so remove source.group_field={UNGROUPED}.")
 

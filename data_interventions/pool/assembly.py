@@ -22,6 +22,7 @@ from data_interventions.workers import run_tasks
 from shadows_core.atomic import link_or_copy
 from shadows_core.code import code_fingerprint
 from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.locations import Url
 
 
 def assemble(
@@ -53,9 +54,9 @@ def assemble(
     def added(number: int) -> ShardIndex:
         shard, place = shards[number], encoded[number]
         link_or_copy(shard.path, folder / "text" / f"{shard_name(number)}.parquet")
-        stored = "starts.npy" if shard.tokens else "tokens.bin"
+        stored = "tokens.bin" if (place / "tokens.bin").exists() else "starts.npy"
         link_or_copy(place / stored, folder / "tokens" / (shard_name(number) + Path(stored).suffix))
-        if shard.tokens:
+        if shard.tokens and stored == "starts.npy":
             place_of = folder / "tokens" / f"{shard_name(number)}.json"
             write_place(place_of, shard.tokens, prefix, execution.root)
         with np.load(place / "index.npz") as index:
@@ -143,7 +144,14 @@ def _tokenise(shard: TextShard, tokenizer: Path, dtype: str, folder: Path) -> No
     if shard.tokens:
         starts, sizes = (c.to_numpy() for c in read_columns(text_file, "start", "length").columns)
         np.save(folder / "starts.npy", starts)
-        ids, lengths = InPlace(shard.tokens, starts, prefix).documents(sizes), sizes + len(prefix)
+        lengths = sizes + len(prefix)
+        if isinstance(shard.tokens.path, Url):  # the pool keeps them, so training needs no network
+            span = shard.tokens.read(int(starts[0]), int(starts[-1] + sizes[-1]))
+            pieces = zip((starts - starts[0]).tolist(), sizes.tolist(), strict=True)
+            ids = np.concatenate([part for at, n in pieces for part in (prefix, span[at : at + n])])
+            ids.astype(dtype).tofile(folder / "tokens.bin")
+        else:
+            ids = InPlace(shard.tokens, starts, prefix).documents(sizes)
     else:
         texts = read_columns(text_file, "text")["text"].combine_chunks()
         ids, lengths = encode(loaded, texts, prefix)

@@ -51,8 +51,7 @@ from data_interventions.pool.tokenizer import copy_tokenizer, tokenizer_fingerpr
 from data_interventions.pool.twins import HeldOutRecords, count_marked, is_among
 from data_interventions.sources.builtin import bible_text
 from data_interventions.sources.documents import NO_ID, TEXT_FIELDS, DocumentReader
-from data_interventions.sources.parts import Part, content_fingerprint, list_parts
-from data_interventions.sources.token_files import with_indexes
+from data_interventions.sources.parts import Part, content_fingerprint, list_parts, sample_of
 from data_interventions.text.words import Hashes
 from data_interventions.workers import Task, cached, run_tasks
 from shadows_core.atomic import atomic_folder, link_or_copy
@@ -297,7 +296,8 @@ def _read(
     def task(part: Part | TokenPart) -> Task:
         if isinstance(part, Part):
             return partial(_unless_changed, partial(intake.read, part), part.paths)
-        return partial(_unless_changed, partial(part.write, intake), with_indexes([part.file.path]))
+        paths = [path for path in (part.file.path, part.file.index) if path]
+        return partial(_unless_changed, partial(part.write, intake), paths)
 
     parts = {key: listed(source, key) for key, source in sources.items()}
     tasks = {place(part): task(part) for some in parts.values() for part in some}
@@ -320,10 +320,13 @@ def _read(
             raise InputError(
                 f"{key} gives no text to train on: it has {counts['records']} records with text "
                 f"({counts['held_out']} held out), {counts['empty']} empty ones and "
-                f"{counts['bad_row']} bad rows. Check {key}.text_field, or give it more records."
+                f"{counts['bad_row']} bad rows. Check {key}.text_field, or "
+                + (f"raise {key}.sample." if source.sample else "give it more records.")
             )
         notes[name] = {"weight": source.weight, **dict(sorted(counts.items()))}
         notes[name] |= {"id_field": source.id_field} if source.id_field else {}
+        if sample := sample_of(source, execution.files, key):
+            notes[name]["sample"] = sample.share
     places = {source_name(key): [(p, place(p)) for p in some] for key, some in parts.items()}
     return _Read(shards, aside, heldout.texts(), lowest, notes, places)
 

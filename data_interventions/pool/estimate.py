@@ -7,7 +7,7 @@ from pathlib import PurePath
 from data_interventions.config import PoolConfig, Source, SourceConfig
 from data_interventions.sources import hub
 from data_interventions.sources.files import Files
-from data_interventions.sources.parts import source_files
+from data_interventions.sources.parts import sample_of, source_files
 
 #: Bytes of English text in a byte of file.
 _EXPANSION = {".gz": 2.6, ".zst": 2.7, ".zstd": 2.7, ".bz2": 3.4, ".xz": 3.3, ".parquet": 1.7}
@@ -40,16 +40,19 @@ class PoolSize:
 
 def estimate_size(source: SourceConfig, config: PoolConfig, files: Files) -> PoolSize | None:
     """None for a source that is cut by `max_records`, or whose size the Hub does not give."""
-    text, tokens = 0.0, 0
+    text, tokens = 0.0, 0.0
     for key, one in source.sources().items():
+        sample = sample_of(one, files, key)
+        share = sample.share if sample else 1
         if one.reader == "tokens":
-            from data_interventions.sources.token_files import count_tokens  # which imports NumPy
+            from data_interventions.sources import token_files  # which imports NumPy
 
-            tokens += count_tokens(one, files, key)
+            paths = token_files.token_paths(one, files, key)
+            tokens += share * token_files.tokens_in(paths, one, files, key)
         elif one.max_records or (size := _text_bytes(one, files, key)) is None:
             return None
         else:
-            text += size
+            text += share * size
     return size_of_pool(
         round((tokens + text / _width(config)) * (1 - config.heldout_fraction)), config
     )

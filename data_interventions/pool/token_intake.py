@@ -23,10 +23,10 @@ from data_interventions.pool.text_shards import dump_fields
 from data_interventions.pool.tokenizer import load_tokenizer, tokenizer_fingerprint
 from data_interventions.sources.files import Files
 from data_interventions.sources.folders import file_names
+from data_interventions.sources.sample import Thinning, draw_sample
 from data_interventions.sources.token_files import (
     TokenFile,
     document_starts,
-    index_of,
     open_tokens,
     some_sequences,
     token_paths,
@@ -112,6 +112,8 @@ class TokenPart:
     tokenizer: Path
     key: str
     fingerprint: str
+    #: For a sample: which documents are kept, by their first token.
+    thinning: Thinning | None = None
 
     def write(self, intake: Intake, folder: Path) -> None:
         dropped = Counter[str]()
@@ -127,6 +129,8 @@ class TokenPart:
         ids = self.file.read(base, int(bounds[-1]))
         _check_range(ids, self.file, vocabulary, self.key)
         for start, end in pairwise((bounds - base).tolist()):
+            if self.thinning and not self.thinning.keeps(base + start):
+                continue
             while start < end and ids[start] in marks:
                 start += 1
             while start < end and ids[end - 1] in marks:
@@ -180,22 +184,28 @@ def list_token_parts(
     content, paths = tokenizer_fingerprint(tokenizer), token_paths(source, files, key)
     vocabulary, names = _vocabulary(tokenizer, content), file_names(paths)
     separator = vocabulary.separator if source.separator is None else source.separator
-    every = with_indexes(paths)
+    sample = draw_sample(source, paths, files, key).files if source.sample else {}
+    every = with_indexes(paths := list(sample or paths))
     digests = dict(zip(every, files.fingerprints(every), strict=True))
     parts, size = [], max(int(part_bytes) // _BYTES_A_TOKEN, 1)
     for path in paths:
-        file = open_tokens(path, source.dtype, vocabulary.size, key)
+        file = open_tokens(path, source.dtype, vocabulary.size, key, files.cache)
         if source.check_tokenizer:
             _check_tokenizer(file, vocabulary, key)
-        if file.tokens and not index_of(path):
+        if file.tokens and not file.index:
             _check_separator(file, vocabulary, source.separator, key)
         domains = {"_file": names[path], "_folder": files.folder_name(path)}
         domain = domains.get(source.domain_field or "", "")
         own = [path.name, [digests[p] for p in with_indexes([path])], file.dtype, domain, separator]
-        for first in range(0, file.tokens, size):
-            end = min(first + size, file.tokens)
+        ranges = list(pairwise([*range(0, file.tokens, size), file.tokens]))
+        if thinning := sample.get(path):
+            ranges = [ranges[n] for n in thinning.choose_blocks([b - a for a, b in ranges])]
+            own.append(fingerprint(thinning))
+        for first, end in ranges:
             digest = fingerprint([own, first, end, content, code_fingerprint(__name__)])
-            parts.append(TokenPart(file, first, end, domain, separator, tokenizer, key, digest))
+            parts.append(
+                TokenPart(file, first, end, domain, separator, tokenizer, key, digest, thinning)
+            )
     return parts
 
 

@@ -29,7 +29,7 @@ _FILES_OPENED = 8
 
 
 def corrections(source: Source, files: Files, key: str) -> list[str]:
-    if source.reader not in ("files", "tokens") or source.encoding:
+    if source.reader not in ("files", "tokens") or source.encoding or source.sample:
         return []
     if any(isinstance(locate(path), Url) for path in source.paths):  # they could read no URL
         return []

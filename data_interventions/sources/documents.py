@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_64_intdigest
 
@@ -20,6 +20,9 @@ from shadows_core.records import (
     has_field,
     read_records,
 )
+
+if TYPE_CHECKING:
+    from data_interventions.sources.sample import Thinning
 
 TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
 ID_FIELDS = ("id", "ID", "Id", "doc_id", "document_id", "_id", "uid", "uuid")
@@ -77,7 +80,7 @@ class DocumentReader:
     rows: dict[Location, int] = field(default_factory=dict)
 
     def read_file(
-        self, path: Location, name: str = "", folder: str = ""
+        self, path: Location, name: str = "", folder: str = "", thinning: "Thinning | None" = None
     ) -> Iterator[tuple[Record, Document]]:
         """`name` and `folder` are what `_file` and `_folder` give, where the path does not tell."""
         expect = (self.source.text_field,) if self.source.text_field else TEXT_FIELDS
@@ -88,17 +91,27 @@ class DocumentReader:
             self.row += 1
             self._bad_row(path, row)
 
-        yield from self.read(read_records(path, expect, skip, encoding), path, name, folder)
-        self.rows[path] = self.row + 1
+        records = read_records(
+            path, expect, skip, encoding, thinning.choose_blocks if thinning else None
+        )
+        yield from self.read(records, path, name, folder, thinning)
+        self.rows[path] = thinning.ends[-1] if thinning and thinning.ends else self.row + 1
 
     def read(
-        self, records: Iterable[Record], path: Location, name: str = "", folder: str = ""
+        self,
+        records: Iterable[Record],
+        path: Location,
+        name: str = "",
+        folder: str = "",
+        thinning: "Thinning | None" = None,
     ) -> Iterator[tuple[Record, Document]]:
         name, folder = name or path.name.partition(".")[0], folder or path.parent.name
         text_field, domain_fields = self.source.text_field, {}
         is_columnar = path == self.path and file_kind(path) in ("parquet", "arrow")
         for record in records:
             fields, self.row = record.fields, record.line - 1 if is_columnar else self.row + 1
+            if thinning and not thinning.keeps(self.row):
+                continue
             text_field = text_field or _first_of(TEXT_FIELDS, fields)
             text = field_value(fields, text_field) if text_field else None
             if text is None and text_field and has_field(fields, text_field):

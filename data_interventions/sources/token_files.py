@@ -1,16 +1,17 @@
 """Other trainers' token files: Megatron's `.bin` and `.idx`, datatrove's `.ds`, OLMo's `.npy`."""
 
 import csv
-import glob
 import gzip
+import math
 import struct
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,6 +21,9 @@ from data_interventions.arrays import Ints
 from data_interventions.config import Source, override
 from data_interventions.sources.files import Files, file_state
 from shadows_core.errors import InputError, note
+from shadows_core.fingerprint import file_fingerprint
+from shadows_core.locations import Location, Url, contents, download, locate, matches, seen_together
+from shadows_core.schema import added_later
 
 #: The magic bytes, the version, the code of the ids' type, the sequences, and the documents plus 1.
 MEGATRON_HEADER = struct.Struct("<9sQBQQ")
@@ -38,10 +42,17 @@ _SAMPLES, _SAMPLE_BYTES = 8, 2**14
 class TokenFile:
     """Token ids that lie end to end in a file."""
 
-    path: Path
+    path: Location
     dtype: str
     #: The bytes before the first id.
     header: int = 0
+    #: For a file at a URL, a copy of its index on this machine.
+    index_copy: Path | None = added_later(None)
+
+    @property
+    def index(self) -> Path | None:
+        found = index_of(self.path) if isinstance(self.path, Path) else None
+        return found if isinstance(found, Path) else self.index_copy
 
     @property
     def tokens(self) -> int:
@@ -49,10 +60,10 @@ class TokenFile:
 
     def read(self, start: int, end: int) -> NDArray[Any]:
         offset = self.header + start * np.dtype(self.dtype).itemsize
-        return np.fromfile(self.path, self.dtype, max(min(end, self.tokens) - start, 0), "", offset)
+        return _array(self.path, self.dtype, max(min(end, self.tokens) - start, 0), offset)
 
 
-def token_paths(source: Source, files: Files, key: str) -> list[Path]:
+def token_paths(source: Source, files: Files, key: str) -> list[Location]:
     """The files of ids that a source names: by either file of a pair, its prefix, or its folder."""
     if not source.paths:
         raise InputError(
@@ -60,19 +71,16 @@ def token_paths(source: Source, files: Files, key: str) -> list[Path]:
         )
     found = []
     for pattern in source.paths:
-        named = files.root / Path(pattern).expanduser()
-        if Path(f"{named}.idx").is_file():
-            matches = [Path(f"{named}.idx")]
-        elif named.exists():
-            matches = [named]
-        else:
-            names = glob.glob(str(Path(pattern).expanduser()), root_dir=files.root, recursive=True)  # noqa: PTH207
-            matches = [files.root / name for name in sorted(names)]
+        prefix = locate(pattern, files.root)
+        index = prefix.parent / f"{prefix.name}.idx"
+        named = (
+            [index] if len(prefix.parts) > 1 and index.is_file() else matches(pattern, files.root)
+        )
         paths = [
-            path for match in matches for path in (_inside(match) if match.is_dir() else [match])
+            path for match in named for path in (_inside(match) if match.is_dir() else [match])
         ]
         paths = [path.with_suffix(".bin") if path.suffix == ".idx" else path for path in paths]
-        paths = [path for path in paths if not path.name.endswith(_BESIDE)]
+        paths = seen_together([path for path in paths if not path.name.endswith(_BESIDE)])
         wrong = [path for path in paths if path.suffix not in _TOKENS or not path.is_file()]
         if wrong or not paths:
             raise InputError(
@@ -80,39 +88,54 @@ def token_paths(source: Source, files: Files, key: str) -> list[Path]:
                 "Name a .idx with its .bin, a .ds or a .npy. For text, use source=files."
             )
         # Without its index, a file of Megatron's would be cut into other documents than it has.
-        if lone := [path for path in paths if path.suffix == ".bin" and not index_of(path)]:
+        bins = [path for path in paths if path.suffix == ".bin"]
+        if lone := [path for path, index in zip(bins, _indexes(bins), strict=True) if not index]:
             note(f"{lone[0]} has no .idx beside it, so it is split at each end-of-text id.")
         found += paths
     return list({path.resolve(): path for path in found}.values())
 
 
-def _inside(folder: Path) -> list[Path]:
-    paths = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+def _inside(folder: Location) -> list[Location]:
+    inside = contents(folder) if isinstance(folder, Url) else folder.rglob("[!.]*")
+    paths = sorted((path for path in inside if path.is_file()), key=lambda path: path.parts)
     return [p for p in paths if p.suffix in _TOKENS and not p.name.endswith(_MEGATRON_CACHE)]
 
 
-def index_of(path: Path) -> Path | None:
+def index_of(path: Location) -> Location | None:
     """The file that says where its documents end."""
-    indexes = [path.with_suffix(".idx") if path.suffix == ".bin" else Path(f"{path}.index")]
-    indexes += [path.with_suffix(".csv.gz")] * (path.suffix == ".npy")
-    return next((index for index in indexes if index.is_file()), None)
+    return _indexes([path])[0]
 
 
-def with_indexes(paths: list[Path]) -> list[Path]:
-    return [each for path in paths for each in (path, index_of(path)) if each]
+def _indexes(paths: Sequence[Location]) -> list[Location | None]:
+    def candidates(path: Location) -> list[Location]:
+        usual = f"{path.stem}.idx" if path.suffix == ".bin" else f"{path.name}.index"
+        return [path.parent / usual, *[path.with_suffix(".csv.gz")] * (path.suffix == ".npy")]
+
+    every = seen_together([index for path in paths for index in candidates(path)])
+    found = {index: index for index in every if index.is_file()}
+    return [next(filter(None, map(found.get, candidates(path))), None) for path in paths]
 
 
-def npy_header_bytes(path: Path) -> int:
+def with_indexes(paths: Sequence[Location]) -> list[Location]:
+    return [each for pair in zip(paths, _indexes(paths), strict=True) for each in pair if each]
+
+
+def npy_header_bytes(path: Location) -> int:
     """0 if it has none. OLMo's files end in `.npy`, and are bare ids all the same."""
     with path.open("rb") as file:
-        return _npy(path).offset if file.read(6) == np.lib.format.MAGIC_PREFIX else 0
+        return _npy(path)[1] if file.read(6) == np.lib.format.MAGIC_PREFIX else 0
 
 
-def open_tokens(path: Path, dtype: str | None, vocab_size: int | None, key: str) -> TokenFile:
+def open_tokens(
+    path: Location, dtype: str | None, vocab_size: int | None, key: str, cache: Path | None = None
+) -> TokenFile:
     """The file with the type of its ids. `dtype` is the user's, and must agree with the file."""
     index, header, size = index_of(path), npy_header_bytes(path), path.stat().st_size
+    if isinstance(index, Url):
+        copy = (cache or Path(gettempdir())) / "indexes" / file_fingerprint(index) / index.name
+        index = copy if copy.exists() else download(index, copy)
     if header:
-        stated = _npy(path).dtype.str
+        stated = _npy(path)[0]
     elif index and index.suffix == ".idx":
         stated, lengths, pointers, _ = _megatron_index(index)
         end = int(pointers[-1]) + int(lengths[-1]) * np.dtype(stated).itemsize if size else 0
@@ -142,18 +165,21 @@ def open_tokens(path: Path, dtype: str | None, vocab_size: int | None, key: str)
             f"{path} has {size:,} bytes, which is no whole number of {np.dtype(stated).name} ids. "
             "It is cut off. Copy it again."
         )
-    return TokenFile(path, stated, header)
+    return TokenFile(path, stated, header, index if isinstance(path, Url) else None)
 
 
-def count_tokens(source: Source, files: Files, key: str) -> int:
-    """With no tokenizer at hand."""
-    paths = token_paths(source, files, key)
-    return sum(open_tokens(path, source.dtype, None, key).tokens for path in paths)
+def tokens_in(paths: Sequence[Location], source: Source, files: Files, key: str) -> int:
+    """With no tokenizer at hand. Of URLs or a sampled source, the largest file stands for all."""
+    sizes = {path: path.stat().st_size for path in paths}
+    if source.sample is None and all(isinstance(path, Path) for path in paths):
+        return sum(open_tokens(path, source.dtype, None, key).tokens for path in paths)
+    file = open_tokens(max(sizes, key=sizes.__getitem__), source.dtype, None, key, files.cache)
+    return sum(sizes.values()) // np.dtype(file.dtype).itemsize
 
 
 def document_starts(file: TokenFile, first: int, end: int) -> Ints | None:
     """By the index, the documents that start in a range of tokens, and the last one's end."""
-    index = index_of(file.path)
+    index = file.index
     if index is None:
         return None
     if index.suffix != ".idx":
@@ -181,7 +207,7 @@ def document_starts(file: TokenFile, first: int, end: int) -> Ints | None:
 
 def some_sequences(file: TokenFile, count: int) -> Iterator[tuple[int, int]]:
     """Evenly spaced pieces that Megatron tokenised one by one: sentences, or whole documents."""
-    index = index_of(file.path)
+    index = file.index
     if index and index.suffix == ".idx":
         _, lengths, pointers, _ = _megatron_index(index)
         for number in range(0, len(lengths), max(len(lengths) // count, 1)):
@@ -257,17 +283,33 @@ def _mapped(path: Path, dtype: str, offset: int, count: int) -> NDArray[Any]:
     return np.memmap(path, dtype, "r", offset, (count,)) if count else np.empty(0, dtype)
 
 
-def _npy(path: Path) -> np.memmap[Any, Any]:
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        raise InputError(f"{path} cannot be read as an array ({error}). Save it again.") from None
-    if array.dtype.kind not in "iu" or not array.flags.c_contiguous:
-        raise InputError(f"{path} holds {array.dtype}, and should hold whole numbers, row by row.")
-    return array
+def _array(path: Location, dtype: str, count: int, offset: int) -> NDArray[Any]:
+    if isinstance(path, Path):
+        return np.fromfile(path, dtype, count, "", offset)
+    with path.open() as file:
+        file.seek(offset)
+        return np.frombuffer(file.read(count * np.dtype(dtype).itemsize), dtype)
 
 
-def bare_dtype(path: Path, vocab_size: int | None = None) -> str:
+def _npy(path: Location) -> tuple[str, int]:
+    """The type of its ids, and the bytes before the first."""
+    npy = np.lib.format
+    with path.open("rb") as file:
+        try:
+            is_first = npy.read_magic(file) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            (shape, by_column, dtype), header = read(file), file.tell()
+            if path.stat().st_size < header + math.prod(shape) * dtype.itemsize:
+                raise ValueError("it is cut off")
+        except ValueError as error:
+            cause = f"cannot be read as an array ({error})"
+            raise InputError(f"{path} {cause}. Save it again.") from None
+    if dtype.kind not in "iu" or (by_column and math.prod(shape) > max(shape, default=1)):
+        raise InputError(f"{path} holds {dtype}, and should hold whole numbers, row by row.")
+    return dtype.str, header
+
+
+def bare_dtype(path: Location, vocab_size: int | None = None) -> str:
     """A bare file does not say. It is the widest type in which all its ids are small.
 
     Two narrower ids, read as one, are at least 2**16 times the second.
@@ -275,7 +317,7 @@ def bare_dtype(path: Path, vocab_size: int | None = None) -> str:
     size, bound = path.stat().st_size, max(vocab_size or 2**20, 2**16)
     places = np.linspace(0, max(size - _SAMPLE_BYTES, 0), _SAMPLES).astype(np.int64) // 8 * 8
     sample = b"".join(
-        np.fromfile(path, "u1", _SAMPLE_BYTES, "", at).tobytes()[: size // 8 * 8] for at in places
+        _array(path, "u1", _SAMPLE_BYTES, int(at)).tobytes()[: size // 8 * 8] for at in places
     )
     for dtype, unsigned in (("<i8", "<u8"), ("<u4", "<u4")):
         ids = np.frombuffer(sample, unsigned)

@@ -135,7 +135,8 @@ def execute(spec: Spec, job: "Job") -> None:
     _mark_checked(spec, job.layout)
     for name, notes in pool.manifest["sources"].items():
         counts = ", ".join(f"{notes.get(key, 0):,} {words}" for key, words in _COUNTED.items())
-        print(f"{name}: {notes['records']:,} records with text ({counts}).")
+        part = f", a sample of {100 * notes['sample']:.3g}%" if "sample" in notes else ""
+        print(f"{name}: {notes['records']:,} records with text ({counts}){part}.")
     print(f"The pool has {pool.tokens:,} tokens in {pool.documents:,} documents.")
 
 

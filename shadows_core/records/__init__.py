@@ -5,7 +5,7 @@ from functools import partial
 
 from shadows_core.errors import InputError
 from shadows_core.locations import Location, Url
-from shadows_core.records.columnar import columnar_records, saved_dataset_files
+from shadows_core.records.columnar import Groups, columnar_records, saved_dataset_files
 from shadows_core.records.delimited import delimited_records
 from shadows_core.records.fields import field_value, has_field, look_up, parse_cell
 from shadows_core.records.json_values import json_records
@@ -44,6 +44,7 @@ def read_records(
     expect: Sequence[str] = (),
     skip: Callable[[BadRow], object] | None = None,
     encoding: Encoding = UTF_8,
+    groups: Groups | None = None,
 ) -> Iterator[Record]:
     """The records of a file, which may be compressed.
 
@@ -56,7 +57,7 @@ def read_records(
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {cause}. Give the path of a file.")
     try:
-        for item in _items(path, expect, encoding):
+        for item in _items(path, expect, encoding, groups):
             if isinstance(item, Record):
                 yield item
             elif skip:
@@ -71,7 +72,9 @@ def read_records(
         ) from None
 
 
-def _items(path: Location, expect: Sequence[str], encoding: Encoding) -> Iterator[Record | BadRow]:
+def _items(
+    path: Location, expect: Sequence[str], encoding: Encoding, groups: Groups | None
+) -> Iterator[Record | BadRow]:
     with path.open("rb") as file:
         start = file.read(23)
     if start == b"version https://git-lfs":
@@ -83,7 +86,7 @@ def _items(path: Location, expect: Sequence[str], encoding: Encoding) -> Iterato
         case "parquet" | "arrow":
             if not encoding.is_utf_8:
                 raise encoding.contradicted(path)
-            return columnar_records(path, kind)
+            return columnar_records(path, kind, groups)
         case "json" | "jsonl":
             return json_records(path, lines(), expect, by_line=kind == "jsonl")
         case "csv" | "tsv":

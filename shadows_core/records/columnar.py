@@ -1,7 +1,8 @@
 """Records from Parquet and Arrow."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import Any
 
 from shadows_core.errors import InputError
@@ -9,6 +10,8 @@ from shadows_core.locations import Location, Url
 from shadows_core.records.lines import Record
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**25
+#: Is given the rows of each of a Parquet file's row groups, and tells which to read.
+Groups = Callable[[list[int]], list[int]]
 
 
 def saved_dataset_files(folder: Location) -> list[Location]:
@@ -22,12 +25,16 @@ def saved_dataset_files(folder: Location) -> list[Location]:
         return []
 
 
-def columnar_records(path: Location, kind: str) -> Iterator[Record]:
+def columnar_records(path: Location, kind: str, groups: Groups | None = None) -> Iterator[Record]:
     import pyarrow
 
     row = 0
     try:
-        for batch in _parquet_batches(path) if kind == "parquet" else _arrow_batches(path):
+        batches = _parquet_batches(path, groups) if kind == "parquet" else _arrow_batches(path)
+        for batch in batches:
+            if isinstance(batch, int):
+                row = batch
+                continue
             for fields in batch.to_pylist():
                 row += 1
                 yield Record(row, fields)
@@ -45,17 +52,32 @@ def arrow_file(path: Location) -> Any:
     return path.open() if isinstance(path, Url) else OSFile(str(path))
 
 
-def _parquet_batches(path: Location) -> Iterator[Any]:
+def parquet_rows(path: Location) -> int:
+    from pyarrow import parquet
+
+    with arrow_file(path) as raw:
+        return int(parquet.read_metadata(raw).num_rows)
+
+
+def _parquet_batches(path: Location, choose: Groups | None) -> Iterator[Any]:
+    """Before the batches of a chosen row group comes the number of rows that precede it."""
     from pyarrow import parquet
 
     with (
         arrow_file(path) as raw,
         parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False) as file,
     ):
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
         fitting = (_BATCH_BYTES * g.num_rows // g.total_byte_size for g in groups if g.num_rows)
         rows = max(1, min([_BATCH_ROWS, *fitting]))
-        yield from file.iter_batches(batch_size=rows, use_threads=False)
+        if choose is None:
+            yield from file.iter_batches(batch_size=rows, use_threads=False)
+            return
+        sizes = [group.num_rows for group in groups]
+        starts = [0, *accumulate(sizes)]
+        for number in choose(sizes):
+            yield starts[number]
+            yield from file.iter_batches(rows, row_groups=[number], use_threads=False)
 
 
 def _arrow_batches(path: Location) -> Iterator[Any]:

@@ -82,6 +82,33 @@ def test_tokens_give_the_pool_of_their_text(
     assert_is_the_pool_of_the_text(from_tokens(named).pool, bench)
 
 
+@pytest.mark.xdist_group("s3")
+def test_tokens_in_a_bucket_give_a_pool_that_needs_it_no_more(
+    bench, documents, from_tokens, tmp_path, s3, bucket
+):
+    names = ["a.bin", "b.ds", "c.npy", "headed.npy"]
+    for name, some in zip(names, np.array_split(np.arange(len(documents)), 4), strict=True):
+        write(tmp_path / "up" / name, [documents[n] for n in some], "<i4")
+    s3.put(f"{tmp_path}/up/", f"{bucket}/web", recursive=True)
+    pool = from_tokens(f"{bucket}/web/a", f"{bucket}/web").pool
+    s3.rm(f"{bucket}/web", recursive=True)
+    assert held_out(pool) == held_out(bench.pool)
+    tokens = [np.concatenate([p.shard(n)[0] for n in p.shards]) for p in (pool, bench.pool)]
+    assert np.array_equal(*tokens)
+
+
+def test_a_sample_of_token_files_has_whole_documents_from_all_over(
+    texts, documents, from_tokens, tmp_path
+):
+    write(tmp_path / "a.bin", documents)
+    count = sum(map(len, documents))
+    pool = from_tokens("a", sample=f"{count // 4}tokens", pool={"shard_mb": 0.001}).pool
+    places = [texts.index(d.text) for d in read_documents(pool, np.arange(pool.documents))]
+    assert pool.manifest["sources"]["source"]["sample"] == pytest.approx(0.25, rel=0.001)
+    assert pool.tokens == pytest.approx(count / 4, rel=0.25)
+    assert np.histogram(places, 4, (0, len(texts)))[0].min() > len(texts) / 32
+
+
 def test_operations_give_the_batches_that_they_give_on_text(
     bench, documents, from_tokens, tmp_path
 ):
