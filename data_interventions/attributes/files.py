@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from data_interventions.config import Source, SourceConfig, override
 from data_interventions.sources.documents import ID_FIELDS, TEXT_FIELDS, record_id
 from data_interventions.sources.files import Files
-from data_interventions.sources.parts import source_files
+from data_interventions.sources.parts import content_fingerprint, source_files
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.locations import Location, contents, locate, matches
@@ -141,13 +141,16 @@ def attribute_files(source: Source, files: Files, key: str) -> list[AttributeFil
 
 
 def attributes_fingerprint(config: SourceConfig, files: Files) -> str:
-    """Changes with any attribute file, its place, or a `key=value` folder of the text."""
+    """Changes with any attribute file, its place, or the text's files and folders."""
     parts: list[Any] = []
     for key, source in config.sources().items():
         paths = [file.path for file in attribute_files(source, files, key)]
         common = _shared_depth(paths)
         parts += [[path.parts[common:] for path in paths], files.fingerprints(paths)]
         parts.append(source_folders(source, files, key))
+        if paths:  # an empty record more leaves the pool as it was, and moves every later row
+            shards = _places(source_files(source, files, key))
+            parts += [list(shards), content_fingerprint(source, files, key)]
     return fingerprint(parts)
 
 

@@ -102,12 +102,17 @@ class Intake:
         """Beside the text, it keeps what each row is joined by, also a row that gave no text."""
         numbers: dict[object, int] = {path: number for number, path in enumerate(part.paths)}
 
+        before, work = "", 0
+
         def noted(fields: Mapping[str, Any], has_text: bool = False) -> Origin:
+            nonlocal before, work
             own, file = record_id(fields, part.source.id_field), numbers.get(reader.path, -1)
             keys.write(
                 orjson.dumps((file, has_text, reader.row, own, dolma_source(fields))) + b"\n"
             )
-            return id_hash(own), is_number(own or ""), id_hash(f"{part.fingerprint} {file}")
+            if own and own != before:
+                before, work = own, id_hash(f"{part.fingerprint} {file} {reader.row}")
+            return id_hash(own), is_number(own or ""), work
 
         reader = DocumentReader(part.source, part.key, on_drop=noted)
         records = (

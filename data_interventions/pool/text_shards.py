@@ -33,8 +33,9 @@ _SHARDS_SAMPLED = 64
 Span = tuple[int, int]
 #: Of a document: the hash of the record, section or group that it is held out with, and its own.
 UNIT = np.dtype([("unit", "<u8"), ("hash", "<u8"), ("bytes", "<i4")])
-#: Of a document: the hash of its record's id, whether that is a bare number, its file and record.
-ORIGIN = np.dtype([("id", "<u8"), ("is_number", "?"), ("file", "<u8"), ("record", "<i8")])
+#: Of a document: the hash of its record's id, whether that is a bare number, and that record.
+#: Adjacent records with one id are the parts of one `work`.
+ORIGIN = np.dtype([("id", "<u8"), ("is_number", "?"), ("work", "<u8"), ("record", "<i8")])
 Origin = tuple[int, bool, int]
 UNKNOWN: Origin = (NO_ID, False, 0)
 

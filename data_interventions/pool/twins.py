@@ -86,8 +86,8 @@ class HeldOutRecords:
         for shard in shards:
             origins = _origins(shard)
             is_shared, held = self.with_id(source, origins["id"])
-            if source == shard.source:  # within a file, an id is that of the parts of one work
-                is_shared &= held["file"] != origins["file"]
+            if source == shard.source:
+                is_shared &= held["work"] != origins["work"]
             elif (is_shared & ~origins["is_number"]).any():
                 return True
             if len(pairs) < PAIRS:

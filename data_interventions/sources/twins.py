@@ -69,7 +69,8 @@ def _words(text: str) -> set[str]:
 
 class _Seen(NamedTuple):
     key: str
-    file: int
+    #: Adjacent records with one id are the parts of one work.
+    work: int
     id: str
     text: str
 
@@ -82,8 +83,6 @@ def show_twins(others: Mapping[str, Source], study: Mapping[str, Source], files:
     )
     every = {**study, **others}
     if not (others and study) or all(source.grouped_by for source in every.values()):
-        return False
-    if sum(len(source_files(source, files, key)) for key, source in every.items()) == 1:
         return False
     contents = [
         [(source.text_only(), content_fingerprint(source, files, k)) for k, source in some.items()]
@@ -102,13 +101,14 @@ def show_twins(others: Mapping[str, Source], study: Mapping[str, Source], files:
 
 
 def _first_records(source: Source, files: Files, key: str) -> Iterator[_Seen]:
-    paths = source_files(source, files, key)
-    for number, path in enumerate(paths[:: -(-len(paths) // _FILES_OPENED)]):
+    paths, before, work = source_files(source, files, key), "", 0
+    for path in paths[:: -(-len(paths) // _FILES_OPENED)]:
         with suppress(InputError):  # reading the source reports it
             documents = DocumentReader(source, key, warnings=0, is_quiet=True).read_file(path)
             for _, document in islice(documents, _RECORDS_OF_A_FILE):
                 if own := record_id(document.fields, source.id_field):
-                    yield _Seen(key, number, own, document.text[:_CHARACTERS])
+                    before, work = own, work + (own != before)
+                    yield _Seen(key, work, own, document.text[:_CHARACTERS])
 
 
 def _are_related(records: Sequence[_Seen], originals: Sequence[_Seen]) -> bool:

@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -208,6 +209,26 @@ def test_a_filter_follows_an_edit_and_nothing_is_tokenised(corpus, tmp_path, mon
         kept(scores(range(100)))
     assert kept(scores(range(100)), missing="drop") <= set(range(60, 100))
     assert set(corpus.execution.cache.glob("tokens/*/*")) == tokenised
+
+
+def test_an_empty_record_more_moves_the_rows_of_an_array(make_bench, make_texts, tmp_path):
+    rows = [{"id": n, "text": text} for n, text in enumerate(make_texts(50))]
+    np.save(tmp_path / "row.npy", np.arange(51))
+    for shift, records in enumerate(([*rows, {"text": ""}], [{"text": ""}, *rows])):
+        shutil.rmtree(tmp_path / "pool", ignore_errors=True)
+        assert all(
+            own["row"] == own["id"] + shift for own in fields(make_bench(records), "row.npy")
+        )
+
+
+@pytest.mark.xdist_group("s3")
+def test_attributes_in_a_bucket(corpus, bucket, s3, tmp_path):
+    for shard, name in enumerate(SHARDS):
+        np.save(tmp_path / "one.npy", np.array(numbers(shard)))
+        s3.pipe(f"{bucket}/edu/{name}.npy", (tmp_path / "one.npy").read_bytes())
+        table = write(tmp_path / "one.parquet", scores(numbers(shard)))
+        s3.pipe(f"{bucket}/scores/{name}.parquet", table.read_bytes())
+    assert all(own["edu"] == own["q"] * 8 == own["n"] for own in fields(corpus, bucket))
 
 
 def test_keys_that_would_do_nothing_are_refused(tmp_path):

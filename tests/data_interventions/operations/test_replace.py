@@ -1,5 +1,6 @@
 import codecs
 import random
+import statistics
 from collections import Counter
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from data_interventions.config import Source
 from data_interventions.corpus.recipe import Recipe
+from data_interventions.corpus.target import Target
 from data_interventions.corpus.view import Shape
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.pool.twins import HeldOutRecords
@@ -106,6 +108,15 @@ def test_outside_its_window_it_has_its_controls_batches(study):
     assert not read(built, first=5)[1]
 
 
+def test_it_goes_with_a_placebo_and_with_a_target(study):
+    drop = {"op": "placebo", "of": [{"op": "filter", "field": "id", "top": 0.5}]}
+    assert not read(build(study, drop, replace()))[1]
+    target = Target(1e12, {"source": 5e11}, SMALL.tokens, 0)
+    twice = build(study, replace(), target=target)
+    assert not read(twice)[1]
+    assert statistics.mode(Counter(twice.texts()).values()) == 2
+
+
 def test_missing_and_doubled_twins_are_refused_until_the_user_chooses(study, write_jsonl):
     twins = rewritten(study.rows)
     write_jsonl(study.root / "even.jsonl", [row for row in twins if row["id"] % 2 == 0])
@@ -166,15 +177,16 @@ def test_the_proof_finds_twins_that_were_let_through(
 
 
 @pytest.mark.parametrize("own", [int, "page-{}".format])
-@pytest.mark.parametrize("is_one_source", [False, True])
+@pytest.mark.parametrize("paths", [(), ("web.jsonl", "twins.jsonl"), ("both.jsonl",)])
 def test_the_studys_sources_hold_twins_out_together(
-    make_bench, make_texts, write_jsonl, tmp_path, own, is_one_source
+    make_bench, make_texts, write_jsonl, tmp_path, own, paths
 ):
     rows = originals(make_texts, own, 150)
     write_jsonl(tmp_path / "web.jsonl", rows)
     write_jsonl(tmp_path / "twins.jsonl", rewritten(rows))
     mix = {name: Source(paths=(f"{name}.jsonl",)) for name in ("web", "twins")}
-    source = {"paths": ("web.jsonl", "twins.jsonl")} if is_one_source else {"mix": mix}
+    write_jsonl(tmp_path / "both.jsonl", [rows[-1], *rows[:-1], *rewritten(rows)])
+    source = {"paths": paths} if paths else {"mix": mix}
     bench = make_bench(pool=SIZES, **source)
     held = {document.fields["id"] for _, document in bench.groups().records().documents()}
     scored = (bench.pool.folder / "heldout" / "in_domain.jsonl").read_text()
