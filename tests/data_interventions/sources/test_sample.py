@@ -36,7 +36,7 @@ def write(folder, sizes, suffix=".jsonl", group=7, text=lambda n: "word " * 8):
         rows = [{"id": n, "row": row, "text": text(n)} for row, n in enumerate(numbers.tolist())]
         path, lines = folder / f"{shard:03}{suffix}", "\n".join(map(json.dumps, rows)).encode()
         if suffix == ".parquet":
-            parquet.write_table(pa.Table.from_pylist(rows), path, row_group_size=group)
+            parquet.write_table(pa.Table.from_pylist(rows), path, group, write_statistics=False)
         else:
             path.write_bytes(gzip.compress(lines, 1) if suffix.endswith(".gz") else lines)
 
