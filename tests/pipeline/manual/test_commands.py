@@ -145,7 +145,12 @@ NEEDS = {
         "runs_per_gpu": ANEW,
         "steps=1000": Need(MY_BATCHES, given="from mine import MyBatches", instead="steps=2"),
     },
-    "your-data": {"source=hub": HUB_DATA, "+source.mix": ANEW, "open_corpus(": ANEW},
+    "your-data": {
+        "s3://bucket": Need(not_run="test_bucket.py runs it on a real bucket."),
+        "source=hub": HUB_DATA,
+        "+source.mix": ANEW,
+        "open_corpus(": ANEW,
+    },
     "guides/anneal": {
         "start:{condition:coverage": Need(
             "shadows init trunk --blank && cd trunk && "
