@@ -2,6 +2,7 @@
 
     python perf/study_time.py                  # the smoke study with two seeds
     python perf/study_time.py --study FOLDER   # any study: run what is outdated, and account for it
+    python perf/study_time.py --measure FOLDER # a trained study's scoring and spectra, a run
 
 The peer is `dvc repro` at commit 3665f41, taken from this repository's history and run with the
 libraries that are installed here. It makes the study, so every side has the same conditions and
@@ -17,6 +18,7 @@ import json
 import os
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -27,10 +29,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-PEER = "3665f41"
+import yaml
+
+PEER, WITHOUT_RESIDENTS = "3665f41", "2e1972a"
 PROJECT = Path(__file__).resolve().parent.parent
 SMOKE = ("preset=smoke", "seeds=[0,1]")
 COMMANDS = {"submit": ("shadows", "submit", "--local"), "repro": ("dvc", "repro")}
+RUNS_MEASURED = 4
 _PR_SET_CHILD_SUBREAPER = 36
 
 # Every Python process of the study loads this, and notes its share of the real work.
@@ -76,6 +81,21 @@ if within := os.environ.get("METER_WITHIN"):  # a stage's child, which the stage
     atexit.register(lambda: note(within, -importing[0]))
 """
 
+# Runs one kind of stage for some runs in warm workers, and prints the processor seconds of each.
+MEASURING = """
+import os, sys, psutil
+from pipeline.execution.warm import start_worker
+
+def used():
+    return sum(sum(each.cpu_times()[:4]) for each in psutil.Process().children(recursive=True))
+
+stage, *runs = sys.argv[1:]
+for condition, _, seed in (run.rpartition("-") for run in runs):
+    argv, before = ["shadows", "stage", stage, "--condition", condition, "--seed", seed], used()
+    assert not start_worker(psutil.Process(), argv, os.environ, os.getcwd(), [0, 2, 2]).wait()
+    print(used() - before)
+"""
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -83,12 +103,13 @@ class Timing:
     processor: float
     #: Processor seconds of real work, by kind of stage.
     work: dict[str, float]
+    stages: int
 
     def __str__(self) -> str:
         outside = 1 - sum(self.work.values()) / self.processor
         return (
             f"{self.wall:7.1f} s wall {self.processor:7.1f} s processor "
-            f"{outside:6.1%} outside real work"
+            f"{outside:6.1%} outside real work, {self.stages} stages"
         )
 
 
@@ -100,10 +121,11 @@ def environment(*module_path: Path) -> dict[str, str]:
     }
 
 
-def run(folder: Path, variables: dict[str, str], *command: str) -> None:
+def run(folder: Path, variables: dict[str, str], *command: str) -> str:
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed in {folder}:\n{done.stdout}{done.stderr}")
+    return done.stdout
 
 
 def processor_seconds() -> float:
@@ -126,14 +148,41 @@ def measure(study: Path, code: Path, command: tuple[str, ...]) -> Timing:
         processor = processor_seconds() - before
         for stage, seconds in map(json.loads, notes.read_text().splitlines()):
             work[stage] += seconds
-    return Timing(wall, processor, dict(work))
+    stages = len(yaml.safe_load((study / "dvc.lock").read_text())["stages"])
+    return Timing(wall, processor, dict(work), stages)
+
+
+def checkout(commit: str, scratch: Path) -> Path:
+    peer = scratch / "peer"
+    run(PROJECT, environment(), "git", "archive", "--prefix=peer/", "-o", f"{peer}.tar", commit)
+    run(scratch, environment(), "tar", "-xf", "peer.tar")
+    run(scratch, environment(), sys.executable, "-m", "compileall", "-q", "peer")
+    return peer
+
+
+def measuring(study: Path, scratch: Path) -> None:
+    """On one thread, with no stored result. The first run pays for the imports, and is left out."""
+    specs = sorted(study.glob("work/specs/evaluate/*.json"))
+    runs = [path.stem for path in specs[: 1 + RUNS_MEASURED]]
+    sides = {WITHOUT_RESIDENTS: checkout(WITHOUT_RESIDENTS, scratch), "today": PROJECT}
+    left_out = shutil.ignore_patterns("cache", "jobs", "corpora")
+    for name in sides:
+        shutil.copytree(study, scratch / name, copy_function=os.link, ignore=left_out)
+    for stage in ("evaluate", "spectra"):
+        seconds = {}
+        for name, code in sides.items():
+            variables = environment(code) | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+            output = run(
+                scratch / name, variables, sys.executable, "-P", "-c", MEASURING, stage, *runs
+            )
+            seconds[name] = statistics.mean(map(float, output.split()[1:]))
+        before, now = seconds.values()
+        times = f"{before:.2f} s a run at {WITHOUT_RESIDENTS}, {now:.2f} s today"
+        print(f"{stage:9} {times}: {before / now:.1f}x")
 
 
 def beside_the_peer(scratch: Path, commands: list[str]) -> None:
-    peer, made = scratch / "peer", scratch / "made"
-    run(PROJECT, environment(), "git", "archive", "--prefix=peer/", "-o", f"{peer}.tar", PEER)
-    run(scratch, environment(), "tar", "-xf", "peer.tar")
-    run(scratch, environment(), sys.executable, "-m", "compileall", "-q", "peer")
+    peer, made = checkout(PEER, scratch), scratch / "made"
     run(scratch, environment(peer), "shadows", "init", str(made))
     run(made, environment(peer), "shadows", "configure", *SMOKE)
 
@@ -154,10 +203,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--study", type=Path, help="a configured study, in place of the comparison")
     parser.add_argument("--only", choices=COMMANDS, help="`submit --local`, or `dvc repro`")
+    parser.add_argument("--measure", type=Path, help="a trained study, which is not changed")
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
     print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f} at the start")
-    if options.study:
+    if options.measure:
+        study = options.measure.resolve()
+        with tempfile.TemporaryDirectory(dir=study.parent) as folder:  # for hard links
+            measuring(study, Path(folder))
+    elif options.study:
         timing = measure(options.study, PROJECT, COMMANDS[options.only or "submit"])
         print(timing)
         for stage, seconds in timing.work.items():

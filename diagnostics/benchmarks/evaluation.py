@@ -217,8 +217,15 @@ def _write(entry: Path, result: Result) -> None:
     # File by file, the scores last: runs share their first checkpoint, so two jobs may be here.
     with atomic_file(entry / _ITEMS_FILE) as scratch, scratch.open("w", encoding="utf-8") as file:
         for outcome in result.outcomes:
-            file.write(json.dumps(_finite(outcome.record()), default=str) + "\n")
+            file.write(_line(outcome.record()))
     _SCORES.write(entry / _SCORES_FILE, {"scores": result.scores})
+
+
+def _line(record: dict[str, Any]) -> str:
+    try:
+        return json.dumps(record, default=str, allow_nan=False) + "\n"
+    except ValueError:
+        return json.dumps(_finite(record), default=str) + "\n"
 
 
 def _finite(value: Any) -> Any:

@@ -95,7 +95,7 @@ class Progress:
 
     def seconds_left(self) -> float:
         """For the stages that can still run; NaN if that is not known."""
-        lost, running, waiting = set(self.failed), [], []
+        lost, running, waiting = set(self.failed), list[str](), list[str]()
         for node in self.due:
             if not lost.isdisjoint(node.upstream):
                 lost.add(node.name)
