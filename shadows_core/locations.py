@@ -17,18 +17,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
 
 from shadows_core.atomic import atomic_file
-from shadows_core.errors import InputError, nearest
+from shadows_core.errors import InputError, nearest, note
 from shadows_core.inputs import changed_meanwhile, require_version
 
 _SCHEME = re.compile(r"(?i)(?:[a-z]\w+::)*([a-z][a-z0-9+.-]+)://")
 _SECRET = re.compile(
-    r"(?i)://[^/@\s[]*:(?!\d*/)[^@\s]*@|(?:s3a?|gs|gcs)://[^/\s]*:\S*@|https?://[^/@\s]+@"
-    r"|://\S*[?&;](?:[\w.-]*(?:signature|token|credential|secret|password|key|keyid)|sig)=[^\s&]"
+    r"(?i)\w://[^/@\s[]*:(?!\d*/)[^@\s]*@"  # user:password@, but no host:port/
+    r"|(?:s3a?|gs|gcs)://[^/\s]*:\S*@|https?://[^/@\s]+@"
+    r"|\w://\S*[?&;](?:[\w.-]*(?:signature|token|credential|secret|password|keyid)|sig"
+    r"|(?:api|access)?[-_]?key)=[^\s&]"
 )
 _QUERY = re.compile(r"\?[\w.-]+=")
 _WILDCARD = re.compile(r"[*?[]")
@@ -74,7 +76,7 @@ class Url:
     def protocol(self) -> str:
         return self.text.partition("://")[0]
 
-    @property
+    @cached_property
     def _path(self) -> PurePosixPath:
         return PurePosixPath(self.text.partition("://")[2])
 
@@ -162,7 +164,11 @@ class Url:
                 return []
             # A console that makes a folder leaves an empty object of the folder's own name.
             names = {info["name"].rstrip("/"): info for info in infos}
-            names.pop(path.rstrip("/"), None)
+            own = names.pop(path.rstrip("/"), {})
+            if own.get("type") == "directory" and _EXTRAS.get(self.protocol) == "s3":
+                note(
+                    f"Objects under {self}// are not read. Copy them to names with single slashes."
+                )
             return sorted((self / n.rpartition("/")[2])._described(i) for n, i in names.items())
 
     def open(self, mode: Literal["rb"] = "rb") -> IO[bytes]:
@@ -295,11 +301,12 @@ def filesystem(url: Url) -> tuple[Any, str]:
 
     if url.protocol not in fsspec.available_protocols() and url.protocol not in fsspec.registry:
         raise InputError(f"{url}: {url.protocol}:// is no kind of URL that fsspec knows. Check it.")
-    options: dict[str, Any] = {"use_listings_cache": False}
+    options: dict[str, Any] = {}
     if _EXTRAS.get(url.protocol) == "s3":
         # botocore's default takes half a minute to give up on an endpoint.
         own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         options["config_kwargs"] = {"retries": {"mode": "standard"}} | own
+        options["use_listings_cache"] = False
     elif url.protocol in _WEB:
         options["headers"] = {"Accept-Encoding": "identity"}
     try:
@@ -308,6 +315,7 @@ def filesystem(url: Url) -> tuple[Any, str]:
         extra = _EXTRAS.get(url.protocol)
         remedy = f"Run `pip install 'benchmark-shadows[{extra}]'`" if extra else str(error)
         raise InputError(f"{url}: the back end for it is not installed. {remedy}.") from None
+    fs.invalidate_cache()
     return fs, path
 
 

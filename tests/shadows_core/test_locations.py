@@ -209,6 +209,7 @@ def test_each_failure_names_its_cause_and_no_secret(s3, bucket, environment):
 )
 def test_a_missing_back_end_names_its_extra(protocol, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, protocol, raising=False)
     with pytest.raises(InputError, match=rf"pip install 'benchmark-shadows\[{extra}\]'"):
         matches(f"{protocol}://bucket/web")
 
@@ -236,6 +237,7 @@ def test_names_with_an_at_sign_or_a_colon_are_no_secrets():
     urls = ["abfs://box@account.invalid/a", "hf://datasets/a/b@main/c", "http://[::1]:80/a@b"]
     for url in [*urls, "http://host.invalid:80/a@b", "s3://bucket/key=1/12:30/a@b?.txt"]:
         assert locate(url) == Url(url)
+    refuse_secrets({"op": "filter", "pattern": r"https?://\S+\?token=\w+"})
     refuse_secrets("Text that names https://host.invalid/?q=1 and me@host.invalid")
 
 
