@@ -50,6 +50,12 @@ class TokenFile:
     index_copy: Path | None = added_later(None)
 
     @property
+    def local(self) -> Path:
+        """Only a file on this machine is read in place."""
+        assert isinstance(self.path, Path)
+        return self.path
+
+    @property
     def index(self) -> Path | None:
         found = index_of(self.path) if isinstance(self.path, Path) else None
         return found if isinstance(found, Path) else self.index_copy
