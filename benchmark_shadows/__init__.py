@@ -8,7 +8,9 @@ from shadows_core.errors import InputError
 from shadows_core.imports import own_packages
 
 if TYPE_CHECKING:
+    from data_interventions.apply.step import ApplyRecipe
     from data_interventions.corpus import open_corpus
+    from pipeline.api.apply import apply
     from pipeline.api.compare import compare
     from pipeline.api.evaluate import evaluate
     from pipeline.api.forecast import forecast
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
     from train.plan import RunPlan
 
 __all__ = [
+    "ApplyRecipe",
     "InputError",
     "LaunchConfig",
     "ModelConfig",
     "RunPlan",
     "Study",
     "TrainingConfig",
+    "apply",
     "compare",
     "evaluate",
     "forecast",
@@ -39,6 +43,7 @@ __all__ = [
 
 #: The names that have no module of their own in `pipeline.api`.
 _ELSEWHERE = {
+    "ApplyRecipe": "data_interventions.apply.step",
     "LaunchConfig": "train.config",
     "ModelConfig": "train.config",
     "RunPlan": "train.plan",

@@ -131,6 +131,7 @@ class Overlap:
         self._folder, self._manifest = folder, OVERLAP.read(folder / "overlap.json")
         #: For each target: its `items`, `items_too_short` and overlapping `pool_documents`.
         self.targets: dict[str, dict[str, int]] = self._manifest["targets"]
+        self.ngram: int = self._manifest["ngram"]
 
     def find(self, pool: Pool, execution: ExecutionContext) -> dict[str, Ints]:
         """For each target, the pool's documents that overlap it."""

@@ -25,6 +25,7 @@ _COMMANDS = {
         "summary",
         "tune",
         "decide",
+        "apply",
         "prune",
     ),
     "Use one part alone": (

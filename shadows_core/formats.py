@@ -35,11 +35,16 @@ class Format:
     def read(self, path: Path) -> dict[str, Any]:
         """The file's content, with its `format` and `version`."""
         try:
-            document = json.loads(path.read_bytes())
+            return self.parse(path.read_bytes(), path)
         except FileNotFoundError:
             raise InputError(
                 f"{path} is missing. Run `dvc repro` to make it, or `dvc pull` to fetch it."
             ) from None
+
+    def parse(self, text: bytes, path: object) -> dict[str, Any]:
+        """As `read`, for a file that was read in another way."""
+        try:
+            document = json.loads(text)
         except ValueError as error:
             raise InputError(f"{path} is damaged ({error}). Delete it and run again.") from None
         names = (self.name, *self.former_names)

@@ -80,6 +80,9 @@ class ModelScores:
         return np.concatenate(scores)
 
     def _save(self, name: str, output: int | None, texts: list[str], folder: Path) -> None:
+        np.save(folder / "scores.npy", self.of_texts(name, output, texts))
+
+    def of_texts(self, name: str, output: int | None, texts: list[str]) -> NDArray[np.float64]:
         from data_interventions.text.scorer import load_scorer
 
         scorer = load_scorer(name, self.revision, self.precision, output)
@@ -89,4 +92,4 @@ class ModelScores:
                 f'filter: "{self.model}" gave a score that is no number. Use precision: float32, '
                 "or another model."
             )
-        np.save(folder / "scores.npy", scores)
+        return scores

@@ -25,7 +25,7 @@ from data_interventions.sources.documents import Document
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import parse
 
-_FALSE, _TRUE, _NONE, _NAN = range(4)
+_FALSE, TRUE, _NONE, _NAN = range(4)
 
 
 def load(name: str, settings: Mapping[str, Any], key: str) -> Operation:
@@ -133,18 +133,24 @@ class Function:
 class Keep(Function):
     def apply(self, draw: Draw, context: Context) -> Draw:
         key = [context.fingerprint, "verdicts"]
-        verdicts = context.registry.measure(draw.documents, key, self._verdicts)
+        verdicts = context.registry.measure(draw.documents, key, self._of_shard)
+        self.require_answers(verdicts)
+        return context.drop(draw, verdicts != TRUE, f"rejected by {self.name}")
+
+    def require_answers(self, verdicts: NDArray[np.int8]) -> None:
         # None is the only "no" of a function such as `re.search`. Beside False it is no answer.
         lacks = (verdicts == _NAN) | ((verdicts == _NONE) & (verdicts == _FALSE).any())
         if lacks.any():
             raise InputError(
-                f"{context.key}: {self.name} gave no value (None or NaN) for {int(lacks.sum()):,} "
-                f"of the {len(draw):,} documents on offer. Return True or False for each."
+                f"{self.key}: {self.name} gave no value (None or NaN) for {int(lacks.sum()):,} "
+                f"of the {len(verdicts):,} documents on offer. Return True or False for each."
             )
-        return context.drop(draw, verdicts != _TRUE, f"rejected by {self.name}")
 
-    def _verdicts(self, pool: Pool, shard: int) -> NDArray[np.int8]:
-        results = self.results(shard_documents(pool, shard))
+    def _of_shard(self, pool: Pool, shard: int) -> NDArray[np.int8]:
+        return self.verdicts(shard_documents(pool, shard))
+
+    def verdicts(self, documents: Iterator[Document]) -> NDArray[np.int8]:
+        results = self.results(documents)
         if any(isinstance(result, str) and result for result in results):
             raise InputError(
                 f"{self.key}: {self.name} returned text. To rewrite documents, annotate it "
@@ -156,7 +162,7 @@ class Keep(Function):
 def _verdict(result: Any) -> int:
     if is_null(result):
         return _NONE if result is None else _NAN
-    return _TRUE if result else _FALSE
+    return TRUE if result else _FALSE
 
 
 class Rewrite(Function):
@@ -166,9 +172,9 @@ class Rewrite(Function):
         return tokens
 
     def apply(self, draw: Draw, context: Context) -> Draw:
-        return rewrite(draw, context, self._texts)
+        return rewrite(draw, context, self.texts)
 
-    def _texts(self, documents: Sequence[Document]) -> Iterator[str | Flawed]:
+    def texts(self, documents: Sequence[Document]) -> Iterator[str | Flawed]:
         for result in self.results(iter(documents)):
             if result is not None and not isinstance(result, str):
                 raise InputError(

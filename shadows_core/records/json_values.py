@@ -32,7 +32,7 @@ def json_records(
         yield line
     else:
         spans_lines = line.strip() == "{" or line.lstrip().startswith("[")
-        record = None if spans_lines else _line_record(number, line)
+        record = None if spans_lines else line_record(number, line)
         is_whole = isinstance(record, Record) and _wrapped(record.fields, expect) is None
         if record is None or not (by_line or is_whole):
             yield from _stream_records(path, number, chain([first], lines), expect)
@@ -44,14 +44,14 @@ def json_records(
         if isinstance(line, BadRow):
             yield line
         elif not _is_blank(line):
-            yield _line_record(number, line)
+            yield line_record(number, line)
 
 
 def _is_blank(line: str) -> bool:
     return not line or line.isspace()
 
 
-def _line_record(number: int, line: str) -> Record | BadRow:
+def line_record(number: int, line: str) -> Record | BadRow:
     is_long = len(line := line.strip()) > _LONG_LINE
     if not is_long:  # orjson reserves many times a line's size
         with suppress(orjson.JSONDecodeError):

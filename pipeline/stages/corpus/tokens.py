@@ -185,10 +185,10 @@ def execute(spec: Spec, job: "Job") -> None:
     from data_interventions.arrays import scratch_in
     from data_interventions.corpus.build import build_corpus
 
-    layout, run, setting = job.layout, job.run, _setting(spec, job.layout, job)
+    layout, run, setting = job.layout, job.run, setting_of(spec, job.layout, job)
     places = (layout.view(run), layout.proof(run))
     with scratch_in(setting.registry.execution.cache):
-        build = partial(build_corpus, trunks=spec.trunks, first=_first_position(spec, layout))
+        build = partial(build_corpus, trunks=spec.trunks, first=first_position(spec, layout))
     build(spec.lineage, spec.shape, spec.seed, setting, *places, job.fingerprint, spec.control)
 
 
@@ -196,12 +196,12 @@ def confounds(spec: Spec, layout: "Layout") -> list[str]:
     """The large undeclared shifts that the corpus would have. It needs the pool, and no model."""
     from data_interventions.corpus.build import preview_confounds
 
-    setting = _setting(spec, layout)
-    around = (spec.control, spec.trunks, _first_position(spec, layout))
+    setting = setting_of(spec, layout)
+    around = (spec.control, spec.trunks, first_position(spec, layout))
     return preview_confounds(spec.lineage, spec.shape, spec.seed, setting, *around)
 
 
-def _first_position(spec: Spec, layout: "Layout") -> "Position | None":
+def first_position(spec: Spec, layout: "Layout") -> "Position | None":
     """After what the runs of another study have read, by their stored corpora."""
     from data_interventions.corpus.trunk import Past, Position
     from data_interventions.pool.store import Pool
@@ -226,7 +226,7 @@ def _first_position(spec: Spec, layout: "Layout") -> "Position | None":
     return Position(Past.join(*parts), start.repeat)
 
 
-def _setting(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting":
+def setting_of(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setting":
     from data_interventions.corpus.context import Setting
     from data_interventions.corpus.registry import PoolRegistry
     from data_interventions.overlap import Overlap

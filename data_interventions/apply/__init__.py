@@ -1,0 +1,1 @@
+"""Doing to a whole corpus what a condition did to the study's sample of it."""

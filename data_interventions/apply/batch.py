@@ -1,0 +1,235 @@
+"""Records on their way through a recipe, seen as the study's pool saw them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from data_interventions.apply.shards import Rows
+from data_interventions.apply.twins import Twins
+from data_interventions.arrays import Floats, Ints, Mask
+from data_interventions.attributes.files import with_attributes
+from data_interventions.attributes.join import Join, Key
+from data_interventions.config import Source
+from data_interventions.pool.intake import SECTION_BYTES, cut
+from data_interventions.sources.documents import (
+    _DOMAIN_FIELDS,
+    ID_FIELDS,
+    TEXT_FIELDS,
+    Document,
+    DocumentReader,
+    _first_of,
+)
+from shadows_core.locations import Location
+from shadows_core.records import Record, field_value, has_field
+
+#: In counts, beside the keys of the steps that dropped records.
+READ, NO_TEXT, KEPT, WRITTEN = "read", "no text", "kept", "written"
+
+
+def piece_key(text: str, own_id: str | None) -> int:
+    """What a document of the sample is known by."""
+    return xxh3_64_intdigest(text.encode(), xxh3_64_intdigest(own_id.encode()) if own_id else 0)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A shard, and how the study would read it."""
+
+    path: Location
+    source: Source
+    document_bytes: int
+    #: What `domain_field: _file` gives.
+    file_name: str = ""
+    twins: Twins | None = None
+
+
+@dataclass
+class Batch:
+    records: Rows
+    origin: Origin
+    #: The place of its first record in the shard.
+    first: int = 0
+    join: Join | None = None
+    #: By what happened to them and by domain, the records.
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        #: The new text of each record that was rewritten.
+        self.rewritten: dict[int, str] = {}
+        #: Of the records that a step has judged piece by piece. None stands for one that failed.
+        self._pieces: dict[int, list[str | None]] = {}
+        self._originals: dict[int, list[str]] = {}
+        self._attributes: list[dict[str, Any]] = []
+        has_text = self.records.has_text(self.text_field)
+        #: How often each record is to be written.
+        self.copies = has_text.astype(np.int64)
+        self._check(has_text)
+        if self.join:
+            self._attributes = self.join.values(self.keys(np.arange(len(self.records))))
+        self.count(NO_TEXT, np.flatnonzero(~has_text))
+        self.count(READ, np.arange(len(self.records)))
+
+    @property
+    def rows(self) -> Ints:
+        """Those that are still to be written."""
+        return np.flatnonzero(self.copies)
+
+    @cached_property
+    def text_field(self) -> str:
+        if name := self.origin.source.text_field:
+            return name
+        rows = (self.records.fields(np.array([row]))[0] for row in range(len(self.records)))
+        return next(filter(None, (_first_of(TEXT_FIELDS, fields) for fields in rows)), "text")
+
+    def _check(self, has_text: Mask) -> None:
+        """The pool's reader says what is wrong with the first record, or with one without text."""
+        source, path, records = self.origin.source, self.origin.path, self.records
+        if source.skip_bad_rows:
+            rows = np.flatnonzero(has_text)[:1]
+        else:
+            rows = np.union1d(np.flatnonzero(has_text)[:1], np.flatnonzero(~has_text))
+        reader = DocumentReader(Source(text_field=self.text_field), key=None)
+        for row, fields in zip(rows.tolist(), records.fields(rows), strict=True):
+            if row in records.broken:
+                raise records.broken[row].error(path)
+            record = Record(records.lines[row], fields)
+            if list(reader.read([record], path)) and source.domain_field not in _NO_FIELD:
+                reader.value(record, path, "domain_field", str(source.domain_field))
+
+    def keys(self, rows: Ints) -> list[Key]:
+        name = self.origin.source.id_field
+        fields = self.records.fields(rows, [*([name] if name else ID_FIELDS), "source"])
+        places = (rows + self.first).tolist()
+        return [Key.of(place, own, name) for place, own in zip(places, fields, strict=True)]
+
+    @cached_property
+    def domains(self) -> tuple[list[str], Ints]:
+        """The names, and each record's place among them."""
+        origin, rows = self.origin, np.arange(len(self.records))
+        if (name := origin.source.domain_field) in ("_file", "_folder"):
+            return [origin.file_name if name == "_file" else origin.path.parent.name], rows * 0
+        if name:
+            values = self.records.values(name, rows)
+        else:
+            records, found = self.records.fields(rows, _DOMAIN_FIELDS), {}
+            shapes = list(map(tuple, records))
+            for shape, fields in zip(shapes, records, strict=True):
+                if shape not in found:
+                    found[shape] = _first_of(_DOMAIN_FIELDS, fields)
+            names = map(found.get, shapes)
+            values = [n and field_value(f, n) for n, f in zip(names, records, strict=True)]
+        places: dict[str, int] = {}
+        labels = ("" if value is None else str(value).strip() for value in values)
+        numbers = [places.setdefault(label, len(places)) for label in labels]
+        return list(places), np.array(numbers, np.int64)
+
+    def count(self, what: str, rows: Ints) -> None:
+        names, places = self.domains
+        for name, count in zip(names, np.bincount(places[rows]).tolist(), strict=False):
+            self.counts[what, name] += count
+
+    def drop(self, rows: Ints, key: str) -> None:
+        self.copies[rows] = 0
+        self.count(key, rows)
+
+    def order(self) -> Ints:
+        """The rows to write. Further copies come in further passes, and so lie apart."""
+        order = np.concatenate([np.flatnonzero(self.copies > n) for n in range(self._passes)])
+        self.count(KEPT, self.rows)
+        self.count(WRITTEN, order)
+        return order
+
+    @property
+    def _passes(self) -> int:
+        return int(self.copies.max(initial=1))
+
+    def fields(self, rows: Ints, names: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        """With their attributes. With `names`, others than those may be left out."""
+        own = self.records.fields(rows, names)
+        if not self._attributes:
+            return own
+        return [with_attributes(f, self._attributes[r]) for f, r in zip(own, rows, strict=True)]
+
+    def values(self, name: str, rows: Ints) -> list[Any]:
+        """Of a field that all pieces of a record share."""
+        if name.casefold() == "domain":
+            names, places = self.domains
+            return [names[place] or None for place in places[rows].tolist()]
+        if self._attributes:
+            return [field_value(fields, name) for fields in self.fields(rows, [name])]
+        return self.records.values(name, rows)
+
+    def has(self, name: str) -> bool:
+        return any(has_field(fields, name) for fields in self.fields(self.rows[:1], [name]))
+
+    def texts(self, rows: Ints, as_read: bool = False) -> list[str]:
+        texts = self.records.values(self.text_field, rows)
+        if as_read or not self.rewritten:
+            return texts
+        return [self.rewritten.get(r, text) for r, text in zip(rows.tolist(), texts, strict=True)]
+
+    def chance(self, rows: Ints, salt: str) -> Floats:
+        """For each record a number from 0 to below 1, which its text and `salt` alone determine."""
+        seed = xxh3_64_intdigest(salt.encode())
+        hashes = [xxh3_64_intdigest(t.encode(), seed) >> 11 for t in self.texts(rows, as_read=True)]
+        return np.array(hashes, np.float64) / 2**53
+
+    def originals(self, rows: Ints) -> list[list[str]]:
+        """The documents that the pool would cut each record into."""
+        new = np.array([row for row in rows.tolist() if row not in self._originals], np.int64)
+        for row, text in zip(new.tolist(), self.texts(new, as_read=True), strict=True):
+            self._originals[row] = self.cut(text)
+        return [self._originals[row] for row in rows.tolist()]
+
+    def cut(self, text: str) -> list[str]:
+        size = self.origin.document_bytes
+        sections = cut(text.encode(), max(SECTION_BYTES, size))
+        return [piece.decode() for section in sections for piece in cut(section, size)]
+
+    def pieces(self, rows: Ints) -> list[list[str | None]]:
+        """Those documents as the steps so far have left them. Steps change these lists."""
+        pairs = zip(rows.tolist(), self.originals(rows), strict=True)
+        return [self._pieces.setdefault(row, [*originals]) for row, originals in pairs]
+
+    def drop_mostly_failed(self, rows: Ints, key: str) -> None:
+        """Records stay whole, so one stays if its pieces that have passed are half of its text."""
+        failed = [
+            sum(len(old) * (1 if new is None else -1) for old, new in zip(*both, strict=True)) > 0
+            for both in zip(self.originals(rows), self.pieces(rows), strict=True)
+        ]
+        self.drop(rows[np.array(failed, bool)], key)
+
+    def documents(self, rows: Ints, texts: Sequence[Sequence[str | None]]) -> Iterator[Document]:
+        """A document for each of a record's texts but None."""
+        names, places, own = *self.domains, self.text_field.casefold()
+        for row, fields, some in zip(rows, self.fields(rows), texts, strict=True):
+            others = {name: value for name, value in fields.items() if name.casefold() != own}
+            yield from (Document(t, names[places[row]], others) for t in some if t is not None)
+
+    def are_listed(self, rows: Ints, *lists: Any) -> list[Mask]:
+        """For each ascending array of `piece_key`s, marks the records that have a piece in it."""
+        keys, owners = [], []
+        for place, (pieces, key) in enumerate(
+            zip(self.originals(rows), self.keys(rows), strict=True)
+        ):
+            # A reader may have made the id up.
+            keys += [piece_key(piece, one) for piece in pieces for one in {key.id, None}]
+            owners += [place] * (len(keys) - len(owners))
+        found = (find(listed, np.array(keys, np.uint64)) >= 0 for listed in lists)
+        return [np.bincount(np.array(owners, int), one, len(rows)) > 0 for one in found]
+
+
+_NO_FIELD = (None, "_file", "_folder")
+
+
+def find(ascending: Any, keys: Any) -> Ints:
+    """The place of each key, or -1."""
+    if not len(ascending):
+        return np.full(len(keys), -1)
+    places = ascending.searchsorted(keys)
+    return np.where(ascending.take(places, mode="clip") == keys, places, -1)
