@@ -30,6 +30,8 @@ from shadows_core.records.lines import unpacked
 #: Lines are parsed while they are in the processor's cache. Columns become a row group.
 _LINES_BYTES, _COLUMNS_BYTES = 2**22, 2**25
 _MOST_ROWS = 2**16
+#: ISA-L's own default. The others have those of their libraries.
+_LEVELS = {"gz": 2}
 _COMPRESSIONS = {".gz": "gz", ".zst": "zst", ".zstd": "zst", ".bz2": "bz2", ".xz": "xz"}
 
 
@@ -191,7 +193,7 @@ class LineShard:
 
         with (
             target.open("wb") as plain,
-            xopen(plain, "wb", format=kind, threads=0) if kind else plain as file,
+            xopen(plain, "wb", _LEVELS.get(kind), 0, format=kind) if kind else plain as file,
         ):
             yield write
 

@@ -48,6 +48,7 @@ class Need:
 
 ANEW = Need("anew")
 HUB_DATA = Need(not_run="It reads a data set from the Hub, which the tests cannot reach.")
+IN_A_BUCKET = Need(not_run="tests/pipeline/test_apply.py runs it on a real bucket.")
 ONE_CHECK = Need(add="--only disk")  # tests/pipeline/doctor runs each check
 MY_BATCHES = """
 cp -r work/pool/tokenizer . && cat > "$PAGE/mine.py" <<END
@@ -67,6 +68,14 @@ NEEDS = {
         "make test": Need(not_run="It runs these tests."),
         "pip install torch": Need(not_run="It downloads gigabytes; `make install` does the same."),
         "pip install -c": Need(not_run="test_install.py installs the wheel, with no download."),
+    },
+    "apply": {
+        **dict.fromkeys(
+            ("shadows init", "shadows configure", "shadows decide", "shadows apply"), IN_A_BUCKET
+        ),
+        "load_dataset": IN_A_BUCKET,
+        "ApplyRecipe(": IN_A_BUCKET,
+        "perf/apply.py": Need(add="--shards 1 --megabytes 1 --rounds 1"),
     },
     "benchmarks": {
         "--task gsm8k ": HUB_DATA,
