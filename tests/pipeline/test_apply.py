@@ -72,7 +72,9 @@ def test_the_guide_runs_on_a_bucket(shards, s3, bucket, make_folder, tmp_path):
     assert f"num_rows: {len(kept)}" in printed and "DRIFT" not in printed
     study = tmp_path / "thresholds"
     assert {r["id"] for r in read((study / "mine/00000.jsonl.gz").read_bytes())} == kept
-    corpus = shadows.open_corpus(study / "work/corpora/best_top-0_4/seed0/view", study / "work/pool")
+    corpus = shadows.open_corpus(
+        study / "work/corpora/best_top-0_4/seed0/view", study / "work/pool"
+    )
     texts = {r["text"] for records in found.values() for r in records if r["id"] in kept}
     whole = corpus.dataset.texts(corpus.stream)[:-1]
     assert whole and all(any(own.strip() in text for text in texts) for own in whole)
