@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from data_interventions import arrays
 from data_interventions.arrays import Ints, Mask
 from data_interventions.pool.intake import TextShard
 from data_interventions.pool.store import Pool
@@ -52,7 +53,7 @@ class HeldOutRecords:
         parts = [_origins(s)[is_among(read_units(s.path)["unit"], units)] for s in shards]
         origins = np.concatenate([np.empty(0, ORIGIN), *parts])
         origins = origins[origins["id"] != NO_ID]
-        return origins.take(np.unique(origins["id"], return_index=True)[1])
+        return arrays.take(origins, np.unique(origins["id"], return_index=True)[1])
 
     def documents(self) -> Iterator[tuple[str, Document]]:
         """Each with the name of its source."""

@@ -4,7 +4,7 @@ A spec names the corrections that concern it. So what was made from such a sourc
 and every other spec stays as it was.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -29,16 +29,24 @@ _FILES_OPENED = 8
 
 
 def corrections(source: Source, files: Files, key: str) -> list[str]:
-    if source.reader not in ("files", "tokens") or source.encoding or source.sample:
-        return []
-    if any(isinstance(locate(path), Url) for path in source.paths):  # they could read no URL
+    if source.reader not in ("files", "tokens") or source.encoding or is_new(source):
         return []
     paths = [path for path in source_files(source, files, key) if isinstance(path, Path)]
     content = fingerprint([[path.name for path in paths], files.fingerprints(paths)])
-    memory = files.cache / "corrections" / f"{content}.json" if files.cache else None
+    find = _of_token_files if source.reader == "tokens" else _of_text_files
+    return remembered(content, files, lambda: find(paths))
+
+
+def is_new(source: Source) -> bool:
+    """Whether no earlier release could read it."""
+    return bool(source.sample) or any(isinstance(locate(path), Url) for path in source.paths)
+
+
+def remembered(name: str, files: Files, find: Callable[[], list[str]]) -> list[str]:
+    memory = files.cache / "corrections" / f"{name}.json" if files.cache else None
     if memory and (known := _CORRECTIONS.read_if_valid(memory, "found")):
         return list(known["found"])
-    found = _of_token_files(paths) if source.reader == "tokens" else _of_text_files(paths)
+    found = find()
     if memory:
         with suppress(OSError):  # it only saves time
             _CORRECTIONS.write(memory, {"found": found})

@@ -14,19 +14,18 @@ from itertools import islice
 from typing import NamedTuple
 
 from data_interventions.config import UNGROUPED, Source
+from data_interventions.sources.corrections import is_new, remembered
 from data_interventions.sources.documents import DocumentReader, record_id
 from data_interventions.sources.files import Files
 from data_interventions.sources.parts import content_fingerprint, source_files
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
-from shadows_core.formats import Format
 
 #: The correction of a study that an earlier release let train on the twins of held-out records.
 TWINS = "held-out twins"
 #: So many pairs are compared.
 PAIRS = 64
 
-_FOUND = Format("benchmark-shadows-corrections", 1)
 _RIVALS, _CHARACTERS = 12, 20_000
 #: Standard deviations beyond chance, which unrelated sources reach about once in 10,000 times.
 _SURE = 3.7
@@ -84,20 +83,19 @@ def show_twins(others: Mapping[str, Source], study: Mapping[str, Source], files:
     every = {**study, **others}
     if not (others and study) or all(source.grouped_by for source in every.values()):
         return False
+    if any(map(is_new, every.values())):
+        return False
     contents = [
         [(source.text_only(), content_fingerprint(source, files, k)) for k, source in some.items()]
         for some in (others, study)
     ]
+
+    def find() -> list[str]:
+        seen = {key: list(_first_records(source, files, key)) for key, source in every.items()}
+        return [TWINS] * any(_are_related(seen[one], seen[own]) for one in others for own in study)
+
     name = fingerprint([TWINS, contents, others.keys() == study.keys()])
-    memory = files.cache / "corrections" / f"{name}.json" if files.cache else None
-    if memory and (known := _FOUND.read_if_valid(memory, "found")):
-        return bool(known["found"])
-    seen = {key: list(_first_records(source, files, key)) for key, source in every.items()}
-    found = any(_are_related(seen[one], seen[other]) for one in others for other in study)
-    if memory:
-        with suppress(OSError):  # it only saves time
-            _FOUND.write(memory, {"found": [TWINS] * found})
-    return found
+    return bool(remembered(name, files, find))
 
 
 def _first_records(source: Source, files: Files, key: str) -> Iterator[_Seen]:

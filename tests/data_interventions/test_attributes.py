@@ -183,6 +183,22 @@ def test_records_that_are_not_read_leave_no_id_unmatched(make_bench, make_texts,
     assert all(own["row"] == own["id"] == own["q"] * 8 for own in found)
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_sample_keeps_its_rows_and_ids(make_bench, make_texts, tmp_path, suffix):
+    texts = make_texts(600)
+    (tmp_path / "row").mkdir()
+    for shard in range(6):
+        own = range(100 * shard, 100 * shard + 100)
+        rows = [{"id": n, "text": texts[n] if n % 9 else ""} for n in own]
+        write(tmp_path / "documents" / f"{shard}.{suffix}", rows)
+        write(tmp_path / "mirrored" / f"{shard}.jsonl", scores(own, "m"))
+        np.save(tmp_path / "row" / f"{shard}.npy", np.array(own))
+    write(tmp_path / "q.csv", scores(range(600)))
+    found = fields(make_bench(paths=("documents",), sample=0.2), "row", "mirrored", "q.csv")
+    assert 50 < len(found) < 200
+    assert all(own["row"] == own["id"] == own["m"] * 8 == float(own["q"]) * 8 for own in found)
+
+
 def test_one_name_never_stands_for_two_values(corpus, tmp_path):
     one, two = (write(tmp_path / f"{name}.jsonl", scores(name="n")) for name in ("one", "two"))
     with pytest.raises(InputError, match=r"own field.*source\.prefix_attributes=true"):
