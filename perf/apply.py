@@ -73,6 +73,7 @@ def ours(recipe: Path, folder: Path, out: Path) -> None:
 
 
 def theirs(folder: Path, out: Path) -> None:
+    logger.disable("datatrove")
     is_table = folder.name == "parquet"
     reader, writer = (ParquetReader, ParquetWriter) if is_table else (JsonlReader, JsonlWriter)
     kept = LambdaFilter(lambda document: document.metadata["quality"] >= EDGE)(
@@ -143,7 +144,6 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     pa.set_cpu_count(1)
-    logger.remove()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         write_corpus(root, options.shards, options.megabytes)

@@ -14,6 +14,8 @@ from shadows_core.imports import own_packages
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pipeline.api.apply import Applied
+    from pipeline.api.arguments import Paths
     from pipeline.api.rounds import RunStages
 
 PathLike = str | os.PathLike[str]
@@ -154,6 +156,13 @@ class Study:
         if jobs and not local:
             raise InputError("-j is for runs on this machine; Slurm decides how many jobs run.")
         return partial(run_stages, local=local, jobs=jobs, say=say)
+
+    def apply(self, condition: str, sources: "Paths" = (), **options: Any) -> "Applied":
+        """Do to a whole corpus what a condition did to the sample. See `shadows.apply`."""
+        with own_packages():
+            from pipeline.api.apply import apply
+
+            return apply(condition, sources, study=self.root, say=self._say, **options)
 
     def table(self, name: str) -> "pd.DataFrame":
         """A table of `results/tables`, with a warning if the study has changed since."""
