@@ -52,3 +52,10 @@ def plain(number: Decimal) -> str:
     """The number as -1234.5: with no exponent, no groups and no zeros after its last decimal."""
     text = f"{number:f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def duration(seconds: float) -> str:
+    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
+    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
+    amount = seconds / length
+    return f"{amount:,.{int(amount < 10 and length > 1)}f} {name}"

@@ -13,6 +13,7 @@ from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.forecast import FEWEST_RUNGS
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.wording import MOST_SEEDS, listed
+from shadows_core.numbers import duration
 
 _MOST_NAMED = 4
 
@@ -42,6 +43,8 @@ class Progress:
     #: The conditions whose data shift in more than they declare, and that have no matched placebo.
     confounded: Sequence[str] = ()
     sizes: int = 0
+    #: Of one run, with all its stages.
+    seconds: Mapping[str, float] = field(default_factory=dict)
 
     def names(self, conditions: Sequence[str]) -> str:
         names = [self.labels.get(name, name) for name in dict.fromkeys(conditions)]
@@ -50,7 +53,11 @@ class Progress:
     def price(self, runs: Mapping[str, int]) -> str:
         tokens = sum(amount * self.tokens.get(name, 0) for name, amount in runs.items())
         is_known = all(name in self.tokens for name in runs)
-        return counted(sum(runs.values()), "run") + f", or {count(tokens)} tokens" * is_known
+        text = counted(sum(runs.values()), "run") + f", or {count(tokens)} tokens" * is_known
+        if runs and runs.keys() <= self.seconds.keys():
+            seconds = sum(amount * self.seconds[name] for name, amount in runs.items())
+            text += f" (about {duration(seconds)}, one after another)"
+        return text
 
     def runs_of(self, verdicts: Sequence[Verdict]) -> dict[str, int]:
         """Those that it takes to run these contrasts again."""

@@ -33,6 +33,8 @@ class Settings:
     #: Such a baseline has seen more tokens than its runs record.
     pretrained: bool = False
     descriptions: Mapping[str, str] = field(default_factory=dict)
+    #: Of one more run of each condition.
+    seconds: Mapping[str, float] = field(default_factory=dict)
 
 
 def print_summary(
@@ -55,7 +57,7 @@ def print_summary(
     blocks = [
         *findings,
         Text("\n" + definitions(*findings), "muted"),
-        *answer.next_step_of(views, context),
+        *answer.next_step_of(views, context, settings.seconds),
         *(one for one in caveats if full or not _is_folded(one)),
     ]
     show(*answer.once(answer.alarms_first(blocks)))

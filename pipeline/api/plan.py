@@ -11,13 +11,14 @@ from pipeline.config.study import Study
 from pipeline.execution.estimate import Estimate, Estimator, estimate, is_for_slurm
 from pipeline.execution.graph import Node, after_their_leaders, read_graph
 from pipeline.execution.needs import estimate_needs, largest_scratch, too_little_memory
-from pipeline.execution.timetable import Timetable, duration, kind_of
+from pipeline.execution.timetable import Timetable, kind_of
 from pipeline.stages.corpus import tokens
 from pipeline.stages.pool import Available, tokens_available
 from pipeline.stages.resolve import resolve
 from pipeline.stages.train.prefixes import only_renamed
 from pipeline.stages.train.starts import lacking_states
 from shadows_core.errors import InputError
+from shadows_core.numbers import duration
 
 #: A corpus whose estimate is below this keeps its arrays in memory.
 _NOTABLE_SCRATCH = 10**9
@@ -93,7 +94,12 @@ def plan(
     estimator = Estimator(study, due, available.size, local, jobs, tokens_per_second)
     estimator.probe()
     table = estimator.timetable(renamed)
-    return StudyPlan(outdated, len(nodes), costs | _times(estimator, table), warnings, table.total)
+    costs |= _times(estimator, table)
+    follow = {node.run for node in due if node.stage == "train" and node.run and node.only_follows}
+    if follow - renamed:
+        least = duration(estimator.timetable(renamed | follow).total)
+        costs["Time"] += f"; {least} if the {len(follow)} runs that only follow stay as they are"
+    return StudyPlan(outdated, len(nodes), costs, warnings, table.total)
 
 
 def _times(estimator: Estimator, table: Timetable) -> dict[str, str]:

@@ -67,6 +67,7 @@ def summarise(layout: Layout, full: bool) -> None:
     from diagnostics.report.summary import Settings, print_summary
     from diagnostics.runs.csv_files import read_tables
     from pipeline.config.descriptions import descriptions_of
+    from pipeline.execution.estimate import price_of_runs
 
     audit, stale = Audit.read(layout.results / "audit.json"), why_stale(layout)
     if stale:
@@ -76,7 +77,8 @@ def summarise(layout: Layout, full: bool) -> None:
     if not stale:
         study = load_study(layout)
         pretrained = bool(study.model.pretrained)
-        settings = Settings(tuned_values(study), pretrained, descriptions_of(study.table))
+        described = descriptions_of(study.table)
+        settings = Settings(tuned_values(study), pretrained, described, price_of_runs(layout))
     tables = read_tables(layout.tables)
     print_summary(tables, audit, layout.results / "report.html", settings, full)
     if stale:  # again, since the first has scrolled away

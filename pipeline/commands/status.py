@@ -48,7 +48,8 @@ def screen(study: "StudyState", columns: int, rows: int) -> list[str]:
 
 
 def _totals(study: "StudyState") -> Iterator[str]:
-    from pipeline.execution.timetable import duration, kind_of
+    from pipeline.execution.timetable import kind_of
+    from shadows_core.numbers import duration
 
     counts = Counter(one.state for one in study.stages)
     yield ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state])  # type: ignore[index]
@@ -57,8 +58,10 @@ def _totals(study: "StudyState") -> Iterator[str]:
     if kinds and counts["done"] < len(study.stages):
         yield "Done: " + ", ".join(f"{kind} {done[kind]}/{total}" for kind, total in kinds.items())
     if study.seconds_left is not None:
-        is_idle = not counts["running"] and not any(one.job for one in study.stages)
-        yield f"Time left: about {duration(study.seconds_left)}{', once submitted' * is_idle}"
+        queued = any(one.job or one.state == "running" for one in study.stages)
+        may_stay = any("; follows" in one.detail for one in study.stages if "train@" in one.name)
+        left = f"{'up to' if may_stay else 'about'} {duration(study.seconds_left)}"
+        yield f"Time left: {left}" if queued else f"Time left: {left}, once submitted"
 
 
 def _listed(stages: Sequence["StageState"], in_full: bool) -> Iterator[str]:

@@ -12,8 +12,9 @@ from typing import Any
 
 from pipeline.execution.graph import Node
 from pipeline.execution.job_records import job_record_path, log_path, submitted_graph_path
-from pipeline.execution.timetable import duration, time_left
+from pipeline.execution.timetable import time_left
 from pipeline.layout import Layout
+from shadows_core.numbers import duration
 
 Say = Callable[[str], None]
 #: Is given the stages that are done, all stages, and the seconds left (NaN if not known).

@@ -16,6 +16,7 @@ from typing import Any
 from data_interventions.pool.estimate import PoolSize
 from diagnostics.benchmarks.config import BenchmarkConfig
 from pipeline.config.forks import kept_steps, leaders
+from pipeline.config.params import load_study
 from pipeline.config.run_table import Condition
 from pipeline.config.study import Study
 from pipeline.execution.data_work import corpus_size, overlap_seconds, pool_seconds
@@ -30,7 +31,7 @@ from pipeline.execution.timetable import (
     kind_of,
     noted_seconds,
 )
-from pipeline.layout import Run
+from pipeline.layout import Layout, Run
 from pipeline.stages.pool import tokens_available
 from pipeline.stages.specs import STAGES
 from shadows_core.errors import InputError
@@ -42,15 +43,16 @@ from train.cost import ModelSize, model_size, run_cost
 
 #: The seconds of a stage that has next to no work, on a machine whose `slowness` is 1.
 _OVERHEAD = {
-    **{"pool": 2.0, "tasks": 1.5, "overlap": 1.5, "instructions": 2.0, "compare": 4.0},
-    **{"corpus": 0.5, "train": 1.0, "spectra": 0.4, "evaluate": 0.7, "report": 8.0},
+    **{"pool": 1.8, "tasks": 0.3, "overlap": 0.2, "instructions": 0.3, "compare": 0.6},
+    **{"corpus": 0.2, "train": 0.4, "spectra": 0.1, "evaluate": 0.1, "report": 2.5},
 }
-#: For importing libraries: once a kind of stage here, and in every job on a cluster.
-_IMPORTS = {"corpus": 1.0, "train": 5.0, "spectra": 1.0, "evaluate": 4.0}
-#: Seconds, likewise, for each of a kind of work.
-_A_STEP, _A_CHECKPOINT, _A_MATRIX, _A_BENCHMARK, _AN_EXAMPLE = 4e-4, 0.03, 1e-3, 0.02, 4e-5
-_A_RUN_COMPARED, _A_CONDITION_DRAWN, _A_BYTE_LEARNT = 0.1, 0.5, 3e-7
-_A_PARAMETER_SAVED, _A_PARAMETERS_SPECTRUM = 8e-9, 3e-7
+#: For importing libraries, once a kind of stage here. Scoring finds those that training imported.
+_IMPORTS = {"corpus": 0.5, "train": 4.5, "spectra": 0.5, "evaluate": 0.5}
+#: Seconds, likewise, for each of a kind of work. A cluster's job starts cold.
+_A_SUBMISSION, _A_JOB, _A_RUN_COMPARED, _A_CONDITION_DRAWN = 2.0, 8.0, 0.1, 0.18
+_A_STEP, _A_CHECKPOINT, _A_MATRIX, _A_BENCHMARK, _AN_EXAMPLE = 4e-4, 0.03, 1.7e-3, 3e-3, 4e-5
+#: A spectrum's is for each parameter, times the model's width.
+_A_BYTE_LEARNT, _A_PARAMETER_SAVED, _A_SPECTRUM = 1.2e-7, 8e-9, 1.2e-10
 #: Until something is measured: a third of an A100's peak in bf16, and a core of a server.
 _FLOPS_A_GPU, _FLOPS_A_CORE = 1e14, 4e10
 #: A GPU scores in float32, at this share of its speed in training; and no step is shorter than so.
@@ -147,6 +149,15 @@ def timetable(study: Study, due: Sequence[Node], local: bool, jobs: int | None =
     return Timetable({}, {}, jobs)
 
 
+def price_of_runs(layout: Layout) -> dict[str, float]:
+    """By condition of a finished study, the seconds of one more run; none if it cannot be read."""
+    with suppress(InputError, OSError):
+        study = load_study(layout, check_conf=False)
+        pool = tokens_available(study).size
+        return Estimator(study, [], pool, not is_for_slurm(study)).seconds_a_run()
+    return {}
+
+
 def is_for_slurm(study: Study) -> bool:
     """Whether its settings are a cluster's, unless this is a machine with GPUs and no Slurm."""
     asked = study.launcher.slurm.resources("train")
@@ -193,6 +204,8 @@ class Estimator:
             seconds[f"train@{run}"] -= self._training(run)
         for name in self._first_of_their_kinds(seconds):
             seconds[name] += _IMPORTS[kind_of(name)] * slowness()
+        for name in list(seconds)[:1]:
+            seconds[name] += _A_SUBMISSION * slowness()
         launcher, on_gpus = self.study.launcher, None
         if self.local and self._on_gpus:
             on_gpus = max(1, len(self._machine.gpus) // launcher.processes) * launcher.runs_per_gpu
@@ -315,7 +328,7 @@ class Estimator:
     def _besides_steps(self, stage: str) -> float:
         """All of a stage but the steps of training, before any correction."""
         kind, run = kind_of(stage), Run.of_stage(stage)
-        seconds = _OVERHEAD.get(kind, 0) + (0 if self.local else _IMPORTS.get(kind, 0))
+        seconds = _OVERHEAD.get(kind, 0) + (0 if self.local else _A_JOB)
         if not run or not (condition := self.study.conditions.get(run.condition)):
             return (seconds + self._work_of_the_study(kind)) * slowness()
         size, training = self.sizes[condition.name], condition.training
@@ -331,8 +344,8 @@ class Estimator:
             tokens = sum(_tokens_scored(one) * training.steps / steps for one, steps in every)
             scoring = self._scoring(condition, tokens * (condition.reads == "tokens"))
         elif kind == "spectra":
-            one = _A_MATRIX * 7 * size.layers + _A_PARAMETERS_SPECTRUM * size.parameters / cores
-            seconds += checkpoints * one
+            eigenvalues = _A_SPECTRUM * size.parameters * size.hidden_size / cores
+            seconds += checkpoints * (_A_MATRIX * 7 * size.layers + eigenvalues)
         elif kind == "evaluate":
             tokens = sum(map(_tokens_scored, self.study.benchmarks.values()))
             benchmarks = len(self.study.benchmarks)

@@ -11,9 +11,10 @@ from pipeline.execution.activity import Activity, read_activity
 from pipeline.execution.backend import PENDING
 from pipeline.execution.graph import Node, read_graph, with_trials
 from pipeline.execution.job_records import finished_stages, log_path, read_submitted_graph
-from pipeline.execution.timetable import Progress, duration, time_left
+from pipeline.execution.timetable import Progress, time_left
 from pipeline.layout import Layout
 from shadows_core.formats import RUN
+from shadows_core.numbers import duration
 
 _TAIL_BYTES = 16_384
 #: How the detail of a stage begins that has a job, and nothing in its way but time.

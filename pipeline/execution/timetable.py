@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from statistics import median
 
 from pipeline.layout import Layout, Run
 from shadows_core.atomic import atomic_file
@@ -130,15 +129,6 @@ def _seconds_path(layout: Layout, stage: str) -> Path:
     return layout.jobs / "seconds-v1" / stage
 
 
-def seconds_a_run(layout: Layout, runs: Iterable[Run]) -> dict[str, float]:
-    """By condition, what all the stages of one of these finished runs took, if they were timed."""
-    taken = defaultdict[str, list[float]](list)
-    for run in runs:
-        if len(own := noted_seconds(layout, (f"{kind}@{run}" for kind in OF_A_RUN))) == 4:
-            taken[run.condition].append(sum(own.values()))
-    return {condition: median(own) for condition, own in taken.items()}
-
-
 def corrections(expected: Mapping[str, float], taken: Mapping[str, float]) -> dict[str, float]:
     """By kind of stage, the factor by which those that have run took longer than expected."""
     sums = defaultdict[str, list[float]](lambda: [_WEIGHT_SECONDS, _WEIGHT_SECONDS])
@@ -168,10 +158,3 @@ def time_left(layout: Layout, running: Collection[str], waiting: Collection[str]
     if table.on_slurm and any(unfinished.isdisjoint(table.after.get(n, ())) for n in waiting):
         at_once = len(running) or at_once  # the cluster gives no more at present
     return replace(table, seconds=left, at_once=at_once).total
-
-
-def duration(seconds: float) -> str:
-    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
-    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
-    amount = seconds / length
-    return f"{amount:,.{int(amount < 10 and length > 1)}f} {name}"

@@ -1,8 +1,10 @@
 """The product outside its checkout."""
 
 import ast
+import inspect
 import json
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -13,10 +15,13 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+import typer
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import benchmark_shadows
 import pipeline
+from pipeline.cli import build_app
 from pipeline.commands import init
 from shadows_core.errors import InputError
 
@@ -163,3 +168,17 @@ def test_the_wheel_makes_a_report_with_no_checkout_git_identity_or_deepspeed(tmp
     assert json.loads((user.root / "results/audit.json").read_text())["passed"]
     assert (user.root / "results/report.html").exists()
     assert "Start the study" in user.run("git", "log")
+
+
+def test_every_command_and_public_function_has_a_row_in_the_table_of_speeds(monkeypatch):
+    monkeypatch.syspath_prepend(PROJECT / "perf")
+    monkeypatch.setenv("PATH", os.environ["PATH"])  # which the script adds to
+    rows = runpy.run_path(str(PROJECT / "perf/commands.py"))["ROWS"]
+    names = [f"{row.name} " for row in rows]
+    for name, command in typer.main.get_command(build_app()).commands.items():
+        for part in getattr(command, "commands", [""]):
+            assert any(own.startswith(f"{name} {part}") for own in names), f"{name} {part}"
+    public = {name for name in benchmark_shadows.__all__ if name.islower()}
+    methods = inspect.getmembers(benchmark_shadows.Study, inspect.isroutine)
+    public |= {f"Study.{name}" for name, _ in methods if not name.startswith("_")}
+    assert public <= {function for row in rows for function in row.functions}

@@ -136,7 +136,9 @@ def caveats(
         yield from baseline_warnings(views, audit, tuned, pretrained=pretrained)
 
 
-def next_step_of(views: Sequence[View], context: Context) -> list[Text]:
+def next_step_of(
+    views: Sequence[View], context: Context, seconds: Mapping[str, float] | None = None
+) -> list[Text]:
     """One for the whole study. A check or a placebo is no question, and gets no runs of its own."""
     whole = views[0].whole
     matched = dict(context.placebos)
@@ -162,6 +164,7 @@ def next_step_of(views: Sequence[View], context: Context) -> list[Text]:
         [name for name in unsteady.unique() if name in baselines],
         [name for name in context.confounds if name not in matched],
         len(set(context.parameters.values())),
+        seconds or {},
     )
     return [Text(text, "neutral", "Next:")] if (text := next_step(progress)) else []
 

@@ -199,15 +199,13 @@ NEEDS = {
         "data_operations.py": Need(add="--documents 200"),
         "--scale 100 1000": Need(instead="--scale 1 2"),
     },
-    "performance/report": {
-        "report_scaling.py": Need(
-            not_run="It fails by the clock. The report's tests use its synthetic studies."
-        )
+    "performance/commands": {
+        "commands.py": Need(not_run="It fails by the clock, and takes minutes."),
     },
     "performance/study": {
         "study_time.py\n": Need(not_run="It runs three whole studies, one by an earlier release."),
         "--study FOLDER": Need(instead="--study ."),
-        "study_scale.py": Need(not_run="Its subject is a study of 100 runs, which takes minutes."),
+        "plan_time.py": Need(not_run="It fails by the clock, on a machine that is not idle."),
     },
     "performance/training": {
         "wide 30m --no": Need(instead="laptop --steps 6 --rounds 1 --no"),
