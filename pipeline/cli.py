@@ -25,6 +25,7 @@ _COMMANDS = {
         "summary",
         "tune",
         "decide",
+        "explain",
         "apply",
         "prune",
     ),

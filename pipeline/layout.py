@@ -142,6 +142,11 @@ class Layout:
         return self.work / "trials"
 
     @property
+    def explained(self) -> Path:
+        """What `shadows explain` found, for the report."""
+        return self.work / "explained"
+
+    @property
     def pool(self) -> Path:
         return self.work / "pool"
 

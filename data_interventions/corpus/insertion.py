@@ -1,7 +1,7 @@
 """Writing inserted texts over a run's finished stream.
 
 Every other token stays where it was, so a run and its control differ in the inserted texts alone,
-and no other operation can change how often those are seen.
+and no other operation can change how often those are seen. Only `remove` can take some out.
 """
 
 from bisect import bisect_right
@@ -21,12 +21,15 @@ from data_interventions.corpus.shuffle import ranges_read
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Shape
 from data_interventions.tables import Row
+from shadows_core.errors import InputError
 
 if TYPE_CHECKING:
     from data_interventions.operations.insert import Insert
 
 #: Keeps these random numbers apart from those of the operations and of the rows' order.
 _RANDOM_STREAM = 2**31 + 1
+
+_Windowed = tuple[Step, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,17 @@ class Inserted:
 
 def insert(
     stream: Stream,
-    steps: Sequence[tuple[Step, tuple[float, float]]],
+    chain: Sequence[_Windowed],
     shape: Shape,
     seed: int,
     setting: Setting,
 ) -> Inserted:
-    """Carry out these `insert` steps, each in its window. A later one moves no earlier one."""
+    """Carry out the `insert` steps, each in its window. A later one moves no earlier one."""
     width, events, offered = shape.sequence_length, [], {}
     used = Counter[int]()
-    for number, (step, window) in enumerate(steps):
+    places = [at for at, (step, _) in enumerate(chain) if step.name == "insert"]
+    for number, at in enumerate(places):
+        step, window = chain[at]
         operation = cast("Insert", step.operation)
         ranges = ranges_read(shape, seed, *shape.window_steps(window))
         taken = _Rows(ranges // width, used)
@@ -57,6 +62,10 @@ def insert(
         context = Context(setting, step.key, step.fingerprint, size, rng, np.empty(0, np.int64))
         items, texts = operation.choose(context)
         offered[items.documents.tobytes()] = (operation, items, context)
+        texts = _not_removed(texts, window, chain[at:], context)
+        if not len(texts):
+            events += [(step, event) for event in context.events]
+            continue
 
         rng = np.random.default_rng([seed, _RANDOM_STREAM, number + 1])
         if texts.tokens * operation.times > (free := size - taken.total()):
@@ -76,6 +85,21 @@ def insert(
         events += [(step, event) for event in context.events]
     counts = [row for each in offered.values() for row in _counts(stream, *each)]
     return Inserted(stream, events, counts)
+
+
+def _not_removed(
+    texts: Draw, window: tuple[float, float], later: Sequence[_Windowed], context: Context
+) -> Draw:
+    for step, (start, end) in later:
+        if step.name == "remove" and start < window[1] and window[0] < end and len(texts):
+            kept = step.apply(texts, context)
+            if len(kept) < len(texts) and (start > window[0] or end < window[1]):
+                raise InputError(
+                    f"{step.key} lists texts that {context.key} inserts in {list(window)}, and "
+                    "cannot take them out of a part of that. Widen its window."
+                )
+            texts = kept
+    return texts
 
 
 class _Rows:

@@ -168,7 +168,7 @@ def plan_corpus(
     The chain of a branch acts on what it has `inherited`: its trunk's tokens, and their layers.
     """
     pool = setting.registry.add(setting.registry.main)
-    inserts = [(s, layer.window) for layer in layers for s in layer.steps if s.name == "insert"]
+    chain = [(step, layer.window) for layer in layers for step in layer.steps]
     layers = _without_inserts(layers)
     earlier = _without_inserts(inherited[1]) if inherited else layers
     first, *others = _windows(earlier, shape, pool)
@@ -201,7 +201,7 @@ def plan_corpus(
         # Operations that changed nothing leave the control as it is, so the audit can say so.
         if not _begins_with(window.offer, inside):
             stream = stream.replaced(ranges, inside)
-    inserted = insert(stream, inserts, shape, seed, setting)
+    inserted = insert(stream, chain, shape, seed, setting)
     return CorpusPlan(inserted.stream, events + inserted.events, inserted.items)
 
 

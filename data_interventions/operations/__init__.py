@@ -35,6 +35,7 @@ _CLASSES: dict[Data, dict[str, str]] = {
         "mix": "operations.mix.Mix",
         "placebo": "operations.placebo.Placebo",
         "random_removal": "operations.random_removal.RandomRemoval",
+        "remove": "operations.remove.Remove",
         "repeat": "operations.repeat.Repeat",
         "replace": "operations.replace.Replace",
         "replace_rare_words": "operations.replace_rare_words.ReplaceRareWords",
@@ -51,7 +52,7 @@ _CLASSES: dict[Data, dict[str, str]] = {
 }
 
 #: These only drop documents, so a placebo can drop as many at random.
-_FILTERS = ("dedup", "filter", "select_frequent")
+_FILTERS = ("dedup", "filter", "remove", "select_frequent")
 
 
 class Operation(Protocol):

@@ -13,6 +13,7 @@ from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.recipe import Step, make_step
 from data_interventions.execution import ExecutionContext
 from data_interventions.operations import Property, parse_operation, selects
+from data_interventions.operations.remove import Remove
 from data_interventions.sources.files import Files
 from shadows_core.errors import InputError
 
@@ -44,6 +45,8 @@ class Placebo:
                 step.operation.fetch(execution, step.key, document_bytes)
 
     def apply(self, draw: Draw, context: Context) -> Draw:
+        if len(self.of) == 1 and isinstance(only := parse_operation(self.of[0]), Remove):
+            return _drop_others(draw, only, context)
         return self._drop_at_random(draw, context) if self.of else _exchange(draw, context)
 
     def _steps(self, files: Files, key: str) -> list[Step]:
@@ -57,11 +60,7 @@ class Placebo:
             if not arrays.isin(kept.documents, draw.documents).all():
                 raise InputError(f"{context.key}: {_not_a_filter(step.name)}")
         stays = _among(draw, kept)
-        # The window is thinned apart from its reserve, so as much of the control's text stays.
-        in_window = np.zeros(len(draw), bool)
-        in_window[: draw.count(context.tokens)] = True
-        domains = context.registry.domains(draw.documents)
-        kinds = arrays.blockwise(_kinds, domains, draw.lengths, in_window)
+        kinds = _kinds_in(draw, context)
         # Each document that the operations keep gives its place to a random one of its kind.
         order, partners = arrays.permutation(len(draw), context.rng), np.empty(len(draw), np.int64)
         at_random = arrays.take(order, arrays.argsort(arrays.take(kinds, order)))
@@ -71,6 +70,34 @@ class Placebo:
         context.drop(draw, unwanted, "chosen at random, matched by domain and length")
         context.note("kept", "the real operation keeps it too", draw[stays & ~unwanted])
         return draw[stand_ins]
+
+
+def _drop_others(draw: Draw, removal: Remove, context: Context) -> Draw:
+    """Listed documents stay, since they may be all that there is of their kind.
+
+    For each, another of its kind goes, or else any other of the window. If none is on offer, as
+    when they are inserted, as many of the window go as are listed.
+    """
+    listed, kinds = removal.listed(draw, context), _kinds_in(draw, context)
+    order = arrays.permutation(len(draw), context.rng)
+    order = arrays.compress(~listed[order], order)
+    at_random = arrays.take(order, arrays.argsort(arrays.take(kinds, order)))
+    theirs, wanted = arrays.take(kinds, at_random), np.sort(kinds[listed])
+    places = theirs.searchsorted(wanted) + np.arange(len(wanted)) - wanted.searchsorted(wanted)
+    is_matched = places < theirs.searchsorted(wanted, "right")
+    unwanted = arrays.marks(len(draw), at_random[places[is_matched]])
+    lacking = int((wanted[~is_matched] % 2).sum()) if len(wanted) else len(removal.hashes)
+    others = arrays.compress((order < draw.count(context.tokens)) & ~unwanted[order], order)
+    unwanted[others[:lacking]] = True
+    return context.drop(draw, unwanted, "chosen at random, in place of those listed")
+
+
+def _kinds_in(draw: Draw, context: Context) -> Ints:
+    """The window is thinned apart from its reserve, so as much of the control's text stays."""
+    in_window = np.zeros(len(draw), bool)
+    in_window[: draw.count(context.tokens)] = True
+    domains = context.registry.domains(draw.documents)
+    return arrays.blockwise(_kinds, domains, draw.lengths, in_window)
 
 
 def _kinds(domains: Array, lengths: Array, in_window: Mask) -> Ints:

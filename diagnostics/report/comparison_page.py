@@ -38,6 +38,7 @@ from diagnostics.report.sections.scores import curves, effect_by_domain, score_t
 from diagnostics.report.sections.shadow import shadow, shadow_remarks
 from diagnostics.report.sections.spectra import spectra
 from diagnostics.report.sections.training import training
+from diagnostics.report.sections.where import where_remarks
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, views_of
 from diagnostics.report.wording import listed
@@ -77,6 +78,9 @@ def comparison_page(study: StudyResults) -> Page:
         for view in having("shadows")
         for name, text in shadow_remarks(view, study).items()
     }
+    for view in views:
+        for name, text in where_remarks(view, study).items():
+            remarks[name] = f"{text} {remarks.get(name, '')}"
     context = context_of(study.tables, study.audit, study.descriptions, remarks)
 
     def answers(view: View) -> Iterator[Block]:

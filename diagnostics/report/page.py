@@ -88,6 +88,16 @@ class Entries:
 
 
 @dataclass(frozen=True)
+class Passage:
+    """Text whose tokens are coloured."""
+
+    title: str
+    detail: str
+    #: Each token's text, its change in bits, and its shade from −1 (blue) to 1 (red).
+    pieces: Sequence[tuple[str, float, float]]
+
+
+@dataclass(frozen=True)
 class Selector:
     """A menu that keeps the rows with one value in a column.
 
@@ -128,7 +138,7 @@ class Figure:
         return rows
 
 
-Block = Text | Bullets | Commands | Entries | Table | Figure
+Block = Text | Bullets | Commands | Entries | Table | Figure | Passage
 
 
 @dataclass(frozen=True)
@@ -160,6 +170,8 @@ def _is_empty(block: Block) -> bool:
         return block.rows().empty
     if isinstance(block, Table):
         return not block.rows
+    if isinstance(block, Passage):
+        return not block.pieces
     if isinstance(block, Entries):
         return not block.entries
     return not (block.text if isinstance(block, Text) else block.items)

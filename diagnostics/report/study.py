@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from diagnostics.runs.audit import Audit
 from diagnostics.runs.design import Declaration
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class StudyResults:
     """Of a study, of several, of an import or of a long table. Each fills in what it knows."""
 
     #: The tables of the comparison and of its runs, by name.
-    tables: Mapping[str, pd.DataFrame]
+    tables: Mapping[str, "pd.DataFrame"]
     #: That of a long table has no runs.
     audit: Audit
     design: Sequence[Declaration]
@@ -43,6 +44,8 @@ class StudyResults:
     #: Of a long table: the place of each row with no value, and the columns that were not read.
     without_value: Sequence[str] = ()
     unused: Sequence[str] = ()
+    #: From `shadows explain`: an `effect` as it then was, and `where` it lies, in words.
+    explained: Sequence[Mapping[str, Any]] = ()
 
     @property
     def is_audited(self) -> bool:

@@ -15,6 +15,7 @@ _NAMES = (
     *("benchmark", "category", "mean", "tensor", "part", "role", "reason", "domain", "source"),
     *("prompt", "notice", "split", "kind", "base", "factor", "level", "reference"),
     *("control_level", "chosen_by", "depends_on", "message", "item", "run", "detail"),
+    *("slice", "id", "text", "query"),
 )
 
 

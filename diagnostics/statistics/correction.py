@@ -9,6 +9,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
+from numpy.typing import NDArray
+
 from diagnostics.effects.config import Stopping
 from diagnostics.statistics.estimates import Estimate, Term, deviation, estimate
 from diagnostics.statistics.student import LEVEL, t_interval, t_test
@@ -76,6 +79,13 @@ def holm(p_values: Sequence[float]) -> list[float]:
         floor = max(floor, (len(p_values) - rank) * p_values[index])
         adjusted[index] = min(1.0, floor)
     return adjusted
+
+
+def corrected_search(
+    p_values: NDArray[np.float64], shares: NDArray[np.float64], seeds: int, stopping: Stopping
+) -> NDArray[np.float64]:
+    """For thousands of tests on the same seeds, each with its share of the level (Bonferroni)."""
+    return np.minimum(p_values / shares / share_of_level(seeds, stopping, len(p_values)), 1)
 
 
 def corrected(hypotheses: Sequence[Hypothesis]) -> list[Corrected]:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pipeline.api.arguments import writable_folder
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.imports import own_packages
@@ -14,11 +15,13 @@ from shadows_core.imports import own_packages
 if TYPE_CHECKING:
     import pandas as pd
 
+    from diagnostics.explain.result import Explanation
     from pipeline.api.apply import Applied
     from pipeline.api.arguments import Paths
     from pipeline.api.rounds import RunStages
 
 PathLike = str | os.PathLike[str]
+EXPLAINED_TOKENS = 5_000_000
 
 
 class Study:
@@ -147,6 +150,24 @@ class Study:
 
             decide(self._layout, budget, self._runner(local, jobs), self._say, local, jobs)
         return self
+
+    def explain(
+        self,
+        condition: str,
+        out: PathLike | None = None,
+        *,
+        control: str | None = None,
+        step: int | None = None,
+        tokens: int = EXPLAINED_TOKENS,
+        confirm: bool = False,
+    ) -> "Explanation":
+        """Where on held-out text an effect lies, and which training text is the likely cause."""
+        folder = None if out is None else writable_folder(os.fspath(out)).absolute()
+        with self._layout.entered():
+            from pipeline.api.explain import explain
+
+            arguments = (condition, folder, control, step, tokens, confirm)
+            return explain(self._layout, *arguments, self._say)
 
     def _runner(
         self, local: bool, jobs: int | None, say: Callable[[str], None] = lambda _: None

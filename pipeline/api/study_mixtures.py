@@ -1,33 +1,27 @@
 """A study's sampled mixtures as a table, and the conditions that confirm a proposal."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from data_interventions.corpus.view import open_corpus
 from data_interventions.pool.store import Pool
 from diagnostics.mixture.mixture import Mixture
-from pipeline.api.configure import configure
 from pipeline.api.finished_runs import RUN, Results
-from pipeline.api.rounds import append
-from pipeline.config.ledger import Mixes
+from pipeline.api.rounds import add_conditions
+from pipeline.config.ledger import Confirmation
 from pipeline.config.mixtures import OPERATION, MixturesConfig
 from pipeline.config.params import load_study
 from pipeline.config.run_table import Condition, RunTable
 from pipeline.layout import Layout
-from shadows_core.atomic import atomic_file
 from shadows_core.errors import InputError
 from shadows_core.shares import capped
 
 #: What the columns of weights begin with, which no score does.
 WEIGHT = "weight:"
 _MIXES = NATURAL, BALANCED, PROPOSED = "mix_natural", "mix_balanced", "mix_proposed"
-_HEADER = "# Written by `shadows mixture --confirm`."
 _FRESH_SEEDS = 3
 #: A run's text is less than the pool's, by duplicates and what overlaps test items.
 _ROOM_FOR_LOSSES = 1.25
@@ -135,29 +129,13 @@ class StudyMixtures:
         conditions, best = self._mixes(result.mixture, max_repeats), result.validation.iloc[0]
         if len(conditions) == 1:
             return "The proposal is the natural mix, so there is nothing to confirm."
-        entry = Mixes(
+        entry = Confirmation(
             f"Fitted to {best['runs']} runs by the model {best['model']}, whose error in "
             f"cross-validation was {best['rmse']:.3g}.",
             {name: tuple(condition.pop("data")) for name, condition in conditions.items()},
             ((PROPOSED, BALANCED),) if len(conditions) == len(_MIXES) else (),
         )
-        paths = {name: self.layout.conf / "conditions" / f"{name}.yaml" for name in _MIXES}
-        earlier = {path: path.read_bytes() if path.exists() else None for path in paths.values()}
-        for path, content in earlier.items():
-            if content is not None and not content.startswith(_HEADER.encode()):
-                raise InputError(f"{path} is yours, and would be overwritten. Rename it.")
-        with self.layout.entered():
-            number = len(append(self.layout, entry).ledger.entries)
-            texts: dict[Path, bytes | None] = dict.fromkeys(earlier)
-            for name, condition in conditions.items():
-                text = yaml.safe_dump(condition | {"ledger": number}, default_flow_style=None)
-                texts[paths[name]] = f"{_HEADER} Its weights are in ledger.json.\n{text}".encode()
-            try:
-                _put(texts)
-                configure(self.layout, [])
-            except InputError:
-                _put(earlier)
-                raise
+        add_conditions(self.layout, entry, conditions, "mixture", replaces=_MIXES)
         return (
             f"Added {', '.join(conditions)} to conf/conditions/, with the seeds "
             f"{conditions[PROPOSED]['seeds']}. Run the study to compare them."
@@ -202,12 +180,3 @@ class StudyMixtures:
             }
             for name, own in mixes.items()
         }
-
-
-def _put(contents: Mapping[Path, bytes | None]) -> None:
-    for path, content in contents.items():
-        if content is None:
-            path.unlink(missing_ok=True)
-        else:
-            with atomic_file(path) as scratch:
-                scratch.write_bytes(content)

@@ -130,6 +130,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "mix": lambda op: f"{_percent(op.share)} of the tokens from {_source(op.source)}",
     "placebo": _placebo,
     "random_removal": lambda op: f"{_percent(op.fraction)} of the documents dropped at random",
+    "remove": lambda op: f"{len(op.hashes):,} listed documents taken out",
     "repeat": _repeat,
     "replace": lambda op: f"{_percent(op.share)} of the records as in {_source(op.source)}",
     "replace_rare_words": lambda op: (

@@ -24,7 +24,7 @@ from pipeline.config.ledger import (
     Trials,
     settings_of,
     with_added_seeds,
-    with_chosen_mixes,
+    with_chosen_data,
     with_seeds,
 )
 from pipeline.config.mixtures import mixture_conditions
@@ -67,7 +67,7 @@ def expand(settings: Settings, root: Path = Path(), ledger: Ledger | None = None
     """
     check_seeds(settings.seeds, "seeds")
     ledger = ledger or Ledger()
-    settings = with_chosen_mixes(settings, ledger)
+    settings = with_chosen_data(settings, ledger)
     trained, imports = split_imports(settings)
     expansion = _Expansion(trained, root)
     for name in expansion.configs:

@@ -55,14 +55,14 @@ class Tuned:
 
 
 @dataclass(frozen=True)
-class Mixes:
-    """The mixes of `shadows mixture --confirm`, for the conditions whose `ledger` names it."""
+class Confirmation:
+    """What `--confirm` of `shadows mixture` or `explain` chose, for the conditions that name it."""
 
     why: str
     #: By condition, its operations.
     data: dict[str, tuple[dict[str, Any], ...]]
     pairs: tuple[tuple[str, str], ...]
-    kind: Literal["mixes"] = "mixes"
+    kind: Literal["mixes", "leads"] = "mixes"
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Seeds:
     kind: Literal["seeds"] = "seeds"
 
 
-Entry = Trials | Scores | Tuned | Mixes | Seeds | Look
+Entry = Trials | Scores | Tuned | Confirmation | Seeds | Look
 E = TypeVar("E", bound=Entry)
 
 
@@ -124,23 +124,23 @@ class Ledger:
     def _of_tuning(self) -> list[Trials | Scores | Tuned]:
         return [entry for entry in self.entries if isinstance(entry, Trials | Scores | Tuned)]
 
-    def mixes(self, number: Any, key: str) -> Mixes:
+    def confirmation(self, number: Any, key: str) -> Confirmation:
         """Entries count from 1."""
         entry = dict(enumerate(self.entries, 1)).get(number) if isinstance(number, int) else None
-        if not isinstance(entry, Mixes):
+        if not isinstance(entry, Confirmation):
             raise InputError(
-                f"{key}.ledger is {number}, and ledger.json has no mixes in that entry. Restore "
-                "that file from Git, or delete the condition."
+                f"{key}.ledger is {number}, and ledger.json has no operations in that entry. "
+                "Restore that file from Git, or delete the condition."
             )
         return entry
 
 
-def with_chosen_mixes(settings: Settings, ledger: Ledger) -> Settings:
+def with_chosen_data(settings: Settings, ledger: Ledger) -> Settings:
     """A condition with the key `ledger` takes its operations from that entry."""
     conditions, pairs = dict(settings.conditions), list(settings.comparison.pairs)
     for name, written in settings.conditions.items():
         if isinstance(written, Mapping) and written.get("ledger") is not None:
-            entry = ledger.mixes(written["ledger"], f"conditions.{name}")
+            entry = ledger.confirmation(written["ledger"], f"conditions.{name}")
             if name not in entry.data:
                 raise InputError(
                     f"conditions.{name}.ledger names an entry that has only "

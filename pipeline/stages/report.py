@@ -17,12 +17,15 @@ from pipeline.config.design import design_of
 from pipeline.config.overrides import read_overrides
 from pipeline.layout import Layout
 from pipeline.sweeps import tuned_values
-from shadows_core.schema import plain
+from shadows_core.formats import Format
+from shadows_core.schema import added_later, plain
 
 if TYPE_CHECKING:
     from pipeline.config.run_table import ImportedCondition
     from pipeline.config.study import Study
     from pipeline.stages.job import Job
+
+EXPLAINED = Format("benchmark-shadows-explained", 1)
 
 _SHOWN = ("seeds", "source", "pool", "decontamination", "model", "training", "benchmarks")
 _OF_FINE_TUNING = ("instructions", "tuning")
@@ -35,6 +38,8 @@ class Spec:
     settings: dict[str, Any]
     figure_formats: tuple[FigureFormat, ...]
     descriptions: dict[str, str] = field(default_factory=dict)
+    #: What `shadows explain` has found, each with the effect that it was found of.
+    explained: tuple[dict[str, Any], ...] = added_later(())
 
 
 def specify(study: "Study") -> Spec:
@@ -59,7 +64,10 @@ def specify(study: "Study") -> Spec:
     labels = {condition.name: condition.label for condition in study.table.reported}
     labels |= {name: condition.label for name, condition in imported.items()}
     formats = study.comparison.figure_formats
-    return Spec(design_of(study.table), labels, settings, formats, descriptions_of(study.table))
+    stored = sorted(study.layout.explained.glob("*/*.json"))
+    explained = tuple(filter(None, (EXPLAINED.read_if_valid(p, "effect", "where") for p in stored)))
+    descriptions = descriptions_of(study.table)
+    return Spec(design_of(study.table), labels, settings, formats, descriptions, explained)
 
 
 def _without_defaults(condition: "ImportedCondition") -> dict[str, Any]:
@@ -82,9 +90,8 @@ def execute(spec: Spec, job: "Job") -> None:
     tables = read_tables(job.layout.tables)
     design = with_runs(spec.design, {run.condition for run in audit.runs})
     origin = origin_of(job.layout)
-    page = comparison_page(
-        StudyResults(tables, audit, design, spec.labels, spec.settings, spec.descriptions, origin)
-    )
+    known = (spec.labels, spec.settings, spec.descriptions, origin)
+    page = comparison_page(StudyResults(tables, audit, design, *known, explained=spec.explained))
     for name in ("figures", "paper"):
         shutil.rmtree(results / name, ignore_errors=True)
     publish(page, results, spec.figure_formats)

@@ -34,6 +34,7 @@ SHAPE = Shape(40, 4, 64, shuffle_rows=True)
 COVERAGE = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
 ALIGN = {"op": "align", "benchmark": "facts", "share": 0.2}
 TOP = {"op": "filter", "field": "score", "top": 0.7, "per": "site", "unit": "record"}
+REMOVE = {"op": "remove", "hashes": ["x0123456789abcdef"]}
 CHAINS = {
     "align": [ALIGN],
     "clusters": [{"op": "balance", "by": "cluster", "clusters": 3}],
@@ -42,6 +43,8 @@ CHAINS = {
     "filter": [TOP],
     "matched placebo": [{"op": "placebo", "of": [TOP]}],
     "placebo": [{"op": "placebo"}],
+    "remove": [REMOVE],
+    "placebo of remove": [{"op": "placebo", "of": [REMOVE]}],
     "random removal": [{"op": "random_removal", "fraction": 0.3}],
     "skewed": [{"op": "repeat", "times": 5, "skew": 0.7, "domains": ["news"]}],
     "reweight": [{"op": "reweight", "weights": {"law": 1}, "to": {"code": 1}, "max_passes": 9}],

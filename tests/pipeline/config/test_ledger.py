@@ -8,8 +8,8 @@ from omegaconf import OmegaConf
 from pipeline.config.expand import expand
 from pipeline.config.ledger import (
     AddedSeeds,
+    Confirmation,
     Ledger,
-    Mixes,
     Scores,
     Seeds,
     Trials,
@@ -113,12 +113,12 @@ def test_mixes_of_a_branch_take_their_data_from_the_ledger_and_give_the_trunk_th
     data = {name: ({"op": "reweight", "weights": {"a": n}},) for n, name in enumerate("abc", 1)}
     own = {"ledger": 1, "base": "cool", "seeds": [3, 4]}
     mixes = {name: own | {"compare_to": None if name == "a" else "a"} for name in "abc"}
-    ledger = Ledger((Mixes("why", data, (("c", "b"),)),))
+    ledger = Ledger((Confirmation("why", data, (("c", "b"),)),))
     table = expand(settings({"cool": COOL} | mixes), ledger=ledger)
     assert table.conditions["c"].data == data["c"]
     assert table.conditions["coverage"].seeds == (0, 1, 2, 3, 4)
     assert {one.control for one in table.contrasts if one.condition == "c"} == {"a", "b"}
-    with pytest.raises(InputError, match=r"ledger\.json has no mixes"):
+    with pytest.raises(InputError, match=r"ledger\.json has no operations"):
         expand(settings({"cool": COOL} | mixes))
 
 
@@ -126,7 +126,7 @@ def test_a_stored_ledger_opens_whole_and_a_damaged_one_is_not_taken_for_empty(tm
     layout = Layout(tmp_path)
     layout.ledger.write_bytes((PROJECT / "tests/releases/unreleased/ledger.json").read_bytes())
     ledger = Ledger.read(layout)
-    assert {Trials, Scores, Tuned, Mixes, Seeds} <= set(map(type, ledger.entries))
+    assert {Trials, Scores, Tuned, Confirmation, Seeds} <= set(map(type, ledger.entries))
     ledger.write(layout)
     assert Ledger.read(layout) == ledger
     layout.ledger.write_text("<<<<<<< HEAD\n" + layout.ledger.read_text())

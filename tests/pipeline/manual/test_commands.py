@@ -91,6 +91,13 @@ NEEDS = {
         "--gres=gpu:8": Need(add="--only nodes_disk --sbatch=-pmain --sbatch=--gres=none"),
         "-m pipeline.doctor": Need(f"cd {shlex.quote(str(PROJECT))}", add="--only disk --out ~/x"),
     },
+    "explain": {
+        # It needs two seeds, which `shrink` would take away.
+        "--out why\n": Need(
+            "shrink && shadows configure seeds=[0,1] && command shadows submit --local"
+        ),
+        "shadows submit": Need(instead="command shadows submit"),
+    },
     "forecast": {
         "forecast runs.csv": Need("cp ladder.csv runs.csv"),
         "forecast imported/": Need("shadows import ladder.yaml --out imported"),

@@ -1,0 +1,1 @@
+"""Where on held-out text an effect lies."""

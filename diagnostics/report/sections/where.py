@@ -1,0 +1,36 @@
+"""For the first screen: where on held-out text each effect lies."""
+
+import math
+
+from diagnostics.report.numbers import number
+from diagnostics.report.study import StudyResults
+from diagnostics.report.view import View
+from diagnostics.runs.metrics import HELD_OUT, domain_of
+from diagnostics.statistics.student import LEVEL
+
+
+def where_remarks(view: View, study: StudyResults) -> dict[str, str]:
+    """What `shadows explain` found of this very effect, or else what the domains' scores show."""
+    remarks = {}
+    for condition in view.compared:
+        verdict = view.verdicts.get((condition, HELD_OUT))
+        if not verdict or verdict.stopped or study.is_fine_tuning(condition):
+            continue
+        for one in study.explained:
+            effect = one["effect"]
+            keys = (effect["condition"], effect["control"], effect["seeds"])
+            if keys == (condition, verdict.control, verdict.seeds) and math.isclose(
+                effect["difference"], verdict.difference, abs_tol=1e-6
+            ):
+                remarks[condition] = one["where"]
+        domains = sorted(
+            (own.difference * math.copysign(1, verdict.difference), own.difference, domain)
+            for name in view.metrics
+            if (domain := domain_of(name)) and (own := view.verdicts.get((condition, name)))
+        )
+        if condition not in remarks and verdict.p_adjusted < LEVEL and len(domains) > 1:
+            least, most = (
+                f"{number(d, 2, signed=True)} in {name}" for _, d, name in (domains[0], domains[-1])
+            )
+            remarks[condition] = f"By domain it runs from {least} to {most}."
+    return remarks
