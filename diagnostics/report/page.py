@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from diagnostics.report.marks import Mark
+
 Tone = Literal["", "good", "fair", "bad", "neutral", "muted"]
 
 
@@ -41,6 +43,8 @@ class Cell:
     swatch: str = ""
     #: A word in a coloured pill before the text. The tone then goes to it and not to the cell.
     badge: str = ""
+    #: The row of a CSV table that the whole cell states.
+    mark: Mark | None = None
 
     def __str__(self) -> str:
         """On one line, for a table that has no small print."""
@@ -111,7 +115,7 @@ class Selector:
 
 
 def chosen(column: str) -> str:
-    """An axis title that follows a selector."""
+    """In an axis title, what a selector has chosen."""
     return f"{{chosen:{column}}}"
 
 
@@ -159,10 +163,15 @@ class Page:
     title: str
     subtitle: str
     sections: Sequence[Section]
+    #: Figures and tables that are written as files, and are not on the page.
+    appendix: Sequence[Block] = ()
 
     def blocks(self) -> Iterator[Block]:
         for section in self.sections:
             yield from section.shown()
+
+    def exported(self) -> list[Block]:
+        return [*self.blocks(), *(block for block in self.appendix if not _is_empty(block))]
 
 
 def _is_empty(block: Block) -> bool:

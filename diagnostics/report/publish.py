@@ -14,6 +14,7 @@ from markupsafe import Markup
 from platformdirs import user_cache_path
 
 from diagnostics.report import renderer
+from diagnostics.report.marks import pieces_of
 from diagnostics.report.page import Figure, Page, Table
 from diagnostics.report.paper_tables import latex_table, markdown_table, markdown_text
 from diagnostics.report.renderer import RenderError
@@ -57,6 +58,7 @@ def write_page(page: Page, path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["pieces"] = pieces_of
     environment.filters["definitions"] = definitions
     html = environment.get_template("page.html").render(
         page=page,
@@ -102,7 +104,7 @@ def _embedded(figures: list[Figure]) -> Markup:
 
 def _export_tables(page: Page, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for table in page.blocks():
+    for table in page.exported():
         if isinstance(table, Table):
             # A spreadsheet reads a number only with the ASCII minus sign.
             rows = [[str(cell).replace("−", "-") for cell in row] for row in table.rows]
@@ -116,7 +118,7 @@ def _export_tables(page: Page, folder: Path) -> None:
 def _export_figures(page: Page, folder: Path, formats: Sequence[str]) -> None:
     """Write each figure as the page first shows it, and `captions.md`."""
     captions, drawings = ["# Figures\n"], dict[Path, tuple[str, str]]()
-    for figure in page.blocks():
+    for figure in page.exported():
         if isinstance(figure, Figure) and formats:
             spec, shown = first_view(figure)
             drawings |= {folder / f"{figure.name}.{kind}": (spec, kind) for kind in formats}

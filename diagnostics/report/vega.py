@@ -14,6 +14,7 @@ from diagnostics.report.page import Figure, chosen
 _DIGITS = 6
 #: In JSON: an escaped backslash, which is kept, or a character that an SVG file cannot hold.
 _NOT_IN_XML = re.compile(r"(\\\\)|\\u00[01].|\\[bf]|[\ufffe\uffff]")
+_CHOSEN = re.compile(r"\{chosen:\w+\}")
 _STYLE = {
     "font": "Helvetica, Arial, sans-serif",
     "title": {"anchor": "start", "fontSize": 14, "subtitleFontSize": 12, "offset": 8},
@@ -77,7 +78,7 @@ def _retitled(node: Any, titles: Mapping[str, str]) -> Any:
     """Vega takes a title such as `constructor` or `if` for code, unless it ends in a space."""
     if isinstance(node, dict):
         return {
-            key: f"{titles.get(value, value)} "
+            key: f"{_CHOSEN.sub(lambda found: titles.get(found[0], found[0]), value)} "
             if key == "title" and isinstance(value, str)
             else _retitled(value, titles)
             for key, value in node.items()

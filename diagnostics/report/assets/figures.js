@@ -34,8 +34,9 @@ function chosenView({ table, where, spec, menus }) {
     titles.set(`{chosen:${menu.column}}`, String(choice));
   }
   // Vega takes a title such as `constructor` or `if` for code, unless it ends in a space.
+  const filled = (title) => title.replace(/\{chosen:\w+\}/g, (slot) => titles.get(slot) ?? slot);
   const retitle = (key, value) =>
-    key === "title" && typeof value === "string" ? `${titles.get(value) ?? value} ` : value;
+    key === "title" && typeof value === "string" ? `${filled(value)} ` : value;
   const row = (index) => Object.entries(columns).map(([name, c]) => [name, valueAt(c, index)]);
   const rows = kept.map((index) => Object.fromEntries(row(index)));
   return { ...JSON.parse(JSON.stringify(spec), retitle), datasets: { rows } };
