@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from data_interventions.corpus.target import real_sizes
 from data_interventions.corpus.view import open_corpus
 from data_interventions.pool.store import Pool
 from diagnostics.mixture.mixture import Mixture
@@ -83,7 +84,7 @@ class StudyMixtures:
         """The real tokens of each domain, also of one that an operation brings in."""
         sizes = dict[str, float]()
         for pool in self._pools():
-            for (source, domain), size in zip(pool.domains, pool.domain_tokens, strict=True):
+            for (source, domain), size in zip(pool.domains, real_sizes(pool, {}), strict=True):
                 name = source if self.config.by == "source" else domain
                 sizes[name] = sizes.get(name, 0.0) + float(size)
         if self.target:

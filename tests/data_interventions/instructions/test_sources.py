@@ -4,6 +4,7 @@ import io
 import json
 import math
 
+import fsspec
 import pytest
 from PIL import Image
 
@@ -27,6 +28,18 @@ def test_a_spreadsheet_gives_the_examples_of_json(build, write, tmp_path):
     test = (write("t.jsonl", [llava(None)]),)
     stores = [build(train=(name,), test=test)[0] for name in ("a.csv", write("a.jsonl", records))]
     assert stores[0].content == stores[1].content
+
+
+def test_a_url_gives_the_examples_and_the_images_of_the_file(build, write, tmp_path):
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "a.png")
+    files = {"train": write("a.jsonl", [llava("a.png")]), "test": write("t.jsonl", [llava(None)])}
+    top = f"memory://{tmp_path.name}"
+    for name in (*files.values(), "a.png"):
+        fsspec.filesystem("memory").pipe(f"{top}/{name}", (tmp_path / name).read_bytes())
+    here = build((8, 4), **{split: (name,) for split, name in files.items()})[0]
+    (tmp_path / "a.png").unlink()
+    there = build((8, 4), **{split: (f"{top}/{name}",) for split, name in files.items()})[0]
+    assert there.content == here.content
 
 
 def test_a_data_set_is_read_through_datasets_and_kept(build, write, tmp_path, monkeypatch):
