@@ -212,6 +212,7 @@ NEEDS = {
     "performance/study": {
         "study_time.py\n": Need(not_run="It runs three whole studies, one by an earlier release."),
         "--study FOLDER": Need(instead="--study ."),
+        "--measure FOLDER": Need(not_run="It needs an earlier commit, from the history."),
         "plan_time.py": Need(not_run="It fails by the clock, on a machine that is not idle."),
     },
     "performance/training": {
