@@ -7,7 +7,7 @@ row's first token, so `<file>.targets` has those: an array of [steps, batch_size
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_interventions.arrays import Ints
+from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import Corpus, Shape
 from data_interventions.sources.token_files import TokenFile, npy_header_bytes, write_megatron_index
 from shadows_core.atomic import atomic_file
@@ -25,6 +26,8 @@ from shadows_core.progress import progress
 TokenFormat = Literal["npy", "megatron", "olmo"]
 
 _BLOCK_TOKENS = 2**21
+#: Arrow's view of so few bytes holds them itself, and no address.
+_INLINE_BYTES = 12
 _ANY_LOOP = """\
 In any PyTorch loop, CorpusDataset({path!r}) gives its sequences in order.
 The tokenizer is {tokenizer}, and its token {separator} starts each document.
@@ -103,16 +106,57 @@ def _blocks(corpus: Corpus) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
     block = max(_BLOCK_TOKENS // shape.step_tokens, 1) * shape.step_tokens
     # The text goes on in the next row, unless that is shuffled or belongs to the next step.
     rows = 1 if shape.shuffle_rows else shape.batch_size
+    read = _mapped_reader(corpus) or corpus.dataset.read
     with progress("Exporting", shape.tokens) as advance:
         for start in range(0, shape.tokens, block):
             spans = corpus.stream.between(start, min(start + block, shape.tokens))
-            tokens = corpus.dataset.read(spans)
+            tokens = read(spans)
             targets = np.roll(tokens[::width], -1)
             ends = np.arange(rows * width, len(tokens) + 1, rows * width)
             last = spans.select(np.stack([ends - 1, ends], axis=1))
             targets[rows - 1 :: rows] = corpus.dataset.following(last, np.arange(len(ends)))
             yield tokens, targets
             advance(len(tokens))
+
+
+def _mapped_reader(corpus: Corpus) -> Callable[[Stream], NDArray[Any]] | None:
+    """Reads with no system call for each document, which would take most of an export's time.
+
+    The system reads far around each place in a mapped file. That pays only if the pools fit in
+    memory and the run takes a good part of them.
+    """
+    import pyarrow as pa
+
+    dataset, dtype = corpus.dataset, corpus.dataset.pools[0].dtype
+    width = dtype.itemsize
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // width
+    if sum(pool.tokens for pool in dataset.pools) > min(memory // 4, 16 * corpus.shape.tokens):
+        return None
+    files: list[Any] = []
+    first_files = {}
+    for pool in dataset.pools:
+        own = pool.mapped() if pool.dtype == dtype else None
+        if own is None or any(len(file) >= 2**31 for file in own):  # a view's offset has 32 bits
+            return None
+        first_files[pool], files = len(files), files + own
+
+    def read(spans: Stream) -> NDArray[Any]:
+        """As Arrow's binary views into the files, which a cast lays end to end."""
+        views = np.zeros((len(spans.ends), 4), np.int32)
+        sizes, _, numbers, starts = views.T
+        for pool, places, documents in dataset.split(spans.documents):
+            shards = pool.shard_documents.searchsorted(documents, "right") - 1
+            numbers[places] = first_files[pool] + shards
+            starts[places] = pool.offsets[documents] - pool.shard_tokens[shards]
+        sizes[:], starts[:] = spans.lengths * width, (starts + spans.skips) * width
+        for row in np.flatnonzero(sizes <= _INLINE_BYTES):
+            short = files[numbers[row]].slice(starts[row], sizes[row]).to_pybytes()
+            views[row, 1:] = np.frombuffer(short.ljust(_INLINE_BYTES, b"\0"), np.int32)
+        parts = [None, pa.py_buffer(views), *files]
+        joined = pa.Array.from_buffers(pa.binary_view(), len(views), parts).cast(pa.large_binary())
+        return np.frombuffer(joined.buffers()[2], dtype, spans.tokens)
+
+    return read
 
 
 class ExportedCorpus:

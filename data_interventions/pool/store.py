@@ -138,6 +138,18 @@ class Pool:
             return tokens.astype(self.dtype), offsets
         return np.fromfile(self._token_file(shard), self.dtype), offsets
 
+    def mapped(self) -> list[Any] | None:
+        """Each shard's tokens as a mapped Arrow buffer, if all are whole files of its own."""
+        import pyarrow as pa
+
+        shards = []
+        with suppress(OSError):  # `read` needs no mapping, and says what is wrong with a file
+            for shard in self.shards:
+                with pa.memory_map(os.fsencode(self._token_file(shard))) as file:
+                    shards.append(file.read_buffer())
+        sizes = np.diff(self.shard_tokens) * self.dtype.itemsize
+        return shards if list(map(len, shards)) == sizes.tolist() else None
+
     def trust_token_files(self, since: float) -> None:
         """Remember the user's files that were last changed before this pool was read from them."""
         for path in {place.file.path for place in map(self._in_place, self.shards) if place}:

@@ -100,3 +100,21 @@ def test_ids_are_never_made_up_for_text_whose_fields_are_gone(
         export_corpus(corpus, tmp_path / "ids.txt", format="ids", cache=tmp_path)
     export_corpus(corpus, tmp_path / "ids.txt", format="ids", cache=bench.execution.cache)
     assert "own" in (tmp_path / "ids.txt").read_text()
+
+
+def test_mapped_shards_give_the_tokens_of_plain_reads(make_bench, make_texts, write_jsonl):
+    bench = make_bench([{"text": text} for text in make_texts(200)], pool={"shard_mb": 0.01})
+    write_jsonl(bench.root / "law.jsonl", [{"text": text} for text in make_texts(50, "law")])
+    mix = {"op": "mix", "source": {"paths": ["law.jsonl"]}, "share": 0.3}
+    corpus = bench.build(mix, controls=(), shape=Shape(20, 4, 64)).corpus
+    assert len(corpus.dataset.pools) > 1 and len(bench.pool.shards) > 1
+    cuts = np.sort(np.random.default_rng(0).integers(corpus.shape.tokens, size=(400, 2)), axis=None)
+    spans = corpus.stream.select(cuts.reshape(-1, 2))
+    assert {1, 6, 7, 20} <= set(spans.lengths)
+    assert np.array_equal(token_export._mapped_reader(corpus)(spans), corpus.dataset.read(spans))
+
+    for shard in bench.pool.folder.glob("tokens/*.bin"):
+        shard.write_bytes(shard.read_bytes()[:100])
+    with pytest.raises(InputError, match="cut off"):
+        export_corpus(corpus, bench.root / "a.npy")
+    assert not (bench.root / "a.npy").exists()
