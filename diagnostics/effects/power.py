@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+import scipy  # its parts load when they are used, which spares `shadows inspect` their import
 from numpy.typing import NDArray
-from scipy.optimize import brentq
-from scipy.special import chdtri, ndtr
 
 from diagnostics.effects.config import Stopping
 from diagnostics.effects.contrasts import Contrast
@@ -53,12 +52,17 @@ class PowerAnalysis:
         error = self._error(seeds)
         room = np.maximum(self.tolerance - error * self._half_widths(seeds, corrected=False), 0)
         with np.errstate(over="ignore"):
-            return float(np.mean(ndtr((room - effect) / error) - ndtr((-room - effect) / error)))
+            return float(
+                np.mean(
+                    scipy.special.ndtr((room - effect) / error)
+                    - scipy.special.ndtr((-room - effect) / error)
+                )
+            )
 
     def detectable_effect(self, seeds: int, power: float) -> float:
         """The smallest true difference that these seeds detect with this power."""
         certain = float(self._half_widths(seeds, corrected=True).max()) + 8
-        excess = brentq(lambda x: self._chance(x, seeds) - power, 0, certain)
+        excess = scipy.optimize.brentq(lambda x: self._chance(x, seeds) - power, 0, certain)
         return self.tolerance + float(excess) * self._error(seeds)
 
     def seeds_to_detect(self, effect: float, power: float, least: int = 2) -> int | None:
@@ -80,7 +84,11 @@ class PowerAnalysis:
         """Of an effect so many errors beyond the tolerance, which may dwarf the error."""
         tolerance = self.tolerance / self._error(seeds)
         bar = np.maximum(self._half_widths(seeds, corrected=True) - tolerance, 0)
-        return float(np.mean(ndtr(excess - bar) + ndtr(-excess - 2 * tolerance - bar)))
+        return float(
+            np.mean(
+                scipy.special.ndtr(excess - bar) + scipy.special.ndtr(-excess - 2 * tolerance - bar)
+            )
+        )
 
     def _half_widths(self, seeds: int, *, corrected: bool) -> NDArray[np.float64]:
         """Equally likely half widths of an interval, in true standard errors."""
@@ -133,7 +141,7 @@ def power_of(last: Contrast, metric: Metric, power: float, stopping: Stopping) -
 def _sample_spreads(freedom: float, pool: int) -> NDArray[np.float64]:
     """Equally likely values of the largest of `pool` standard deviations, over the true one."""
     below = ((np.arange(512) + 0.5) / 512) ** (1 / pool)
-    return np.asarray(np.sqrt(chdtri(freedom, 1 - below) / freedom))
+    return np.asarray(np.sqrt(scipy.special.chdtri(freedom, 1 - below) / freedom))
 
 
 def _fewest_seeds(enough: Callable[[int], bool], least: int) -> int | None:

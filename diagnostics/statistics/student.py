@@ -1,8 +1,8 @@
 """Student's t test and interval, of numbers or of arrays."""
 
 import numpy as np
+import scipy  # its parts load when they are used, which spares `shadows inspect` their import
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
 
@@ -16,12 +16,12 @@ def critical_t(freedom: float, level: float = LEVEL) -> float:
 def t_interval(
     mean: Numbers, error: Numbers, freedom: Numbers, level: float = LEVEL
 ) -> tuple[Numbers, Numbers]:
-    half_width = -stdtrit(freedom, level / 2) * error
+    half_width = -scipy.special.stdtrit(freedom, level / 2) * error
     return mean - half_width, mean + half_width
 
 
 def t_test(mean: Numbers, error: Numbers, freedom: Numbers) -> Numbers:
     """The two-sided p. With no error it is 1 for a mean of 0, and 0 for any other."""
     with np.errstate(divide="ignore"):
-        p: Numbers = 2 * stdtr(freedom, -np.divide(np.abs(mean), error + (mean == 0)))
+        p: Numbers = 2 * scipy.special.stdtr(freedom, -np.divide(np.abs(mean), error + (mean == 0)))
     return p
