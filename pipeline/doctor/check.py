@@ -47,6 +47,8 @@ class Check:
     function: str
     remedy: str
     arguments: tuple[object, ...] = ()
+    #: Its failure means a broken install, on which later checks would only mislead.
+    is_vital: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,9 @@ from shadows_core.errors import InputError, nearest
 from shadows_core.formats import Format
 from train.launch import Placement
 
+_INSTALL = (
+    "Install the project in a new virtual environment, with `pip install -c constraints.txt .`."
+)
 _BUILD = "Try the versions of constraints.txt, or another node."
 _RANKS = "Run again with NCCL_DEBUG=INFO, and try NCCL_P2P_DISABLE=1."
 _NETWORK = (
@@ -28,10 +31,15 @@ def checks(device: str) -> list[Check]:
     devices = dict.fromkeys((device, "cuda"))
     ranks = _RANKS if device == "cuda" else _BUILD
     return [
-        Check("libraries", "machine.libraries", "Install the versions of constraints.txt."),
+        Check("libraries", "machine.libraries", _INSTALL, is_vital=True),
+        Check(
+            "cuda_driver",
+            "machine.driver",
+            "Install a build of torch that suits these GPUs.",
+            is_vital=True,
+        ),
         Check("disk", "machine.disk", "Free some space, or keep studies on another file system."),
         Check("flock", "machine.flock", "Have it mounted with `flock`, or use another."),
-        Check("cuda_driver", "machine.driver", "Install a build of torch that suits these GPUs."),
         Check(f"{device}_compiler", "machine.compiler", "Set launcher.compile=false."),
         *(
             Check(f"{on}_loss_{precision}", "training.loss", _BUILD, (on, precision))
@@ -84,7 +92,7 @@ def require_known(only: Sequence[str]) -> None:
 
 
 def examine(out: Path, only: Sequence[str], placement: Placement | None = None) -> list[Finding]:
-    """Run the checks that have one of `only` in their name, or all, and print each finding."""
+    """Run the checks that have one of `only` in their name, or all, up to a vital one's failure."""
     require_known(only)
     out.mkdir(parents=True, exist_ok=True)
     (out / "doctor.json").unlink(missing_ok=True)
@@ -94,13 +102,22 @@ def examine(out: Path, only: Sequence[str], placement: Placement | None = None) 
         closing(Worker(log)) as worker,
     ):
         site = Site(Path(folder).resolve(), placement=placement)
-        with suppress(Failed):  # the first checks will say why
+        try:
             worker.begin("machine.usable_gpus")
             site = replace(site, gpus=worker.result(_MOST_SECONDS))
+        except Failed:  # these checks say why
+            only = only and [*only, *(c.name for c in checks(site.device) if c.is_vital)]
         chosen = [c for c in checks(site.device) if any(p in c.name for p in only or [""])]
         if not chosen:
             raise InputError(f"No such check runs on {site.device}. Choose others with --only.")
-        return [find(c.name, partial(_call, worker, c, site), c.remedy) for c in chosen]
+        findings = []
+        for number, check in enumerate(chosen, 1):
+            findings.append(find(check.name, partial(_call, worker, check, site), check.remedy))
+            if check.is_vital and findings[-1].status == "failed":
+                print("The install is broken. Mend it, and run the checks again.")
+                reason = f"Not run, since {check.name} failed."
+                return [*findings, *(Finding(c.name, "skipped", reason) for c in chosen[number:])]
+        return findings
 
 
 def _call(worker: Worker, check: Check, site: Site) -> str:

@@ -1,6 +1,7 @@
 """The libraries, the disk, the driver and the compiler."""
 
 import fcntl
+import importlib
 import os
 import platform
 import shutil
@@ -12,6 +13,11 @@ from shadows_core.errors import InputError
 from shadows_core.gpus import has_gpus, why_no_cuda
 
 _TRIAL_BYTES = 2**25
+_NEEDED = (
+    "transformers.models.qwen3.modeling_qwen3",
+    "train.run",
+    "diagnostics.benchmarks.engine.generation",
+)
 
 
 def usable_gpus() -> int:
@@ -28,9 +34,13 @@ def libraries(_: Site) -> str:
     found = [f"{each.__name__} {each.__version__}" for each in (torch, transformers, accelerate)]
     found = [f"Python {platform.python_version()}", *found]
     try:
-        import train.run  # noqa: F401
-    except ImportError as error:
-        raise Failed(f"The trainer does not import with {', '.join(found)}: {error}.") from None
+        for module in _NEEDED:
+            importlib.import_module(module)
+    except Exception as error:  # a library that was built for another torch raises what it likes
+        cause: BaseException = error
+        while cause.__cause__:  # transformers hides it behind advice of its own
+            cause = cause.__cause__
+        raise Failed(f"{module} does not import with {', '.join(found)}: {cause}.") from None
     return f"{', '.join(found)}."
 
 

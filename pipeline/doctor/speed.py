@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -15,8 +15,10 @@ from train.engines.hardware import why_no_compiling
 from train.engines.ranks import Ranks
 from train.engines.setup import Setup, set_up
 
-#: A model, its vocabulary, and the rows and length of a batch. The first two are the presets'.
-SHAPES = {
+#: A model, its vocabulary, and the rows and length of a batch.
+Shape = tuple[ModelConfig, int, int, int]
+#: The first two are the presets'.
+SHAPES: dict[str, Shape] = {
     "paper": (ModelConfig("qwen3", 32, 1024, 3584, 16, 8, 128), 32768, 16, 4096),
     "gpu": (ModelConfig("qwen3", 12, 768, 2176, 12, 4), 32768, 64, 1024),
     "small": (ModelConfig("qwen3", 2, 192, 512, 4), 2048, 8, 128),
@@ -27,9 +29,10 @@ _WARM_STEPS, _TIMED_STEPS = 2, 4
 _LEAST_SHARE = 0.1
 
 
-def memory(site: Site, device: str) -> str:
+def memory(site: Site, device: str, name: str | None = None) -> str:
     site.require(device)
-    name, _, setup, step = _prepare(site, compiled=False)
+    name = name or _largest_shape(site)
+    _, setup, step = prepare(site, SHAPES[name], LaunchConfig(compile=False))
     for _step in range(_WARM_STEPS):  # the first makes the optimiser's state
         step()
     peak = torch.cuda.max_memory_allocated()
@@ -42,11 +45,12 @@ def memory(site: Site, device: str) -> str:
     return detail
 
 
-def speed(site: Site) -> str:
+def speed(site: Site, name: str | None = None) -> str:
     if not site.gpus:
         torch.set_num_threads(1)
     compiled = bool(site.gpus) and why_no_compiling(torch.device("cuda")) is None
-    name, training, setup, step = _prepare(site, compiled)
+    name = name or _largest_shape(site)
+    training, setup, step = prepare(site, SHAPES[name], LaunchConfig(compile=compiled))
     rate = setup.throughput.tokens_a_step / _seconds(site, step)
     flops = rate * setup.throughput.flops_per_token
     share = flops / _product_flops(site, training.precision)
@@ -64,20 +68,31 @@ def speed(site: Site) -> str:
     return detail
 
 
-def _prepare(site: Site, compiled: bool) -> tuple[str, TrainingConfig, Setup, Callable[[], object]]:
-    name, training = "small", TrainingConfig()
-    if site.gpus:
-        card = torch.cuda.get_device_properties(0)
-        name = "paper" if card.total_memory >= _BYTES_FOR_PAPER else "gpu"
-        training = replace(training, precision="bf16" if card.major >= 8 else "float32")
-    shape, vocabulary, rows, length = SHAPES[name]
-    training = replace(training, batch_size=rows, sequence_length=length)
-    model = AutoModelForCausalLM.from_config(transformers_config(shape, vocabulary, length))
+def _largest_shape(site: Site) -> str:
+    if not site.gpus:
+        return "small"
+    is_large = torch.cuda.get_device_properties(0).total_memory >= _BYTES_FOR_PAPER
+    return "paper" if is_large else "gpu"
+
+
+def best_precision(site: Site) -> Literal["bf16", "float32"]:
+    return "bf16" if site.gpus and torch.cuda.get_device_properties(0).major >= 8 else "float32"
+
+
+def prepare(
+    site: Site, shape: Shape, launcher: LaunchConfig, **settings: Any
+) -> tuple[TrainingConfig, Setup, Callable[[], torch.Tensor]]:
+    """The last is one step on random tokens. `settings` are further keys of training."""
+    sizes, vocabulary, rows, length = shape
+    training = TrainingConfig(
+        batch_size=rows, sequence_length=length, precision=best_precision(site), **settings
+    )
+    model = AutoModelForCausalLM.from_config(transformers_config(sizes, vocabulary, length))
     ranks = Ranks(torch.device("cuda:0" if site.gpus else "cpu"))
-    setup = set_up(model, training, LaunchConfig(compile=compiled), ranks)
+    setup = set_up(model, training, launcher, ranks)
     tokens = torch.randint(vocabulary, (rows, length + 1))
     batch = {"input_ids": tokens[:, :-1].contiguous(), "targets": tokens[:, 1:].contiguous()}
-    return name, training, setup, lambda: setup.engine.step(batch, rows * length, 1e-4, (0,))
+    return training, setup, lambda: setup.engine.step(batch, rows * length, 1e-4, (0,))
 
 
 def _product_flops(site: Site, precision: str) -> float:

@@ -52,6 +52,21 @@ def test_libraries_that_the_trainer_cannot_use(site, monkeypatch):
         machine.libraries(site)
 
 
+@pytest.mark.parametrize("only", [(), ("resume",)])
+def test_a_broken_install_ends_the_examination(tmp_path, monkeypatch, capsys, only):
+    (tmp_path / "torch.py").write_text("raise OSError('libcudnn.so.9: cannot open shared object')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    first, *later = findings = examine.examine(tmp_path / "out", only)
+    assert (first.name, first.status) == ("libraries", "failed")
+    assert "libcudnn.so.9" in first.detail and "pip install" in first.detail
+    assert {(f.status, f.detail) for f in later} == {
+        ("skipped", "Not run, since libraries failed.")
+    }
+    assert "cpu_resume" in [finding.name for finding in later]
+    assert len(capsys.readouterr().out.splitlines()) == 2
+    assert examine.conclude(findings, tmp_path / "out") == 1
+
+
 def test_a_disk_without_hard_links(site, monkeypatch):
     monkeypatch.setattr(os, "link", raising(OSError(errno.EPERM, "Not permitted")))
     with pytest.raises(Failed, match="Not permitted"):
