@@ -1,7 +1,7 @@
 """Scoring speed beside lm-evaluation-harness, with equal scores.
 
     python perf/benchmarks.py ARC_FILE HuggingFaceTB/SmolLM2-135M --items 100
-    python perf/benchmarks.py GSM8K_FILE HuggingFaceTB/SmolLM2-135M --items 32 --generate 128
+    python perf/benchmarks.py GSM8K_FILE HuggingFaceTB/SmolLM2-135M --items 256 --generate 128
     python perf/benchmarks.py ARC_FILE runs/coverage/seed0 --items 600 --commands
 
 ARC_FILE has `question`, `choices` and `label`, and GSM8K_FILE has `question` and `answer`. Both
@@ -69,10 +69,10 @@ def write_task(options, items, folder):
     return str(folder / "task.yaml")
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
+def timed(function, *arguments, clock=time.perf_counter):
+    start = clock()
     result = function(*arguments)
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def stock(checkpoints, task, batch_size):
@@ -118,8 +118,10 @@ def main():
     parser.add_argument("--commands", action="store_true")
     parser.add_argument("--shots", type=int, default=0)
     parser.add_argument("--generate", type=int, metavar="TOKENS", help="the longest answer")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     add_flags(parser)
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
     folder = model_folder(options.model)
     is_run = not (folder / "config.json").exists()
     checkpoints = list(run_checkpoints(folder).values()) if is_run else [folder]
@@ -134,17 +136,17 @@ def main():
         task = write_task(options, options.items, scratch)
         sizes, ratios = options.batch_sizes, []
         for _ in range(options.rounds):
-            seconds, answers = timed(ours, checkpoints, task)
+            seconds, answers = timed(ours, checkpoints, task, clock=clock)
             print(f"ours: {seconds:.1f} s")
             times = {}
             for size in sizes:
-                times[size], expected = timed(stock, checkpoints, task, size)
+                times[size], expected = timed(stock, checkpoints, task, size, clock=clock)
                 same = agreement(answers, expected)
                 print(f"harness, batch size {size}: {times[size]:.1f} s; {same}")
             sizes = [best := min(times, key=times.get)]
             ratios.append(times[best] / seconds)
         print(f"{spread(ratios)} as fast as the harness at batch size {best}")
-        if DEVICE == "cpu":
+        if DEVICE == "cpu" and not options.generate:  # whose profile would have millions of events
             with profiler() as profile:
                 ours(checkpoints, task)
             products, attention = seconds_in_products(profile)

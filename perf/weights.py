@@ -78,7 +78,7 @@ def command(model: Path, scratch: Path) -> list[str]:
     return [sys.executable, "-m", "pipeline", "inspect", str(model), "--no-cache", "--out", out]
 
 
-def limit(shapes: list[torch.Size]) -> float:
+def limit(shapes: list[tuple[int, int]]) -> float:
     """The Gram products and the reductions to tridiagonal form, at the rate of a plain product."""
     square = np.random.default_rng(0).standard_normal((2000, 2000))
     other = square.copy()
@@ -87,7 +87,8 @@ def limit(shapes: list[torch.Size]) -> float:
     return flops * seconds / (2 * len(square) ** 3)
 
 
-def race(model: Path, scratch: Path, options: argparse.Namespace) -> None:
+def weightwatcher_on(model: Path) -> Callable[[], Any]:
+    """Its analysis of the model's matrices, which are already in memory."""
     import weightwatcher
 
     logging.disable(logging.WARNING)
@@ -96,19 +97,23 @@ def race(model: Path, scratch: Path, options: argparse.Namespace) -> None:
         layer = torch.nn.Linear(*matrix.shape[::-1], bias=False, device="meta")
         layer.weight = torch.nn.Parameter(torch.from_numpy(matrix.read()))
         peer.append(layer)
+    return lambda: weightwatcher.WeightWatcher(peer).analyze()
 
+
+def race(model: Path, scratch: Path, options: argparse.Namespace) -> None:
+    shapes = [matrix.shape for matrix in find_matrices(open_checkpoint(model)).matrices.values()]
     (ours, result), (theirs, expected), (whole, _) = fastest(
         options.repeats,
         processor_time if options.cpu_time else time.perf_counter,
         lambda: inspect_models(model, progress=False).spectra,
-        lambda: weightwatcher.WeightWatcher(peer).analyze(),
+        weightwatcher_on(model),
         lambda: subprocess.run(command(model, scratch), capture_output=True, check=True),
     )
-    print(f"{len(peer)} matrices")
+    print(f"{len(shapes)} matrices")
     print(f"WeightWatcher    {theirs:6.1f} s")
     print(f"inspect_models   {ours:6.1f} s   {theirs / ours:.1f} times as fast")
     print(f"shadows inspect  {whole:6.1f} s   {theirs / whole:.1f} times, with start-up and page")
-    print(f"The limit        {limit([layer.weight.shape for layer in peer]):6.1f} s")
+    print(f"The limit        {limit(shapes):6.1f} s")
     print(f"Largest difference in α: {np.abs(result['alpha'] - expected['alpha']).max():.1e}")
     print(f"Equal tail sizes: {(result['tail_size'] == expected['num_pl_spikes']).sum()}")
 
