@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["TQDM_DISABLE"] = "1"
@@ -33,6 +34,7 @@ from lm_eval.tasks import TaskManager
 import diagnostics.benchmarks.harness.scoring  # noqa: F401  (imported before the clock starts)
 from diagnostics.benchmarks.api import evaluate
 from diagnostics.benchmarks.config import BenchmarkConfig
+from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.evaluation import run_checkpoints
 from shadows_core.hub import model_folder
 from shadows_core.records import read_records
@@ -97,6 +99,20 @@ def ours(checkpoints, task):
     return [each for one in records for each in one.get("generated") or one["loglikelihoods"]]
 
 
+def ours_timed(checkpoints, task, clock=time.perf_counter):
+    """The seconds in all, those of them that went to log-likelihoods, and the answers."""
+    score, spent = Workload.score, []
+
+    def counted(*arguments):
+        seconds, found = timed(score, *arguments, clock=clock)
+        spent.append(seconds)
+        return found
+
+    with mock.patch.object(Workload, "score", counted):
+        seconds, answers = timed(ours, checkpoints, task, clock=clock)
+    return seconds, sum(spent), answers
+
+
 def agreement(answers, expected):
     pairs = list(zip(answers, expected, strict=True))
     if isinstance(answers[0], str):
@@ -134,10 +150,10 @@ def main():
         # Ours goes first on one item, so that both sides find the same warm libraries.
         ours(checkpoints[:1], write_task(options, 1, scratch))
         task = write_task(options, options.items, scratch)
-        sizes, ratios = options.batch_sizes, []
+        sizes, ratios, like_for_like = options.batch_sizes, [], []
         for _ in range(options.rounds):
-            seconds, answers = timed(ours, checkpoints, task, clock=clock)
-            print(f"ours: {seconds:.1f} s")
+            seconds, scoring, answers = ours_timed(checkpoints, task, clock)
+            print(f"ours: {seconds:.1f} s, of which {scoring:.1f} for log-likelihoods")
             times = {}
             for size in sizes:
                 times[size], expected = timed(stock, checkpoints, task, size, clock=clock)
@@ -145,8 +161,11 @@ def main():
                 print(f"harness, batch size {size}: {times[size]:.1f} s; {same}")
             sizes = [best := min(times, key=times.get)]
             ratios.append(times[best] / seconds)
+            like_for_like.append(times[best] / (seconds - scoring))
         print(f"{spread(ratios)} as fast as the harness at batch size {best}")
-        if DEVICE == "cpu" and not options.generate:  # whose profile would have millions of events
+        if options.generate:
+            print(f"{spread(like_for_like)} without the reference answers, which only we score")
+        elif DEVICE == "cpu":
             with profiler() as profile:
                 ours(checkpoints, task)
             products, attention = seconds_in_products(profile)
