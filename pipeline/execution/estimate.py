@@ -38,6 +38,7 @@ from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
 from shadows_core.hub import model_folder
+from shadows_core.schema import plain
 from train.config import ModelConfig
 from train.cost import ModelSize, model_size, run_cost
 
@@ -210,7 +211,8 @@ class Estimator:
         if self.local and self._on_gpus:
             on_gpus = max(1, len(self._machine.gpus) // launcher.processes) * launcher.runs_per_gpu
         after = {node.name: list(node.upstream) for node in self.due}
-        return Timetable(seconds, after, self.at_once, on_gpus, not self.local)
+        steps = {f"train@{run}": self._steps_left(run) for run in sorted(self._to_train)}
+        return Timetable(seconds, after, self.at_once, on_gpus, not self.local, steps)
 
     def seconds(self, stage: str) -> float:
         """On the clock, once it has started. A run of a seed that the study lacks will do."""
@@ -260,13 +262,22 @@ class Estimator:
 
     @cached_property
     def finished(self) -> dict[Run, dict[str, Any]]:
-        """The records of the runs that are up to date."""
-        return {run: one for run, one in self._records.items() if run not in self._to_train}
+        """The records of the runs that are not due, and were trained at their present size."""
+
+        def is_current(run: Run, record: dict[str, Any]) -> bool:
+            condition, settings = self.study.conditions[run.condition], record["settings"]
+            sizes = ("steps", "batch_size", "sequence_length")
+            return settings["model"] == plain(condition.model) and all(
+                settings["training"][key] == getattr(condition.training, key) for key in sizes
+            )
+
+        left = {run: one for run, one in self._records.items() if run not in self._to_train}
+        return {run: record for run, record in left.items() if is_current(run, record)}
 
     @cached_property
     def _records(self) -> dict[Run, dict[str, Any]]:
         paths = {run: self.study.layout.run(run) / "run.json" for run in self.study.runs}
-        found = {run: RUN.read_if_valid(path, "seconds") for run, path in paths.items()}
+        found = {run: RUN.read_if_valid(path, "seconds", "settings") for run, path in paths.items()}
         return {run: record for run, record in found.items() if record}
 
     @cached_property
@@ -290,15 +301,21 @@ class Estimator:
         return _shared_steps(self.study, self._to_train)
 
     def _training(self, run: Run) -> float:
-        """The steps that it takes itself, and has not taken yet."""
+        if not (steps := self._steps_left(run)):
+            return 0
+        condition = self.study.conditions[run.condition]
+        share = steps / condition.training.steps
+        return share * condition.training.tokens / self.speed(condition)[0]
+
+    def _steps_left(self, run: Run) -> int:
+        """Those that it takes itself, and has not saved yet."""
         if not (condition := self.study.conditions.get(run.condition)):
             return 0
         step, training = self._shared.get(run, condition.first_step), condition.training
         begun = Progress.read(self.study.layout, f"train@{run}")
         if begun and begun.step < begun.steps == condition.last_step:
             step = max(step, begun.step - begun.step % training.save_every)
-        share = (condition.last_step - step) / training.steps
-        return share * training.tokens / self.speed(condition)[0]
+        return condition.last_step - step
 
     @cached_property
     def _corrections(self) -> dict[str, float]:
@@ -306,14 +323,13 @@ class Estimator:
         names = [
             f"{kind}@{run}" if run else kind
             for kind, stage in STAGES.items()
-            for run in (self.study.runs if stage.per_run else [None])
+            for run in (self.finished if stage.per_run else [None])
         ]
         due = {node.name for node in self.due}
         taken = noted_seconds(self.study.layout, (name for name in names if name not in due))
-        for run in self.study.runs:
-            seconds, record = taken.pop(f"train@{run}", 0), self.finished.get(run)
+        for run, record in self.finished.items():
             # One that was resumed, or only put back, was timed for a part of its steps.
-            if record and seconds > record["seconds"]:
+            if (seconds := taken.pop(f"train@{run}", 0)) > record["seconds"]:
                 taken[f"train@{run}"] = seconds - record["seconds"]
         expected = {name: self._besides_steps(name) for name in taken}
         for name in self._first_of_their_kinds(taken):

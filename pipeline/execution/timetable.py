@@ -9,7 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from pipeline.layout import Layout, Run
@@ -36,6 +36,8 @@ class Timetable:
     #: How many of those can train or score, where that takes a GPU of this machine.
     on_gpus: int | None = None
     on_slurm: bool = False
+    #: The steps that each run has yet to take itself.
+    steps: dict[str, int] = field(default_factory=dict)
 
     @property
     def total(self) -> float:
@@ -79,7 +81,7 @@ class Timetable:
     @classmethod
     def read(cls, layout: Layout) -> "Timetable | None":
         """That of the last submission."""
-        keys = [field.name for field in fields(cls)]
+        keys = [one.name for one in fields(cls)]
         content = _FORMAT.read_if_valid(layout.jobs / "timetable.json", *keys)
         return cls(*(content[key] for key in keys)) if content else None
 
@@ -147,7 +149,8 @@ def time_left(layout: Layout, running: Collection[str], waiting: Collection[str]
     under_way = {name: Progress.read(layout, name) for name in running if name in table.seconds}
     paced = {name: one for name, one in under_way.items() if one and one.seconds_a_step}
     if not any(kind_of(name) == "train" for name in taken):
-        taken |= {name: one.steps * (one.seconds_a_step or 0) for name, one in paced.items()}
+        steps = {name: table.steps.get(name, one.steps) for name, one in paced.items()}
+        taken |= {name: steps[name] * (one.seconds_a_step or 0) for name, one in paced.items()}
     factors = corrections(table.seconds, taken)
     expected = {name: s * factors.get(kind_of(name), 1) for name, s in table.seconds.items()}
     # Nothing says how far any other stage has got, so it is taken to be half done.

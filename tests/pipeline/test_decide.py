@@ -86,7 +86,7 @@ def test_a_budget_of_time_is_held_against_runs_of_which_none_has_finished(study)
     training = settings.training
     flops = model_sizes(settings)["coverage"].flops_per_token(training.sequence_length)
     record = {"seconds": 600, "tokens_per_second": training.tokens / 600, "flops_per_token": flops}
-    record["settings"] = {"training": vars(training)}
+    record["settings"] = {"training": training, "model": settings.model}
 
     def run_stages(_, targets):
         asked.extend(targets)

@@ -33,7 +33,9 @@ def finish(study, run, speed, kind=RUN, **other):
     training = study.conditions[run.condition].training
     flops = model_sizes(study)[run.condition].flops_per_token(training.sequence_length)
     record = {"flops_per_token": flops, "tokens_per_second": speed, "seconds": 100}
-    record["settings"] = {"training": plain(training)}
+    record["settings"] = plain(
+        {"training": training, "model": study.conditions[run.condition].model}
+    )
     kind.write(study.layout.run(run) / "run.json", record | other)
 
 
@@ -73,6 +75,8 @@ def test_stages_that_have_finished_correct_those_of_their_kind(study_with):
     assert seconds["train@coverage-4"] == pytest.approx(700, rel=0.2)
     assert seconds["evaluate@coverage-4"] == pytest.approx(3000, rel=0.2)
     assert seconds["corpus@coverage-4"] < 60
+    wider = Estimator(study_with("model.hidden_size=128"), left, None, local=False)
+    assert not wider.finished and wider.seconds("evaluate@coverage-4") < 300
 
     RunState(layout.resume(Run("coverage", 4)) / "x", layout.root).note_progress(910, 1200)
     resumed = Estimator(study, left, None, local=False).timetable().seconds["train@coverage-4"]
@@ -130,6 +134,8 @@ def test_the_time_left_follows_the_pace_of_what_runs_and_has_run(tmp_path):
     state = RunState(layout.resume(Run("a", 0)) / "x", tmp_path)
     state.note_progress(25, 100, loss=3.0, seconds_a_step=20)
     assert time_left(layout, names[:1], names[1:]) == pytest.approx(1500 + 2 * 2000, rel=0.01)
+    replace(table, steps={names[0]: 50}).store(layout)  # it began halfway, so its pace is right
+    assert time_left(layout, names[:1], names[1:]) == pytest.approx(1500 + 2 * 1000, rel=0.01)
     note_seconds(layout, names[0], 3000)
     assert time_left(layout, [], names[1:]) == pytest.approx(2 * 3000, rel=0.01)
 
