@@ -67,8 +67,9 @@ def _totals(study: "StudyState") -> Iterator[str]:
 def _listed(stages: Sequence["StageState"], in_full: bool) -> Iterator[str]:
     width = max((len(one.name) for one in stages), default=0)
     for one in stages:
-        notes = [in_full and f"{one.state:7}", one.detail, one.job and f"job {one.job}"]
-        notes += [in_full and one.log and f"log: {one.log}"]
+        notes = [one.detail, one.job and f"job {one.job}"]
+        if in_full:
+            notes = [f"{one.state:7}", *notes, one.log and f"log: {one.log}"]
         yield f"{one.name:{width}}  {'  '.join(filter(None, notes))}".rstrip()
 
 

@@ -28,8 +28,10 @@ class Study(Settings):
     conditions: dict[str, Condition]
     #: Relative paths in the settings start here.
     root: Path
-    #: What is slow to find and needed often: fingerprints of files, and sizes of models.
-    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    #: Fingerprints of files that several specs need.
+    memo: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    #: What else is slow to work out and needed often: specs, and the sizes of models.
+    derived: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def layout(self) -> Layout:

@@ -89,9 +89,9 @@ def model_sizes(study: Study) -> dict[str, ModelSize]:
     found: dict[str, ModelSize] = {}
     for name, condition in study.conditions.items():
         length = condition.training.sequence_length
-        if (shape := f"size {fingerprint([condition.model, length])}") not in study.memo:
-            study.memo[shape] = _size(study, condition.model, length)
-        found[name] = study.memo[shape]
+        if (shape := f"size {fingerprint([condition.model, length])}") not in study.derived:
+            study.derived[shape] = _size(study, condition.model, length)
+        found[name] = study.derived[shape]
     return found
 
 

@@ -87,7 +87,7 @@ def _code_of(stage: str) -> str:
 
 def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
     """The spec of a stage under today's settings and code."""
-    known: dict[tuple[str, Run | None], StoredSpec] = study.memo.get(_KNOWN, {})
+    known: dict[tuple[str, Run | None], StoredSpec] = study.derived.get(_KNOWN, {})
     if (stage, run) not in known:
         specify = stage_module(stage).specify
         spec = specify(study, run) if run else specify(study)
@@ -98,7 +98,7 @@ def expected(study: "Study", stage: str, run: Run | None = None) -> StoredSpec:
 
 def all_expected(study: "Study") -> Iterator[tuple[str, Run | None, StoredSpec]]:
     """Later specs name earlier ones, which are kept for this one pass: files may then change."""
-    study = replace(study, memo=study.memo | {_KNOWN: {}})
+    study = replace(study, derived=study.derived | {_KNOWN: {}})
     for name, stage in STAGES.items():
         if not stage.per_run:
             yield name, None, expected(study, name)
