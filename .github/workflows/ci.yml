@@ -14,4 +14,7 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2 # for the S3 server
+        with:
+          init-shell: none
       - run: bash .ci/run

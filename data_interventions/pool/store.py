@@ -152,7 +152,7 @@ class Pool:
 
     def trust_token_files(self, since: float) -> None:
         """Remember the user's files that were last changed before this pool was read from them."""
-        for path in {place.file.path for place in map(self._in_place, self.shards) if place}:
+        for path in {place.file.local for place in map(self._in_place, self.shards) if place}:
             receipt = self._receipt(path)
             if path.stat().st_ctime < since - SETTLED_SECONDS:
                 with suppress(OSError):
@@ -165,7 +165,7 @@ class Pool:
 
     def _check(self, place: "InPlace", shard: int, documents: Ints) -> None:
         """Unless their file is known to be untouched, documents must decode to their old text."""
-        if os.access(self._receipt(place.file.path), os.F_OK):
+        if os.access(self._receipt(place.file.local), os.F_OK):
             return
         documents = np.unique(documents)
         sizes = self.offsets[documents + 1] - self.offsets[documents] - len(place.prefix)
@@ -232,7 +232,7 @@ class InPlace:
 
 def write_place(path: Path, file: TokenFile, prefix: Sequence[int], root: Path) -> None:
     """A file inside the study is named from its `root`, so that the study can be moved."""
-    place, root = file.path.absolute(), root.absolute()
+    place, root = file.local.absolute(), root.absolute()
     name = place.relative_to(root) if place.is_relative_to(root) else place
     content = {**plain(file), "path": name, "bytes": place.stat().st_size, "prefix": prefix}
     POOL.write(path, content)
@@ -278,7 +278,7 @@ def _gather(file: TokenFile, starts: Ints, counts: Ints, out: NDArray[Any], plac
     target, width = out.view(np.uint8).data, dtype.itemsize
     spans = (starts * width + file.header, places * width, (places + counts) * width)
     # Plain reads keep no page mapped and no file open, however many shards there are.
-    with file.path.open("rb", buffering=0) as opened:
+    with file.local.open("rb", buffering=0) as opened:
         number, rows = opened.fileno(), zip(*(column.tolist() for column in spans), strict=True)
         size = sum(os.preadv(number, (target[low:high],), start) for start, low, high in rows)
     if size != counts.sum() * width:
