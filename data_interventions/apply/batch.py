@@ -113,20 +113,22 @@ class Batch:
         origin, rows = self.origin, np.arange(len(self.records))
         if (name := origin.source.domain_field) in ("_file", "_folder"):
             return [origin.file_name if name == "_file" else origin.path.parent.name], rows * 0
-        if name:
-            values = self.records.values(name, rows)
-        else:
-            records, found = self.records.fields(rows, _DOMAIN_FIELDS), {}
-            shapes = list(map(tuple, records))
-            for shape, fields in zip(shapes, records, strict=True):
-                if shape not in found:
-                    found[shape] = _first_of(_DOMAIN_FIELDS, fields)
-            names = map(found.get, shapes)
-            values = [n and field_value(f, n) for n, f in zip(names, records, strict=True)]
+        values = self.records.values(name, rows) if name else self._detected_domains(rows)
         places: dict[str, int] = {}
-        labels = ("" if value is None else str(value).strip() for value in values)
+        labels = ["" if v is None or v != v else str(v).strip() for v in values]
         numbers = [places.setdefault(label, len(places)) for label in labels]
         return list(places), np.array(numbers, np.int64)
+
+    def _detected_domains(self, rows: Ints) -> list[Any]:
+        """As in the pool, the first record with certain fields tells which is their domain."""
+        records = self.records.fields(rows, _DOMAIN_FIELDS)
+        shapes = list(map(tuple, records))
+        firsts = dict(zip(shapes[::-1], records[::-1], strict=True))
+        names = {shape: _first_of(_DOMAIN_FIELDS, fields) for shape, fields in firsts.items()}
+        if len(found := set(names.values())) == 1 and (name := found.pop()):
+            return self.records.values(name, rows)
+        pairs = zip(map(names.get, shapes), records, strict=True)
+        return [name and field_value(fields, name) for name, fields in pairs]
 
     def count(self, what: str, rows: Ints) -> None:
         names, places = self.domains

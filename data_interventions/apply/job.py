@@ -85,7 +85,7 @@ class Job:
         """A folder that all tasks can map files from, on the disk of `out` if that has one."""
         if isinstance(folder := self.work.folder, Path):
             return folder / "scratch"
-        return self.root / f"{BOOKS}-apply" / fingerprint(str(self.out))[:16]
+        return self.root / f"{BOOKS}-apply-{fingerprint(str(self.out))[:16]}"
 
     @property
     def recipe(self) -> Recipe:
@@ -111,12 +111,16 @@ class Job:
         names, text = self.out.names(), recipe.text.encode()
         earlier, earlier_inputs = self.books.read("recipe"), self.books.read("inputs")
         ours = {shard.name for shard in self.shards} if earlier_inputs else set()
-        if earlier not in (None, text):
+        claim = INPUTS.parse(earlier_inputs, self.books / "inputs") if earlier_inputs else {}
+        if earlier not in (None, text) or claim.get("recipe") not in (
+            None,
+            self.recipe_fingerprint,
+        ):
             raise InputError(
                 f"--out {self.out} holds the result of another recipe. Give a new folder."
             )
         if earlier_inputs:
-            before = INPUTS.parse(earlier_inputs, self.books / "inputs")["inputs"]
+            before = claim["inputs"]
             if changed := sorted(p for p in before | inputs if before.get(p) != inputs.get(p)):
                 raise InputError(
                     f"--out {self.out} holds the result of other inputs: {len(changed):,} were "
@@ -133,7 +137,8 @@ class Job:
             Output(self.scratch).remove()
         self.books.write("recipe", text, self.scratch)
         if self.shards:
-            self.books.write("inputs", INPUTS.text({"inputs": inputs}).encode(), self.scratch)
+            claim = {"recipe": self.recipe_fingerprint, "inputs": inputs}
+            self.books.write("inputs", INPUTS.text(claim).encode(), self.scratch)
         present = set(names)
         for number, counts in self._done().items():
             if self.shards[number].name not in present and any(what == KEPT for what, _ in counts):
@@ -159,13 +164,14 @@ class Job:
                 cached(index, partial(write_index, files))
         for number, duplicates in self._duplicates().items():
             for label, task, tasks in (
-                ("Signing", partial(self._sign, number), self.tasks),
+                ("Signing", partial(self._in_root, partial(self._sign, number)), self.tasks),
                 ("Matching", partial(self._match, number), duplicates.buckets),
             ):
                 logs = duplicates.folder / label.lower()
                 stages.append(Stage(label, task, tasks, logs, logs / "completions", tasks))
         logs = self.work / f"write/{self.tasks}"
-        return [*stages, Stage("Writing", self._write, self.tasks, logs, done, len(self.shards))]
+        write = partial(self._in_root, self._write)
+        return [*stages, Stage("Writing", write, self.tasks, logs, done, len(self.shards))]
 
     def finish(self) -> Counts:
         if len(done := self._done()) < len(self.shards):
@@ -194,10 +200,13 @@ class Job:
     def _found(self, task: int, before: int) -> Iterator[tuple[int, dict[int, Ints]]]:
         """Each shard of a task, with the places of its duplicates for each step before one."""
         found = {n: one.of_shards(task) for n, one in self._duplicates().items() if n < before}
+        for place, number in enumerate(self._own(task)):
+            yield number, {n: places[place] for n, places in found.items()}
+
+    def _in_root(self, work: Callable[[int], None], task: int) -> None:
         with chdir(self.root), user_modules(self.root):
             self.recipe.require_unchanged(self.root)
-            for place, number in enumerate(self._own(task)):
-                yield number, {n: places[place] for n, places in found.items()}
+            work(task)
 
     def _sign(self, step: int, task: int) -> None:
         def batches(number: int, duplicates: Mapping[int, Ints]) -> Iterator[Batch]:

@@ -28,7 +28,7 @@ from shadows_core.records.json_values import line_record
 from shadows_core.records.lines import unpacked
 
 #: Lines are parsed while they are in the processor's cache. Columns become a row group.
-_LINES_BYTES, _COLUMNS_BYTES = 2**22, 2**25
+_LINES_BYTES, _COLUMNS_BYTES = 2**20, 2**25
 _MOST_ROWS = 2**16
 #: ISA-L's own default. The others have those of their libraries.
 _LEVELS = {"gz": 2}
@@ -52,7 +52,13 @@ class Rows:
         return [self._rows[row] for row in rows.tolist()]
 
     def values(self, name: str, rows: Ints) -> list[Any]:
-        return [field_value(fields, name) for fields in self.fields(rows, [name])]
+        """Where there is none, None or NaN."""
+        records = self.fields(rows, [name])
+        values = [fields.get(name) for fields in records]
+        kinds = set(map(type, values))
+        if kinds <= {int, float} or (kinds == {str} and all(map(str.lstrip, values))):  # type: ignore[arg-type]
+            return values
+        return [field_value(fields, name) for fields in records]
 
     def has_text(self, name: str) -> Mask:
         texts = (row.get(name) or field_value(row, name) for row in self._rows)
@@ -124,7 +130,7 @@ class LineShard:
 
     def batches(self) -> Iterator[Rows]:
         with _reading(self.path), unpacked(self.path) as file:
-            lines = io.BufferedReader(file, 2**20)
+            lines = io.BufferedReader(file, 2**18)
             if b"\0" in (start := lines.peek(4)[:4]) or start[:2] in (b"\xff\xfe", b"\xfe\xff"):
                 raise InputError(f"{self.path} is UTF-16 or UTF-32. Save it as UTF-8.")
             is_quick = self._is_json and Encoding(self._source.encoding).is_utf_8

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -131,7 +131,8 @@ def _recipe(name: str, layout: Layout | None, seed: int | None, source: str | No
             "in a study. Go to the study that has this condition."
         )
     with layout.entered():
-        return _frozen(layout, name, seed, source)
+        # As it will be read, so that the condition and its file are one recipe.
+        return Recipe.parse(_frozen(layout, name, seed, source).text.encode(), name)
 
 
 def _frozen(layout: Layout, name: str, seed: int | None, source: str | None) -> Recipe:
@@ -217,7 +218,8 @@ def _progress_of(stage: Stage) -> Iterator[None]:
         pause = 1.0
         while not ended.wait(pause):
             began = time.monotonic()
-            advance(-shown + (shown := len(stage.marks.names())))
+            with suppress(InputError, OSError):  # the tasks will tell
+                advance(-shown + (shown := len(stage.marks.names())))
             pause = max(1.0, 50 * (time.monotonic() - began))
 
     with progress(stage.label, stage.total, done) as advance:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from datatrove.executor import SlurmPipelineExecutor
+from datatrove.io import get_datafolder
 
 from data_interventions.apply.job import Job, Stage
 from pipeline.config.launcher import UNKNOWN_NEED, LauncherConfig, Need
@@ -38,6 +39,14 @@ class _Executor(SlurmPipelineExecutor):
 
     def get_launch_file_contents(self, sbatch_args: dict[str, Any], run_script: str) -> str:
         return self.script.replace("\n", f"\n{directive('--array', sbatch_args['array'])}\n", 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A file system's options may hold credentials, so each job makes its own."""
+        return vars(self) | {"logging_dir": None}
+
+    def run(self) -> None:
+        self.logging_dir = get_datafolder(self.pipeline[0].logs.for_datatrove)
+        super().run()
 
     def launch_merge_stats(self) -> None:
         """The counts are kept by shard."""

@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -158,6 +159,16 @@ def test_an_out_that_holds_anything_else_is_refused(good, sample, frozen, applie
         applied(good, corpus / "web", out=first.out)
     (first.out / "web/a.jsonl").unlink()
     assert applied(good, corpus, out=first.out).files == first.files
+    edited = first.out / ".shadows/recipe"
+    edited.write_text(good.recipe.text.replace('"min": 1', '"min": 2'))
+    with pytest.raises(InputError, match="another recipe"):
+        apply(edited, corpus, out=first.out)
+    edited.write_text(good.recipe.text)
+    shutil.rmtree(first.out / "web")
+    (first.out / "web").symlink_to(corpus / "web")
+    with pytest.raises(InputError, match=r"other files, such as web\."):
+        applied(good, corpus, out=first.out)
+    (first.out / "web").unlink()
     (first.out / "notes.txt").touch()
     with pytest.raises(InputError, match=r"other files, such as notes\.txt"):
         applied(good, corpus, out=first.out)
