@@ -215,7 +215,7 @@ class Batch:
 
     def are_listed(self, rows: Ints, *lists: Any) -> list[Mask]:
         """For each ascending array of `piece_key`s, marks the records that have a piece in it."""
-        keys, owners = [], []
+        keys, owners = list[int](), list[int]()
         for place, (pieces, key) in enumerate(
             zip(self.originals(rows), self.keys(rows), strict=True)
         ):

@@ -55,7 +55,7 @@ class Duplicates:
     def buckets(self) -> int:
         if not self._is_near:
             return -(-self.tasks // _TASKS_A_BUCKET)
-        return self._bands(np.empty(0, SKETCH)).shape[0]
+        return len(self._bands(np.empty(0, SKETCH)))
 
     def _bands(self, sketches: Array) -> Array:
         return np.stack(list(bucket_keys(lambda: [sketches], self.step.dedup.similarity)))
@@ -95,7 +95,7 @@ class Duplicates:
         lacks = np.array(list(map(is_null, batch.values(own.field, rows))), bool)
         unwanted = lost(lacks, rows, batch, self.step.key, own.field, own.missing)
         batch.drop(rows[unwanted], self.step.key)
-        return rows[~lacks]
+        return rows.compress(~lacks)
 
     def _keys(
         self, batch: Batch, rows: Ints, file: io.BufferedWriter

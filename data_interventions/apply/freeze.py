@@ -205,6 +205,8 @@ class _Freezer:
         #: How much more of each domain the real corpus has than the pool.
         target = tested.setting.target
         self._scales = real_sizes(pool, target.sizes if target else {}) / pool.domain_tokens
+        #: How the steps have changed the tokens of each label, and then of other sources.
+        self._growth = np.ones(len(self.labels) + 1)
 
     def _needs_source(self, cause: str) -> InputError:
         return InputError(
@@ -215,7 +217,7 @@ class _Freezer:
     def method(self, step: Step, is_baseline: bool) -> Callable[[Step, _Seen], None]:
         """It refuses before any work is done."""
         settings, name = vars(step.operation), step.name
-        methods = {
+        methods: dict[str, Callable[[Step, _Seen], None]] = {
             "balance": partial(self._balance, is_baseline),
             "dedup": self._dedup,
             "filter": self._filter,
@@ -275,6 +277,8 @@ class _Freezer:
         parts = np.bincount(members, offered.lengths * kept) / np.bincount(members, offered.lengths)
         records = self._by_label(offered.documents[firsts], np.ones(len(firsts)))
         has_some = (records > 0) & (self.kept > 0)
+        before, after = (self._by_label(offered.documents, offered.lengths * k) for k in (1, kept))
+        self._growth[:-1][has_some] *= after[has_some] / before[has_some]
         self.judged[has_some] = np.minimum(self.judged, records / self.kept.clip(1e-300))[has_some]
         self.kept[has_some] *= (self._by_label(offered.documents[firsts], parts) / records.clip(1))[
             has_some
@@ -400,7 +404,9 @@ class _Freezer:
 
     def _resample(self, step: Step, copies: dict[str, float], domains: dict[str, Any]) -> None:
         self.steps.append(frozen := ResampleStep("resample", step.key, copies, domains))
-        self.kept *= [min(sum(frozen.shares(label).values()), 1) for label in self.labels]
+        for place, shares in enumerate(map(frozen.shares, self.labels)):
+            self.kept[place] *= min(sum(shares.values()), 1)
+            self._growth[place] *= sum(int(times) * share for times, share in shares.items())
 
     def _random_removal(self, step: Step, seen: _Seen) -> None:
         self._resample(step, copies_at(1 - vars(step.operation)["fraction"]), {})
@@ -435,8 +441,9 @@ class _Freezer:
         if not seen.context.is_offered_all:
             # An offer without the text of other steps has other proportions than the corpus.
             pool, scale = registry.main, np.zeros(count)
-            kept = np.append(self.kept, 1.0)[self._places]
-            scale[: len(kept)] = pool.domain_tokens * self._scales * kept
+            scale[: len(pool.domains)] = (
+                pool.domain_tokens * self._scales * self._growth[self._places]
+            )
             offered = np.where((sizes := np.bincount(groups, scale)) > 0, sizes, offered)
         rates = taken / offered.clip(1)
         rates *= max(passes.max(), 1) / rates.max()

@@ -226,7 +226,8 @@ class Job:
             reader = open_shard(shard.path, self.recipe.source)
             with self.out.writing(shard.name, self.scratch) as path, ExitStack() as stack:
                 for batch in self._batches(shard, reader, duplicates, len(self.recipe.steps)):
-                    if len(rows := batch.order()):
+                    order, size = batch.order(), max(len(batch.records), 1)
+                    for rows in (order[at : at + size] for at in range(0, len(order), size)):
                         write = write or stack.enter_context(reader.writer(path))
                         write(batch.records, rows, batch.text_field, batch.rewritten)
                     counts.update(batch.counts)

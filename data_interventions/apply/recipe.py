@@ -121,7 +121,7 @@ class FilterStep:
         keys = np.array([[piece_key(t, i), piece_key(t, None)] for t, i in texts], np.uint64)
         known = recipe.array(self.key, "scored")
         places = find(known, keys.ravel()).reshape(-1, 2).max(axis=1)
-        scores = recipe.array(self.key, "scores")[places]
+        scores: Floats = recipe.array(self.key, "scores")[places]
         if len(new := np.flatnonzero(places < 0)):
             model, files = self.filter.model_scores, Files(Path())
             output = model.output(files, self.key)
@@ -134,7 +134,9 @@ class FilterStep:
         """For each value that was judged; `owners` has the row of its record."""
         own, numbers = self.filter, judged["number"]
         lacks = judged["verdict"] == EMPTY
-        passes = (judged["verdict"] != FAILS) & ~self._lost(lacks, owners, batch, own.function)
+        passes: Mask = (judged["verdict"] != FAILS) & ~self._lost(
+            lacks, owners, batch, own.function
+        )
         if self.cutoff is None:
             return passes
         cutoffs = [self.cutoff] * len(owners)
@@ -413,8 +415,8 @@ class Recipe:
 
     def finder(self, min_words: int) -> Finder:
         if "finder" not in self._loaded:
-            tables = (self.array("decontamination", name) for name in ("patterns", "parts"))
-            self._loaded["finder"] = Finder(*tables, min_words=min_words)
+            patterns, parts = (self.array("decontamination", n) for n in ("patterns", "parts"))
+            self._loaded["finder"] = Finder(patterns, parts, min_words)
         return self._loaded["finder"]  # type: ignore[no-any-return]
 
     def tokens(self, texts: list[str]) -> Ints:

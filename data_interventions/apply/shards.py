@@ -28,7 +28,7 @@ from shadows_core.records.json_values import line_record
 from shadows_core.records.lines import unpacked
 
 #: Lines are parsed while they are in the processor's cache. Columns become a row group.
-_LINES_BYTES, _COLUMNS_BYTES = 2**20, 2**25
+_LINES_BYTES, _COLUMNS_BYTES = 2**20, 2**24
 _MOST_ROWS = 2**16
 #: ISA-L's own default. The others have those of their libraries.
 _LEVELS = {"gz": 2}
@@ -162,7 +162,7 @@ class LineShard:
 
     def _spans(self, file: io.BufferedReader) -> Iterator[Rows]:
         lines = chain.from_iterable(line.splitlines(keepends=True) for line in file)
-        rows, raw, starts, size, at = [], [], [], 0, 1
+        rows, raw, starts, size, at = list[Any](), list[bytes](), list[int](), 0, 1
         for start, row in chain(self._starts(), [(None, None)]):
             before = b"".join(islice(lines, start and start - at))
             if starts:

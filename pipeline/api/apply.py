@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -94,7 +94,7 @@ def apply(
     require_apart(folder, patterns, paths, here)
     others = [*joined.source.attributes, *(twins.source.paths if twins else ())]
     require_apart(folder, others, job.other_inputs, root)
-    with user_modules(root):
+    with chdir(root), user_modules(root):
         recipe.require_unchanged(root)
     run = _runner(job, recipe, layout, slurm, say)
     job.begin(recipe)

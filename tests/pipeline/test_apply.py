@@ -59,7 +59,7 @@ def test_the_guide_runs_on_a_bucket(shards, s3, bucket, make_folder, tmp_path):
             (tmp_path / f"block{number}.py").write_text(text)
             text = f"{sys.executable} ../block{number}.py"
         script += [f"{text} {toy * ('configure' in text)}"] * ("perf/" not in text)
-    reader = make_folder(tmp_path, {"HF_DATASETS_CACHE": str(tmp_path / "cache")})
+    reader = make_folder(tmp_path)
     print(printed := reader.run("bash", "-c", "\n".join(script)))
 
     cutoffs = json.loads(s3.cat(f"{bucket}/kept/.shadows/recipe"))["steps"][1]["cutoffs"]
@@ -69,7 +69,7 @@ def test_the_guide_runs_on_a_bucket(shards, s3, bucket, make_folder, tmp_path):
         assert read(s3.cat(f"{bucket}/kept/{name}")) == expected
         kept |= {record["id"] for record in expected}
     assert len(kept) / len(scores) == pytest.approx(0.4, abs=0.06)
-    assert f"num_rows: {len(kept)}" in printed and "DRIFT" not in printed
+    assert f"[{len(kept)} rows x 4 columns]" in printed and "DRIFT" not in printed
     study = tmp_path / "thresholds"
     assert {r["id"] for r in read((study / "mine/00000.jsonl.gz").read_bytes())} == kept
     corpus = shadows.open_corpus(

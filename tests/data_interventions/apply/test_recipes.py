@@ -174,8 +174,9 @@ def test_a_record_without_a_value_is_refused(sample, frozen, applied, write_json
         applied(frozen(sample, TOP), file)
 
 
-def test_weights_become_rates_and_lists(sample, corpus, frozen, applied):
-    made = frozen(sample, {"op": "reweight", "weights": {"News": 3, "law": 1}})
+@pytest.mark.parametrize("window", [(0.0, 1.0), (0.5, 1.0)])
+def test_weights_become_rates_and_lists(sample, corpus, frozen, applied, window):
+    made = frozen(sample, {"op": "reweight", "weights": {"News": 3, "law": 1}}, window=window)
     result, sizes = applied(made, corpus[0]), Counter()
     for record in result.records:
         sizes[record["domain"]] += len(record["text"])
@@ -186,6 +187,13 @@ def test_weights_become_rates_and_lists(sample, corpus, frozen, applied):
     assert blend == ["0.25", "law_text_document", "0.75", "news_text_document"]
     olmo = yaml.safe_load((result.out / ".shadows/olmo.yaml").read_text())["sources"]
     assert {one["source_name"]: one["target_ratio"] for one in olmo} == {"law": 0.25, "news": 0.75}
+
+
+def test_weights_hold_for_what_a_filter_has_left(sample, corpus, frozen, applied):
+    data = (TOP | {"top": 0.5}, {"op": "reweight", "weights": {"news": 1, "law": 1}})
+    for window in ((0.0, 1.0), (0.5, 1.0)):
+        rows = applied(frozen(sample, *data, window=window), corpus[0]).rows
+        assert rows["law"].written / rows["news"].written == pytest.approx(1, abs=0.3)
 
 
 def test_a_corpus_of_another_mix_is_flagged(sample, corpus, frozen, applied, write_jsonl, tmp_path):

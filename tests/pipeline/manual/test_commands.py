@@ -73,7 +73,7 @@ NEEDS = {
         **dict.fromkeys(
             ("shadows init", "shadows configure", "shadows decide", "shadows apply"), IN_A_BUCKET
         ),
-        "load_dataset": IN_A_BUCKET,
+        "pd.read_json": IN_A_BUCKET,
         "ApplyRecipe(": IN_A_BUCKET,
         "perf/apply.py": Need(add="--shards 1 --megabytes 1 --rounds 1"),
     },
