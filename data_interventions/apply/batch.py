@@ -17,12 +17,12 @@ from data_interventions.attributes.join import Join, Key
 from data_interventions.config import Source
 from data_interventions.pool.intake import SECTION_BYTES, cut
 from data_interventions.sources.documents import (
-    _DOMAIN_FIELDS,
+    DOMAIN_FIELDS,
     ID_FIELDS,
     TEXT_FIELDS,
     Document,
     DocumentReader,
-    _first_of,
+    first_of,
 )
 from shadows_core.locations import Location
 from shadows_core.records import Record, field_value, has_field
@@ -84,7 +84,7 @@ class Batch:
         if name := self.origin.source.text_field:
             return name
         rows = (self.records.fields(np.array([row]))[0] for row in range(len(self.records)))
-        return next(filter(None, (_first_of(TEXT_FIELDS, fields) for fields in rows)), "text")
+        return next(filter(None, (first_of(TEXT_FIELDS, fields) for fields in rows)), "text")
 
     def _check(self, has_text: Mask) -> None:
         """The pool's reader says what is wrong with the first record, or with one without text."""
@@ -121,10 +121,10 @@ class Batch:
 
     def _detected_domains(self, rows: Ints) -> list[Any]:
         """As in the pool, the first record with certain fields tells which is their domain."""
-        records = self.records.fields(rows, _DOMAIN_FIELDS)
+        records = self.records.fields(rows, DOMAIN_FIELDS)
         shapes = list(map(tuple, records))
         firsts = dict(zip(shapes[::-1], records[::-1], strict=True))
-        names = {shape: _first_of(_DOMAIN_FIELDS, fields) for shape, fields in firsts.items()}
+        names = {shape: first_of(DOMAIN_FIELDS, fields) for shape, fields in firsts.items()}
         if len(found := set(names.values())) == 1 and (name := found.pop()):
             return self.records.values(name, rows)
         pairs = zip(map(names.get, shapes), records, strict=True)

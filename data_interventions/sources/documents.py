@@ -28,7 +28,7 @@ TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", 
 ID_FIELDS = ("id", "ID", "Id", "doc_id", "document_id", "_id", "uid", "uuid")
 #: The hash of a record that has no id.
 NO_ID = 0
-_DOMAIN_FIELDS = (
+DOMAIN_FIELDS = (
     *("domain", "category", "topic", "subset", "meta.domain", "metadata.domain"),
     *("meta.pile_set_name", "meta.redpajama_set_name"),
 )
@@ -112,7 +112,7 @@ class DocumentReader:
             fields, self.row = record.fields, record.line - 1 if is_columnar else self.row + 1
             if thinning and not thinning.keeps(self.row):
                 continue
-            text_field = text_field or _first_of(TEXT_FIELDS, fields)
+            text_field = text_field or first_of(TEXT_FIELDS, fields)
             text = field_value(fields, text_field) if text_field else None
             if text is None and text_field and has_field(fields, text_field):
                 self.dropped["empty"] += 1
@@ -143,7 +143,7 @@ class DocumentReader:
     def _domain_field(self, record: Record, path: Location) -> str | None:
         name = self.source.domain_field
         if name is None:
-            return _first_of(_DOMAIN_FIELDS, record.fields)
+            return first_of(DOMAIN_FIELDS, record.fields)
         if name not in ("_file", "_folder"):
             self.value(record, path, "domain_field", name)
         return name
@@ -190,7 +190,7 @@ class DocumentReader:
         return override(self.key, setting) if self.key else f"--{setting.replace('_', '-')} "
 
 
-def _first_of(names: Iterable[str], fields: Mapping[str, Any]) -> str | None:
+def first_of(names: Iterable[str], fields: Mapping[str, Any]) -> str | None:
     return next((name for name in names if has_field(fields, name)), None)
 
 
