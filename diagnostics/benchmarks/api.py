@@ -51,7 +51,11 @@ class _Items:
 
 def _difference(ours: _Items, theirs: _Items) -> Difference:
     differences = [value - theirs.values[item] for item, value in ours.values.items()]
-    mean, stderr = weighted_mean(differences, list(ours.weights.values()))
+    return mean_difference(differences, list(ours.weights.values()))
+
+
+def mean_difference(differences: Sequence[float], weights: Sequence[float]) -> Difference:
+    mean, stderr = weighted_mean(differences, weights)
     if not stderr:
         return Difference(mean, None, None)
     return Difference(mean, *map(float, t_interval(mean, stderr, len(differences) - 1)))
@@ -60,7 +64,7 @@ def _difference(ours: _Items, theirs: _Items) -> Difference:
 def _means_of_items(scored: Scored) -> Iterator[tuple[str, _Items]]:
     """A harness task may aggregate in any way, so each score is checked against its items."""
     found: dict[str, _Items] = {}
-    for record in _records(scored.items):
+    for record in item_records(scored.items):
         for key, value in record.items():
             if isinstance(value, int | float):
                 items = found.setdefault(score_name(key, record["form"]), _Items({}, {}))
@@ -73,7 +77,7 @@ def _means_of_items(scored: Scored) -> Iterator[tuple[str, _Items]]:
                 yield score.metric, own
 
 
-def _records(path: Path) -> Iterator[Mapping[str, Any]]:
+def item_records(path: Path) -> Iterator[Mapping[str, Any]]:
     with path.open(encoding="utf-8") as lines:
         yield from map(json.loads, lines)
 
@@ -133,10 +137,10 @@ def score_models(
         folders = {name: Path(scratch, str(index)) for index, name in enumerate(benchmarks)}
         for name, config in benchmarks.items():
             say(f"{name}: {prepare(config, folders[name])}")
-        reference = _checkpoints([] if against is None else [against], revision, base)
+        reference = open_models([] if against is None else [against], revision, base)
         if len(reference) > 1:
             raise InputError(f"--against {against} is a whole run. Give one of its step folders.")
-        checkpoints = reference | _checkpoints(models, revision, base)
+        checkpoints = reference | open_models(models, revision, base)
         evaluator = Evaluator(folders, cache, device=device, batch_size=batch_size)
         evaluated: dict[str, Evaluated] = {}
         for model, checkpoint in checkpoints.items():
@@ -165,8 +169,8 @@ def write_scores(
     return rows
 
 
-def _checkpoints(
-    models: Sequence[str | Path], revision: str | None, base: str | Path | None
+def open_models(
+    models: Sequence[str | Path], revision: str | None = None, base: str | Path | None = None
 ) -> dict[str, Checkpoint]:
     """By their names in the tables, which for a Hub model include any revision."""
     checkpoints: dict[str, Path] = {}

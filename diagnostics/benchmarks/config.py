@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from shadows_core.errors import InputError, nearest
+from shadows_core.locations import Location, Url, locate
 from shadows_core.records import Encoding, check_encoding, saved_dataset_files
 from shadows_core.schema import added_later
 
@@ -16,7 +17,7 @@ LabelFormat = Literal["index", "number", "letter", "text"]
 #: What a column of a user's file can mean.
 ROLES = (
     *("question", "context", "input", "choices", "label"),
-    *("answer", "final", "good", "bad", "text", "kind", "image"),
+    *("answer", "final", "good", "bad", "text", "kind", "image", "paraphrase"),
 )
 
 _EVERY_SOURCE = {"category", "limit", "seed", "precision", "context", "every"}
@@ -84,7 +85,7 @@ class BenchmarkConfig:
         self._check_source()
         self._check_ranges()
         check_encoding(self.encoding)
-        roles = ("kind",) if self.task else ROLES
+        roles = ("kind", "paraphrase") if self.task else ROLES
         for role in self.fields:
             if role not in roles:
                 raise InputError(
@@ -142,9 +143,10 @@ class BenchmarkConfig:
             if not 1 <= k <= self.samples:
                 raise InputError(f"pass_at has {k}, but k runs from 1 to samples ({self.samples}).")
 
-    def files(self, root: Path) -> list[Path]:
+    def files(self, root: Path) -> list[Location]:
         """A user's test file and any training file, where relative paths start at `root`."""
-        paths = [root / Path(name).expanduser() for name in (self.path, self.train) if name]
+        paths = [locate(name, root) for name in (self.path, self.train) if name]
+        paths = [path.seen() if isinstance(path, Url) else path for path in paths]
         return [_only_file(path) if path.is_dir() else path for path in paths]
 
     @property
@@ -162,7 +164,7 @@ class BenchmarkConfig:
         return bool(self.train or self.generator)
 
 
-def _only_file(folder: Path) -> Path:
+def _only_file(folder: Location) -> Location:
     if len(files := saved_dataset_files(folder)) != 1:
         raise InputError(
             f"{folder} is a folder. Give one file, or the folder of one split that `datasets` "

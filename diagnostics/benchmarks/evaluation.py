@@ -171,7 +171,10 @@ class Evaluator(Scorer):
         super().__init__(folders, root, device, batch_size)
         self._cache, self._code = cache, code_fingerprint(__name__)
 
-    def score(self, source: Path | Checkpoint) -> dict[str, Scored]:
+    def score(
+        self, source: Path | Checkpoint, names: Collection[str] | None = None
+    ) -> dict[str, Scored]:
+        """On the benchmarks named; by default on all."""
         checkpoint = source if isinstance(source, Checkpoint) else open_checkpoint(source)
         if not (checkpoint.folder_with("config.json") / "config.json").is_file():
             raise InputError(
@@ -182,6 +185,7 @@ class Evaluator(Scorer):
         entries = {
             name: self._cache / fingerprint([files, benchmark.fingerprint, self._code])
             for name, benchmark in self.benchmarks.items()
+            if names is None or name in names
         }
         missing = {
             name: Pieces(entry / "pieces")

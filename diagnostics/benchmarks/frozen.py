@@ -12,8 +12,10 @@ from shadows_core.schema import parse, plain
 _FORMAT = Format("benchmark-shadows-benchmark", 1)
 _FILE = "benchmark.json"
 
-#: An item in the benchmark's own wording, the same item in other words, or a held-back kind.
-Form = Literal["trained", "reworded", "unseen"]
+#: An item in the benchmark's own wording, in another frame, with its question in other words, or
+#: of a held-back kind.
+Form = Literal["trained", "reworded", "paraphrased", "unseen"]
+OTHER_WORDINGS: tuple[Form, ...] = ("reworded", "paraphrased")
 
 
 @dataclass(frozen=True)

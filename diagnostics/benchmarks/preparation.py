@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from diagnostics.benchmarks.config import BenchmarkConfig
-from diagnostics.benchmarks.frozen import Frozen
+from diagnostics.benchmarks.frozen import OTHER_WORDINGS, Frozen
 from diagnostics.benchmarks.harness.names import definition_fingerprint
+from diagnostics.benchmarks.own_text import OWN_TEXT, own_text
 from diagnostics.benchmarks.questions import Question, Splits, sample
 from diagnostics.benchmarks.sources.facts import generate_facts
 from diagnostics.benchmarks.sources.files import read_splits
@@ -17,6 +18,7 @@ from diagnostics.benchmarks.sources.images import image_files, with_images
 from diagnostics.benchmarks.wording import Wording, scored_items
 from shadows_core.errors import InputError, nearest
 from shadows_core.fingerprint import file_fingerprint, fingerprint
+from shadows_core.locations import names_beside
 
 _GENERATED_TEST_ITEMS = 400
 _QUICK_BYTES = 2_000_000
@@ -28,14 +30,14 @@ class Prepared:
     """What preparation found, for the user to check."""
 
     frozen: Frozen
-    test_items: int
+    scored: Sequence[Question]
     train_items: int
     #: Training items dropped because they are also test items.
     leaked: int
 
     def __str__(self) -> str:
-        text = f"{self.test_items:,} {self.frozen.style} items"
-        if images := sum(bool(i.image) for i in self.frozen.items if i.form != "reworded"):
+        text = f"{len(self.scored):,} {self.frozen.style} items"
+        if images := sum(bool(i.image) for i in self.frozen.items if i.form not in OTHER_WORDINGS):
             text += f", {images:,} with an image"
         if self.train_items:
             text += f", {self.train_items:,} for training"
@@ -51,7 +53,7 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
     paths = config.files(root)
     for path in paths:
         if not path.is_file():
-            siblings = [p.name for p in path.parent.glob("*")]
+            siblings = names_beside(path)
             raise InputError(f"There is no file {path}.{nearest(path.name, siblings)}")
     paths += image_files(config, root) if config.path else []
     return fingerprint([file_fingerprint(path) for path in paths])
@@ -60,29 +62,23 @@ def source_fingerprint(config: BenchmarkConfig, root: Path) -> str:
 def check(config: BenchmarkConfig, root: Path) -> None:
     """Refuse a file that `prepare` would refuse, where it is small enough to tell at once."""
     if config.path and sum(path.stat().st_size for path in config.files(root)) <= _QUICK_BYTES:
-        _assemble(config, read_splits(config, root), "")
+        assemble(config, read_splits(config, root), "")
 
 
 def prepare(
     config: BenchmarkConfig, folder: Path, root: Path = Path(), aligned: bool = False
 ) -> Prepared:
-    """Write `benchmark.json`, `test.jsonl` and, for a training split, `train.jsonl`.
+    """Write `benchmark.json`, `test.jsonl`, `own_text/` and, for a training split, `train.jsonl`.
 
     Relative paths start at `root`. A harness task's training split is read only if `aligned`.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    outside = ""
-    if config.task:
-        from diagnostics.benchmarks.harness.questions import freeze_task
-
-        splits, outside = freeze_task(config, folder, root, aligned)
-    elif config.generator:
-        test_items = config.limit or _GENERATED_TEST_ITEMS
-        splits = generate_facts(config.seed, config.families, config.train_items, test_items)
-    else:
-        splits = with_images(read_splits(config, root), config, root, folder)
-
-    prepared, wording, train = _assemble(config, splits, outside)
+    splits, outside = read_source(config, folder, root, aligned)
+    if config.task and aligned and not splits.train:
+        raise InputError(
+            f'The harness task "{config.task}" has no training split to align on. Align on another '
+            "benchmark, or give its items as your own files, with path and train."
+        )
+    prepared, wording, train = assemble(config, splits, outside)
     prepared.frozen.write(folder)
     # All of the test split, whatever the limit: scoring more items later must retrain nothing.
     test = (
@@ -97,7 +93,42 @@ def prepare(
         _write_lines(folder / _SCORED, ({"id": i.id, "text": i.solved} for i in scored))
     if train:
         _write_lines(folder / "train.jsonl", ({"text": wording.trained(q).solved} for q in train))
+    if splits.style != "text" and not any(question.image for question in splits.test):
+        _freeze_own_text(config, splits, prepared.scored, train, folder / OWN_TEXT)
     return prepared
+
+
+def read_source(
+    config: BenchmarkConfig, folder: Path, root: Path, with_train: bool
+) -> tuple[Splits, str]:
+    """Its questions, and the `outside` of its `Frozen`. Images and a task's data go to `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if config.task:
+        from diagnostics.benchmarks.harness.questions import freeze_task
+
+        return freeze_task(config, folder, root, with_train)
+    if config.generator:
+        test_items = config.limit or _GENERATED_TEST_ITEMS
+        return generate_facts(config.seed, config.families, config.train_items, test_items), ""
+    return with_images(read_splits(config, root), config, root, folder), ""
+
+
+def _freeze_own_text(
+    config: BenchmarkConfig,
+    splits: Splits,
+    scored: Sequence[Question],
+    train: Sequence[Question],
+    folder: Path,
+) -> None:
+    """With each reference that a condition may have left unread."""
+    ids, unseen = {question.id for question in scored}, {*config.unseen, *splits.unseen}
+    # A harness task's limit takes its first items, and those after them are no fair sample.
+    spare = [] if config.task else [question for question in splits.test if question.id not in ids]
+    groups = {"test": scored, "validation": splits.validation, "spare": spare, "train": train}
+    groups = {name: [q for q in own if q.kind not in unseen] for name, own in groups.items()}
+    if config.generator:  # its validation items are drawn as the test items are, and never read
+        del groups["train"]
+    own_text(config, groups, splits.test).write(folder)
 
 
 def scored_texts(folder: Path) -> dict[str, str]:
@@ -109,25 +140,27 @@ def scored_texts(folder: Path) -> dict[str, str]:
     return {item.id: item.solved for item in frozen.items if item.form == "trained"}
 
 
-def _assemble(
-    config: BenchmarkConfig, splits: Splits, outside: str
+def assemble(
+    config: BenchmarkConfig, splits: Splits, outside: str, reword: bool = False
 ) -> tuple[Prepared, Wording, list[Question]]:
+    """With the training split. Other frames are scored if there is one, or if `reword`."""
     _check_unseen(config.unseen, splits)
     wording = Wording.of(config, splits)
     unseen = {*config.unseen, *splits.unseen}
     shown = [question for question in splits.train if question.kind not in unseen]
-    test_keys = {_key(question) for question in splits.test}
-    train = [question for question in shown if _key(question) not in test_keys]
+    test_keys = {question.key for question in splits.test}
+    train = [question for question in shown if question.key not in test_keys]
     if splits.train and not train:
         raise InputError(
             "Nothing is left of the training split: each item is a test item or of a kind in "
             "unseen. Give a separate training split, or hold back fewer kinds."
         )
-    reword = splits.style != "text" and bool(train or config.rewordings)
+    reword = splits.style != "text" and bool(reword or train or config.rewordings)
     if config.task:
         # The harness builds its own prompts, so these items serve the shadow alone.
         scored = splits.scored or splits.test
-        items = scored_items(scored, wording, [], unseen, reword) if reword or unseen else []
+        is_needed = reword or unseen or "paraphrase" in config.fields
+        items = scored_items(scored, wording, [], unseen, reword) if is_needed else []
     else:
         scored, shots = sample(splits.test, config.limit, config.seed), _shots(config, train)
         items = scored_items(scored, wording, shots, unseen, reword)
@@ -136,7 +169,7 @@ def _assemble(
     if splits.style == "text" and (config.fewshot or config.chat_template or config.template):
         raise InputError("Plain text has no prompt. Remove fewshot, chat_template and template.")
     frozen = Frozen(config, splits.style, tuple(items), outside=outside)
-    return Prepared(frozen, len(scored), len(train), len(shown) - len(train)), wording, train
+    return Prepared(frozen, scored, len(train), len(shown) - len(train)), wording, train
 
 
 def _parts(question: Question) -> dict[str, Any]:
@@ -144,12 +177,6 @@ def _parts(question: Question) -> dict[str, Any]:
     answer = question.accepted[0] if question.accepted else question.options[question.label]
     choices = () if question.accepted else question.options
     return {"question": question.text, "answer": answer, "choices": choices}
-
-
-def _key(question: Question) -> str:
-    # A generated answer can be worded in many ways, so there the question alone is the item.
-    text = question.text if question.accepted else question.content
-    return " ".join(text.casefold().split())
 
 
 def _check_unseen(unseen: Sequence[str], splits: Splits) -> None:

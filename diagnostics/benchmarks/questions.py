@@ -33,11 +33,19 @@ class Question:
     reworded: tuple[str, ...] = ()
     #: A file in the benchmark's folder.
     image: str = ""
+    #: `text` in other words.
+    paraphrase: str = ""
 
     @property
     def content(self) -> str:
         """The question's own words with its answer, free of any template."""
         return f"{self.text} {self.options[self.label].strip()}".strip()
+
+    @property
+    def key(self) -> str:
+        """The same for two copies of an item, however each is spaced or capitalised."""
+        # A generated answer can be worded in many ways, so there the question alone is the item.
+        return " ".join((self.text if self.accepted else self.content).casefold().split())
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Splits:
     unseen: tuple[str, ...] = ()
     #: The test items to score, where the source and not `sample` applies the limit.
     scored: Sequence[Question] = ()
+    #: Further items of the same kind, which are for neither training nor testing.
+    validation: Sequence[Question] = ()
 
 
 def boxed(text: str) -> str | None:

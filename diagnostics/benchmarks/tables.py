@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from diagnostics.benchmarks.evaluation import Scored
+from diagnostics.benchmarks.own_text import OWN_TEXT
 from diagnostics.benchmarks.result_files import DIRECTIONS
 from diagnostics.benchmarks.scoring.outcomes import FLAGS
 from shadows_core.atomic import link_or_copy
@@ -63,6 +64,19 @@ def write_tables(
         ways = ((*key, "higher" if way else "lower") for key, way in stated.items())
         write_csv(out / DIRECTIONS, ("benchmark", "metric", "direction"), ways)
     return tables["scores"][1]
+
+
+def own_text_folders(folders: Mapping[str, Path]) -> dict[str, Path]:
+    """Of the prepared benchmarks that have one, each under the place that its scores go to."""
+    found = {f"{OWN_TEXT}/{name}": folder / OWN_TEXT for name, folder in folders.items()}
+    return {place: folder for place, folder in found.items() if folder.is_dir()}
+
+
+def write_own_text(out: Path, folders: Mapping[str, Path], scored: Mapping[str, Scored]) -> None:
+    """The frozen texts, with their scores beside them as `items.jsonl`."""
+    for place, folder in folders.items():
+        link_or_copy(folder, out / place)
+        link_or_copy(scored[place].items, out / place / "items.jsonl")
 
 
 def write_rows(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:

@@ -28,6 +28,11 @@ _LISTED = (
 _UNPROMPTED = ("", "She said:", "Here is a sentence:", "The next line reads:")
 
 _PLACEHOLDER = re.compile(r"\{([^{}\n]+)\}")
+_NOT = re.compile(r" (?:not|no|never|none|neither|cannot|except|\w+n['’]t) ")
+_NUMBERS = (
+    *("zero", "one", "two", "three", "four", "five", "six"),
+    *("seven", "eight", "nine", "ten", "eleven", "twelve"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,15 @@ class Wording:
         prompts = [prompt for prompt in prompts if prompt != question.prompt] or prompts
         return self._item(question, prompts[turn % len(prompts)], "reworded")
 
+    def paraphrased(self, question: Question) -> Item:
+        """Its paraphrase in the benchmark's own frame."""
+        if question.prompt is not None:
+            before, _, after = question.prompt.rpartition(question.text)
+            prompt = before + question.paraphrase + after
+        else:
+            prompt = _fill(self.template, replace(question, text=question.paraphrase))
+        return self._item(question, prompt, "paraphrased")
+
     def _item(self, question: Question, prompt: str, form: Form) -> Item:
         return Item(
             id=question.id,
@@ -96,9 +110,9 @@ def scored_items(
     unseen: Collection[str],
     reword: bool,
 ) -> list[Item]:
-    """Each question in the trained wording and, if `reword`, once more in another.
+    """Each question in the trained wording, if `reword` in another frame, and in any paraphrase.
 
-    The other wordings take turns, so that the cost is twice the benchmark's however many there are.
+    The other frames take turns, so that the cost is the same however many there are.
     """
     items = []
     trained_shots = _solved([wording.trained(shot) for shot in shots])
@@ -108,7 +122,38 @@ def scored_items(
         if reword and form == "trained":
             reworded_shots = _solved([wording.reworded(shot, turn) for shot in shots])
             items.append(replace(wording.reworded(question, turn), shots=reworded_shots))
+        if form == "trained" and question.paraphrase and not paraphrase_flaw(question):
+            paraphrased = replace(wording.paraphrased(question), shots=trained_shots)
+            # A template that names columns of its own has no place for a paraphrase.
+            items += [paraphrased] * (paraphrased.prompt != wording.trained(question).prompt)
     return items
+
+
+def paraphrase_flaw(question: Question) -> str:
+    """Why its paraphrase may not have the question's answer; empty if no rule says so."""
+    ours, theirs = (_words(text) for text in (question.text, question.paraphrase))
+    answers = [_words(answer) for answer in question.accepted or question.options]
+    flaws = {
+        "it is empty": not theirs,
+        "it has the same words": ours == theirs,
+        "it is under half or over twice as long": not len(ours) / 2 <= len(theirs) <= 2 * len(ours),
+        "its numbers differ": _numbers(ours) != _numbers(theirs),
+        "it adds or drops a negation": bool(_NOT.search(ours)) != bool(_NOT.search(theirs)),
+        "it names an answer": any(len(a) > 4 and a in theirs and a not in ours for a in answers),
+    }
+    return next((flaw for flaw, applies in flaws.items() if applies), "")
+
+
+def _words(text: str) -> str:
+    """With a space on each side of each, so that only whole words match."""
+    words = re.findall(r"\d+(?:[.,]\d+)*|[^\W\d]+(?:['’]t)?", text.casefold())
+    return f" {' '.join(words)} " if words else ""
+
+
+def _numbers(words: str) -> set[str]:
+    """A 1 is left out, since "one" is as often a pronoun."""
+    spelt = {str(_NUMBERS.index(word)) for word in words.split() if word in _NUMBERS}
+    return (spelt | {word.replace(",", "") for word in words.split() if word[0].isdigit()}) - {"1"}
 
 
 def _solved(items: Sequence[Item]) -> tuple[tuple[str, str], ...]:

@@ -1,7 +1,7 @@
 """A harness task's documents as questions: for decontamination, alignment and rewording."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.harness.names import definition_fingerprint
 from diagnostics.benchmarks.harness.tasks import Tasks, explained
 from diagnostics.benchmarks.questions import Question, Splits, Style
-from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 
 _OPENING = re.compile(r"\A(?:Question|Problem|Q):\s*")
@@ -54,7 +53,7 @@ def answer_key(task: Any, doc: Any, instances: Sequence[Any], chat: bool = False
 
 
 def freeze_task(
-    config: BenchmarkConfig, folder: Path, root: Path, aligned: bool
+    config: BenchmarkConfig, folder: Path, root: Path, with_train: bool
 ) -> tuple[Splits, str]:
     """Fetch the task's data into `folder`. Returns its questions, and a fingerprint of it all."""
     name = config.task or ""
@@ -66,25 +65,26 @@ def freeze_task(
     test: list[Question] = []
     scored: list[Question] = []
     train: list[Question] = []
+    validation: list[Question] = []
     with explained(name):
         for task in tasks.leaves.values():
             questions = [_question(task, i, doc, config) for i, doc in enumerate(task.eval_docs)]
             test += questions
             scored += [question for question in questions[: config.limit] if question.options[0]]
             own_split = task.config.test_split or task.config.validation_split
-            if aligned and task.has_training_docs() and task.config.training_split != own_split:
-                questions = [
-                    _question(task, i, d, config) for i, d in enumerate(task.training_docs())
-                ]
-                train += [question for question in questions if question.options[0]]
-    if aligned and not train:
-        raise InputError(
-            f'The harness task "{name}" has no training split to align on. Align on another '
-            "benchmark, or give its items as your own files, with path and train."
-        )
+            if with_train and task.has_training_docs() and task.config.training_split != own_split:
+                train += _answered(task, task.training_docs(), config)
+            if task.config.validation_split in task.dataset.keys() - {own_split}:
+                validation += _answered(task, task.validation_docs(), config)
     style = _STYLES.get(next(iter(tasks.leaves.values())).OUTPUT_TYPE, "generation")
     data = [file_fingerprint(file) for file in sorted(tasks.data.glob("*/*.parquet"))]
-    return Splits(style, test, train, scored=scored), fingerprint([definition, data])
+    splits = Splits(style, test, train, scored=scored, validation=validation)
+    return splits, fingerprint([definition, data])
+
+
+def _answered(task: Any, docs: Iterable[Any], config: BenchmarkConfig) -> list[Question]:
+    questions = (_question(task, index, doc, config) for index, doc in enumerate(docs))
+    return [question for question in questions if question.options[0]]
 
 
 def item_id(task: Any, index: int) -> str:
@@ -119,4 +119,5 @@ def _question(task: Any, index: int, doc: Any, config: BenchmarkConfig) -> Quest
         columns={k: str(v) for k, v in doc.items() if isinstance(v, str | int | float)},
         prompt=prompt,
         reworded=tuple(lead + own for lead in _LEAD_INS) if use_lead_ins else (),
+        paraphrase=str(doc[column] or "") if (column := config.fields.get("paraphrase")) else "",
     )

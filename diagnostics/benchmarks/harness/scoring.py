@@ -9,7 +9,7 @@ from diagnostics.benchmarks.engine.generation import generate
 from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.engine.model import Model
 from diagnostics.benchmarks.engine.requests import Generated, Likelihood, Prompt, Request
-from diagnostics.benchmarks.frozen import Frozen
+from diagnostics.benchmarks.frozen import OTHER_WORDINGS, Frozen
 from diagnostics.benchmarks.harness.documents import Document, encode_task
 from diagnostics.benchmarks.harness.metrics import Judged, combined_scores, task_scores
 from diagnostics.benchmarks.harness.questions import item_id, kind_of
@@ -51,9 +51,9 @@ class HarnessScorer:
             scores = combined_scores(stock, self._tasks.group)
 
         outcomes = {each.outcome.id: each.outcome for task in judged.values() for each in task}
-        reworded = [outcome for outcome in shadow if outcome.form == "reworded"]
+        reworded = [outcome for outcome in shadow if outcome.form in OTHER_WORDINGS]
         for outcome in shadow:
-            if outcome.form != "reworded":
+            if outcome.form not in OTHER_WORDINGS:
                 outcomes[outcome.id] = outcome.merged(outcomes[outcome.id])
         ours = Result.of([*outcomes.values(), *reworded])
         taken = {score.metric for score in scores}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from diagnostics.benchmarks.frozen import Form
+from diagnostics.benchmarks.frozen import OTHER_WORDINGS, Form
 
 
 @dataclass(frozen=True)
@@ -142,11 +142,14 @@ def summarise(outcomes: Iterable[Outcome]) -> list[Score]:
 
 def _with_wording_gaps(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """Taken item by item, so that the gap's error leaves out how hard each item is."""
-    reworded = {outcome.id: outcome for outcome in outcomes if outcome.form == "reworded"}
+    others: dict[str, list[float]] = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.form in OTHER_WORDINGS and "logprob" in outcome.measures:
+            others[outcome.id].append(outcome.measures["logprob"].value)
     result = []
     for outcome in outcomes:
-        if outcome.form == "trained" and outcome.id in reworded and "logprob" in outcome.measures:
-            gap = outcome.measures["logprob"].value - reworded[outcome.id].measures["logprob"].value
+        if outcome.form == "trained" and (own := others.get(outcome.id)):
+            gap = outcome.measures["logprob"].value - sum(own) / len(own)
             outcome = replace(
                 outcome, measures={**outcome.measures, "wording_gap": Measure(gap, 0)}
             )

@@ -23,8 +23,9 @@ NAMES = {
     "bad": ("bad", "sentence_bad"),
     "text": ("text",),
     "kind": ("kind", "phenomenon", "subject", "category", "task"),
+    "paraphrase": ("paraphrase",),
 }
-_QUESTION = ("question", "context", "input")
+_QUESTION = ("question", "context", "input", "paraphrase")
 _ROLES: dict[Shape, tuple[str, ...]] = {
     "pair": ("good", "bad"),
     "choice": (*_QUESTION, "choices", "label"),

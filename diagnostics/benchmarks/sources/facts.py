@@ -76,7 +76,10 @@ def generate_facts(seed: int, families: int, train_items: int, test_items: int) 
     reversed_items = test_items // (len(_RELATIONS) + 1)
     test = _about_people(rng, facts, test_given, test_items - reversed_items, "limit")
     test += _about_families(rng, facts, reversed_items)
-    return Splits("choice", test, train, unseen=(_REVERSED,))
+    # Drawn as the test split is, with which it may share a few people.
+    rng = random.Random(f"{seed} validation")
+    validation = _about_people(rng, facts, test_given, test_items - reversed_items, "limit")
+    return Splits("choice", test, train, unseen=(_REVERSED,), validation=validation)
 
 
 def _names(rng: random.Random, ending: str) -> list[str]:

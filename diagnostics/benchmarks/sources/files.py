@@ -19,6 +19,7 @@ from diagnostics.benchmarks.sources.columns import (
 from diagnostics.benchmarks.sources.labels import Labelled, disagreeing, read_labels
 from diagnostics.benchmarks.sources.unused import check_unused
 from shadows_core.errors import InputError, note
+from shadows_core.locations import Location
 from shadows_core.numbers import Mark, plain, readings
 from shadows_core.records import parse_cell, read_records
 
@@ -91,7 +92,7 @@ def read_splits(config: BenchmarkConfig, root: Path) -> Splits:
     return Splits(style, test, train)
 
 
-def _read_questions(path: Path, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
+def _read_questions(path: Location, config: BenchmarkConfig) -> tuple[Style, list[Question]]:
     records = list(read_records(path, expected_fields(config.fields), None, config.file_encoding))
     rows = [
         _Row(
@@ -141,7 +142,7 @@ def _ids(lines: Sequence[int]) -> list[str]:
     return [str(n) for n in (lines if len(set(lines)) == len(lines) else range(1, len(lines) + 1))]
 
 
-def _with_lists(rows: list[_Row], column: str, path: Path) -> list[_Row]:
+def _with_lists(rows: list[_Row], column: str, path: Location) -> list[_Row]:
     """Cells that hold several right answers, as the lists that they were before they were saved."""
     found = [_answers_in(row.text(column), is_plural=column == "answers") for row in rows]
     if any(found):
@@ -201,6 +202,8 @@ def _question(row: _Row, columns: Columns) -> Question:
         return replace(blank, options=(row.text(roles["good"]), row.text(roles["bad"])))
     before, after = row.optional(roles.get("context")), row.optional(roles.get("input"))
     text = "\n".join(filter(None, [before, row.text(roles["question"]), after]))
+    if paraphrase := row.optional(roles.get("paraphrase")):
+        blank = replace(blank, paraphrase="\n".join(filter(None, [before, paraphrase, after])))
     if columns.shape == "choice":
         return replace(blank, text=text)
     references = _texts(row, roles.get("answer") or roles["final"])
