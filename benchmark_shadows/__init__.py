@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from data_interventions.corpus import open_corpus
     from pipeline.api.apply import apply
     from pipeline.api.compare import compare
+    from pipeline.api.detect import detect
     from pipeline.api.evaluate import evaluate
     from pipeline.api.forecast import forecast
     from pipeline.api.import_runs import import_runs
@@ -32,6 +33,7 @@ __all__ = [
     "TrainingConfig",
     "apply",
     "compare",
+    "detect",
     "evaluate",
     "forecast",
     "import_runs",

@@ -33,6 +33,7 @@ _COMMANDS = {
         "corpus",
         "inspect",
         "evaluate",
+        "detect",
         "compare",
         "import",
         "forecast",

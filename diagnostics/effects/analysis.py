@@ -13,7 +13,7 @@ from diagnostics.effects.instrument import InstrumentCheck, baseline_checks, ins
 from diagnostics.effects.noise_floors import read_items
 from diagnostics.effects.plan import AnalysisPlan, Divergence, GridCell
 from diagnostics.effects.result import Comparison, frame, records
-from diagnostics.effects.shadow import shadow_table, with_shadows
+from diagnostics.effects.shadow import parts_table, shadow_table, with_shadows
 from diagnostics.effects.verdicts import Verdict
 from diagnostics.runs.audit import Audit, Note, audit
 from diagnostics.runs.design import Declaration, controls_of
@@ -22,7 +22,7 @@ from diagnostics.runs.metrics import Metric, is_held_out, score_name
 from diagnostics.runs.record import RunRecord
 from diagnostics.statistics.outliers import Outlier
 
-OF_A_STUDY = ("shadows", "instrument_checks", "placebos", "forgetting", "retention")
+OF_A_STUDY = ("shadows", "shadow", "instrument_checks", "placebos", "forgetting", "retention")
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,6 +200,7 @@ def _of_a_study(
     unsteady = baseline_checks(design, records(comparison.outliers, Outlier))
     tables = {
         "shadows": shadow_table(comparison.contrasts, design),
+        "shadow": parts_table(comparison.contrasts, design, experiment.tables, experiment.folders),
         "instrument_checks": frame(InstrumentCheck, [*checks, *unsteady]),
     }
     by_name = {one.name: one for one in design}

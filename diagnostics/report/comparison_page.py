@@ -75,7 +75,7 @@ def comparison_page(study: StudyResults) -> Page:
 
     remarks = {
         name: text
-        for view in having("shadows")
+        for view in having("scores")
         for name, text in shadow_remarks(view, study).items()
     }
     for view in views:
@@ -150,8 +150,8 @@ def comparison_page(study: StudyResults) -> Page:
         Section(
             "shadow",
             "Shadow",
-            each(lambda view: shadow(view, study), having("shadows", pretraining)),
-            "how much of a benchmark's gain is its wording",
+            each(lambda view: shadow(view, study), having("scores", pretraining)),
+            "whether a benchmark's gain is a leak, a matter of wording, or paid for",
         ),
         Section(
             "forgetting",

@@ -50,7 +50,12 @@ def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
 
 def execute(spec: Spec, job: "Job") -> None:
     from diagnostics.benchmarks.evaluation import run_checkpoints
-    from diagnostics.benchmarks.tables import Evaluated, write_tables
+    from diagnostics.benchmarks.tables import (
+        Evaluated,
+        own_text_folders,
+        write_own_text,
+        write_tables,
+    )
 
     if left_unmeasured(job, job.layout.scores(job.run)):
         return
@@ -61,18 +66,21 @@ def execute(spec: Spec, job: "Job") -> None:
     own = Summary.read(layout.instructions).categories if spec.instructions else {}
     folders |= {name: benchmark_folder(layout.instructions, name) for name in own}
     device = "cpu" if job.stays_on_cpu else "cuda" if job.holds_gpus else None
-    contents = tuple(file_fingerprint(Frozen.file(folder)) for folder in folders.values())
-    evaluator = _evaluator(layout, tuple(folders.items()), device, contents)
+    texts, checkpoints = own_text_folders(folders), run_checkpoints(layout.run(run))
+    every = tuple((folders | texts).items())
+    contents = tuple(file_fingerprint(Frozen.file(folder)) for _, folder in every)
+    evaluator = _evaluator(layout, every, device, contents)
     evaluated = [
         Evaluated(
             {"condition": run.condition, "seed": run.seed, "step": step},
             checkpoint.name,
-            evaluator.score(checkpoint),
+            evaluator.score(checkpoint, folders),
         )
-        for step, checkpoint in run_checkpoints(layout.run(run)).items()
+        for step, checkpoint in checkpoints.items()
     ]
     with atomic_folder(layout.scores(run)) as out:
         write_tables(out, evaluated, spec.categories | own)
+        write_own_text(out, texts, evaluator.score(checkpoints[max(checkpoints)], texts))
         write_measured(out, run, "scores", weights)
 
 

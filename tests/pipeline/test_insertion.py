@@ -83,3 +83,9 @@ def test_another_dose_outdates_no_run_and_bad_ones_are_refused(study):
         study.configure("benchmarks.quiz.every=37")
     stages = study.configure("conditions.leak.data.0.times=[2,4,8]").plan()["stage"]
     assert [name for name in stages if name.startswith("train")] == ["train@leak_times-4-0"]
+
+
+def test_an_insertion_gets_the_four_parts_and_four_withheld_items_clear_nothing(study):
+    parts = study.table("shadow").query("condition == 'leak_times-8'").set_index("part")
+    assert list(parts.index) == ["gain", "leak", "wording", "breadth"]
+    assert parts.loc["leak", "verdict"] == "cannot tell"

@@ -1,13 +1,15 @@
-"""The shadow of each aligned condition, beside its two gains and its cost."""
+"""The four parts of a shadow, of a released model or a condition; and its course in a study."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
+from diagnostics.detect.parts import UNITS
 from diagnostics.report import charts
 from diagnostics.report.charts import DIFFERENCE, STEP, Axis, Colours, Panels
 from diagnostics.report.numbers import ABSENT, estimate
-from diagnostics.report.page import Block, Cell, Figure, Selector, Table
+from diagnostics.report.page import Block, Bullets, Cell, Figure, Selector, Table, Text, Tone
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
@@ -26,6 +28,89 @@ _UNITS = (
 _PANELS = Panels("quantity", across=3, shared_scale=False)
 
 
+#: What each part asks, and its clause in a sentence where it is found, is not, and is not known.
+_PARTS = {
+    "gain": (
+        "Is it better on the benchmark?",
+        *("scores higher", "is not shown to score higher", "has no score to compare"),
+    ),
+    "leak": (
+        "Did it see these very items?",
+        "shows a leak of the test items",
+        *("shows no leak of the test items", "is neither found nor cleared of a leak"),
+    ),
+    "wording": (
+        "Does the gain need this wording?",
+        "fares worse when the items are reworded",
+        *("shows no need for the benchmark's wording", "was not tested in other wordings"),
+    ),
+    "breadth": (
+        "What did it cost?",
+        *("has lost breadth", "shows no loss of breadth", "was not tested on general text"),
+    ),
+}
+_VERDICTS = ("found", "not found", "cannot tell")
+PARTS_CAPTION = (
+    "Gain is in the log-probability of the right answer, among the choices if there are any. Leak "
+    "is the gain on the test items' own text beyond that on reference items. Wording is the gain "
+    "less the gain on the same items reworded. Breadth is the loss on general text. A part is "
+    "found if its interval lies above 0; if it is not, the interval's upper end says how much "
+    "could be there."
+)
+
+
+def sentence(parts: pd.DataFrame, model: str, base: str) -> Text:
+    """The four verdicts on one benchmark."""
+    clauses = []
+    for row in parts.to_dict("records"):
+        clause = _PARTS[row["part"]][1 + _VERDICTS.index(row["verdict"])]
+        if row["part"] == "gain" and row["high"] < 0:
+            clause = "scores lower"
+        if row["part"] == "gain" or (row["verdict"] == "found" and row["low"] > 0):
+            clause += f" ({_amount(row).text} {UNITS[row['part']]})"
+        clauses.append(clause)
+    said = f"{', '.join(clauses[:-1])}, and {clauses[-1]}"
+    tones = {_tone(row) for row in parts.to_dict("records")}
+    tone: Tone = "bad" if "bad" in tones else "fair" if "fair" in tones else "neutral"
+    return Text(f"Against {base} on {parts['benchmark'].iloc[0]}, {model} {said}.", tone)
+
+
+def parts_blocks(
+    parts: pd.DataFrame, names: Sequence[str], name: str, title: str, caption: str
+) -> list[Block]:
+    """Their table and their reasons. `names` says whose each row is, if they are of several."""
+    rows, several = parts.to_dict("records"), len(set(names)) > 1
+    cells = [
+        [
+            Cell(row["part"].capitalize(), detail=own if several else _PARTS[row["part"]][0]),
+            Cell("", _tone(row), badge=row["verdict"].capitalize()),
+            _amount(row, UNITS[row["part"]]),
+        ]
+        for own, row in zip(names, rows, strict=True)
+    ]
+    reasons = [
+        f"{row['part'].capitalize()}{f' of {own}' * several}: {row['reason']}"
+        for own, row in zip(names, rows, strict=True)
+        if row["reason"]
+    ]
+    header = ["Part", "Verdict", "Difference"]
+    return [
+        Table(name, title, f"{caption} {PARTS_CAPTION}", header, cells, (0, 1)),
+        Bullets(reasons),
+    ]
+
+
+def _amount(row: dict[Any, Any], unit: str = "") -> Cell:
+    text, reach = estimate(row["difference"], row["low"], row["high"])
+    return Cell(text, detail=f"{reach} {unit}".strip() if reach else "")
+
+
+def _tone(row: dict[Any, Any]) -> Tone:
+    if row["verdict"] == "found":
+        return "good" if row["part"] == "gain" else "bad"
+    return "fair" if row["verdict"] == "cannot tell" else "neutral"
+
+
 def shadow_remarks(view: View, study: StudyResults) -> dict[str, str]:
     """For the first screen: each aligned condition's shadow in a sentence."""
     remarks: dict[str, str] = {}
@@ -36,10 +121,33 @@ def shadow_remarks(view: View, study: StudyResults) -> dict[str, str]:
                 f"{cells['gain'].text} nats in the trained wording and "
                 f"{cells['gain_reworded'].text} in others: a shadow of {cells['shadow']}. "
             )
+    if len(parts := _parts(view, study)):
+        for row in parts[(parts["part"] == "leak") & (parts["verdict"] == "found")].to_dict(
+            "records"
+        ):
+            remarks[row["condition"]] = remarks.get(row["condition"], "") + (
+                f"Its leak of {row['benchmark']} shows: {_amount(row)} bits per byte. "
+            )
     return remarks
 
 
+def _parts(view: View, study: StudyResults) -> pd.DataFrame:
+    """The results of an earlier release have none."""
+    parts = study.tables.get("shadow", pd.DataFrame())
+    return _finished(view, parts) if len(parts) else parts
+
+
 def shadow(view: View, study: StudyResults) -> Iterator[Block]:
+    if len(parts := _parts(view, study)):
+        for (condition, _), own in parts.groupby(["condition", "benchmark"], sort=False):
+            yield sentence(own, view.labels[str(condition)], view.labels[own["control"].iloc[0]])
+        names = (parts["condition"].map(view.labels) + " on " + parts["benchmark"]).tolist()
+        caption = (
+            "At the last checkpoint, with 95% intervals over seeds. Those of a leak, and all with "
+            "one seed, are over items. General text is the held-out text in domain."
+        )
+        title = view.title("The four parts of the shadow")
+        yield from parts_blocks(parts, names, view.name("shadow_parts"), title, caption)
     ends = list(_at_the_end(view, study))
     if not ends:
         return
@@ -129,15 +237,22 @@ def _shadows(study: StudyResults) -> pd.DataFrame:
 
 
 def _last(view: View, study: StudyResults) -> pd.DataFrame:
+    rows = _finished(view, _shadows(study))
+    return rows[rows["last"].astype(bool)]
+
+
+def _finished(view: View, table: pd.DataFrame) -> pd.DataFrame:
     """Without the conditions whose runs stopped early."""
-    rows = view.own(_shadows(study))
+    rows = view.own(table)
     stopped = {name for (name, _), verdict in view.verdicts.items() if verdict.stopped}
-    return rows[rows["last"].astype(bool) & ~rows["condition"].isin(stopped)]
+    return rows[~rows["condition"].isin(stopped)]
 
 
 def _at_the_end(
     view: View, study: StudyResults
 ) -> Iterator[tuple[str, str, float, dict[str, Cell]]]:
+    if not len(study.tables.get("shadows", ())):
+        return
     groups = _last(view, study).groupby(["condition", "benchmark"], sort=False)
     for (condition, benchmark), rows in groups:
         effects = rows[["quantity", "difference", "low", "high"]].to_numpy()

@@ -85,6 +85,12 @@ NEEDS = {
     "case-study": {"instructions=digits": ANEW, "> sample_results.json": ANEW, "gsm8k_train": ANEW},
     "conditions": {"source.domain_field=_file": Need("ln -s ../corpus")},
     "decide": {"40runs": Need(instead="3runs")},
+    "detect": {
+        "shadows detect": Need(
+            "zcat gsm8k_train.jsonl.gz | sed -n 1,12p | gzip > gsm8k_test.jsonl.gz",
+            add="--set max_new_tokens=2 --passages 10",
+        ),
+    },
     "doctor": {
         "--out /shared/doctor": ONE_CHECK,
         "doctor --slurm\n": Need(add="--only nodes_disk"),

@@ -43,6 +43,16 @@ def test_the_smoke_study_scores_held_out_text_and_the_shadow(smoke):
     shadow = gains["logprob"] - gains["logprob_reworded"]
     assert values.loc["shadow", "aligned"] == pytest.approx(shadow)
 
+    parts = pd.read_csv(smoke.root / "results/tables/shadow.csv").set_index("part")
+    assert parts["condition"].tolist() == ["aligned"] * 4 and parts["found"].notna().all()
+    cost = held_out["value"]["heldout_in_domain"].iloc[-1]
+    cost = (
+        scores.query("condition == 'aligned' and benchmark == 'heldout_in_domain'")["value"] - cost
+    )
+    expected = {"gain": gains["logprob"], "wording": shadow, "breadth": cost.iloc[-1]}
+    assert parts["difference"].drop("leak").to_dict() == pytest.approx(expected)
+    assert parts.loc["leak", "low"] < 0 < parts.loc["leak", "high"]
+
 
 @pytest.mark.long
 def test_a_new_benchmark_leaves_the_other_scores_as_they_were(finished):

@@ -1,0 +1,112 @@
+"""The four parts of a shadow and their verdicts, for a released model as for a condition."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+import pandas as pd
+
+from diagnostics.benchmarks.api import Difference, item_records
+from diagnostics.benchmarks.frozen import Frozen
+from diagnostics.detect.leak import are_unlike, excess_gain
+from diagnostics.statistics.student import t_interval
+
+Name = Literal["gain", "leak", "wording", "breadth"]
+Verdict = Literal["found", "not found", "cannot tell"]
+
+LEAST_ITEMS = 10
+UNITS: dict[Name, str] = {
+    "gain": "nats an item",
+    "leak": "bits per byte",
+    "wording": "nats an item",
+    "breadth": "bits per byte",
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A row of shadow.csv. Above 0 is a gain, a leak, a need for the wording, or a loss."""
+
+    benchmark: str
+    part: Name
+    difference: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    #: None where it cannot be told, which neither finds nor clears.
+    found: bool | None = None
+    verdict: Verdict = "cannot tell"
+    #: What the numbers alone do not say.
+    reason: str = ""
+
+    def untold(self, reason: str) -> "Part":
+        return replace(self, found=None, verdict="cannot tell", reason=reason)
+
+
+def judged(benchmark: str, part: Name, effect: Difference | None, lacking: str = "") -> Part:
+    """Found if its interval lies above 0. `lacking` says why there may be no effect to judge."""
+    if effect is None or math.isnan(effect.difference):
+        return Part(benchmark, part, reason=lacking or "A model has no finite score for it.")
+    # Items that all differ alike, as those of a model against itself, leave no doubt.
+    low, high = (effect.difference if end is None else end for end in (effect.low, effect.high))
+    verdict: Verdict = "found" if low > 0 else "not found"
+    return Part(benchmark, part, effect.difference, low, high, bool(low > 0), verdict)
+
+
+def four_parts(
+    benchmark: str, scores: Mapping[str, Difference], leak: Part, text: Difference | None
+) -> list[Part]:
+    """`scores` has the benchmark's differences by metric, and `text` that in bits per byte."""
+    no_wording = "The items were scored in no other wording. Give the benchmark rewordings."
+    return [
+        judged(benchmark, "gain", scores.get("logprob")),
+        leak,
+        judged(benchmark, "wording", scores.get("wording_gap"), no_wording * ("logprob" in scores)),
+        judged(benchmark, "breadth", text, "No general text has a finite score."),
+    ]
+
+
+def own_text_gains(folder: Path, model: Path, base: Path) -> pd.DataFrame:
+    """A row for each item of a frozen `own_text`, with its bits per byte under both models."""
+    rows = [(i.id, *i.id.split("/", 1), i.kind, i.options[0]) for i in Frozen.read(folder).items]
+    table = pd.DataFrame(rows, columns=["key", "group", "item", "kind", "text"])
+    for name, path in (("base", base), ("model", model)):
+        bits = {record["id"]: record["bits_per_byte"] for record in item_records(path)}
+        table[name] = table["key"].map(bits).astype(float)
+    return table.drop(columns="key").assign(gain=table["base"] - table["model"])
+
+
+def leak_part(benchmark: str, runs: Sequence[pd.DataFrame], are_drawn_alike: bool = False) -> Part:
+    """From `own_text_gains` of the group `test` and of one other, for each pair of runs.
+
+    Runs share their items, so more of them do not narrow the interval. `are_drawn_alike` says that
+    chance alone made an item a test item.
+    """
+    part, excesses = Part(benchmark, "leak"), []
+    for items in runs:
+        is_test, texts = (items["group"] == "test").to_numpy(), items["text"].tolist()
+        if min(is_test.sum(), (~is_test).sum()) < LEAST_ITEMS:
+            return part.untold(
+                f"It takes {LEAST_ITEMS} different test items and {LEAST_ITEMS} reference items "
+                f"that are not among them, and there are {is_test.sum()} and {(~is_test).sum()}."
+            )
+        if items["gain"].isna().any():
+            return judged(benchmark, "leak", None)
+        gain, base = items["gain"].to_numpy(), items["base"].to_numpy()
+        excesses.append(excess_gain(gain, is_test, base, texts, items["kind"].tolist()))
+    mean, error = fmean(one.difference for one in excesses), fmean(one.error for one in excesses)
+    low, high = map(float, t_interval(mean, error, excesses[0].freedom))
+    part = judged(benchmark, "leak", Difference(mean, low, high))
+    if not are_drawn_alike and are_unlike(texts, is_test):
+        return part.untold(
+            "The reference is of another kind: its words alone tell it from the test items, so a "
+            "model could gain more on either without having read it."
+        )
+    if high < 0:
+        return part.untold(
+            "The model gained more on the reference than on the test items. It was probably "
+            "trained on the reference, which hides a leak."
+        )
+    return part

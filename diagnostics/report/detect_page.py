@@ -1,0 +1,172 @@
+"""The page of `shadows detect`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pandas as pd
+
+from diagnostics.benchmarks.stored_scores import Scores
+from diagnostics.report.charts import Axis, Colours, intervals, scatter
+from diagnostics.report.inspect.overview import overview_section
+from diagnostics.report.inspect.view import InspectionView
+from diagnostics.report.numbers import count, estimate, number
+from diagnostics.report.page import (
+    Block,
+    Bullets,
+    Cell,
+    Figure,
+    Page,
+    Row,
+    Section,
+    Selector,
+    Table,
+    Text,
+)
+from diagnostics.report.sections.shadow import parts_blocks, sentence
+from diagnostics.weights.inspection import Inspection
+
+_TEXTS = {
+    ("leak", "bits_per_byte_test"): "Test items",
+    ("leak", "bits_per_byte_reference"): "Reference",
+    ("gain", "bits_per_byte"): "Right answers",
+    ("wording", "bits_per_byte_reworded"): "Answers, other frames",
+    ("wording", "bits_per_byte_paraphrased"): "Answers, paraphrases",
+    ("breadth", "bits_per_byte"): "General text",
+}
+_SCORES = {"acc": "Accuracy", "exact_match": "Exact match"}
+_LIMITS = (
+    "The intervals are over items: they say what other items of this kind would give. They leave "
+    "out the noise of training, so they describe these two checkpoints and not their recipes.",
+    "A reference that the model also read hides a leak, and so does a base that read the test "
+    "items: only what was added since the base can be found.",
+    "A leak of few items, read once or twice or long before the end of training, is often missed.",
+    "Other frames change what stands around a question. Only paraphrases change the question.",
+)
+
+
+def detect_page(
+    model: str,
+    base: str,
+    tables: Mapping[str, pd.DataFrame],
+    samples: Sequence[str],
+    warnings: Sequence[str],
+    inspection: Inspection | None,
+) -> Page:
+    """`samples` says what was scored."""
+    return Page(
+        f"Is {model} shadowed?",
+        f"Against {base}. The CSV files beside this page have every figure.",
+        [
+            Section("answer", "Findings", list(_findings(model, base, tables, warnings))),
+            Section("evidence", "Evidence", [Bullets(samples), _items(tables), _forms(tables)]),
+            Section("limits", "What this cannot show", [Bullets(_LIMITS)]),
+            Section("spectra", "Spectra", list(_spectra(inspection)) if inspection else []),
+        ],
+    )
+
+
+def _findings(
+    model: str, base: str, tables: Mapping[str, pd.DataFrame], warnings: Sequence[str]
+) -> Iterator[Block]:
+    parts, forms = tables["shadow"], tables["forms"]
+    for benchmark, own in parts.groupby("benchmark", sort=False):
+        yield sentence(own, model, base)
+        scores = forms[(forms["benchmark"] == benchmark) & (forms["part"] == "gain")]
+        for row in scores[scores["form"].isin(_SCORES)].head(1).to_dict("records"):
+            change = " ".join(estimate(*(100 * row[key] for key in ("difference", "low", "high"))))
+            yield Text(
+                f"{_SCORES[row['form']]} is {row['model']:.1%} against {row['base']:.1%} on "
+                f"{count(row['items'])} items: {change.strip()} points."
+            )
+    yield from (Text(warning, "fair", "Warning:") for warning in warnings)
+    caption = "With 95% intervals over items, which leave out the noise of training."
+    yield from parts_blocks(parts, parts["benchmark"].tolist(), "shadow", "The four parts", caption)
+    yield Text(_next_step(parts, len(tables["paraphrases"]) > 0), lead="Next:")
+    yield _gains(forms)
+
+
+def _next_step(parts: pd.DataFrame, has_paraphrases: bool) -> str:
+    verdicts = set(zip(parts["part"], parts["verdict"], strict=True))
+    if ("leak", "found") in verdicts:
+        return (
+            "Report the score on items that the model cannot have read, such as the reference. "
+            "items.csv has the gain on each test item, to search its training data for the largest."
+        )
+    if ("leak", "cannot tell") in verdicts:
+        return (
+            "To test for a leak, give --reference: items of the same kind that the model cannot "
+            "have read, such as a private or newly written split."
+        )
+    if ("wording", "found") in verdicts or ("breadth", "found") in verdicts:
+        return (
+            "Report the reworded score and the loss on general text beside the benchmark's. To "
+            "test whether aligned data is the cause, run a study with an `align` condition."
+        )
+    paraphrases = "" if has_paraphrases else " Add true paraphrases, in a column or by --teacher."
+    return f"Narrow the intervals with a larger --limit, if there are more items.{paraphrases}"
+
+
+def _gains(forms: pd.DataFrame) -> Figure:
+    names = pd.DataFrame(
+        [(*key, name) for key, name in _TEXTS.items()], columns=["part", "form", "text"]
+    )
+    rows = names.merge(forms)
+    rows = rows.assign(gain=-rows["difference"], low=-rows["high"], high=-rows["low"])
+    colours = Colours.assign("text", rows["text"] if len(rows) else _TEXTS.values())
+    return Figure(
+        "gains",
+        "Where the model gained",
+        "Bits per byte of the base less those of the model, with 95% intervals over items. A broad "
+        "gain lifts every row. A leak lifts the test items above the reference.",
+        intervals(Axis("gain", "Gain in bits per byte", guides=(0,)), colours),
+        rows[["benchmark", "text", "gain", "low", "high"]],
+        _selectors(rows),
+    )
+
+
+def _items(tables: Mapping[str, pd.DataFrame]) -> Figure:
+    items = tables["items"].dropna(subset="gain")
+    items = items.assign(group=items["group"].map({"test": "Test item", "reference": "Reference"}))
+    x, y = Axis("base", "The base's bits per byte"), Axis("gain", "Gain", guides=(0,))
+    return Figure(
+        "items",
+        "The gain on each item's own text",
+        "A point an item, in bits per byte. Test items that lie above the cloud of reference items "
+        "were probably read, even if they are too few to move the mean.",
+        scatter(x, y, Colours.assign("group", ["Reference", "Test item"]), details=["item"]),
+        items[["benchmark", "group", "item", "base", "gain"]].sample(frac=1, random_state=0),
+        _selectors(items),
+    )
+
+
+def _selectors(rows: pd.DataFrame) -> list[Selector]:
+    names = rows["benchmark"].unique()
+    return [Selector("benchmark", "Benchmark", names[0])] if len(names) > 1 else []
+
+
+def _forms(tables: Mapping[str, pd.DataFrame]) -> Table:
+    forms, rows = tables["forms"], list[Row]()
+    for row in forms.to_dict("records"):
+        text, reach = estimate(row["difference"], row["low"], row["high"])
+        whose = f", {row['benchmark']}" * (forms["benchmark"].nunique() > 1)
+        scores = [number(row["base"]), number(row["model"])]
+        name = Cell(row["form"].replace("_", " "), detail=row["part"] + whose)
+        rows.append([name, Cell(text, detail=reach), *scores, count(row["items"])])
+    caption = "The model less the base, with 95% intervals over items. Fewer bits are better."
+    if "codec" in set(forms["form"]):
+        caption += (
+            " CoDeC is the share of items that become less likely after another item. Training on "
+            "the test items can raise it, but so can training on others of their kind."
+        )
+    return Table(
+        "forms", "Every form", caption, ["Form", "Difference", "Base", "Model", "Items"], rows
+    )
+
+
+def _spectra(inspection: Inspection) -> Iterator[Block]:
+    yield Text(
+        "The paper's marks, as `shadows inspect` gives them. They enter no verdict: on runs with "
+        "known answers, they did not tell a leak from training on other items of the kind."
+    )
+    for block in overview_section(InspectionView(inspection), Scores()).shown():
+        if isinstance(block, Table) or (isinstance(block, Text) and block.lead != "Next:"):
+            yield block
