@@ -139,11 +139,11 @@ class LineShard:
     def _json_lines(self, file: io.BufferedReader) -> Iterator[Rows]:
         first = 1
         while lines := file.readlines(_LINES_BYTES):
-            numbers: Sequence[int] = range(first, first := first + len(lines))
             try:
                 rows = list(map(orjson.loads, lines))
             except orjson.JSONDecodeError:
-                rows = [None]
+                rows, lines = [None], b"".join(lines).splitlines(keepends=True)  # also at a bare CR
+            numbers: Sequence[int] = range(first, first := first + len(lines))
             if set(map(type, rows)) != {dict}:
                 lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]
                 numbers = [n for n, line in zip(numbers, lines, strict=True) if line.strip()]

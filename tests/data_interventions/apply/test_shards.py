@@ -22,7 +22,8 @@ from shadows_core.errors import InputError
 
 LINES = [
     b'{"text":"kept \\u00e9", "quality": 1.50,"big":123456789012345678901234567890}\r\n',
-    b'{"text": "dropped", "quality": 0}\n',
+    b'{"text": "dropped", "quality": 0}\r',
+    b'{"text": "", "quality": 2}\n',
     b"\n",
     b'{"quality": 2, "x": NaN, "text": "half a pair \\ud83d"}\n',
     b'{"text": " ", "quality": 2}\n',
@@ -56,7 +57,7 @@ def test_lines_stay_byte_for_byte_under_any_compression(good, applied, tmp_path)
         f"a.json.{suffix}": KEPT for suffix in unpack
     }
     assert result.files["a.json.gz"][3:8] == bytes(5)  # no name, and no time
-    assert (result.rows[""].read, result.rows[""].no_text, result.rows[""].written) == (21, 4, 12)
+    assert (result.rows[""].read, result.rows[""].no_text, result.rows[""].written) == (25, 8, 12)
 
 
 def test_tables_keep_their_schema_values_and_compression(good, applied, tmp_path):
