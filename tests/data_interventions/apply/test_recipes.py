@@ -22,6 +22,7 @@ from data_interventions.apply.report import FALSE_ALARMS, differ
 from data_interventions.config import Source
 from data_interventions.corpus.target import Target
 from shadows_core.errors import InputError
+from shadows_core.hub import is_commit
 
 TOP = {"op": "filter", "field": "quality", "top": 0.3}
 
@@ -372,6 +373,23 @@ def test_sources_with_weights_of_their_own_are_applied_one_at_a_time(
         frozen(bench, weigh, source=name).recipe.steps[0].copies for name in ("law", "news")
     )
     assert (law["1"], news["1"]) == pytest.approx((0.25, 1), abs=0.05)
+
+
+def test_mixed_in_text_is_in_the_weights_and_is_not_copied(
+    sample, make_texts, write_jsonl, frozen, applied, tmp_path
+):
+    code = write_jsonl(tmp_path / "code.jsonl", make_texts(20, "code"))
+    made = frozen(sample, {"op": "mix", "name": "code", "source": {"paths": [code]}, "share": 0.25})
+    assert made.recipe.weights["code"] == 0.25 and sum(made.recipe.weights.values()) == 1
+    assert applied(made, sample.file).records == sample.rows
+
+
+@pytest.mark.long
+def test_a_model_of_the_hub_is_named_by_its_commit(make_bench, make_records, frozen, applied):
+    bench = make_bench([record for record in make_records(20) if "\n" not in record["text"]])
+    made = frozen(bench, {"op": "filter", "model": "distilbert/distilgpt2", "bottom": 0.5})
+    assert is_commit(made.recipe.steps[0].settings["revision"])
+    assert_as_in_the_study(made, applied(made, bench.root / "texts.jsonl"))
 
 
 def test_the_step_in_a_pipeline_of_ones_own_gives_what_the_command_gives(

@@ -29,7 +29,7 @@ LINES = [
     b'{"text": " ", "quality": 2}\n',
     '{ "text": "last \u2028 é", "quality": 1e0 }'.encode(),
 ]
-KEPT = LINES[0] + LINES[3] + LINES[5] + b"\n"
+KEPT = LINES[0] + LINES[4] + LINES[6] + b"\n"
 
 
 @pytest.fixture(scope="module")
