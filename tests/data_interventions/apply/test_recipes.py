@@ -386,7 +386,7 @@ def test_mixed_in_text_is_in_the_weights_and_is_not_copied(
 
 @pytest.mark.long
 def test_a_model_of_the_hub_is_named_by_its_commit(make_bench, make_records, frozen, applied):
-    bench = make_bench([record for record in make_records(20) if "\n" not in record["text"]])
+    bench = make_bench([record for record in make_records(50) if "\n" not in record["text"]])
     made = frozen(bench, {"op": "filter", "model": "distilbert/distilgpt2", "bottom": 0.5})
     assert is_commit(made.recipe.steps[0].settings["revision"])
     assert_as_in_the_study(made, applied(made, bench.root / "texts.jsonl"))
