@@ -1,5 +1,6 @@
 """Stored tensors that are read only when asked for, and those of a safetensors file."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -65,10 +66,20 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
 def _read(path: Path, name: str, index: Index) -> Weights:
     # Mapped pages count as memory in use, so the file is mapped only for a slice, and briefly.
     with _opened(path, "pread" if index is None else "mmap") as file:
-        if file.get_slice(name).get_dtype() not in ("F16", "F32", "F64"):
-            import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the type bfloat16)
+        if file.get_slice(name).get_dtype() == "BF16":
+            return _read_bfloat16(path, name, index)
         stored: Weights = file.get_tensor(name) if index is None else file.get_slice(name)[index]
     return stored if stored.dtype == np.float64 else stored.astype(np.float32, copy=False)
+
+
+def _read_bfloat16(path: Path, name: str, index: Index) -> Weights:
+    """It is the upper half of a float32. A library that gives NumPy the type is slow to import."""
+    whole = np.asarray(np.memmap(path, mode="r"))
+    header_end = 8 + int.from_bytes(whole[:8].tobytes(), "little")
+    entry = json.loads(whole[8:header_end].tobytes())[name]
+    bits = whole[header_end:][slice(*entry["data_offsets"])].view("<u2").reshape(entry["shape"])
+    wanted = bits if index is None else bits[index]
+    return np.asarray(np.left_shift(wanted, 16, dtype=np.uint32)).view(np.float32)
 
 
 @contextmanager

@@ -34,7 +34,8 @@ def test_every_format_and_type_is_read_exactly(file, dtype, tmp_path):
     WRITERS[file]({"a": stored, "count": torch.arange(3)}, tmp_path / file)
     tensor = open_checkpoint(tmp_path / file if file == "old.pt" else tmp_path).tensors["a"]
     assert np.array_equal(tensor.read(None), stored.double().numpy())
-    assert np.array_equal(tensor.read(2), stored[2].double().numpy())
+    for index in (2, slice(1, 3)):
+        assert np.array_equal(tensor.read(index), stored[index].double().numpy())
 
 
 @pytest.mark.parametrize("prefix", ["", "_orig_mod.module.model.", "0.auto_model.", "llm."])

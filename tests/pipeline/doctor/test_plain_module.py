@@ -34,7 +34,7 @@ def test_the_checks_pass_from_a_checkout_with_three_libraries(tmp_path):
         for top in {file.parts[0] for file in each.files} - {"..", "__pycache__"}:
             if not (packages / top).exists():
                 (packages / top).symlink_to(each.locate_file(top))
-    assert not {"pandas", "hydra", "scipy", "ml_dtypes"} & {p.name for p in packages.iterdir()}
+    assert not {"pandas", "hydra", "scipy"} & {p.name for p in packages.iterdir()}
     only = ("loss", "zero", "resume", "spectra", "scores", "speed", "cuda", "flock", "disk")
     command = [tmp_path / "bare/bin/python", "-m", "pipeline.doctor", f"--out={tmp_path / 'out'}"]
     done = subprocess.run(
