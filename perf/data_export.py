@@ -1,7 +1,7 @@
 """Exporting a run's tokens, beside a plain copy of the file that results.
 
 The pool is synthetic and in the page cache, as is the file that is copied. A run takes all of it,
-in random order. Memory is the peak that Python and NumPy allocate, at two lengths of run.
+in random order. Memory is the peak of Python, NumPy and Arrow, at two lengths of run.
 
     python perf/data_export.py [--documents 200000] [--tokens-a-document 1000]
 """
@@ -13,6 +13,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from data_synthetic import synthetic_pool
 from data_timing import ratio, shown, timed
 
@@ -36,7 +37,7 @@ def peak_megabytes(corpus: Corpus, path: Path) -> float:
     export_corpus(corpus, path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return peak / 1e6
+    return (peak + pa.default_memory_pool().max_memory()) / 1e6
 
 
 if __name__ == "__main__":

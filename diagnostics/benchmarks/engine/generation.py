@@ -102,7 +102,7 @@ class _Cohort:
     def __init__(self, rows: list[int], real: Tensor, start: "_Cohort | None" = None) -> None:
         #: Their numbers in the batch; and for each, which of its reserved places are no padding.
         self.rows, self.real = rows, real
-        self.length = start.length if start else 0
+        self.length: int = start.length if start else 0
         self._start, self._mask = start, real
         #: By layer, the keys and the values: [2, rows, heads, places, head size].
         self._stores: dict[int, Tensor] = {}

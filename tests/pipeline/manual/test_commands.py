@@ -93,6 +93,8 @@ NEEDS = {
     },
     "doctor": {
         "--out /shared/doctor": ONE_CHECK,
+        "gpu_hour.py mfu idle": Need(instead="gpu_hour.py mfu --toy"),
+        "gpu_hour.py": Need(add="--table"),
         "doctor --slurm\n": Need(add="--only nodes_disk"),
         "--gres=gpu:8": Need(add="--only nodes_disk --sbatch=-pmain --sbatch=--gres=none"),
         "-m pipeline.doctor": Need(f"cd {shlex.quote(str(PROJECT))}", add="--only disk --out ~/x"),
@@ -203,7 +205,7 @@ NEEDS = {
     "guides/other-trainer": {"shadows import": Need('cp "$PAGE/0.yaml" pythia.yaml')},
     "performance/benchmarks": {
         "--items 50": Need(add="--rounds 1 --items 2"),
-        "--items 16": Need(add="--rounds 1 --items 2 --generate 4 --batch-sizes 2"),
+        "--items 256": Need(add="--rounds 1 --items 2 --generate 4 --batch-sizes 2"),
     },
     "performance/data": {
         "data_view.py": Need(add="--documents 50000 --tokens-a-document 100"),
