@@ -94,7 +94,7 @@ NEEDS = {
     "doctor": {
         "--out /shared/doctor": ONE_CHECK,
         "gpu_hour.py mfu idle": Need(instead="gpu_hour.py mfu --toy"),
-        "gpu_hour.py": Need(add="--table"),
+        "gpu_hour.py\n": Need(add="--table"),
         "doctor --slurm\n": Need(add="--only nodes_disk"),
         "--gres=gpu:8": Need(add="--only nodes_disk --sbatch=-pmain --sbatch=--gres=none"),
         "-m pipeline.doctor": Need(f"cd {shlex.quote(str(PROJECT))}", add="--only disk --out ~/x"),
