@@ -126,7 +126,7 @@ def test_factors_make_a_grid_and_a_long_log_is_thinned():
 
 
 def test_the_manuals_example_gives_the_published_differences(shared):
-    page = (Path(pipeline.__file__).parents[1] / "docs/guides/other-trainer.md").read_text()
+    page = (Path(pipeline.__file__).parents[1] / "docs/other-trainers.md").read_text()
     text = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
     manifest = yaml.safe_load(text.replace("zero-shot/", ""))
     folder = shared / "data/formats/lm_eval_pythia"

@@ -82,8 +82,12 @@ NEEDS = {
         "+benchmarks.blimp": ANEW,
     },
     "branches": {"study:../big": Need('anew && cp -a "$SMOKE" ../big')},
-    "case-study": {"instructions=digits": ANEW, "> sample_results.json": ANEW, "gsm8k_train": ANEW},
-    "conditions": {"source.domain_field=_file": Need("ln -s ../corpus")},
+    "case-study": {"import json": ANEW, "> sample_results.json": ANEW},
+    "conditions": {
+        "source.domain_field=_file": Need("ln -s ../corpus"),
+        "shadows tune\n": Need(add="--values 0.0001,0.01,1 --confirm 0"),
+        "--key weight_decay": Need(add="--values 0,30 --confirm 0"),
+    },
     "decide": {"40runs": Need(instead="3runs")},
     "detect": {
         "shadows detect": Need(
@@ -123,14 +127,6 @@ NEEDS = {
             "git config push.default current"
         )
     },
-    "grids": {
-        "shadows tune\n": Need(add="--values 0.0001,0.01,1 --confirm 0"),
-        "--key weight_decay": Need(
-            "shadows configure seeds=[0,1]", add="--values 0,30 --confirm 0"
-        ),
-        "--key schedule": Need(add="--confirm 2"),
-        "+grid.rate": ANEW,
-    },
     "inspect": {
         'inspect({"tuned"': Need(
             given="from transformers import AutoModelForCausalLM as Model\n"
@@ -148,25 +144,35 @@ NEEDS = {
         "class ShortOnly": Need(run_by="tests/data_interventions/operations/test_custom.py")
     },
     "other-trainers": {
-        "class Recording": Need(run_by="tests/data_interventions/corpus/test_round_trip.py")
+        "class Recording": Need(run_by="tests/data_interventions/corpus/test_round_trip.py"),
+        "shadows import": Need('cp "$PAGE/0.yaml" pythia.yaml'),
     },
     "python": {"Study.create": Need(run_by="tests/pipeline/test_api.py")},
     "target": {
         # A toy run would keep under five documents of so small a source.
         "size:5e10": Need(instead="size:2e12", add="'conditions.science.data.0.share=[0.1,0.8]'")
     },
+    "slurm": {
+        "launcher/slurm=ours": Need('cp "$PAGE/0.yaml" conf/launcher/slurm/ours.yaml'),
+        "shadows doctor": Need(
+            "module() { :; } && export -f module && "
+            "shadows configure preset=smoke launcher.processes=1 launcher.slurm.evaluate.gpus=0 "
+            "launcher.slurm.default.{cpus=1,memory=null} "
+            "launcher.slurm.train.{partition=main,gpus=0,cpus=1}",
+            add="--only slurm_limits",
+        ),
+        "shadows status": Need(add="&& shadows submit --wait"),
+    },
     "tokens": {"export coverage": ANEW},
     "training": {
-        "model.pretrained": ANEW,
-        "launcher=ddp": ANEW,
         "SHADOWS_NODE_RANK=0": Need(
+            "anew && "
             "shadows configure launcher=ddp launcher.{processes=1,nodes=2,main_address=127.0.0.1} "
             'launcher.main_port="$PORT" training.steps=4 && dvc repro corpus@coverage-0',
             add="&",
         ),
         # Without this, it would wait for ever if the main node had failed.
         "SHADOWS_NODE_RANK=1 ": Need(instead="SHADOWS_NODE_RANK=1 timeout 600 ", add="&& wait $!"),
-        "runs_per_gpu": ANEW,
         "steps=1000": Need(MY_BATCHES, given="from mine import MyBatches", instead="steps=2"),
     },
     "your-data": {
@@ -181,17 +187,6 @@ NEEDS = {
             "shadows configure source=files 'source.paths=[../corpus]'"
         )
     },
-    "guides/cluster": {
-        "launcher/slurm=ours": Need('cp "$PAGE/0.yaml" conf/launcher/slurm/ours.yaml'),
-        "shadows doctor": Need(
-            "module() { :; } && export -f module && "
-            "shadows configure preset=smoke launcher.processes=1 launcher.slurm.evaluate.gpus=0 "
-            "launcher.slurm.default.{cpus=1,memory=null} "
-            "launcher.slurm.train.{partition=main,gpus=0,cpus=1}",
-            add="--only slurm_limits",
-        ),
-        "shadows status": Need(add="&& shadows submit --wait"),
-    },
     "guides/leak": {
         "shadows submit": Need("shadows configure training.steps=36 benchmarks.arc.every=4")
     },
@@ -202,7 +197,6 @@ NEEDS = {
         ),
         "--confirm": Need("cp -a . ~/searched"),
     },
-    "guides/other-trainer": {"shadows import": Need('cp "$PAGE/0.yaml" pythia.yaml')},
     "performance/benchmarks": {
         "--items 50": Need(add="--rounds 1 --items 2"),
         "--items 256": Need(add="--rounds 1 --items 2 --generate 4 --batch-sizes 2"),
