@@ -9,7 +9,6 @@ import pandas as pd
 
 from diagnostics.effects.contrasts import Case, corrected_contrasts
 from diagnostics.effects.verdicts import APART, Standing, Verdict, standing
-from diagnostics.statistics.student import critical_t
 
 _FEWEST_RUNS = 4
 
@@ -82,12 +81,6 @@ def relations(
                 found = [float(matrix[diagnostic][outcome]) for matrix in matrices]
                 if not math.isnan(found[0]):
                     yield Relation(control, diagnostic, outcome, runs, *found)
-
-
-def chance_correlation(runs: int) -> float:
-    """The size of correlation that unrelated, independent runs pass 5% of the time."""
-    t = critical_t(runs - 2)
-    return t / math.sqrt(runs - 2 + t**2)
 
 
 def separations(

@@ -1,5 +1,6 @@
 """What a reader has to know before trusting the verdicts: the rows of warnings.csv."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from diagnostics.statistics.outliers import Outlier
 
 #: Percentages are 100 times their fractions, give or take a large effect.
 _RATIOS = (20, 500)
+_ADVICE = re.compile(r" The contrast with a matched placebo.*? adds one\)\.")
+_REMEDY = re.compile(r" (The contrast with a matched|To control for it|To tell the two apart).*")
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,11 @@ def _outlying(measured: Measured) -> Iterator[WarningRow]:
         groups.setdefault((one.condition, one.metric), []).insert(0, one)
     for (name, metric), own in reversed(groups.items()):
         stalled = all(one.kind == "stalled" for one in own)
-        runs = ", ".join(f"seed {one.seed} ends at {one.value:.4g}" for one in own)
+        least, *_, most = sorted(one.value for one in own * 2)
+        runs = f"seed {own[0].seed} ends at {least:.4g}"
+        if len(own) > 1:
+            seeds = ", ".join(str(one.seed) for one in own)
+            runs = f"seeds {seeds} end between {least:.4g} and {most:.4g}"
         text = (
             f"{name} {'stalled' if stalled else 'is unsteady'}: in {metric}, {runs}, against "
             f"{own[0].typical:.4g} for its other runs. No run is dropped, since the data may be "
@@ -138,3 +145,13 @@ def _units(cases: Sequence[Case]) -> Iterator[WarningRow]:
                 "in one unit."
             )
             yield WarningRow("units", paired.condition, metric.name, text)
+
+
+def knowing_placebos(message: str, placebo: str | None, is_placebo: bool) -> str:
+    """A corpus is made without knowing the study, so its confound may advise what is there."""
+    if is_placebo:
+        return _REMEDY.sub(" A matched placebo has the shift of its filter by design.", message)
+    if placebo:
+        control = f" The contrast with {placebo}, which has the same shift, controls for it."
+        return _ADVICE.sub(lambda _: control, message)
+    return message

@@ -2,41 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 from diagnostics.effects.result import Comparison
 from diagnostics.report.case_study.examples import notices
-from diagnostics.report.case_study.section import case_study
+from diagnostics.report.case_study.section import case_study, case_study_files
+from diagnostics.report.marks import joined, link
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.page import Block, Page, Section, Text
 from diagnostics.report.paper import TABLE_1
-from diagnostics.report.sections import table_one
-from diagnostics.report.sections.answer import (
-    alarms_first,
-    answer,
-    caveats,
-    context_of,
-    leading_views,
-    next_step_of,
-    once,
-)
+from diagnostics.report.sections import answer, forgetting, scores, spectra, table_one
 from diagnostics.report.sections.audit import audit_blocks
-from diagnostics.report.sections.certainty import certainty
+from diagnostics.report.sections.certainty import power_table
 from diagnostics.report.sections.changes import changes
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.sections.data import data
-from diagnostics.report.sections.forgetting import (
-    curves_during_training,
-    forgetting,
-    insertion_findings,
-)
+from diagnostics.report.sections.effects import forest
 from diagnostics.report.sections.layers import Layers
 from diagnostics.report.sections.limits import limits
-from diagnostics.report.sections.meaning import meaning
-from diagnostics.report.sections.reproduction import reproduction
+from diagnostics.report.sections.reproduction import reproduction, settings_table
 from diagnostics.report.sections.robustness import robustness
-from diagnostics.report.sections.scores import curves, effect_by_domain, score_tables
 from diagnostics.report.sections.shadow import shadow, shadow_remarks
-from diagnostics.report.sections.spectra import spectra
 from diagnostics.report.sections.training import training
 from diagnostics.report.sections.where import where_remarks
 from diagnostics.report.study import StudyResults
@@ -45,155 +33,218 @@ from diagnostics.report.wording import listed
 from diagnostics.runs.design import controls_of
 from diagnostics.runs.metrics import SHARE, score_name
 
+#: By section, the CSV tables that have what it leaves out.
+_MORE = {
+    "answer": ("verdicts", "contrasts", "ranking", "doses", "warnings"),
+    "robustness": ("interactions", "best_levels"),
+    "scores": ("verdicts", "scores", "shadows", "power", "noise", "noise_floors"),
+    "forgetting": ("forgetting", "retention"),
+    "data": ("domains", "exposures", "operations", "overlap", "confounds", "training"),
+    "paper": ("spectra", "changes", "separation", "relations"),
+    "case": ("refills", "instructions", "prompts"),
+}
+
 
 def comparison_page(study: StudyResults) -> Page:
     """A section with no blocks is left off the page."""
     if not study.audit.passed:
         raise ValueError("Runs that failed their audit have no report.")
     views = views_of(Comparison.from_tables(study.tables), controls_of(study.design), study.labels)
+    parts = _Parts(study, views)
+    leading, cells = answer.leading_views(views)
+    # Fine-tuning runs have their data and scores together, in a section of their own.
+    cases = [view for view in leading if study.is_fine_tuning(view.baseline)]
+    shown = [view for view in views if view not in cells and view not in cases]
 
-    def having(table: str, among: Iterable[View] = views) -> list[View]:
-        return [view for view in among if table in study.tables and view.has(study.tables[table])]
+    def section(name: str, title: str, holds: str, blocks: Iterable[Block]) -> Section:
+        own = Section(name, title, answer.once(blocks)).shown()
+        return Section(name, title, [*own, _links(study, name)] if own else [], holds)
 
-    layers = {view: Layers.of(view, study) for view in having("spectra")}
-    chances = _chances(study)
-    # Only the runs of a study record their sizes, and what their conditions did to the data.
-    trained = [
-        view for view in views if any(r.condition == view.baseline for r in study.audit.runs)
-    ]
-
-    # Fine-tuning runs have their data, scores and figures together, in a section of their own.
-    cases = [view for view in views if study.is_fine_tuning(view.baseline)]
-    pretraining = [view for view in views if view not in cases]
-
-    weighed = having("spectra", pretraining)
-
-    def each(
-        blocks: Callable[[View], Iterable[Block]], among: Iterable[View] = pretraining
-    ) -> list[Block]:
-        return [block for view in among for block in blocks(view)]
-
-    remarks = {
-        name: text
-        for view in having("scores")
-        for name, text in shadow_remarks(view, study).items()
-    }
-    for view in views:
-        for name, text in where_remarks(view, study).items():
-            remarks[name] = f"{text} {remarks.get(name, '')}"
-    context = context_of(study.tables, study.audit, study.descriptions, remarks)
-
-    def answers(view: View) -> Iterator[Block]:
-        yield insertion_findings(view, study.tables)
-        yield from answer(view, context)
-        if view in cases:
-            yield from notices(view, study)
-
-    def scores(view: View) -> list[Block]:
-        during = curves_during_training(view, study.tables)
-        return [*effect_by_domain(view), *curves(view), *during, *score_tables(view, chances)]
-
-    (first, *others), cells = leading_views(views)
-    lead = [*answers(first), *next_step_of(views, context)]
-    findings = alarms_first([*lead, *_caveats(views, study), *each(answers, others)])
     sections = [
-        Section("answer", "Findings", once(findings)),
-        Section(
+        section("answer", "Findings", "", parts.findings(leading)),
+        section(
             "robustness",
             "Robustness",
-            once([*robustness(views), *each(answers, cells)]),
             "each effect at every level of the grid",
+            [*robustness(views, cells), *_each(parts.cautions, cells)],
         ),
-        Section(
-            "claims",
-            "The paper's claims",
-            [claims_table(views, study)] if trained else [],
-            "those that are tested here",
+        section(
+            "scores",
+            "Scores and noise",
+            "domains, benchmarks, every metric over training, and what could have been detected",
+            [*_each(parts.scores, shown), *map(power_table, shown + cases)],
         ),
-        Section(
-            "limits",
-            "What this cannot show",
-            each(lambda view: [limits(view, study)], trained[:1]),
-            "the limits of size and seeds",
-        ),
-        Section(
-            "data",
-            "Data",
-            each(lambda view: data(view, study), having("corpora", pretraining)),
-            "each window, and what was read in it",
-        ),
-        Section(
-            "training",
-            "Training",
-            each(lambda view: training(view, study), having("training")),
-            "losses and learning rates",
-        ),
-        Section(
-            "table1",
-            "Table 1",
-            each(lambda view: _table_one(view, study, view in layers), views),
-            "the well-conditioned share at each checkpoint, then α and held-out loss",
-        ),
-        Section(
-            "spectra",
-            "Spectra",
-            each(lambda view: spectra(layers[view], study), weighed),
-            "the paper's figures of α by layer",
-        ),
-        Section(
-            "changes",
-            "Changes",
-            each(lambda view: changes(layers[view]), weighed),
-            "where the weights moved",
-        ),
-        Section("scores", "Scores", each(scores), "domains, and every metric over training"),
-        Section(
-            "shadow",
-            "Shadow",
-            each(lambda view: shadow(view, study), having("scores", pretraining)),
-            "whether a benchmark's gain is a leak, a matter of wording, or paid for",
-        ),
-        Section(
+        section(
             "forgetting",
             "Forgetting",
-            each(lambda view: forgetting(view, study.tables)),
             "an insertion's gain, and how fast it fades",
+            _each(lambda view: forgetting.forgetting(view, study.tables), shown + cells),
         ),
-        Section(
+        section(
+            "data",
+            "Data and training",
+            "each window, what was read in it, and the loss",
+            _each(parts.data, shown),
+        ),
+        section(
+            "paper",
+            "Claims and spectra" if parts.trained else "Spectra",
+            "the paper's claims as tested here, " * bool(parts.trained) + "Table 1, and α by layer",
+            [*[claims_table(views, study)] * bool(parts.trained), *_each(parts.spectra, shown)],
+        ),
+        section(
             "case",
             "Case study",
-            each(lambda view: case_study(layers[view], views, study), cases),
             "repeated prompts in fine-tuning",
+            _each(parts.case_study, cases),
         ),
-        Section("meaning", "Diagnostics", each(meaning), "whether spectra follow the scores"),
-        Section(
-            "certainty", "Noise and power", each(certainty, views), "what could have been detected"
-        ),
-        Section(
+        section(
             "audit",
-            "Audit",
-            list(audit_blocks(study.audit)) if study.is_audited else [],
-            "each check, with its evidence",
-        ),
-        Section(
-            "reproduction", "Reproducing", list(reproduction(study)), "inputs, hashes and settings"
+            "Audit" if study.is_audited else "Sources",
+            "each check with its evidence, and how to make this again"
+            if study.is_audited
+            else "the files that were compared",
+            [
+                *(audit_blocks(study.audit, views[0]) if study.is_audited else ()),
+                *reproduction(study),
+            ],
         ),
     ]
     against = f"Conditions against {views[0].labels[views[0].baseline]}"
     title = "What did the data do to the model?" if study.settings else against
-    return Page(title, _subtitle(study), sections)
+    appendix = [*_each(parts.files, views), *_each(parts.of_a_cell, cells), settings_table(study)]
+    return Page(title, _subtitle(study), sections, appendix)
 
 
-def _caveats(views: Sequence[View], study: StudyResults) -> Iterator[Block]:
-    """What bears on all findings: the checks, the audit, and what was left out."""
-    settings = study.settings
-    pretrained = bool(settings.get("model", {}).get("pretrained")) if settings else None
-    yield from caveats(views, study.tables, study.audit, settings.get("tuned"), pretrained)
-    if places := study.without_value:
-        text = f"{counted(len(places), 'row')}, from {places[0]} on."
-        yield Text(text, "fair", "Left out, with no value:")
-    if study.unused:
-        yield Text(f"{listed(study.unused)}.", "muted", "Columns that were not used:")
+@dataclass(frozen=True, eq=False)
+class _Parts:
+    """The blocks that one baseline and its conditions add to each section."""
+
+    study: StudyResults
+    views: Sequence[View]
+
+    def has(self, view: View, table: str) -> bool:
+        return table in self.study.tables and view.has(self.study.tables[table])
+
+    @cached_property
+    def layers(self) -> dict[View, Layers]:
+        return {v: Layers.of(v, self.study) for v in self.views if self.has(v, "spectra")}
+
+    @property
+    def trained(self) -> list[View]:
+        """Only the runs of a study record their sizes, and what they did to the data."""
+        names = {run.condition for run in self.study.audit.runs}
+        return [view for view in self.views if view.baseline in names]
+
+    @cached_property
+    def context(self) -> answer.Context:
+        study, remarks = self.study, dict[str, str]()
+        for view in self.views:
+            shadows = shadow_remarks(view, study) if self.has(view, "shadows") else {}
+            for name, text in (*where_remarks(view, study).items(), *shadows.items()):
+                remarks[name] = joined([remarks.get(name, ""), text], " ")
+        return answer.context_of(study.tables, study.audit, study.descriptions, remarks)
+
+    def findings(self, leading: Sequence[View]) -> list[Block]:
+        """The first question, what bears on all of them, the others, and the limits."""
+        first, *others = leading
+        step = answer.next_step_of(self.views, self.context, self.study.seconds)
+        blocks = [*self._answer(first), *step, *self._caveats(), *_each(self._answer, others)]
+        for view in self.trained[:1]:
+            blocks += [Text("What this cannot show:", lead="Limits."), limits(view, self.study)]
+        return answer.alarms_first(blocks)
+
+    def _answer(self, view: View) -> Iterator[Block]:
+        yield forgetting.insertion_findings(view, self.study.tables)
+        yield from answer.answer(view, self.context)
+        if self.study.is_fine_tuning(view.baseline):
+            yield from notices(view, self.study)
+
+    def _caveats(self) -> Iterator[Block]:
+        study, settings = self.study, self.study.settings
+        pretrained = bool(settings.get("model", {}).get("pretrained")) if settings else None
+        tuned, described = settings.get("tuned"), study.descriptions
+        yield from answer.caveats(
+            self.views, study.tables, study.audit, tuned, pretrained, described
+        )
+        if places := study.without_value:
+            text = f"{counted(len(places), 'row')}, from {places[0]} on."
+            yield Text(text, "fair", "Left out, with no value:")
+        if study.unused:
+            yield Text(f"{listed(study.unused)}.", "muted", "Columns that were not used:")
+
+    def cautions(self, view: View) -> list[Block]:
+        return [*self.context.confounds_of(view, view.compared), *answer.cautions(view)]
+
+    def scores(self, view: View) -> Iterator[Block]:
+        yield from scores.effect_by_domain(view)
+        yield from scores.curves(view) or [scores.contrast_at_checkpoint(view)]
+        yield from forgetting.curves_during_training(view, self.study.tables)
+        yield scores.benchmark_table(view, _chances(self.study))
+        if self.has(view, "shadows"):
+            yield from shadow(view, self.study)
+
+    def data(self, view: View) -> Iterator[Block]:
+        if self.has(view, "corpora"):
+            yield from data(view, self.study)
+        if self.has(view, "training"):
+            yield next(training(view, self.study))
+
+    def spectra(self, view: View) -> Iterator[Block]:
+        yield table_one.table_one(view)
+        is_papers = any(view.base(name) in TABLE_1 for name in view.compared)
+        if SHARE in view.metrics and not view.suffix and is_papers:
+            yield table_one.papers_table_one()
+        if layers := self.layers.get(view):
+            yield from table_one.unfitted(view, self.study.tables["spectra"])
+            yield spectra.alpha_by_layer(layers)
+            yield spectra.any_by_layer(layers)
+
+    def case_study(self, view: View) -> Iterator[Block]:
+        yield from case_study(view, self.views, self.study)
+        yield scores.contrast_at_checkpoint(view)
+
+    def files(self, view: View) -> Iterator[Block]:
+        """The paper's other figures and tables."""
+        study, layers = self.study, self.layers.get(view)
+        is_case = study.is_fine_tuning(view.baseline)
+        if self.has(view, "training"):
+            yield from islice(training(view, study), 0 if is_case else 1, None)
+        if layers or study.audit.runs:
+            yield from table_one.companions(view)
+        if is_case:
+            yield table_one.table_one(view)
+            yield from case_study_files(layers, self.views, study) if layers else ()
+            return
+        yield scores.category_table(view)
+        yield scores.contrast_at_checkpoint(view)
+        if layers:
+            yield from spectra.spectra(layers, study)
+            yield from changes(layers)
+
+    def of_a_cell(self, view: View) -> Iterator[Block]:
+        """What the page shows of the grid's first cell."""
+        yield from forest(view, view.compared)
+        yield forgetting.insertion_findings(view, self.study.tables)
+        is_case = self.study.is_fine_tuning(view.baseline)
+        for part in [self.case_study] if is_case else [self.scores, self.data, self.spectra]:
+            yield from part(view)
+
+
+def _each(blocks: Callable[[View], Iterable[Block]], views: Iterable[View]) -> list[Block]:
+    return [block for view in views for block in blocks(view)]
+
+
+def _links(study: StudyResults, section: str) -> Text:
+    folder = "tables/" if study.settings else ""
+    names = [name for name in _MORE.get(section, ()) if len(study.tables.get(name, ()))]
+    links = [link(f"{name}.csv", f"{folder}{name}.csv") for name in names]
+    if section in ("paper", "case"):
+        links += [link("the other figures", "figures/"), link("tables for a paper", "paper/")]
+    if section == "audit" and study.is_audited:
+        links += [link("audit.json, with each run's hashes and versions", "audit.json")]
+        links += [link("the settings", "paper/settings.csv")] * bool(study.settings)
+    return Text(joined(links, " · "), lead="More:")
 
 
 def _chances(study: StudyResults) -> dict[str, float]:
@@ -221,17 +272,3 @@ def _subtitle(study: StudyResults) -> str:
         f" · {span(run.steps for run in runs)} steps and {span(run.tokens for run in runs)}"
         " tokens a run"
     )
-
-
-def _table_one(view: View, study: StudyResults, has_spectra: bool) -> Iterator[Block]:
-    yield table_one.table_one(view)
-    if (
-        SHARE in view.metrics
-        and not view.suffix
-        and any(view.base(name) in TABLE_1 for name in view.compared)
-    ):
-        yield table_one.papers_table_one()
-    if has_spectra:
-        yield from table_one.unfitted(view, study.tables["spectra"])
-    if has_spectra or study.audit.runs:
-        yield from table_one.companions(view)

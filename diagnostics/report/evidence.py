@@ -5,26 +5,29 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from diagnostics.effects.verdicts import APART, Verdict
+from diagnostics.report.marks import joined
+from diagnostics.report.statements import inline, tally, verdict_cell
 from diagnostics.report.view import View
-from diagnostics.report.wording import effect_cell, metric_title, notes
+from diagnostics.report.wording import metric_title
 from diagnostics.runs.metrics import Metric
 from diagnostics.statistics.student import LEVEL
 
 Outcome = Literal["Supported", "Contradicted", "Undecided"]
 _MOST_LINES = 2
+_LEADS = {"Supported": "For", "Contradicted": "Against", "Undecided": "Open"}
 
 
 @dataclass(frozen=True)
 class Evidence:
     outcome: Outcome
-    #: One line for each contrast.
-    text: str
+    #: One for each contrast.
+    lines: Sequence[str]
     #: The study has conditions and metrics that bear on it.
     tested: bool = True
 
 
 def untested(reason: str) -> Evidence:
-    return Evidence("Undecided", reason, tested=False)
+    return Evidence("Undecided", [reason], tested=False)
 
 
 def all_of(parts: Iterable[Evidence]) -> Evidence:
@@ -38,10 +41,10 @@ def agreed(parts: Iterable[Evidence]) -> Evidence:
 
 def _combined(parts: Sequence[Evidence], decisive: Outcome) -> Evidence:
     outcomes = {part.outcome for part in parts}
-    text = "\n".join(dict.fromkeys(part.text for part in parts))
+    lines = list(dict.fromkeys(line for part in parts for line in part.lines))
     if decisive not in outcomes:
         decisive = outcomes.pop() if len(outcomes) == 1 else "Undecided"
-    return Evidence(decisive, text, any(part.tested for part in parts))
+    return Evidence(decisive, lines, any(part.tested for part in parts))
 
 
 @dataclass(frozen=True)
@@ -81,18 +84,18 @@ class ClaimCheck:
 
         parts = [self._ask(condition, metric, test) for metric in metrics]
         found = _combined(parts, decisive="Supported")
-        view = self.view_of(condition)
-        own = [view.verdicts.get((self._cell(condition), name)) for name in metrics] if view else []
-        apart = [part for part, v in zip(parts, own, strict=False) if v and _is_apart(v)]
-        lines = [found.text]
+        if (view := self.view_of(condition)) is None:
+            return found
+        own = [view.verdicts.get((self._cell(condition), name)) for name in metrics]
+        lines = list(found.lines)
         if len(parts) > _MOST_LINES:
-            level = sum(part.outcome == "Contradicted" for part in parts)
-            tally = f"{len(apart)} different, {level} level, {len(parts) - len(apart) - level} open"
-            lines = [f"Of {len(parts)} measures: {tally}.", *(part.text for part in apart)]
+            judged = [(view.metrics[one.metric], one) for one in own if one]
+            opening = f"{view.labels[self._cell(condition)]}, of {len(judged)} scores: "
+            lines = [joined([opening, tally(judged)])]
         is_short = any(v and _is_apart(v) and v.p_adjusted * len(metrics) >= LEVEL for v in own)
         if is_short and found.outcome != "Supported":
             lines.append(f"That is too little for a claim that had {len(parts)} chances.")
-        return replace(found, text="\n".join(lines))
+        return replace(found, lines=lines)
 
     def stays(self, condition: str, metric: str) -> Evidence:
         return self._ask(condition, metric, lambda v, _: (v.ending == "level", _is_apart(v)))
@@ -120,10 +123,12 @@ class ClaimCheck:
         )
         is_open = verdict.trend == "Inconclusive" or verdict.robust == "depends"
         if is_blind or is_open or not (supports or contradicts):
-            return Evidence("Undecided", f"Open: {text}")
-        if supports:
-            return Evidence("Supported", f"For: {text}")
-        return Evidence("Contradicted", f"Against: {text}")
+            return evidence("Undecided", text)
+        return evidence("Supported" if supports else "Contradicted", text)
+
+
+def evidence(outcome: Outcome, statement: str) -> Evidence:
+    return Evidence(outcome, [joined([_LEADS[outcome], statement], ": ")])
 
 
 def _is_apart(verdict: Verdict) -> bool:
@@ -132,5 +137,7 @@ def _is_apart(verdict: Verdict) -> bool:
 
 def _line(label: str, verdict: Verdict, metric: Metric) -> str:
     title = metric_title(metric.name) + ("" if metric.primary else "*")
-    parts = [str(effect_cell(verdict)), f"τ={metric.tolerance:g}", *notes(verdict).splitlines()]
-    return f"{label}, {title}: {', '.join(parts)}"
+    cell = verdict_cell(verdict, metric)
+    depends = f"depends on {verdict.depends_on}" * (verdict.robust == "depends")
+    notes = joined([cell.detail, f"τ = {verdict.tolerance:g}", depends], "\n")
+    return joined([f"{label}, {title}: ", inline(replace(cell, detail=notes))])

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 
 #: The name of a CSV table, and the values that pick one of its rows.
 Key = tuple[str, Mapping[str, object]]
+_MOST_IN_A_TITLE = 8
 
 
 @dataclass(frozen=True)
 class Mark:
     rows: Sequence[Key] = ()
     link: str = ""
+    #: The exact name of a condition or a metric that the text has in words.
+    name: str = ""
 
     @property
     def data(self) -> str:
@@ -24,8 +27,9 @@ class Mark:
     @property
     def title(self) -> str:
         """The exact names, for a reader who hovers."""
-        return "\n".join(
-            f"{table}.csv: {', '.join(map(str, key.values()))}" for table, key in self.rows
+        rows = self.rows[:_MOST_IN_A_TITLE]
+        return self.name or "\n".join(
+            f"{table}.csv: {', '.join(map(str, key.values()))}" for table, key in rows
         )
 
 
@@ -39,6 +43,10 @@ def row_of(table: str, **key: object) -> Key:
 
 def stating(text: str, *rows: Key) -> str:
     return _of([(text, Mark(rows))])
+
+
+def naming(text: str, name: str) -> str:
+    return text if text == name else _of([(text, Mark(name=name))])
 
 
 def link(text: str, target: str) -> str:

@@ -1,6 +1,6 @@
 """Whether a finding holds across settings and sizes, and the one thing to run next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from diagnostics.effects.rounds import (
@@ -11,8 +11,10 @@ from diagnostics.effects.rounds import (
 )
 from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.forecast import FEWEST_RUNGS
+from diagnostics.report.marks import joined, stating
 from diagnostics.report.numbers import count, counted
-from diagnostics.report.wording import MOST_SEEDS, listed
+from diagnostics.report.statements import MOST_SEEDS, row
+from diagnostics.report.wording import listed, metric_title
 from shadows_core.numbers import duration
 
 _MOST_NAMED = 4
@@ -46,6 +48,9 @@ class Progress:
     #: Of one run, with all its stages.
     seconds: Mapping[str, float] = field(default_factory=dict)
 
+    #: The conditions that change only the learning rate.
+    rate_controls: Collection[str] = ()
+
     def names(self, conditions: Sequence[str]) -> str:
         names = [self.labels.get(name, name) for name in dict.fromkeys(conditions)]
         return listed(names) if len(names) <= _MOST_NAMED else counted(len(names), "condition")
@@ -67,11 +72,15 @@ class Progress:
 
 def robustness(verdicts: Sequence[Verdict], reach: Reach) -> str:
     """`verdicts` are those of one condition on its leading metrics."""
+    return stating(_robustness(verdicts, reach), *map(row, verdicts))
+
+
+def _robustness(verdicts: Sequence[Verdict], reach: Reach) -> str:
     states = {verdict.robust for verdict in verdicts}
     one_size = ", and only one size was tried" * (reach.sizes == 1)
     if states == {"untested"}:
         return f"It was tried in one setting{' and at one size' * (reach.sizes == 1)}."
-    factors = listed(reach.factors)
+    factors = listed(reach.factors).replace("_", " ")
     if "depends" in states:
         return f"The effect depends on the {_changing(verdicts)}{one_size}."
     if "undecided" in states:
@@ -112,16 +121,37 @@ def _add_seeds(progress: Progress) -> str:
     if not (runs := {name: more for name, more in runs.items() if more > 0}):
         return ""
     if all(one.descriptive for one in waiting):
-        gain = "One seed cannot tell an effect from noise"
+        gain = "One seed cannot tell an effect from noise."
     else:
-        within = sum((expected_seeds(one) or MOST_SEEDS + 1) <= MOST_SEEDS for one in waiting)
-        gain = f"That would probably settle {within} of {counted(len(waiting), 'open verdict')}"
+        gain = _gain(waiting, progress)
     least, most = min(totals[name] for name in runs), max(totals[name] for name in runs)
     span = f"{least} seeds" if least == most else f"between {least} and {most} seeds"
     text = f"Bring {progress.names(list(runs))} to {span}, which costs {progress.price(runs)}."
     can_decide = progress.tokens and not any(one.fixed_seeds for one in waiting)
     command = f" shadows decide --budget {sum(runs.values())}runs adds them as they are needed."
-    return f"{text} {gain}.{command if can_decide else ''}"
+    return joined([f"{text} ", gain, command if can_decide else ""])
+
+
+def _gain(waiting: Sequence[Verdict], progress: Progress) -> str:
+    """Which verdicts the seeds are for, and which they will leave open."""
+
+    def named(verdicts: Sequence[Verdict], seeds: str = "") -> str:
+        if len(verdicts) > _MOST_NAMED:
+            return stating(f"{len(verdicts)} open verdicts{seeds}", *map(row, verdicts))
+        return listed([stating(subject(one) + (seeds or need(one)), row(one)) for one in verdicts])
+
+    def subject(one: Verdict) -> str:
+        against = f" against {progress.names([str(one.control)])}" * one.further
+        return f"{progress.names([one.condition])}{against} in {metric_title(one.metric)}"
+
+    def need(one: Verdict) -> str:
+        return "" if one.descriptive else f" ({one.seeds_to_settle} seeds to settle)"
+
+    within = [one for one in waiting if (expected_seeds(one) or MOST_SEEDS + 1) <= MOST_SEEDS]
+    parts = ["That would probably settle ", named(within)]
+    if beyond := [one for one in waiting if one not in within]:
+        parts += [", but not ", named(beyond, f" (over {MOST_SEEDS} seeds to settle)")]
+    return joined([*parts, "."])
 
 
 def _widen(progress: Progress) -> str:
@@ -144,7 +174,11 @@ def _widen(progress: Progress) -> str:
             why = "The seeds were fixed" if is_fixed else "A few more seeds would settle nothing"
         price = progress.price(progress.runs_of(unsettled or verdicts))
         return f"{why}, so try a larger dose or a longer run. At this length that costs {price}."
+    # What is shown to hold everywhere needs no further level, and a control is no data to try.
+    found = [one for one in found if one.condition not in progress.rate_controls] or found
     states = {one.robust for one in found}
+    weakest = {"depends"} if "depends" in states else states - {"holds"} or states
+    found = [one for one in found if one.robust in weakest]
     what = progress.names([one.condition for one in found])
     price = progress.price(progress.runs_of(found))
     if "depends" in states:
@@ -162,4 +196,6 @@ def _widen(progress: Progress) -> str:
 
 
 def _changing(verdicts: Sequence[Verdict]) -> str:
-    return listed(list(dict.fromkeys(v.depends_on for v in verdicts if v.depends_on)))
+    return listed(list(dict.fromkeys(v.depends_on for v in verdicts if v.depends_on))).replace(
+        "_", " "
+    )

@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 ABSENT = "–"
+NOT_RULED_OUT = "0 not ruled out"
 
 
 def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
@@ -22,19 +23,33 @@ def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str
 
 
 def estimate(difference: float, low: float, high: float) -> tuple[str, str]:
-    """A difference and its interval, with no more digits than the interval warrants.
+    """A difference and its interval, which is empty where there is none, as with one seed.
 
-    The interval is empty where there is none, as with one seed.
+    An interval that was extended to 0, for want of significance, has no number at that end.
     """
+    text, least, most = rounded(difference, low, high)
+    if low == 0 < difference:
+        return text, f"[{NOT_RULED_OUT}, up to {most}]"
+    if high == 0 > difference:
+        return text, f"[{NOT_RULED_OUT}, down to {least}]"
+    return text, f"[{least}, {most}]" if least else ""
+
+
+def rounded(difference: float, low: float, high: float) -> tuple[str, str, str]:
+    """With no more digits than the interval warrants, but an end is never rounded to 0."""
     if pd.isna(low):
-        return number(difference, signed=True), ""
+        return number(difference, signed=True), "", ""
     unit = max((high - low) / 2, abs(difference) / 100)
-    if unit < 1e-5:
-        texts = [number(value, 2, signed=True) for value in (difference, low, high)]
-    else:
+
+    def text(value: float, is_end: bool = True) -> str:
+        if unit < 1e-5:
+            return number(value, 2, signed=True)
         decimals = max(0, 1 - math.floor(math.log10(unit)))
-        texts = [f"{value:+z,.{decimals}f}".replace("-", "−") for value in (difference, low, high)]
-    return texts[0], f"[{texts[1]}, {texts[2]}]"
+        if is_end and value and not round(value, decimals):
+            return number(value, 1, signed=True)
+        return f"{value:+z,.{decimals}f}".replace("-", "−")
+
+    return text(difference, is_end=False), text(low), text(high)
 
 
 def count(value: float | None) -> str:

@@ -171,7 +171,11 @@ class Page:
             yield from section.shown()
 
     def exported(self) -> list[Block]:
-        return [*self.blocks(), *(block for block in self.appendix if not _is_empty(block))]
+        """Each figure and table once."""
+        blocks = (*self.blocks(), *(block for block in self.appendix if not _is_empty(block)))
+        return list(
+            {(type(b), b.name): b for b in blocks if isinstance(b, Figure | Table)}.values()
+        )
 
 
 def _is_empty(block: Block) -> bool:

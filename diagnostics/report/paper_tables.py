@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from diagnostics.report.page import Row, Table
+from diagnostics.report.wording import definitions
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -31,7 +32,7 @@ _ESCAPES = str.maketrans(
 #: A column of words with a longer cell than this is wrapped.
 _LONGEST_LINE = 45
 #: A float cannot break across pages, so a table with more lines than this is continued in another.
-_MOST_LINES = 32
+_MOST_LINES = 28
 
 
 def markdown_table(table: Table) -> str:
@@ -40,7 +41,11 @@ def markdown_table(table: Table) -> str:
         [markdown_text(str(cell)) for cell in row] for row in (table.header, *table.rows)
     )
     lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rules, *body))
-    return f"**{markdown_text(table.title)}**\n\n{lines}\n\n{markdown_text(table.caption)}\n"
+    return f"**{markdown_text(table.title)}**\n\n{lines}\n\n{markdown_text(_caption(table))}\n"
+
+
+def _caption(table: Table) -> str:
+    return f"{table.caption} {definitions(table)}"
 
 
 def markdown_text(text: str) -> str:
@@ -54,7 +59,7 @@ def escape(text: str) -> str:
 def latex_table(table: Table) -> str:
     title = escape(table.title)
     first, *others = _parts(table)
-    caption = rf"\caption{{{title}. {escape(table.caption)}}}\label{{tab:{table.name}}}"
+    caption = rf"\caption{{{title}. {escape(_caption(table))}}}\label{{tab:{table.name}}}"
     continued = rf"\addtocounter{{table}}{{-1}}\caption{{{title} (continued).}}"
     return _float(table, first, caption) + "".join(_float(table, own, continued) for own in others)
 

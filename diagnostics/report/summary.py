@@ -35,6 +35,7 @@ class Settings:
     descriptions: Mapping[str, str] = field(default_factory=dict)
     #: Of one more run of each condition.
     seconds: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def print_summary(
@@ -45,7 +46,7 @@ def print_summary(
     full: bool = False,
 ) -> None:
     """The report's first screen. `full` adds the tables by checkpoint, for every baseline."""
-    views = _views(tables, audit)
+    views = _views(tables, audit, settings.labels)
     context = answer.context_of(tables, audit, settings.descriptions)
     leading, _ = answer.leading_views(views)
     findings = [
@@ -53,7 +54,9 @@ def print_summary(
         for view in leading
         for block in _findings(view, tables, context, in_words=full or view is leading[0])
     ]
-    caveats = answer.caveats(views, tables, audit, settings.tuned, settings.pretrained)
+    caveats = answer.caveats(
+        views, tables, audit, settings.tuned, settings.pretrained, settings.descriptions
+    )
     blocks = [
         *findings,
         Text("\n" + definitions(*findings), "muted"),
@@ -64,7 +67,7 @@ def print_summary(
     if full:
         for view in views:
             show(table_one.table_one(view), *table_one.companions(view))
-        show(*best_level_table(views[0]), Text(_LEGEND))
+        show(*best_level_table(views), Text(_LEGEND))
     where = str(report) if report.is_file() else "not made yet. Run `dvc repro`."
     show(Text(where, lead="Report:"))
 
@@ -84,16 +87,17 @@ def _findings(
         if not (isinstance(one, Table) and one.name == view.name("findings"))
     ]
     yield from blocks
-    if not any(isinstance(one, Entries) for one in blocks):
-        shifts = (text for name in conditions for text in context.confounds.get(name, ()))
-        yield from (Text(text, "fair", "Confound:") for text in shifts)
+    if not in_words:
+        yield from context.confounds_of(view, conditions)
 
 
 def _is_folded(block: Block) -> bool:
     return isinstance(block, Table) and block.folded
 
 
-def _views(tables: Mapping[str, pd.DataFrame], audit: Audit) -> Sequence[View]:
+def _views(
+    tables: Mapping[str, pd.DataFrame], audit: Audit, labels: Mapping[str, str]
+) -> Sequence[View]:
     comparison = Comparison.from_tables(tables)
     # The results may be older than the settings, so the conditions are those of the results.
     verdicts = comparison.verdicts
@@ -104,4 +108,4 @@ def _views(tables: Mapping[str, pd.DataFrame], audit: Audit) -> Sequence[View]:
     names = [*fullest["condition"], *(run.condition for run in audit.runs)]
     names += [name for name, _ in audit.imported]
     controls = {name: control_of.get(name) or None for name in names}
-    return views_of(comparison, controls)
+    return views_of(comparison, controls, labels)

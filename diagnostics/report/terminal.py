@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text as Styled
 
+from diagnostics.report.marks import pieces_of
 from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Section, Table, Text
 
 _STYLES = {"good": "green", "fair": "yellow", "bad": "red", "muted": "dim"}
@@ -26,7 +27,7 @@ def show(*blocks: Block) -> None:
     for block in blocks:
         if isinstance(block, Table) and block.rows:
             console.print(Styled(f"\n{block.title}", "bold"), _grid(block))
-        elif isinstance(block, Text):
+        elif isinstance(block, Text) and block.text:
             console.print(_paragraph(block), soft_wrap=True)
         elif isinstance(block, Entries):
             for entry in block.entries:
@@ -36,9 +37,13 @@ def show(*blocks: Block) -> None:
 
 
 def show_sections(sections: Sequence[Section], out: Path | None) -> None:
-    """Print sections of the page in `out`. Its entries are left out, as its tables say the same."""
-    blocks = [one for section in sections for one in section.blocks if not isinstance(one, Entries)]
+    """Print sections of the page in `out`, without its lines of links."""
+    blocks = [one for section in sections for one in section.blocks if not _has_links(one)]
     show(*blocks, *([Text(str(out / "report.html"), lead="Report:")] if out else []))
+
+
+def _has_links(block: Block) -> bool:
+    return isinstance(block, Text) and any(mark and mark.link for _, mark in pieces_of(block.text))
 
 
 def _paragraph(text: Text) -> Styled:

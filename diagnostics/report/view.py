@@ -17,9 +17,13 @@ from diagnostics.effects.plan import GridCell
 from diagnostics.effects.result import Comparison, records
 from diagnostics.effects.verdicts import Verdict
 from diagnostics.report.charts import Colours
+from diagnostics.report.marks import naming
 from diagnostics.report.page import Cell
+from diagnostics.report.wording import metric_title
 from diagnostics.runs.metrics import Metric
 from diagnostics.statistics.pairing import Controls, families
+
+_WORD = re.compile(r"[^\s,:;()]*[^\s,:;().]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +75,16 @@ class View:
     @cached_property
     def verdicts(self) -> dict[tuple[str, str], Verdict]:
         """By condition and metric."""
-        found = records(self.own(self.whole.verdicts), Verdict)
+        found = self._verdicts(self.own(self.whole.verdicts))
         return {(verdict.condition, verdict.metric): verdict for verdict in found}
+
+    def _verdicts(self, rows: pd.DataFrame) -> list[Verdict]:
+        return [
+            replace(one, hangs_on=self.in_words(one.hangs_on, *self.labels))
+            if one.hangs_on
+            else one
+            for one in records(rows, Verdict)
+        ]
 
     @cached_property
     def last_contrasts(self) -> dict[tuple[str, str], Contrast]:
@@ -124,7 +136,7 @@ class View:
         """Those of the further pairs whose first condition is one of these."""
         rows = self.whole.verdicts
         rows = rows[rows["further"]] if "further" in rows else rows[:0]
-        return records(rows[rows["condition"].isin(self.conditions)], Verdict)
+        return self._verdicts(rows[rows["condition"].isin(self.conditions)])
 
     @cached_property
     def pairs(self) -> dict[str, dict[str, dict[str, Verdict]]]:
@@ -184,17 +196,34 @@ class View:
     def colours_of(self, conditions: Sequence[str]) -> Colours:
         return self.colours.only(self.labels[name] for name in conditions or self.conditions)
 
-    def name_cell(self, condition: str, detail: str = "") -> Cell:
+    def in_words(self, message: str, *subjects: str) -> str:
+        """A stored message, with labels and titles for the names of conditions and metrics.
+
+        A name that is a plain word, such as `placebo`, is taken for one only where it is one of the
+        `subjects`, and only once. A name within an override stays.
+        """
+        unnamed, metrics = set(subjects), set(self.whole.metrics["metric"])
+
+        def word(found: re.Match[str]) -> str:
+            name = found[0]
+            if name in self.labels and (name in unnamed or not name.isalpha()):
+                unnamed.discard(name)
+                return self.labels[name]
+            return metric_title(name) if name in metrics else name
+
+        return _WORD.sub(word, message)
+
+    def name_cell(self, condition: str, detail: str = "", rival: str | None = None) -> Cell:
         label = self.labels[condition]
-        detail = "\n".join(filter(None, [detail, self.against(condition)]))
-        return Cell(label, detail=detail, swatch=self.colours.of(label))
+        detail = "\n".join(filter(None, [detail, self.against(condition, rival)]))
+        return Cell(naming(label, condition), detail=detail, swatch=self.colours.of(label))
 
     def heading(self, condition: str) -> str:
-        return str(self.name_cell(condition))
+        return naming(str(self.name_cell(condition)), condition)
 
-    def against(self, condition: str) -> str:
+    def against(self, condition: str, rival: str | None = None) -> str:
         """Names the control where it is not the baseline, which a reader would take it to be."""
-        control = self.controls[condition]
+        control = rival or self.controls[condition]
         return f"against {self.labels[control]}" if control and control != self.baseline else ""
 
     def name(self, stem: str) -> str:
@@ -203,7 +232,8 @@ class View:
     def title(self, title: str) -> str:
         if self.suffix:
             return f"{title} (baseline: {self.labels[self.baseline]})"
-        return f"{title} ({setting})" if (setting := self.setting(self.baseline)) else title
+        setting = self.setting(self.baseline).replace("=", " ").replace("_", " ")
+        return f"{title} ({setting})" if setting else title
 
 
 def views_of(

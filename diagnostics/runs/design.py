@@ -146,3 +146,13 @@ def against_control(
 
 def controls_of(design: Sequence[Declaration]) -> dict[str, str | None]:
     return {declaration.name: declaration.control for declaration in design}
+
+
+def matched_placebos(design: Sequence[Declaration], pairs: Sequence[Declaration]) -> dict[str, str]:
+    """By condition, the name of the placebo that it is set against."""
+    by_name = {one.name: one for one in design}
+    return {
+        one.name: str(one.control)
+        for one in pairs
+        if by_name[str(one.control)].placebo_of == (by_name[one.name].crossed or one.name)
+    }

@@ -134,6 +134,9 @@ def _times(estimator: Estimator, table: Timetable) -> dict[str, str]:
 
 def _confounds(study: Study, names: Iterable[str], has_pool: bool) -> Iterator[str]:
     """Of one seed and one cell of each condition that changes the data."""
+    from diagnostics.effects.warnings import knowing_placebos
+
+    placebos = {one.placebo_of: one.origin for one in study.conditions.values()}
     conditions = (study.conditions[name] for name in names)
     changing = {c.origin: c for c in conditions if c.reads == "tokens" and c.data and c.compare_to}
     if changing and not has_pool:
@@ -145,9 +148,9 @@ def _confounds(study: Study, names: Iterable[str], has_pool: bool) -> Iterator[s
         except InputError as error:
             messages = [str(error)]
         for message in messages:
-            yield "Warning: " + message.replace(
-                f"conditions.{condition.name}.", f"{condition.key}."
-            )
+            placebo = placebos.get(condition.origin)
+            known = knowing_placebos(message, placebo, bool(condition.placebo_of))
+            yield "Warning: " + known.replace(f"conditions.{condition.name}.", f"{condition.key}.")
 
 
 def _costs(study: Study, cost: Estimate, available: Available) -> dict[str, str]:

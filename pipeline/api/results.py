@@ -78,7 +78,11 @@ def summarise(layout: Layout, full: bool) -> None:
         study = load_study(layout)
         pretrained = bool(study.model.pretrained)
         described = descriptions_of(study.table)
-        settings = Settings(tuned_values(study), pretrained, described, price_of_runs(layout))
+        labels = {
+            one.name: one.label for one in (*study.table.reported, *study.table.imported.values())
+        }
+        seconds = price_of_runs(layout)
+        settings = Settings(tuned_values(study), pretrained, described, seconds, labels)
     tables = read_tables(layout.tables)
     print_summary(tables, audit, layout.results / "report.html", settings, full)
     if stale:  # again, since the first has scrolled away

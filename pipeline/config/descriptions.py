@@ -22,9 +22,9 @@ def _description(condition: "Condition", table: "RunTable") -> str:
     if condition.base and condition.base != condition.compare_to:
         parts.append(f"on the data of {table.conditions[condition.base].label}")
     if control is None or control.start != condition.start:
-        parts += _start(condition)
+        parts += _start(condition, table)
     settings = [
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+        f"{key.replace('_', ' ')} {f'{value:g}' if isinstance(value, float) else value}"
         for key in condition.declared
         if control is None or getattr(control.training, key) != getattr(condition.training, key)
         if (value := getattr(condition.training, key)) is not None
@@ -34,11 +34,12 @@ def _description(condition: "Condition", table: "RunTable") -> str:
     return "; ".join(parts) or "the data as it is"
 
 
-def _start(condition: "Condition") -> list[str]:
+def _start(condition: "Condition", table: "RunTable") -> list[str]:
     start = condition.start
+    how = "fine-tuned on instructions, from" if condition.reads == "examples" else "from"
     if isinstance(start, Branch):
-        return [f"from {start.condition} at step {start.step:,}"]
-    return [f"from {start.name}"] if isinstance(start, Released) else []
+        return [f"{how} {table.conditions[start.condition].label} at step {start.step:,}"]
+    return [f"{how} {start.name}"] if isinstance(start, Released) else []
 
 
 def _window(start: float, end: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from diagnostics.report.numbers import count, number
-from diagnostics.report.page import Block, Cell, Row, Table, Text
+from diagnostics.report.page import Cell, Row, Table, Text
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 
@@ -34,22 +34,8 @@ def notices(view: View, study: StudyResults) -> Iterator[Text]:
         yield Text(notice, "fair", f"{view.labels[str(name)]}, seed {seed}.")
 
 
-def example_tables(view: View, study: StudyResults) -> Iterator[Block]:
-    yield _prompts(view, view.own(study.tables["prompts"]))
-    yield _refills(view, view.own(study.tables["refills"]))
-    counts = view.own(study.tables["instructions"]).drop_duplicates(["split", "reason"])
-    yield Table(
-        view.name("instructions"),
-        "The instruction data",
-        "What became of its records, before any run chose among them.",
-        ["Split", "Fate", "Examples"],
-        [[s, why, count(n)] for s, why, n in counts[["split", "reason", "examples"]].to_numpy()],
-        words=(0, 1),
-        folded=True,
-    )
-
-
-def _prompts(view: View, prompts: pd.DataFrame) -> Table:
+def prompt_table(view: View, study: StudyResults) -> Table:
+    prompts = view.own(study.tables["prompts"])
     # A condition may have only some of its control's seeds.
     seed = prompts.groupby("seed")["condition"].nunique().idxmax()
     of_seed = prompts[prompts["seed"] == seed]
@@ -73,7 +59,8 @@ def _prompts(view: View, prompts: pd.DataFrame) -> Table:
     return Table(view.name("prompts"), "The most repeated prompts (%)", caption, header, rows)
 
 
-def _refills(view: View, refills: pd.DataFrame) -> Table:
+def refill_table(view: View, study: StudyResults) -> Table:
+    refills = view.own(study.tables["refills"])
     means = refills.groupby("condition")[[*_BUDGET, "passes"]].mean().loc[view.conditions]
     rows: list[Row] = [[title, *map(count, means[key])] for key, title in _BUDGET.items()]
     rows.append(["Passes", *map(number, means["passes"])])

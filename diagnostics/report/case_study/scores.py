@@ -1,23 +1,22 @@
 """The paper's Tables 3 to 8: each run's score and its difference, by category and benchmark."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from diagnostics.effects.categories import Member, likelihood_mean
+from diagnostics.report.marks import joined, naming
 from diagnostics.report.numbers import number
-from diagnostics.report.page import Block, Cell, Row, Table
-from diagnostics.report.sections.scores import COLOURED
+from diagnostics.report.page import Cell, Row, Table
+from diagnostics.report.sections.scores import EXPLORATORY
+from diagnostics.report.statements import INTERVAL, tally, verdict_cell
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
-from diagnostics.report.wording import category_title, decided_tone, effect_cell, listed, score_unit
+from diagnostics.report.wording import category_title, score_unit
 from diagnostics.runs.metrics import FORMS, form_of, score_name
 
-_STANDINGS = {"above": "better", "below": "worse", "level": "level", "equal": "equal"}
-_STANDINGS |= {"no worse": "no worse", "open": "undecided"}
 _FINE = "bits_per_byte"
 _CAPTION = (
-    "Means over seeds at the last checkpoint. Δ is the run minus its control, paired by seed, with "
-    f"its 95% interval. {COLOURED}"
+    "Means over seeds at the last checkpoint. Δ is the run minus its control, paired by seed. "
+    f"{INTERVAL} {EXPLORATORY}"
 )
 
 
@@ -32,30 +31,21 @@ def instruction_means(view: View) -> dict[str, str]:
 
 def score_sentence(view: View, condition: str) -> str:
     """In which categories of instructions a fine-tuning run is better or worse than its control."""
-    titles: dict[str, list[str]] = {word: [] for word in _STANDINGS.values()}
-    found = ((c, view.verdicts.get((condition, m))) for c, m in instruction_means(view).items())
-    verdicts = {category: verdict for category, verdict in found if verdict}
-    for category, verdict in verdicts.items():
-        # A score that sits at 0 in both runs is equal, and no evidence that they are level.
-        is_equal = verdict.saturated or (verdict.descriptive and not verdict.difference)
-        titles[_STANDINGS["equal" if is_equal else str(verdict.ending)]].append(
-            category_title(category)
-        )
-    parts = [
-        f"{word} in {len(own)}" + (f" ({'; '.join(own)})" if word in ("better", "worse") else "")
-        for word, own in titles.items()
-        if own
-    ]
-    one_seed = any(verdict.descriptive for verdict in verdicts.values())
-    opening = "In one seed, and by" if one_seed else "By"
-    return f"{opening} category of instructions, it is {listed(parts)}." if parts else ""
+    found = (view.verdicts.get((condition, name)) for name in instruction_means(view).values())
+    judged = [(view.metrics[one.metric], one) for one in found if one]
+    opening = "In one seed, and by" if any(one.descriptive for _, one in judged) else "By"
+    return (
+        joined([f"{opening} category of instructions, it is ", tally(judged), "."])
+        if judged
+        else ""
+    )
 
 
-def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
+def category_tables(view: View) -> Iterator[Table]:
     yield _by_category(view, "case_categories", "Scores by category (the paper's Table 3)")
     # Accuracy can sit at its floor or its ceiling while the likelihood still moves.
     fine = [
-        (Cell(category_title(category), detail=f"{_FINE} (lower is better)"), metric)
+        (Cell(naming(category_title(category), metric), detail="lower is better"), metric)
         for category in _categories(view)
         if (metric := likelihood_mean(category)) in view.metrics
     ]
@@ -63,6 +53,8 @@ def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
         title = "The same in bits per byte of the right answer"
         yield _table(view, "case_likelihoods", title, "Category", fine)
 
+
+def benchmark_tables(view: View, study: StudyResults) -> Iterator[Table]:
     scores = view.own(study.tables["scores"])
     last = scores[scores["step"] == scores["step"].max()]
     means = last.groupby(["benchmark", "metric"])[["chance", "stderr"]].mean().reset_index()
@@ -78,7 +70,7 @@ def score_tables(view: View, study: StudyResults) -> Iterator[Block]:
         rows += [(Cell("Mean"), mean)] if (mean := members[0].mean) else []
         rows += [row(*both) for both in _likelihoods(view, members).items()]
         title = f"Scores by benchmark (the paper's Tables 4 to 8): {category_title(name)}"
-        yield replace(_table(view, f"case_category_{index}", title, "Benchmark", rows), folded=True)
+        yield _table(view, f"case_category_{index}", title, "Benchmark", rows)
 
 
 def _categories(view: View) -> dict[str, list[Member]]:
@@ -98,7 +90,9 @@ def _by_category(view: View, name: str, title: str) -> Table:
     for category, members in _categories(view).items():
         if mean := members[0].mean:
             units = dict.fromkeys(score_unit(view.metrics[member.metric]) for member in members)
-            rows.append((Cell(category_title(category), detail=", ".join(units)), mean))
+            rows.append(
+                (Cell(naming(category_title(category), mean), detail=", ".join(units)), mean)
+            )
     return _table(view, name, title, "Category", rows)
 
 
@@ -113,6 +107,6 @@ def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Ce
             cells.append(Cell(number(view.final_levels.get((condition, metric)))))
             if condition != view.baseline:
                 verdict = view.verdicts.get((condition, metric))
-                cells.append(replace(effect_cell(verdict), tone=decided_tone(verdict)))
+                cells.append(verdict_cell(verdict, view.metrics[metric]))
         body.append(cells)
     return Table(view.name(name), title, _CAPTION, header, body)

@@ -6,10 +6,12 @@ from itertools import product
 from typing import Literal
 
 from diagnostics.effects.verdicts import Verdict
+from diagnostics.report.marks import stating
 from diagnostics.report.page import Cell, Row, Table
 from diagnostics.report.paper import CONCENTRATED
+from diagnostics.report.statements import INTERVAL, effect_cell, row
 from diagnostics.report.view import View
-from diagnostics.report.wording import effect_cell, listed, metric_heading, metric_title
+from diagnostics.report.wording import listed, metric_heading, metric_title
 from diagnostics.runs.metrics import ALPHA, HILL_ALPHA, SHARE, score_name
 
 Size = Literal["smaller", "similar", "larger"]
@@ -58,9 +60,10 @@ def shift_sentences(view: View, condition: str, views: Sequence[View]) -> Iterat
     for prefix, part in _PARTS.items():
         metric = score_name(prefix, HILL_ALPHA)
         if verdict := view.verdicts.get((condition, metric)):
-            yield (
+            yield stating(
                 f"Its spectral shift, in the {part}'s {metric_title(HILL_ALPHA)}, is "
-                f"{effect_cell(verdict)}: {_reading(verdict, _yardsticks(views, metric))}."
+                f"{effect_cell(verdict)}: {_reading(verdict, _yardsticks(views, metric))}.",
+                row(verdict),
             )
 
 
@@ -75,8 +78,8 @@ def shift_table(view: View, views: Sequence[View]) -> Table:
             effects = map(effect_cell, [verdict, *map(yardsticks.get, names)])
             rows.append([*head, *effects, _reading(verdict, yardsticks)])
     caption = (
-        "Each condition minus its own control at its last checkpoint, with the interval that its "
-        "verdict rests on. A shift is within noise if its interval holds 0. Sizes are compared "
+        "Each condition minus its own control at its last checkpoint. "
+        f"{INTERVAL} A shift is within noise unless it is significant. Sizes are compared "
         "whatever their signs, by whether the intervals overlap. A fine-tuning run that trains for "
         "fewer steps than those conditions has less room to move."
     )
@@ -108,7 +111,9 @@ def _reading(verdict: Verdict, yardsticks: Mapping[str, Verdict]) -> str:
         parts[0] += f", but within τ = {verdict.tolerance:g}"
     parts += _sizes(shift)
     if quiet := [name for name in yardsticks if name not in shift.sizes]:
-        parts.append(f"it is not compared with {listed(quiet)}, where no shift was found")
+        parts.append(
+            f"it is not compared with {listed(quiet)}, whose shift in it is not significant"
+        )
     if not yardsticks:
         parts.append("the study has no repetition or frequency condition to compare it with")
     return "; ".join(parts)

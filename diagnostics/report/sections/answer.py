@@ -7,15 +7,16 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.effects.verdicts import APART, Verdict
-from diagnostics.report import wording
+from diagnostics.report import statements, wording
+from diagnostics.report.marks import joined, naming
 from diagnostics.report.next_step import Progress, Reach, next_step, robustness
 from diagnostics.report.numbers import counted, number
-from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Row, Table, Text
+from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Text
 from diagnostics.report.sections.audit import audit_banner
-from diagnostics.report.sections.certainty import floor_table, verdict_table
-from diagnostics.report.sections.effects import forest
+from diagnostics.report.sections.certainty import lower_bounds
+from diagnostics.report.sections.effects import effects_table, forest
 from diagnostics.report.sections.instrument import checks_of, instrument
-from diagnostics.report.sections.ranking import best_conditions, ranking_and_doses
+from diagnostics.report.sections.ranking import best_conditions, dose_figures
 from diagnostics.report.sections.warnings import baseline_warnings, confounds, run_warnings
 from diagnostics.report.view import View
 from diagnostics.runs.audit import Audit
@@ -63,6 +64,13 @@ class Context:
     def findings(self, view: View) -> list[str]:
         return [name for name in view.compared if name not in self.checks]
 
+    def confounds_of(self, view: View, conditions: Iterable[str]) -> list[Text]:
+        return [
+            Text(view.in_words(text, name, str(view.controls[name])), "fair", "Confound:")
+            for name in conditions
+            for text in self.confounds.get(name, ())
+        ]
+
 
 def context_of(
     tables: Mapping[str, pd.DataFrame],
@@ -101,24 +109,29 @@ def alarms_first(blocks: Iterable[Block]) -> list[Block]:
 
 def answer(view: View, context: Context | None = None) -> Iterator[Block]:
     context = context or Context()
-    if not view.compared:
-        yield Text(f"No condition has {view.labels[view.baseline]} as its control.")
-        yield pairs_table(view)
-        return
+    baseline, what = view.labels[view.baseline], context.descriptions.get(view.baseline, "")
     conditions = context.findings(view)
     is_short = len(conditions) <= MOST_ENTRIES
-    if what := context.descriptions.get(view.baseline):
-        yield Text(what, lead=f"The baseline is {view.labels[view.baseline]}:")
+    if not view.compared:
+        yield Text(f"No condition has {baseline} as its control.")
+    else:
+        yield Text(
+            f"{what or 'each difference is from it, unless another control is named'}.",
+            lead=f"The baseline is {baseline}:",
+        )
     yield from forest(view, conditions)
     yield from best_conditions(view)
-    if is_short:
-        yield entries(view, context)
-    yield replace(_findings_table(view, context), folded=is_short)
-    yield replace(pairs_table(view), folded=is_short and view.baseline not in view.pairs)
-    yield from ranking_and_doses(view)
+    yield from [entries(view, context)] if is_short else context.confounds_of(view, conditions)
+    table = effects_table(
+        view.name("findings"),
+        view.title("What each condition did, in numbers"),
+        [view],
+        without=context.checks,
+        descriptions={} if is_short else context.descriptions,
+    )
+    yield replace(table, folded=is_short and view.baseline not in view.pairs)
+    yield from dose_figures(view)
     yield from cautions(view)
-    if len(view.primary) > wording.MOST_SPELT_OUT:
-        yield verdict_table(view, primary=True)
 
 
 def caveats(
@@ -127,10 +140,11 @@ def caveats(
     audit: Audit,
     tuned: Mapping[str, Any] | None,
     pretrained: bool | None,
+    descriptions: Mapping[str, str],
 ) -> Iterator[Block]:
     """What bears on all findings. `pretrained` is None where the runs are not of one study."""
-    yield from instrument(views, checks_of(tables))
-    yield from audit_banner(audit) if audit.runs or audit.imported else [_UNAUDITED]
+    yield from instrument(views, checks_of(tables), descriptions)
+    yield from audit_banner(audit, views[0]) if audit.runs or audit.imported else [_UNAUDITED]
     yield from run_warnings(views[0])
     if pretrained is not None:
         yield from baseline_warnings(views, audit, tuned, pretrained=pretrained)
@@ -165,6 +179,7 @@ def next_step_of(
         [name for name in context.confounds if name not in matched],
         len(set(context.parameters.values())),
         seconds or {},
+        set(whole.separation["rate_control"]),
     )
     return [Text(text, "neutral", "Next:")] if (text := next_step(progress)) else []
 
@@ -172,21 +187,11 @@ def next_step_of(
 def entries(view: View, context: Context) -> Entries:
     found = []
     for condition in context.findings(view):
-        judged, label = _judged(view, condition), view.labels[condition]
-        badges = [wording.verdict_cell(verdict, metric) for metric, verdict in judged]
-        what = context.descriptions.get(condition, "")
-        name = Cell(label, detail=what, swatch=view.colours.of(label))
-        holds = _holds(view, condition, context)
-        _, *rivals = view.pairs[condition]
-        rivals = [] if any(verdict.stopped == "diverged" for _, verdict in judged) else rivals
-        further = [wording.sentence(view.labels[r], _leading(view, condition, r)) for r in rivals]
-        badges += [
-            wording.verdict_cell(v, m) for r in rivals for m, v in _judged(view, condition, r)
-        ]
-        lines = [
-            Text(" ".join([*_finding(view, condition, context, holds), *further])),
-            *(Text(text, "fair", "Confound:") for text in context.confounds.get(condition, ())),
-        ]
+        label, what = view.labels[condition], context.descriptions.get(condition, "")
+        name = Cell(naming(label, condition), detail=what, swatch=view.colours.of(label))
+        judged = [one for rival in view.pairs[condition] for one in _judged(view, condition, rival)]
+        badges = [statements.verdict_cell(verdict, metric) for metric, verdict in judged]
+        lines = [Text(_finding(view, condition, context)), *context.confounds_of(view, [condition])]
         found.append(Entry(name, badges, lines))
     return Entries(view.name("findings"), found)
 
@@ -203,22 +208,26 @@ def _leading(view: View, condition: str, rival: str | None = None) -> list[tuple
     return [(metric, verdict) for metric, verdict in judged if not metric.spectral] or judged
 
 
-def _finding(view: View, condition: str, context: Context, holds: str = "") -> list[str]:
-    """What it did to its leading metrics, whether that `holds`, and then what else it did."""
+def _finding(view: View, condition: str, context: Context) -> str:
+    """What it did to its leading metrics, whether that holds, and then what else it did."""
     judged, leading = _judged(view, condition), _leading(view, condition)
-    is_spelt_out = len(leading) <= wording.MOST_SPELT_OUT
-    is_spelt_out &= not any(verdict.stopped == "diverged" for _, verdict in judged)
+    control, *rivals = view.pairs[condition]
+    has_diverged = any(verdict.stopped == "diverged" for _, verdict in judged)
+    is_spelt_out = len(leading) <= statements.MOST_SPELT_OUT and not has_diverged
 
     def reversal(metric: Metric, verdict: Verdict) -> str:
-        return wording.reversal(metric, verdict, view.contrasts(condition, metric.name))
+        return statements.reversal(metric, verdict, view.contrasts(condition, metric.name))
 
-    lines = [wording.sentence(view.labels[str(view.controls[condition])], leading), holds]
-    lines += [reversal(*one) for one in leading if is_spelt_out]
+    lines = [statements.sentence(view.labels[control], leading), _holds(view, condition, context)]
     lines += _within_item_error(view, (verdict for _, verdict in judged))
-    for metric, verdict in judged[len(leading) :][: wording.MOST_SPELT_OUT * is_spelt_out]:
-        lines += [wording.aside(metric, verdict)]
+    lines += [context.remarks.get(condition, "")]
+    lines += [reversal(*one) for one in leading if is_spelt_out]
+    for metric, verdict in judged[len(leading) :][: statements.MOST_SPELT_OUT * is_spelt_out]:
+        lines += [statements.aside(metric, verdict)]
         lines += [reversal(metric, verdict)] if verdict.trend == "Recover" else []
-    return [line for line in (*lines, context.remarks.get(condition, "").strip()) if line]
+    for rival in [] if has_diverged else rivals:
+        lines += [statements.sentence(view.labels[rival], _leading(view, condition, rival))]
+    return joined(lines, " ")
 
 
 def _holds(view: View, condition: str, context: Context) -> str:
@@ -232,68 +241,6 @@ def _holds(view: View, condition: str, context: Context) -> str:
     sizes = {context.parameters.get(name) for name in (condition, *cells["condition"])} - {None}
     reach = Reach(list(levels.index[levels > 1]), len(sizes))
     return robustness(verdicts, reach)
-
-
-def _findings_table(view: View, context: Context) -> Table:
-    columns = view.primary if len(view.primary) <= wording.MOST_SPELT_OUT else []
-    rows: list[Row] = []
-    for condition in context.findings(view):
-        own = [view.verdicts.get((condition, metric.name)) for metric in columns]
-        sentence, *lines = _finding(view, condition, context)
-        shifts = [f"Confound: {text}" for text in context.confounds.get(condition, ())]
-        words = Cell(sentence, "fair" if shifts else "", "\n".join(lines + shifts))
-        effects = list(map(wording.verdict_cell, own, columns))
-        if len(view.whole.design) and all(v.robust == "untested" for v in own if v):
-            effects = [replace(c, detail=f"{c.detail}\nuntested at other levels") for c in effects]
-        what = [context.descriptions.get(condition, "")] if context.descriptions else []
-        rows.append([view.name_cell(condition), words, *effects, *what])
-    headings = [wording.metric_heading(metric.name) for metric in columns]
-    rules = "".join(f" {h}: {wording.rule_of(m)}." for h, m in zip(headings, columns, strict=True))
-    caption = (
-        f"The trend, and the condition minus its control at the last checkpoint, {view.pairing}. "
-        f"{wording.INTERVAL}. A difference counts if it is significant and larger than the "
-        f"tolerance τ.{_method(view)}{rules}"
-    )
-    title = view.title("What each condition did, in numbers")
-    header = ["Condition", "Finding", *headings, *["What it is"] * bool(context.descriptions)]
-    in_words = (0, 1, *range(len(columns) + 2, len(header)))
-    return Table(view.name("findings"), title, caption, header, rows, in_words)
-
-
-def pairs_table(view: View) -> Table:
-    rows: list[Row] = [
-        [
-            view.labels[verdict.condition],
-            view.labels[str(verdict.control)],
-            wording.metric_heading(verdict.metric),
-            wording.verdict_cell(verdict, view.metrics[verdict.metric]),
-        ]
-        for verdict in view.further
-        if verdict.primary and verdict.metric in view.metrics
-    ]
-    caption = (
-        "The first condition minus the second. These are audited, and corrected together with "
-        "each condition against its control."
-    )
-    header = ["Condition", "Against", "Metric", "Difference"]
-    return Table(view.name("pairs"), view.title("Further pairs"), caption, header, rows, (0, 1, 2))
-
-
-def _method(view: View) -> str:
-    contrasts = view.last_contrasts.values()
-    tests = {contrast.test for contrast in contrasts}
-    return "".join(
-        [
-            " The number of seeds was fixed beforehand, so these tests do not allow for more."
-            if any(verdict.fixed_seeds for verdict in view.verdicts.values())
-            else " The tests stay valid if seeds are added.",
-            " Some contrasts are tested against the noise of the noisiest that is like them."
-            * any(contrast.pool for contrast in contrasts),
-            " Independent runs are compared by Welch's test." * ("welch" in tests),
-            " One run against several has a prediction interval, since their noise was declared "
-            "equal." * ("prediction" in tests),
-        ]
-    )
 
 
 def _within_item_error(view: View, verdicts: Iterable[Verdict]) -> Iterator[str]:
@@ -317,7 +264,7 @@ def cautions(view: View) -> Iterator[Block]:
     if lone:
         text = "A result from one seed describes those runs, and cannot tell an effect from noise."
         yield Text(text, "fair", "Descriptive.")
-        yield floor_table(view, lone, "lower_bounds", "Lower bounds on the noise")
+        yield lower_bounds(view, lone)
     if lines := _missing_lines(view):
         yield Text("Each contrast uses what is paired.", "fair", "Measurements are missing.")
         yield Bullets(lines)
@@ -336,7 +283,8 @@ def _missing_lines(view: View) -> list[str]:
         for column in ("seed", "step", "metric"):
             wholly = ~rows[column].isin(has[column])
             if absent := sorted(rows.loc[wholly, column].unique()):
-                parts.append(f"{column}{'s' * (len(absent) > 1)} {_some(list(map(str, absent)))}")
+                words = [wording.metric_title(str(one)) for one in absent]
+                parts.append(f"{column}{'s' * (len(absent) > 1)} {_some(words)}")
             rows = rows[~wholly]
         parts += _cells(rows)
         lines.append(f"{view.labels[str(name)]} lacks {'; '.join(parts)}.")
@@ -346,7 +294,7 @@ def _missing_lines(view: View) -> list[str]:
 def _cells(rows: pd.DataFrame) -> list[str]:
     cells = rows.groupby(["seed", "step"])["metric"].agg(list).reset_index().to_numpy().tolist()
     parts = [
-        f"{names[0] if len(names) == 1 else counted(len(names), 'metric')} "
+        f"{wording.metric_title(names[0]) if len(names) == 1 else counted(len(names), 'metric')} "
         f"of seed {seed} at step {step}"
         for seed, step, names in cells
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from diagnostics.report.numbers import counted
 from diagnostics.report.page import Block, Bullets, Cell, Row, Table, Text, Tone
+from diagnostics.report.view import View
 from diagnostics.report.wording import listed
 from diagnostics.runs.audit import Audit, grouped
 from diagnostics.runs.checks import CHECKS, Status
@@ -29,7 +30,7 @@ _IN_FULL = (
 )
 
 
-def audit_banner(audit: Audit) -> Iterator[Text]:
+def audit_banner(audit: Audit, view: View) -> Iterator[Text]:
     """Of an audit that allows a comparison."""
     checks = audit.checks
     names = {
@@ -55,12 +56,12 @@ def audit_banner(audit: Audit) -> Iterator[Text]:
     for line in grouped(one.note for one in audit.results if one.waived)[:_MOST_SHOWN]:
         yield Text(line, "bad", "Failed, and waived:")
     lines = grouped(note for note in audit.notes if note.check in _IN_FULL)
-    yield from (Text(line, "fair") for line in lines[:_MOST_SHOWN])
+    yield from (Text(view.in_words(line), "fair") for line in lines[:_MOST_SHOWN])
     if len(lines) > _MOST_SHOWN:
         yield Text(f"The audit has {len(lines) - _MOST_SHOWN} more such notes.", "fair")
 
 
-def audit_blocks(audit: Audit) -> Iterator[Block]:
+def audit_blocks(audit: Audit, view: View) -> Iterator[Block]:
     rows: list[Row] = []
     for check, status in audit.checks.items():
         own = next((r for r in audit.results if (r.check, r.status) == (check, status)), None)
@@ -70,4 +71,4 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     yield Table("audit", "The audit", caption, ["Check", "Result", "Evidence"], rows, (0, 1, 2))
     if audit.notes:
         yield Text("These are allowed, and bear on the results.", lead="The audit's notes.")
-        yield Bullets(grouped(audit.notes))
+        yield Bullets([view.in_words(line) for line in grouped(audit.notes)])

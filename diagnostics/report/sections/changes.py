@@ -36,7 +36,7 @@ def _change_from_start_by_layer(layers: Layers) -> Figure:
         "Relative change and correlation against step 0",
         "Step 0 is the ancestor that the runs of a seed share (the paper's Figs. 9 to 11 and 24). "
         "A relative change of 1 is as large as the initial weights themselves.",
-        Axis("value", "Against step 0"),
+        Axis("value", "Against step 0 (no unit)"),
         Panels("metric", shared_scale=False),
         [ROLE, CHECKPOINT],
         part=["decoder"],

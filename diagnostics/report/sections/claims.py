@@ -6,9 +6,11 @@ import pandas as pd
 
 from diagnostics.report.case_study.scores import instruction_means
 from diagnostics.report.evidence import ClaimCheck, Evidence, agreed, all_of
+from diagnostics.report.marks import joined
 from diagnostics.report.page import Cell, Row, Table, Tone
 from diagnostics.report.paper import CONCENTRATED
 from diagnostics.report.sections.forgetting import gains_from, retentions
+from diagnostics.report.statements import INTERVAL
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.runs.design import Declaration
@@ -28,7 +30,7 @@ _DEDUPLICATED = "deduplicated"
 def claims_table(views: Sequence[View], study: StudyResults) -> Table:
     check = ClaimCheck(views)
     rows: list[Row] = [
-        [claim, Cell("", _TONES[found.outcome], badge=found.outcome), Cell("", detail=found.text)]
+        [claim, Cell("", _TONES[found.outcome], badge=found.outcome), _evidence(found)]
         for claim, found in _claims(check, study)
         if found.tested
     ]
@@ -38,10 +40,14 @@ def claims_table(views: Sequence[View], study: StudyResults) -> Table:
         "undecided, as always with one seed, an Inconclusive contrast, or an effect that depends "
         "on the setting. A claim about several conditions is decided if they agree. The tests are "
         "ours, and speak of this study's scale only. Differences are condition minus control at "
-        "the last checkpoint, unless they name a step; * marks an exploratory metric."
+        "the last checkpoint, unless they name a step; * marks an exploratory metric. " + INTERVAL
     )
     header = ["The paper's claim", "Here", "Evidence"]
     return Table("claims", "Each claim that this study tests", caption, header, rows, (0, 1, 2))
+
+
+def _evidence(found: Evidence) -> Cell:
+    return Cell("", detail=joined(found.lines, "\n"))
 
 
 def _claims(check: ClaimCheck, study: StudyResults) -> Iterator[tuple[str, Evidence]]:
@@ -103,7 +109,7 @@ def _of_alignment(
     shadows = [
         check.moves(name, f"{b}/shadow", +1)
         if gain.outcome == "Supported"
-        else Evidence("Undecided", f"No gain on {b} is shown, so none can be narrow.", gain.tested)
+        else Evidence("Undecided", [f"No gain on {b} is shown, so none is narrow."], gain.tested)
         for (b, name), gain in zip(largest.items(), gains, strict=True)
     ]
     costs = [check.moves(name, HELD_OUT, +1) for name in largest.values()]
@@ -142,9 +148,9 @@ def _of_duplicates(check: ClaimCheck, study: StudyResults) -> Evidence:
     if (view := check.view_of(_DEDUPLICATED)) is None:
         return regime
     if _left_shares_unmoved(study.tables.get("refills", pd.DataFrame())):
-        return Evidence("Undecided", "Removal left the prompts' shares as they were.")
+        return Evidence("Undecided", ["Removal left the prompts' shares as they were."])
     if not (means := instruction_means(view)):
-        return Evidence("Undecided", "No category was scored.")
+        return Evidence("Undecided", ["No category was scored."])
     return all_of([check.differs(_DEDUPLICATED, *means.values()), regime])
 
 

@@ -1,6 +1,5 @@
 """What the data of each condition looked like."""
 
-import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -24,31 +23,13 @@ _MEASURES = {
 }
 _MOST_DOMAINS = 9
 _NOTABLY_MORE = 1.1
-#: Each bin by its upper end.
-_EXPOSURES = {
-    1: "Once",
-    2: "Twice",
-    4: "3–4 times",
-    8: "5–8",
-    16: "9–16",
-    64: "17–64",
-    math.inf: "65+",
-}
 
 
 def data(view: View, study: StudyResults) -> Iterator[Block]:
     yield windows(view, study)
     yield _corpora(view, view.own(study.tables["corpora"]))
-    # Not every kind of corpus has each of these.
-    for name, block in (
-        ("exposures", _exposures),
-        ("domains", _domains),
-        ("epochs", _epochs),
-        ("operations", _operations),
-        ("overlap", _overlap),
-    ):
-        if name in study.tables and len(rows := view.own(study.tables[name])):
-            yield block(view, rows)
+    if "epochs" in study.tables and len(rows := view.own(study.tables["epochs"])):
+        yield _epochs(view, rows)
 
 
 def _corpora(view: View, corpora: pd.DataFrame) -> Table:
@@ -80,22 +61,6 @@ def _corpora(view: View, corpora: pd.DataFrame) -> Table:
     return Table(view.name("corpora"), view.title("What each run read"), caption, header, rows)
 
 
-def _exposures(view: View, rows: pd.DataFrame) -> Table:
-    times = pd.cut(rows["exposures"], [0, *_EXPOSURES], labels=list(_EXPOSURES.values()))
-    rows = rows.assign(kind=times, tokens=rows["exposures"] * rows["unique_tokens"])
-    caption = "Of the tokens in each window, the percentage whose text was read this often there."
-    caption += " A branch counts what its trunk read too." * bool((rows["part"] == "trunk").any())
-    return _shares(view, rows, "exposures", "How often text was seen (%)", caption)
-
-
-def _domains(view: View, rows: pd.DataFrame) -> Table:
-    names = rows["domain"].where(rows["domain"] != "", rows["source"]).astype(str)
-    largest = rows.groupby(names)["tokens"].sum().nlargest(_MOST_DOMAINS).index
-    rows = rows.assign(kind=names.where(names.isin(largest), "all others"))
-    caption = "Percentages of the tokens in each window. Text with no domain goes by its source."
-    return _shares(view, rows, "domains", "The mix of domains (%)", caption)
-
-
 def _epochs(view: View, rows: pd.DataFrame) -> Table:
     """Each source, and then the most repeated domains that are not a whole source."""
     rows = rows.assign(name=rows["source"].where(rows["by"] == "source", rows["domain"]))
@@ -124,48 +89,3 @@ def _epochs(view: View, rows: pd.DataFrame) -> Table:
     )
     title = view.title("Epochs of each source")
     return Table(view.name("epochs"), title, caption, ["Condition", *names], body)
-
-
-def _shares(view: View, rows: pd.DataFrame, name: str, title: str, caption: str) -> Table:
-    """How the `tokens` of each condition's window divide among the values of `kind`."""
-    sums = rows[rows["part"] == "window"].groupby(["condition", "kind"])["tokens"].sum()
-    shares = (100 * sums / sums.groupby(level="condition").transform("sum")).unstack(fill_value=0)
-    body: list[Row] = [
-        [view.name_cell(condition), *(f"{share:.1f}" for share in shares.loc[condition])]
-        for condition in view.conditions
-        if condition in shares.index
-    ]
-    return Table(view.name(name), view.title(title), caption, ["Condition", *shares.columns], body)
-
-
-def _operations(view: View, rows: pd.DataFrame) -> Table:
-    keys = ["condition", "operation", "action", "reason"]
-    sums = rows.groupby(keys, sort=False)[["documents", "tokens"]].sum(min_count=1)
-    seeds = rows.groupby("condition")["seed"].nunique().to_dict()
-    body = [
-        [view.name_cell(name), operation, action, reason, *(count(n / seeds[name]) for n in totals)]
-        for name, operation, action, reason, *totals in sums.reset_index().to_numpy()
-    ]
-    return Table(
-        view.name("operations"),
-        view.title("What each operation did, and why"),
-        "Means over seeds, counted in the text that was on offer to the operation.",
-        ["Condition", "Operation", "Action", "Reason", "Documents", "Tokens"],
-        body,
-        words=range(4),
-        folded=True,
-    )
-
-
-def _overlap(view: View, rows: pd.DataFrame) -> Table:
-    columns = ["items", "items_too_short", "pool_documents", "documents"]
-    most = rows.groupby("benchmark", sort=False)[columns].max().reset_index()
-    return Table(
-        view.name("overlap"),
-        view.title("Overlap with test items and held-out text"),
-        "Documents that share n-grams with the test items: in the pool, and the most that any run "
-        "consumed. The audit fails on a consumed one that was not declared.",
-        ["Benchmark", "Items", "Too short to match", "In the pool", "Consumed"],
-        [[name, *map(count, counts)] for name, *counts in most.to_numpy()],
-        folded=True,
-    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import pandas as pd
 
@@ -10,10 +11,13 @@ from diagnostics.effects.forgetting import Retention
 from diagnostics.effects.result import records
 from diagnostics.report import charts
 from diagnostics.report.charts import BANDS, STEP, Axis, Panels
-from diagnostics.report.evidence import Evidence
+from diagnostics.report.evidence import Evidence, evidence
+from diagnostics.report.marks import Mark, joined, row_of, stating
 from diagnostics.report.numbers import ABSENT, count, counted, estimate
 from diagnostics.report.page import Block, Cell, Figure, Row, Selector, Table, Text, Tone, chosen
+from diagnostics.report.statements import inline
 from diagnostics.report.view import View, over_seeds
+from diagnostics.report.wording import metric_heading
 from diagnostics.runs.metrics import score_name
 
 Tables = Mapping[str, pd.DataFrame]
@@ -45,7 +49,8 @@ def insertion_findings(view: View, tables: Tables) -> Table:
     for (condition, benchmark), groups in retentions(view, tables).items():
         main = next(iter(groups.values()))
         name = view.name_cell(condition, f"{benchmark}, {counted(main.times, 'time')}")
-        rows.append([name, _sentence(groups), _verdict(main), _peak(main), _half_life(main)])
+        said = stating(_sentence(groups), *(_mark(one).rows[0] for one in groups.values()))
+        rows.append([name, said, _verdict(main), _peak(main), _half_life(main)])
     caption = (
         f"{_GAIN} The numbers are of the inserted items, or of the test items where a training "
         "split was inserted. The trends of the primary metrics say what the insertion cost "
@@ -58,18 +63,14 @@ def insertion_findings(view: View, tables: Tables) -> Table:
 
 def gains_from(view: View, row: Retention) -> Evidence:
     """For the claim that there is a gain as the window ends."""
-    gain = _cell(row.first, row.first_low, row.first_high)
-    text = (
-        f"{view.labels[row.condition]}, {row.benchmark}, {_ITEMS[row.items].lower()}* at step "
-        f"{row.first_step:,}: {gain}, τ={row.tolerance:g}"
-    )
+    gain = _cell(row, row.first, row.first_low, row.first_high, f"τ = {row.tolerance:g}")
+    items = f"{row.benchmark}, {_ITEMS[row.items].lower()}* at step {row.first_step:,}"
+    text = joined([f"{view.labels[row.condition]}, {items}: ", inline(gain)])
     # A gain may have come and gone before a late first score.
     is_ruled_out = row.trend == "No gain" and row.first_step == row.closes
     if row.over == "items" or not (row.is_learnt or is_ruled_out):
-        return Evidence("Undecided", f"Open: {text}")
-    if row.is_learnt:
-        return Evidence("Supported", f"For: {text}")
-    return Evidence("Contradicted", f"Against: {text}")
+        return evidence("Undecided", text)
+    return evidence("Supported" if row.is_learnt else "Contradicted", text)
 
 
 def forgetting(view: View, tables: Tables) -> Iterator[Block]:
@@ -89,7 +90,7 @@ def forgetting(view: View, tables: Tables) -> Iterator[Block]:
         [
             view.name_cell(row.condition, row.benchmark) if not index else "",
             _ITEMS[row.items],
-            _cell(row.first, row.first_low, row.first_high, f"step {row.first_step:,}"),
+            _cell(row, row.first, row.first_low, row.first_high, f"step {row.first_step:,}"),
             _peak(row),
             _half_life(row),
             _verdict(row),
@@ -115,7 +116,9 @@ def curves_during_training(view: View, tables: Tables) -> Iterator[Figure]:
     if SCORES not in tables:
         return
     rows = view.labelled(tables[SCORES]).dropna(subset="value")
-    rows = rows.assign(metric=list(map(score_name, rows["benchmark"], rows["metric"])))
+    rows = rows.assign(
+        metric=list(map(metric_heading, map(score_name, rows["benchmark"], rows["metric"])))
+    )
     yield Figure(
         view.name("scores_during_training"),
         view.title("Scores during training"),
@@ -196,18 +199,23 @@ def _sentence(groups: Mapping[str, Retention]) -> str:
     return f"{text}. {later} after the insertion, {left} is left."
 
 
-def _cell(value: float, low: float, high: float, *more: str) -> Cell:
+def _mark(row: Retention) -> Mark:
+    key = {"condition": row.condition, "benchmark": row.benchmark, "items": row.items}
+    return Mark([row_of("retention", **key)])
+
+
+def _cell(row: Retention, value: float, low: float, high: float, *more: str) -> Cell:
     text, interval = estimate(value, low, high)
-    return Cell(text, detail="\n".join(filter(None, [interval, *more])))
+    return Cell(text, detail="\n".join(filter(None, [interval, *more])), mark=_mark(row))
 
 
 def _peak(row: Retention) -> Cell:
-    return _cell(row.peak, row.peak_low, row.peak_high, f"step {row.peak_step:,}")
+    return _cell(row, row.peak, row.peak_low, row.peak_high, f"step {row.peak_step:,}")
 
 
 def _verdict(row: Retention) -> Cell:
-    cell = _cell(row.last, row.last_low, row.last_high, "descriptive" * (row.over == "items"))
-    return Cell(cell.text, _TONES.get(row.trend, "neutral"), cell.detail, badge=row.trend)
+    cell = _cell(row, row.last, row.last_low, row.last_high, "descriptive" * (row.over == "items"))
+    return replace(cell, tone=_TONES.get(row.trend, "neutral"), badge=row.trend)
 
 
 def _half_life(row: Retention) -> Cell:

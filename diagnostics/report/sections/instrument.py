@@ -6,12 +6,13 @@ import pandas as pd
 
 from diagnostics.effects.instrument import InstrumentCheck
 from diagnostics.effects.result import records
-from diagnostics.report import wording
+from diagnostics.report import statements, wording
 from diagnostics.report.page import Block, Cell, Row, Table, Text, Tone
 from diagnostics.report.view import View
 
 _TONES: dict[str, Tone] = {"failed": "bad", "undecided": "fair", "passed": "good"}
 _MUST = {"placebo": "A placebo: it must not differ", "harm": "A known harm: it must be a Gap"}
+_KINDS = {"placebo": "must not differ", "harm": "must do harm"}
 _FAILURES = {
     "placebo": "A placebo was found different, so a finding of its size may be no effect of data.",
     "harm": "A known harm was not found, so these runs can miss a real effect. Add seeds or steps.",
@@ -23,7 +24,9 @@ def checks_of(tables: Mapping[str, pd.DataFrame]) -> list[InstrumentCheck]:
     return records(tables.get("instrument_checks", pd.DataFrame()), InstrumentCheck)
 
 
-def instrument(views: Sequence[View], checks: Sequence[InstrumentCheck]) -> Iterator[Block]:
+def instrument(
+    views: Sequence[View], checks: Sequence[InstrumentCheck], descriptions: Mapping[str, str]
+) -> Iterator[Block]:
     if not checks:
         return
     status = _worst(checks)
@@ -32,15 +35,21 @@ def instrument(views: Sequence[View], checks: Sequence[InstrumentCheck]) -> Iter
         "undecided": "One seed, or a run that stalled or stopped, cannot check the instrument.",
         "failed": " ".join({_FAILURES[one.check]: 0 for one in checks if one.status == "failed"}),
     }
-    yield Text(text[status], _TONES[status], f"Instrument checks {status}.")
     checks = [one for one in checks if one.check != "baseline"]  # a warning names those runs
+    kinds = {views[0].base(one.condition): (one.condition, one.check) for one in reversed(checks)}
+    what = [
+        f"{views[0].labels[name]} ({descriptions[name]}) {_KINDS[kind]}."
+        for name, kind in reversed(kinds.values())
+        if name in descriptions
+    ]
+    yield Text(" ".join([text[status], *what]), _TONES[status], f"Instrument checks {status}.")
     names = list(dict.fromkeys(one.metric for one in checks))
     rows: list[Row] = []
     for view in views:
         for condition in view.compared:
             if own := [one for one in checks if one.condition == condition]:
                 cells = {
-                    one.metric: wording.verdict_cell(
+                    one.metric: statements.verdict_cell(
                         view.verdicts[condition, one.metric], view.metrics[one.metric]
                     )
                     for one in own

@@ -9,7 +9,7 @@ from diagnostics.report.numbers import count, counted, number
 from diagnostics.report.page import Bullets
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
-from diagnostics.report.wording import listed, metric_title
+from diagnostics.report.wording import category_title, listed, metric_title
 from diagnostics.runs.metrics import SHARE
 
 _SHORTEST_RELIABLE_TAIL = 20
@@ -61,8 +61,9 @@ def _of_scores(view: View, study: StudyResults) -> Iterator[str]:
     rows = rows[rows["step"] == rows["step"].max()]
     means = rows.groupby("benchmark")[["value", "stderr", "chance"]].mean()
     if near := list(means.index[means["value"] < means["chance"] + 2 * means["stderr"]]):
+        names = listed(list(map(category_title, near)))
         yield (
-            f"Skill that the baseline lacks. On {listed(near)} its accuracy is not two standard "
+            f"Skill that the baseline lacks. On {names} its accuracy is not two standard "
             "errors above chance; go by the continuous scores."
         )
 
@@ -77,7 +78,7 @@ def _of_seeds(view: View) -> Iterator[str]:
     ]
     if reach:
         yield (
-            f"Small effects. With {counted(int(power['seeds'].max()), 'seed')}, a typical "
+            f"Small effects. With its {counted(int(power['seeds'].median()), 'seed')}, a typical "
             f"condition had to differ by {listed(reach)} to be detected "
             f"{power['power'].max():.0%} of the time. Inconclusive does not mean no effect."
         )

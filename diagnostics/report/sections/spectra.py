@@ -1,4 +1,4 @@
-"""The paper's figures of the spectra, and how far to trust them."""
+"""The paper's figures of the spectra."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,24 +6,20 @@ import pandas as pd
 
 from diagnostics.report import charts
 from diagnostics.report.charts import CHECKPOINT, LAST_BIN, ROLE, Axis, Panels, alpha_bins
-from diagnostics.report.numbers import count, number
-from diagnostics.report.page import Block, Figure, Row, Selector, Table, chosen
+from diagnostics.report.page import Figure, Selector, chosen
 from diagnostics.report.sections.layers import Layers, checkpoint_labels
 from diagnostics.report.study import StudyResults
-from diagnostics.report.view import View
 from diagnostics.weights.power_law import WELL_CONDITIONED
 
 _PAPERS_ROLES = ("v_proj", "up_proj")
 
 
-def spectra(layers: Layers, study: StudyResults) -> Iterator[Block]:
+def spectra(layers: Layers, study: StudyResults) -> Iterator[Figure]:
+    """Those that are exported only."""
     yield alpha_histograms(layers, study)
-    yield alpha_by_layer(layers)
-    yield fits(layers.view, study)
     yield _xmin_by_layer(layers)
     yield tail_size_by_layer(layers)
     yield from vision_by_layer(layers)
-    yield any_by_layer(layers)
 
 
 def alpha_histograms(layers: Layers, study: StudyResults) -> Figure:
@@ -81,7 +77,7 @@ def vision_by_layer(layers: Layers) -> Iterator[Figure]:
             "vision_by_layer",
             "The vision encoder by layer",
             "One panel for each measure of the fit (the paper's Figs. 12 and 25).",
-            Axis("value", "Value"),
+            Axis("value", "The measure of its panel"),
             Panels("metric", across=3, shared_scale=False),
             [Selector("role", "Role", "q_proj"), CHECKPOINT],
             part=["vision"],
@@ -100,29 +96,6 @@ def any_by_layer(layers: Layers) -> Figure:
         None,
         [*parts, Selector("metric", "Metric", "Stable rank"), ROLE, CHECKPOINT],
     )
-
-
-def fits(view: View, study: StudyResults) -> Table:
-    fitted = view.own(study.tables["spectra"])
-    last = fitted[(fitted["step"] == fitted["step"].max()) & (fitted["part"] == "decoder")]
-    alphas = ["alpha", "alpha_low", "alpha_high", "random_alpha", "hill_alpha", "random_hill_alpha"]
-    rows: list[Row] = [
-        [
-            view.name_cell(str(condition)),
-            *(number(own[column].median()) for column in alphas),
-            count(own["tail_size"].median()),
-            count(own["alpha"].isna().sum()),
-        ]
-        for condition, own in last.groupby("condition", sort=False)
-    ]
-    header = ["Condition", "α", "Lowest good fit", "Highest good fit", "α if random"]
-    header += ["Hill α", "Hill α if random", "Tail size", "Not fitted"]
-    caption = (
-        "Medians over the decoder's matrices and the seeds, at the last checkpoint. A good fit "
-        "has a KS distance within 10% of the best; random means Gaussian matrices of the same "
-        "shapes. The last column counts matrices."
-    )
-    return Table(view.name("fits"), view.title("How far to trust α"), caption, header, rows)
 
 
 def _by_role(layers: Layers, name: str, metric: str, caption: str) -> Figure:

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from diagnostics.report import paper, wording
-from diagnostics.report.numbers import ABSENT, number
+from diagnostics.report import paper, statements, wording
+from diagnostics.report.marks import joined
+from diagnostics.report.numbers import ABSENT
 from diagnostics.report.page import Cell, Row, Table, Text
+from diagnostics.report.sections.scores import score_cell
 from diagnostics.report.view import View, thinned
 from diagnostics.runs.metrics import (
     ALPHA,
@@ -47,7 +49,7 @@ def papers_table_one() -> Table:
         [
             f"{letter}: {name}",
             *(Cell(f"{share:.1f}", paper.share_tone(share)) for share in shares),
-            Cell("", wording.TREND_TONES[trend], badge=trend),
+            Cell("", statements.TREND_TONES[trend], badge=trend),
         ]
         for name, (letter, shares, trend) in paper.TABLE_1.items()
     ]
@@ -72,28 +74,15 @@ def companions(view: View) -> list[Table]:
 def _final_table(view: View, name: str, title: str, metrics: Sequence[str], note: str) -> Table:
     """Each condition's last value of some metrics, with its trend."""
     shown = [view.metrics[metric] for metric in metrics if metric in view.metrics]
-    rows = []
-    for condition in view.conditions if shown else ():
-        cells = [view.name_cell(condition)]
-        for metric in shown:
-            value = number(view.final_levels.get((condition, metric.name)), 4)
-            verdict = view.verdicts.get((condition, metric.name))
-            if verdict and verdict.control:
-                lines = [str(wording.effect_cell(verdict)), wording.notes(verdict)]
-                floor = view.noise_floors.get((condition, metric.name))
-                if floor and floor.paired_by_item:
-                    lines.insert(1, f"error over items {number(floor.item_error, 2)}")
-                detail = "\n".join(filter(None, lines))
-                judged = wording.verdict_cell(verdict, metric)
-                cells.append(replace(judged, text=value, detail=detail))
-            else:
-                cells.append(Cell(value, detail=wording.caveat(verdict) if verdict else ""))
-        rows.append(cells)
+    rows = [
+        [view.name_cell(condition), *(score_cell(view, condition, one.name) for one in shown)]
+        for condition in (view.conditions if shown else ())
+    ]
     caption = (
-        "The mean over seeds at the last checkpoint, then the difference from the control "
-        f"with its 95% interval. {note} Metrics marked * are exploratory."
+        "The mean over seeds at the last checkpoint, then the difference from the control. "
+        f"{statements.INTERVAL} {note} Metrics marked * are exploratory."
     )
-    headings = [wording.metric_heading(m.name) + "*" * (not m.primary) for m in shown]
+    headings = [joined([wording.metric_heading(m.name), "*" * (not m.primary)]) for m in shown]
     title = view.title(f"{title} at the last checkpoint")
     return Table(view.name(name), title, caption, ["Condition", *headings], rows)
 
@@ -118,7 +107,6 @@ def _trend_cell(view: View, condition: str) -> Cell:
     verdict = view.verdicts.get((condition, SHARE))
     if verdict is None:
         return Cell(ABSENT)
-    detail = wording.notes(verdict) if verdict.control or verdict.stopped else "the baseline"
-    if verdict.stopped == "diverged":
-        return Cell("", "bad", detail, badge="Diverged")
-    return Cell("", wording.TREND_TONES[verdict.trend], detail, badge=verdict.trend)
+    cell = statements.verdict_cell(verdict, view.metrics[SHARE])
+    note = statements.caveat(verdict) if verdict.control or verdict.stopped else "the baseline"
+    return replace(cell, text="", detail=note)

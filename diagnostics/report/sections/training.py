@@ -7,7 +7,7 @@ import pandas as pd
 
 from diagnostics.report import charts
 from diagnostics.report.charts import BANDS, STEP, Axis
-from diagnostics.report.page import Block, Figure, Selector, chosen
+from diagnostics.report.page import Figure, Selector, chosen
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, over_seeds
 from diagnostics.report.wording import listed
@@ -29,9 +29,9 @@ def windows(view: View, study: StudyResults) -> Figure:
         first, end = max(begin, declaration.window.start), max(begin, declaration.window.stop)
         rest = "its trunk's data, continued" if begin else "the pool as it is"
         rest = f"the data of {view.labels[control]}" if control else rest
-        own = " + ".join(declaration.operations)
+        own = " + ".join(declaration.operations).replace("_", " ")
         if control and declaration.declared:
-            settings = f", with another {listed(declaration.declared)}"
+            settings = f", with another {listed(declaration.declared)}".replace("_", " ")
             rest, own = rest + settings, own + settings
         bars = [(begin, first, rest, 0.12), (first, end, own, 0.4), (end, last, rest, 0.12)]
         rows += [(view.labels[name], *bar) for bar in bars if bar[0] < bar[1]]
@@ -45,7 +45,8 @@ def windows(view: View, study: StudyResults) -> Figure:
     )
 
 
-def training(view: View, study: StudyResults) -> Iterator[Block]:
+def training(view: View, study: StudyResults) -> Iterator[Figure]:
+    """The curves, and then the learning rate alone."""
     log = view.labelled(study.tables["training"])
     width = math.ceil(log["step"].nunique() / _MOST_POINTS)
     bins = (log["step"] - log["step"].min()) // width

@@ -1,5 +1,6 @@
 """What could make a finding mislead: a weak baseline, a confound, or a fault in the runs."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,13 @@ def run_warnings(view: View) -> Iterator[Text]:
     """Those of the whole comparison that the view is part of."""
     for kind, rows in view.whole.warnings.groupby("kind", sort=False):
         lead, tone = _LEADS.get(str(kind), _OTHER)
-        yield from (Text(text, tone, lead) for text in rows["message"][:_MOST_OF_A_KIND])
+        said: set[str] = set()
+        for name, text in rows[["condition", "message"]][:_MOST_OF_A_KIND].to_numpy():
+            # Advice on what a metric means has the exact names, which the flags take.
+            text = text if kind == "meaning" else view.in_words(text, name)
+            first, *others = re.split(r"(?<=\.) ", text)
+            yield Text(" ".join([first, *(one for one in others if one not in said)]), tone, lead)
+            said.update(others)
         if (more := len(rows) - _MOST_OF_A_KIND) > 0:
             yield Text(f"warnings.csv has {more} more of this kind.", tone)
 

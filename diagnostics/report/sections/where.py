@@ -2,7 +2,8 @@
 
 import math
 
-from diagnostics.report.numbers import number
+from diagnostics.report.marks import joined, naming, stating
+from diagnostics.report.statements import effect_cell, row
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.runs.metrics import HELD_OUT, domain_of
@@ -22,15 +23,19 @@ def where_remarks(view: View, study: StudyResults) -> dict[str, str]:
             if keys == (condition, verdict.control, verdict.seeds) and math.isclose(
                 effect["difference"], verdict.difference, abs_tol=1e-6
             ):
-                remarks[condition] = one["where"]
-        domains = sorted(
-            (own.difference * math.copysign(1, verdict.difference), own.difference, domain)
+                remarks[condition] = naming(one["where"], f"shadows explain {condition}")
+        domains = [
+            (own, domain)
             for name in view.metrics
             if (domain := domain_of(name)) and (own := view.verdicts.get((condition, name)))
-        )
+        ]
+        domains.sort(key=lambda one: one[0].difference * math.copysign(1, verdict.difference))
         if condition not in remarks and verdict.p_adjusted < LEVEL and len(domains) > 1:
             least, most = (
-                f"{number(d, 2, signed=True)} in {name}" for _, d, name in (domains[0], domains[-1])
+                stating(f"{effect_cell(own).text} in {domain}", row(own))
+                for own, domain in (domains[0], domains[-1])
             )
-            remarks[condition] = f"By domain it runs from {least} to {most}."
+            remarks[condition] = joined(
+                ["By domain, the difference runs from ", least, " to ", most, "."]
+            )
     return remarks

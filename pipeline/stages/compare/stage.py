@@ -16,7 +16,7 @@ from diagnostics.effects.looks import (
 )
 from diagnostics.runs.audit import CheckResult, Note, require_passed, withdraw_report
 from diagnostics.runs.checks import budget_breach, twin_breach
-from diagnostics.runs.design import Declaration, with_runs
+from diagnostics.runs.design import Declaration, matched_placebos, with_runs
 from diagnostics.runs.metrics import check_study_rules
 from diagnostics.runs.record import Expected
 from pipeline.config.design import design_of, pairs_of, question_of
@@ -151,6 +151,7 @@ def read_study(
     spec: Spec, layout: Layout, name: str, workers: int | None = None, on_cpu: bool = False
 ) -> "Experiment":
     """Without the runs whose trunk diverged. `name` is what messages call the study."""
+    from diagnostics.effects.warnings import knowing_placebos
     from pipeline.stages.compare.study_runs import StudyReader
 
     causes = {run: why_unstarted(layout, Run(run.condition, run.seed)) for run in spec.runs}
@@ -169,8 +170,12 @@ def read_study(
     if spec.imported:
         experiment += read_imports(spec.imported, reader, workers, on_cpu)
     if (confounds := experiment.tables.get("confounds")) is not None:
+        placebos = {one.name for one in design if one.placebo_of}
+        matched = matched_placebos(design, pairs)
         confounds["message"] = [
-            str(message).replace(f"conditions.{condition}.", f"{spec.keys[condition]}.")
+            knowing_placebos(str(message), matched.get(condition), condition in placebos).replace(
+                f"conditions.{condition}.", f"{spec.keys[condition]}."
+            )
             for condition, message in zip(
                 confounds["condition"], confounds["message"].fillna(""), strict=True
             )

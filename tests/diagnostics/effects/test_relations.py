@@ -5,7 +5,6 @@ from scipy import stats
 
 from diagnostics.effects.compare import compare
 from diagnostics.effects.plan import AnalysisPlan
-from diagnostics.effects.relations import chance_correlation
 
 
 @pytest.fixture
@@ -44,10 +43,6 @@ def test_separation_says_what_moved_each_diagnostic(diagnosed):
         "median_hill_alpha": "data",
         "mean_stable_rank": "both, opposite ways",
     }
-
-
-def test_the_correlation_of_chance_is_that_of_the_tables():
-    assert chance_correlation(12) == pytest.approx(0.576, abs=1e-3)
 
 
 @pytest.mark.parametrize("crossed", [{"both": "rate"}, {"both": "base"}])

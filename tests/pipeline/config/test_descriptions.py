@@ -21,7 +21,7 @@ def test_the_default_conditions_are_described():
     lines = described()
     assert lines["repetition"] == "the same text 10 times, in the first half"
     assert lines["scrambled"] == "100% of each document's words shuffled, in the last half"
-    assert lines["lr_control"].startswith("the same data, with learning_rate=")
+    assert lines["lr_control"].startswith("the same data, with learning rate 0.")
     assert lines["deduplicated"] == "75% of the examples that repeat a prompt removed"
 
 
