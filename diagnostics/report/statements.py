@@ -212,18 +212,15 @@ def _clause(metric: Metric, verdict: Verdict) -> str:
         return f"{name} ends {size}{f' ({word})' * (word in ('better', 'worse'))}{stuck}"
     if word == "level":
         return f"{name} ends level, to within {tolerance}"
-    if word == "no worse":
-        worse, best = ("lower", high) if metric.sign > 0 else ("higher", low)
-        return (
-            f"{name} is no worse, that is at most {tolerance} {worse}; it may be up to "
-            f"{_size(metric, best, metric.sign)}"
-        )
     if verdict.hangs_on:
         why = f"it ends {size}, but that hangs on {verdict.hangs_on}"
     elif verdict.p_adjusted < LEVEL:
         why = f"it ends {size}, which is significant, but not shown to exceed {tolerance}"
     elif verdict.verdict_low * verdict.verdict_high == 0:
         why = f"it ends {size} in these seeds, but that is not significant after correction"
+    elif word == "no worse":
+        worse, best = ("lower", high) if metric.sign > 0 else ("higher", low)
+        why = f"at most {tolerance} {worse}; it may be up to {_size(metric, best, metric.sign)}"
     else:
         why = f"it may be anywhere from {low.lstrip('−')} lower to {_size(metric, high, 1)}"
-    return f"{name} is undecided: {why}"
+    return f"{name} is {word}: {why}"

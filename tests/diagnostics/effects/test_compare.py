@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import pandas as pd
 
+from data_interventions.corpus.confounds import _placebo_remedy
 from diagnostics.effects.compare import compare
 from diagnostics.effects.plan import AnalysisPlan
+from diagnostics.effects.warnings import knowing_placebos
 from diagnostics.report.view import views_of
 from diagnostics.statistics.pairing import COLUMNS
 
@@ -20,3 +24,16 @@ def test_a_relative_tolerance_follows_each_conditions_own_baseline():
     assert verdicts.trend["moved"] == "Ahead"
     shown = [view.metrics["mean_change_variance"] for view in views_of(comparison, controls)]
     assert [metric.tolerance for metric in shown] == [5.0, 0.05]
+
+
+def test_a_confound_does_not_advise_a_placebo_that_the_study_has():
+    pair = SimpleNamespace(condition="top", own=[SimpleNamespace(name="filter", operation=None)])
+    shift = "Compared with base, top also has longer documents."
+    message = f"{shift} {_placebo_remedy(pair)}"
+    assert knowing_placebos(message, None, is_placebo=False) == message
+    assert knowing_placebos(message, "top_placebo", is_placebo=False) == (
+        f"{shift} The contrast with top_placebo, which has the same shift, controls for it."
+    )
+    assert knowing_placebos(message, None, is_placebo=True) == (
+        f"{shift} A matched placebo has the shift of its filter by design."
+    )

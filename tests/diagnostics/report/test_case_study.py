@@ -3,7 +3,7 @@ import pytest
 
 from diagnostics.effects.compare import compare
 from diagnostics.effects.plan import AnalysisPlan
-from diagnostics.report.case_study.scores import score_sentence, score_tables
+from diagnostics.report.case_study.scores import benchmark_tables, category_tables, score_sentence
 from diagnostics.report.case_study.shifts import shift_sentences, shift_table
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import views_of
@@ -55,14 +55,15 @@ def test_a_frozen_part_is_not_said_to_move_within_noise(study):
 
 def test_the_finding_names_the_categories_that_changed(study):
     view = study[0][1]
-    expected = "it is better in 1 (copying, reworded prompts) and undecided in 1."
+    expected = "it is better in 1 (mean score (copying, reworded prompts)) and undecided in 1."
     assert score_sentence(view, "deduplicated").endswith(expected)
     assert score_sentence(view, "random_removal").endswith("it is undecided in 2.")
 
 
 def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
     views, results = study
-    by_category, trained, reworded = score_tables(views[1], results)
+    (by_category,) = category_tables(views[1])
+    trained, reworded = benchmark_tables(views[1], results)
     assert by_category.header[1:] == ["duplicated", "deduplicated", "Δ", "random_removal", "Δ"]
     head, control, ours, difference, *_ = by_category.rows[1]
     assert (head.text, control.text, ours.text) == ("copying, reworded prompts", "0.500", "0.650")
@@ -72,8 +73,8 @@ def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
     assert "chance 0.25" in trained.rows[0][0].detail
 
 
-def test_one_seed_at_the_floor_is_equal_and_not_level(study):
+def test_one_seed_at_the_floor_is_saturated_and_not_level(study):
     rows = study[0][1].measurements.query("seed == 0").assign(value=0.0)
     (view,) = views_of(compare(rows, AnalysisPlan(study[0][1].controls)), study[0][1].controls)
-    expected = "In one seed, and by category of instructions, it is equal in 2."
+    expected = "In one seed, and by category of instructions, it is saturated in 2."
     assert score_sentence(view, "deduplicated") == expected

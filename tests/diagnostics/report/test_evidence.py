@@ -24,4 +24,4 @@ def test_one_of_several_metrics_needs_more_evidence_than_one_alone(asked, outcom
     found = ClaimCheck(views).differs("other", *names[:asked])
     assert found.outcome == outcome
     # The count is that of the verdicts, whatever the claim makes of them.
-    assert ("1 different, 0 level, 2 open" in found.text) == (asked == 3)
+    assert ("better in 1 (accuracy on a) and undecided in 2" in found.lines[0]) == (asked == 3)

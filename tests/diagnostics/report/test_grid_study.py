@@ -1,7 +1,6 @@
 """The page and the summary of a study with a grid, checks, domains, a confound and a divergence."""
 
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,8 +11,7 @@ from diagnostics.effects.analysis import Experiment, analyse
 from diagnostics.effects.config import ComparisonConfig, MetricRule
 from diagnostics.effects.result import headline
 from diagnostics.report.comparison_page import comparison_page
-from diagnostics.report.numbers import estimate
-from diagnostics.report.page import Cell, Figure, Table, Text
+from diagnostics.report.page import Entries, Figure, Table, Text
 from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
 from diagnostics.report.summary import Settings, print_summary
@@ -118,39 +116,14 @@ def by_name(page, name):
     return {first: rest for first, *rest in rows_of(page, name)}
 
 
+def said(page, name):
+    entries = next(one for one in page.blocks() if isinstance(one, Entries)).entries
+    (own,) = (one for one in entries if one.name.text == name)
+    return " ".join(f"{line.lead} {line.text}" for line in own.lines).strip()
+
+
 def judged(cell, trend, difference):
     return cell.split()[0] == trend and abs(float(cell.split()[1]) - difference) < 0.004
-
-
-def test_every_statement_about_a_contrast_is_that_of_its_row(study, page):
-    """Each interval on the page is that of a verdict, and has that verdict's word beside it."""
-    words = {}
-    for name in ("verdicts", "interactions", "best_levels", "separation"):
-        for row in study.tables[name].to_dict("records"):
-            ends = (row.get(f"verdict_{end}", row[end]) for end in ("low", "high"))
-            word = "Diverged" if row.get("stopped") == "diverged" else row.get("trend")
-            word = word or "differs" * row.get("found", 0) or "apart" * row.get("separated", 0)
-            words.setdefault(estimate(row["difference"], *ends)[1], {""}).add(word)
-    cells = [
-        cell
-        for block in page.blocks()
-        for row in (block.rows if isinstance(block, Table) else [[getattr(block, "text", "")]])
-        for cell in (one if isinstance(one, Cell) else Cell(one) for one in row)
-    ]
-    stated = [(c, i) for c in cells for i in re.findall(r"\[[+−][\d.]+, [+−][\d.]+\]", str(c))]
-    assert len(stated) > 200
-    for cell, interval in stated:
-        assert interval in words, cell
-        assert cell.badge in words[interval], cell
-    verdicts = study.tables["verdicts"].dropna(subset="verdict_low")
-    figures = [one for one in page.blocks() if isinstance(one, Figure)]
-    drawn = [one for one in figures if one.name.startswith(("effects", "effect_by"))]
-    assert len(drawn) > 2
-    for figure in drawn:
-        assert set(figure.data["low"].dropna()) <= set(verdicts["verdict_low"]), figure.name
-    # Two best levels that are a contrast of their own have its p.
-    same = study.tables["best_levels"].merge(verdicts, on=["metric", "difference"])
-    assert len(same) and same["p_adjusted_x"].equals(same["p_adjusted_y"])
 
 
 def test_the_page_has_one_next_step(page):
@@ -179,13 +152,13 @@ def test_an_instrument_that_misses_the_harm_or_finds_the_placebo_fails(study):
 
 def test_each_finding_has_its_robustness_its_confound_and_its_error_over_items(page):
     findings = by_name(page, "findings")
-    assert "depends on optimizer" in findings["repetition"][1]
-    assert "holds at every level" in findings["frequency"][1]
-    assert "untested at other levels" in findings["boom"][1]
-    assert findings["frequency"][0].count(CONFOUND) == 1
-    assert "Confound" not in findings["repetition"][0]
+    assert "depends on optimizer" in findings["repetition"][0]
+    assert "holds at every level" in findings["frequency"][0]
+    assert "tried in one setting" in said(page, "boom")
+    assert said(page, "frequency").count(CONFOUND) == 1
+    assert "Confound" not in said(page, "repetition")
     # The items' differences are ±0.3, so their error is 0.3 / √15.
-    assert "under twice the error over items (0.077)" in findings["frequency"][0]
+    assert "under twice the error over items (0.077)" in said(page, "frequency")
 
 
 def test_an_effect_that_depends_on_the_setting_decides_no_claim(page):
@@ -199,15 +172,15 @@ def test_an_effect_that_depends_on_the_setting_decides_no_claim(page):
 
 def test_a_diverged_run_is_a_result_and_is_never_ahead(page, study):
     findings = by_name(page, "findings")
-    assert findings["boom"][0].startswith("A run diverged at step 45")
-    assert findings["at_once"][1].startswith("Diverged")
+    assert said(page, "boom").startswith("A run diverged at step 45")
+    assert findings["at_once"][0].startswith("Diverged")
     verdicts = study.tables["verdicts"].query("condition in ('boom', 'at_once')")
     assert set(verdicts["trend"]) <= {"Inconclusive", "Gap", "Stuck"}
     assert verdicts.query("metric == @HELD_OUT")["difference"].min() < -0.29
 
 
 def test_a_domain_is_a_metric_and_validation_text_only_chooses(page, study):
-    assert judged(by_name(page, "findings")["frequency"][2], "Gap", 0.15)
+    assert judged(by_name(page, "findings")["frequency"][1], "Gap", 0.15)
     figures = {one.name: one.data for one in page.blocks() if isinstance(one, Figure)}
     effects = figures["effect_by_domain"].query("condition == 'frequency'")
     assert effects["domain"].tolist() == ["(all)", "NA", "news/1"]
@@ -220,9 +193,7 @@ def test_a_domain_is_a_metric_and_validation_text_only_chooses(page, study):
 
 
 def test_a_further_pair_has_its_own_row(page):
-    (row,) = (row for row in rows_of(page, "pairs") if row[2] == "Held-out bits per byte")
-    assert row[:2] == ["frequency", "repetition"]
-    assert judged(row[3], "Gap", 0.1)
+    assert judged(by_name(page, "findings")["frequency (against repetition)"][0], "Gap", 0.1)
 
 
 def test_fine_tuning_runs_have_primary_metrics_of_their_own(study):

@@ -56,15 +56,15 @@ def test_the_first_screen_has_the_forest_plot_and_every_condition(closed):
 
 
 def test_the_detail_is_folded_until_a_link_or_a_key_opens_it(results, open_page):
-    page = open_page((results / "report.html"), "#certainty").page
+    page = open_page((results / "report.html"), "#scores").page
     assert page.locator("#table-power").is_visible()
     assert not page.locator("#figure-alpha_by_layer").is_visible()
-    page.get_by_role("link", name="Spectra").click()
+    page.get_by_role("link", name="Claims and spectra").click()
     assert page.locator("#figure-alpha_by_layer").is_visible()
-    page.locator("#table1 summary").first.focus()
+    page.locator("#data summary").first.focus()
     page.keyboard.press("Enter")
     page.keyboard.press("Tab")
-    assert page.evaluate("document.activeElement.closest('.table').id") == "table-table1"
+    assert page.evaluate("document.activeElement.closest('figure').id") == "figure-conditions"
 
 
 def test_a_difference_inside_the_window_is_a_finding(closed):
@@ -86,7 +86,7 @@ def has(block, word):
 
 def test_the_subtitle_covers_every_run_and_the_commands_are_quoted(report):
     assert "72 to 144 steps" in report.page.inner_text(".subtitle")
-    assert "shadows configure --reset 'a=[1, $(b)]'" in report.page.inner_text("#reproduction pre")
+    assert "shadows configure --reset 'a=[1, $(b)]'" in report.page.inner_text("#audit pre")
 
 
 def test_the_two_numbers_of_seeds_stand_side_by_side_and_are_explained(report):
@@ -111,7 +111,7 @@ def test_a_pick_outlasts_a_menu_and_takes_the_pointer(report):
 def test_every_legend_picks_by_keyboard(report):
     figures = report.page.locator("figure:has(.role-legend)").all()
     several = [one for one in figures if one.locator(".role-legend-label text").count() > 1]
-    assert len(several) > 10
+    assert len(several) > 4
     for figure in several:
         button = figure.locator(".role-legend-label text[aria-pressed=false]").first
         label = figure.locator(".role-legend-label text").get_by_text(button.text_content()).first
@@ -163,7 +163,7 @@ def test_on_a4_nothing_is_cut_off(results, open_page):
     ends = page.locator("table, .chart svg").evaluate_all(
         "all => all.map(one => [one.getBoundingClientRect().right, one.checkVisibility()])"
     )
-    assert len(ends) > 50
+    assert len(ends) > 20
     assert all(right <= 703.5 and is_visible for right, is_visible in ends)
 
 

@@ -5,10 +5,11 @@ import pytest
 from diagnostics.effects.contrasts import Contrast
 from diagnostics.effects.verdicts import Verdict, standing
 from diagnostics.report.next_step import Progress, next_step
-from diagnostics.report.wording import reversal, sentence
+from diagnostics.report.statements import reversal, sentence
+from diagnostics.report.wording import metric_heading
 from diagnostics.runs.metrics import Metric
 
-LOSS = Metric("own/bits_per_byte", "lower", 0.01)
+LOSS = Metric("heldout_in_domain/bits_per_byte", "lower", 0.01)
 NUMBERS = ("difference", "low", "high", "p_adjusted", "verdict_low", "verdict_high", "seeds")
 
 
@@ -34,9 +35,9 @@ def contrast(step, low, high, p, last=False):
         (-0.03, 0.05, 1, "anywhere from 0.030 lower to 0.050 bits per byte higher."),
         (0.02, 0.06, 0.2, "0.040 bits per byte higher in these seeds, but that is not significant"),
         (-0.063, -0.015, 0.2, "0.039 bits per byte lower in these seeds, but that is not signif"),
-        (0.004, 0.012, 0.02, "0.0080 bits per byte higher, but is not shown to differ by more"),
-        (-0.05, 0.004, 1, "at most 0.01 bits per byte higher; it may be up to 0.050 lower, which"),
-        (-0.004, 0.004, 1, "ends the same, to within 0.01 bits per byte."),
+        (0.004, 0.012, 0.02, "0.0080 bits per byte higher, which is significant, but not"),
+        (-0.05, 0.004, 1, "at most 0.01 bits per byte higher; it may be up to 0.050 bits"),
+        (-0.004, 0.004, 1, "ends level, to within 0.01 bits per byte."),
     ],
 )
 def test_a_sentence_says_what_is_ruled_out_and_what_is_open(low, high, p_adjusted, words):
@@ -56,7 +57,9 @@ def test_the_opposite_sign_at_an_earlier_checkpoint_is_told_if_it_is_significant
         contrast(99, 0.1, 0.3, 0.2),
         contrast(100, *opposite, 0.01),
     ]
-    assert reversal(LOSS, verdict, earlier).startswith("At step 100, own/bits_per_byte was 0.038")
+    assert reversal(LOSS, verdict, earlier).startswith(
+        "At step 100, the loss on held-out text was 0.038"
+    )
     assert reversal(LOSS, verdict, earlier[:2]) == ""
 
 
@@ -85,3 +88,36 @@ GAP = {"trend": "Gap", "ending": "below"}
 def test_the_next_step_mends_the_weakest_point_and_has_a_price(changes, study, words):
     verdict = replace(ending_between(-0.03, 0.05, 1), **changes)
     assert words in next_step(Progress([verdict], **{"seeds": {"a": 3, "b": 4}} | study))
+
+
+def test_advice_on_seeds_names_the_verdicts_that_they_will_and_will_not_settle():
+    near = replace(ending_between(-0.03, 0.05, 1), seeds_to_settle=14)
+    far = replace(near, metric="mean_hill_alpha", seeds_to_settle=51)
+    assert next_step(Progress([near, far], {"a": 3, "b": 3})).endswith(
+        "settle a in held-out bits per byte (14 seeds to settle), but not a in mean Hill α (over 20 "
+        "seeds to settle)."
+    )
+
+
+def test_what_holds_at_every_level_is_not_to_be_repeated_at_another():
+    found = replace(ending_between(0.03, 0.05, 0.01), **GAP)
+    verdicts = [
+        found,
+        replace(found, condition="c", robust="holds"),
+        replace(found, condition="lr"),
+    ]
+    assert next_step(Progress(verdicts, {}, rate_controls=["lr"])).startswith("Repeat a under")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("spelling_reworded/category_mean", "Mean score (spelling, reworded prompts)"),
+        ("first_word_unseen/f1", "F1 on first word, unseen in training"),
+        ("facts/logprob_reworded", "Log-probability on facts (reworded items) (nats)"),
+        ("vision/median_alpha", "Median α of the vision part"),
+        ("val_loss", "val_loss"),
+    ],
+)
+def test_a_metric_is_named_in_words_unless_its_user_named_it(name, words):
+    assert metric_heading(name) == words

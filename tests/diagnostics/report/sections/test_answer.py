@@ -30,9 +30,12 @@ def test_the_first_screen_names_the_baseline_the_best_condition_and_the_best_dos
     (view,) = views(effects, doses=doses)
     blocks = list(answer(view, Context({"base": "varied text"})))
     said = {one.lead: one.text for one in blocks if isinstance(one, Text)}
-    assert said["The baseline is base:"] == "varied text"
+    assert said["The baseline is base:"] == "varied text."
     assert said["Ranking."] == "In val_loss, d4 ranks first of 5, and no other could be best."
-    assert said["Dose."] == "For again, the best times in val_loss is about 4, between 2 and 8."
+    assert (
+        said["Dose."]
+        == "For again, the best value of times in val_loss is about 4, between 2 and 8."
+    )
     (figure,) = (one for one in blocks if isinstance(one, Figure) and one.name == "doses")
     assert figure.data["fitted"].min() == pytest.approx(-0.3, abs=1e-3)
     assert figure.chart.to_dict()

@@ -66,7 +66,7 @@ def test_duplicates_have_to_be_removed_and_to_change_a_skill_and_no_more(changed
     found, evidence = judged("Duplicated prompts", removal, effects, tables)
     assert found == outcome
     if outcome == "Supported":
-        assert "1 different, 2 level, 0 open" in evidence
+        assert "better in 1 (mean score (a, reworded prompts)) and level in 2" in evidence
 
 
 def test_an_inconclusive_contrast_contradicts_nothing():
