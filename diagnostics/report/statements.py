@@ -117,11 +117,11 @@ def verdict_cell(verdict: Verdict | None, metric: Metric, *, in_full: bool = Fal
 
 
 def level_cell(level: float | None, verdict: Verdict | None, metric: Metric) -> Cell:
-    """A condition's own value, with its verdict against its control if it has one."""
+    """A condition's verdict against its control, with its own value; a baseline's value alone."""
     if not (verdict and verdict.control):
         return Cell(number(level, 4), detail=caveat(verdict) if verdict else "")
     cell = verdict_cell(verdict, metric)
-    return replace(cell, text=number(level, 4), detail=f"{cell.text}\n{cell.detail}".rstrip())
+    return replace(cell, detail=joined([cell.detail, f"mean {number(level, 4)}"], "\n"))
 
 
 def inline(cell: Cell) -> str:

@@ -5,19 +5,15 @@ from collections.abc import Iterator, Sequence
 from diagnostics.effects.categories import Member, likelihood_mean
 from diagnostics.report.marks import joined, naming
 from diagnostics.report.numbers import number
-from diagnostics.report.page import Cell, Row, Table
-from diagnostics.report.sections.scores import EXPLORATORY
-from diagnostics.report.statements import INTERVAL, tally, verdict_cell
+from diagnostics.report.page import Cell, Table
+from diagnostics.report.sections.scores import score_table
+from diagnostics.report.statements import tally
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.report.wording import category_title, score_unit
 from diagnostics.runs.metrics import FORMS, form_of, score_name
 
 _FINE = "bits_per_byte"
-_CAPTION = (
-    "Means over seeds at the last checkpoint. Δ is the run minus its control, paired by seed. "
-    f"{INTERVAL} {EXPLORATORY}"
-)
 
 
 def instruction_means(view: View) -> dict[str, str]:
@@ -51,7 +47,7 @@ def category_tables(view: View) -> Iterator[Table]:
     ]
     if fine:
         title = "The same in bits per byte of the right answer"
-        yield _table(view, "case_likelihoods", title, "Category", fine)
+        yield score_table(view, "case_likelihoods", title, "Category", fine)
 
 
 def benchmark_tables(view: View, study: StudyResults) -> Iterator[Table]:
@@ -70,7 +66,7 @@ def benchmark_tables(view: View, study: StudyResults) -> Iterator[Table]:
         rows += [(Cell("Mean"), mean)] if (mean := members[0].mean) else []
         rows += [row(*both) for both in _likelihoods(view, members).items()]
         title = f"Scores by benchmark (the paper's Tables 4 to 8): {category_title(name)}"
-        yield _table(view, f"case_category_{index}", title, "Benchmark", rows)
+        yield score_table(view, f"case_category_{index}", title, "Benchmark", rows)
 
 
 def _categories(view: View) -> dict[str, list[Member]]:
@@ -93,20 +89,4 @@ def _by_category(view: View, name: str, title: str) -> Table:
             rows.append(
                 (Cell(naming(category_title(category), mean), detail=", ".join(units)), mean)
             )
-    return _table(view, name, title, "Category", rows)
-
-
-def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]) -> Table:
-    header = [kind, view.labels[view.baseline]]
-    for condition in view.compared:
-        header += [view.labels[condition], f"Δ {view.against(condition)}".strip()]
-    body: list[Row] = []
-    for head, metric in rows:
-        cells = [head]
-        for condition in view.conditions:
-            cells.append(Cell(number(view.final_levels.get((condition, metric)))))
-            if condition != view.baseline:
-                verdict = view.verdicts.get((condition, metric))
-                cells.append(verdict_cell(verdict, view.metrics[metric]))
-        body.append(cells)
-    return Table(view.name(name), title, _CAPTION, header, body)
+    return score_table(view, name, title, "Category", rows)

@@ -123,7 +123,7 @@ def benchmark_table(view: View, chances: Mapping[str, float]) -> Table:
         return Cell(metric_heading(member.metric), detail=detail)
 
     rows = [(head(one), one.metric) for members in view.categories.values() for one in members]
-    return _table(view, "benchmarks", "Scores by benchmark", "Benchmark", rows)
+    return score_table(view, "benchmarks", "Scores by benchmark", "Benchmark", rows)
 
 
 def category_table(view: View) -> Table:
@@ -131,7 +131,7 @@ def category_table(view: View) -> Table:
     means = {name: members[0].mean for name, members in view.categories.items()}
     rows = [(Cell(naming(category_title(name), m)), m) for name, m in means.items() if m]
     title = "Scores by category: the plain mean of its benchmarks"
-    table = _table(view, "categories", title, "Category", rows)
+    table = score_table(view, "categories", title, "Category", rows)
     lacking = [
         f"{name} has no mean: higher is better for some of its benchmarks only."
         for name, mean in means.items()
@@ -140,13 +140,15 @@ def category_table(view: View) -> Table:
     return replace(table, caption=" ".join([table.caption, *lacking]))
 
 
-def _table(view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]) -> Table:
+def score_table(
+    view: View, name: str, title: str, kind: str, rows: Sequence[tuple[Cell, str]]
+) -> Table:
     cells = [
         [head, *(score_cell(view, c, metric) for c in view.conditions)] for head, metric in rows
     ]
     caption = (
-        "Means over seeds at the last checkpoint, then the difference from the control, "
-        f"{view.pairing}. {INTERVAL} {EXPLORATORY}"
+        "The baseline's mean over seeds at the last checkpoint. For the others, the difference from "
+        f"the control, {view.pairing}, and then their own mean. {INTERVAL} {EXPLORATORY}"
     )
     header = [kind, *map(view.heading, view.conditions)]
     return Table(view.name(name), view.title(title), caption, header, cells)

@@ -79,7 +79,7 @@ def _final_table(view: View, name: str, title: str, metrics: Sequence[str], note
         for condition in (view.conditions if shown else ())
     ]
     caption = (
-        "The mean over seeds at the last checkpoint, then the difference from the control. "
+        "The difference from the control at the last checkpoint, and the mean over seeds. "
         f"{statements.INTERVAL} {note} Metrics marked * are exploratory."
     )
     headings = [joined([wording.metric_heading(m.name), "*" * (not m.primary)]) for m in shown]

@@ -67,7 +67,17 @@ OF_ANY = {
 }
 #: Any of these outside a mark is a statement that nobody checks.
 STATEMENT = "|".join(
-    [SIGNED, TREND, OTHER_TREND, TALLY, SIZE, *OF_ALL, *OF_ANY, r"\d+ seeds to settle", "be best"]
+    [
+        SIGNED,
+        TREND,
+        OTHER_TREND,
+        TALLY,
+        SIZE,
+        *OF_ALL,
+        *OF_ANY,
+        r"\d+ seeds to settle",
+        "ranks first",
+    ]
 )
 #: Prose that uses the words of verdicts, and concerns no contrast of the study.
 GENERAL = (
@@ -202,7 +212,7 @@ class Reading:
                 fits_interval(found, low, high), "extended" if found[0] else "interval", text
             )
             said["interval"].add(found)
-        words = re.sub(INTERVAL, "", text)
+        words = re.sub(rf"{INTERVAL}|mean −{NUMBER}", "", text)
         for shown in re.findall(SIGNED, words):
             self._require(fits(shown, row.difference), "difference", text)
         sizes = {"ends ": row.difference, "was ": row.difference}
@@ -259,6 +269,8 @@ class Reading:
     def _find_unmarked(self, element):
         if rows_of(element) or element.get("id") in NOT_OF_CONTRASTS:
             return
+        if element.tag == "td" and re.fullmatch(f"−{NUMBER}", text_of(element)):
+            return  # the baseline's own value
         for text in (element.text, *(child.tail for child in element)):
             text = re.sub(GENERAL, "", text or "")
             # A caption ends with what each word means.

@@ -64,11 +64,11 @@ def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
     views, results = study
     (by_category,) = category_tables(views[1])
     trained, reworded = benchmark_tables(views[1], results)
-    assert by_category.header[1:] == ["duplicated", "deduplicated", "Δ", "random_removal", "Δ"]
-    head, control, ours, difference, *_ = by_category.rows[1]
-    assert (head.text, control.text, ours.text) == ("copying, reworded prompts", "0.500", "0.650")
+    assert by_category.header[1:] == ["duplicated", "deduplicated", "random_removal"]
+    head, control, ours, _ = by_category.rows[1]
+    assert (head.text, control.text) == ("copying, reworded prompts", "0.5000")
     # Three seeds have half of the level: t(0.9875, 2) * 0.01 / sqrt(3) = 0.036
-    assert (difference.text, difference.detail) == ("+0.150", "[+0.114, +0.186]")
+    assert str(ours) == "Ahead +0.150 [+0.114, +0.186]; mean 0.6500"
     assert [row[0].text for row in reworded.rows] == ["a_reworded", "b_reworded", "Mean"]
     assert "chance 0.25" in trained.rows[0][0].detail
 

@@ -80,7 +80,7 @@ def test_the_case_study_has_the_planted_gain_and_the_papers_figures(results):
         (row,) = (
             own for k, own in rows.items() if k.startswith(f"copying, reworded prompts ({unit}")
         )
-        assert float(row[2].split()[1]) == pytest.approx(gain, rel=0.1)
+        assert float(row[1].split()[1]) == pytest.approx(gain, rel=0.1)
     assert table(results, "prompts_duplicated")["Give the last."] == ["30.0 (300)", "7.6 (76)"]
     for name in ("alpha_histograms", "tail_size_by_layer", "delta_effective_rank_by_layer"):
         assert (results / f"figures/{name}_duplicated.svg").exists()

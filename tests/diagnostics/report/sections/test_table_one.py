@@ -15,4 +15,4 @@ def test_each_primary_metric_stands_once_beside_table_1():
     (view,) = views_of(compare(pd.DataFrame(rows, columns=COLUMNS), plan), controls)
     alpha, own = (table for table in companions(view) if table.rows)
     assert (alpha.header[1:], own.header[1:]) == (["Median α"], ["own/loss"])
-    assert str(own.rows[1][1]) == "Gap 3.000 (+1.00; descriptive)"
+    assert str(own.rows[1][1]) == "Gap +1.00 (descriptive; mean 3.000)"
