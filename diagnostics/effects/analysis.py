@@ -16,7 +16,7 @@ from diagnostics.effects.result import Comparison, frame, records
 from diagnostics.effects.shadow import parts_table, shadow_table, with_shadows
 from diagnostics.effects.verdicts import Verdict
 from diagnostics.runs.audit import Audit, Note, audit
-from diagnostics.runs.design import Declaration, controls_of
+from diagnostics.runs.design import Declaration, controls_of, matched_placebos
 from diagnostics.runs.measurements import CHECKPOINT, diverged_in, measurements_of
 from diagnostics.runs.metrics import Metric, is_held_out, score_name
 from diagnostics.runs.record import RunRecord
@@ -203,13 +203,8 @@ def _of_a_study(
         "shadow": parts_table(comparison.contrasts, design, experiment.tables, experiment.folders),
         "instrument_checks": frame(InstrumentCheck, [*checks, *unsteady]),
     }
-    by_name = {one.name: one for one in design}
-    if matched := [
-        (one.name, one.control)
-        for one in experiment.pairs
-        if by_name[str(one.control)].placebo_of == (by_name[one.name].crossed or one.name)
-    ]:
-        tables["placebos"] = pd.DataFrame(matched, columns=["condition", "control"])
+    if matched := matched_placebos(design, experiment.pairs):
+        tables["placebos"] = pd.DataFrame(list(matched.items()), columns=["condition", "control"])
     if any(one.insertions for one in design):
         tolerances = dict(comparison.metrics[["metric", "tolerance"]].to_numpy())
         scores = read_item_scores(design, experiment.folders)

@@ -37,7 +37,7 @@ from diagnostics.runs.metrics import SHARE, score_name
 _MORE = {
     "answer": ("verdicts", "contrasts", "ranking", "doses", "warnings"),
     "robustness": ("interactions", "best_levels"),
-    "scores": ("verdicts", "scores", "shadows", "power", "noise", "noise_floors"),
+    "scores": ("verdicts", "scores", "shadow", "shadows", "power", "noise", "noise_floors"),
     "forgetting": ("forgetting", "retention"),
     "data": ("domains", "exposures", "operations", "overlap", "confounds", "training"),
     "paper": ("spectra", "changes", "separation", "relations"),
@@ -71,7 +71,7 @@ def comparison_page(study: StudyResults) -> Page:
         section(
             "scores",
             "Scores and noise",
-            "domains, benchmarks, every metric over training, and what could have been detected",
+            "domains, benchmarks, shadows, every metric over training, and what could have been detected",
             [*_each(parts.scores, shown), *map(power_table, shown + cases)],
         ),
         section(
@@ -140,7 +140,7 @@ class _Parts:
     def context(self) -> answer.Context:
         study, remarks = self.study, dict[str, str]()
         for view in self.views:
-            shadows = shadow_remarks(view, study) if self.has(view, "shadows") else {}
+            shadows = shadow_remarks(view, study) if self.has(view, "scores") else {}
             for name, text in (*where_remarks(view, study).items(), *shadows.items()):
                 remarks[name] = joined([remarks.get(name, ""), text], " ")
         return answer.context_of(study.tables, study.audit, study.descriptions, remarks)
@@ -181,7 +181,7 @@ class _Parts:
         yield from scores.curves(view) or [scores.contrast_at_checkpoint(view)]
         yield from forgetting.curves_during_training(view, self.study.tables)
         yield scores.benchmark_table(view, _chances(self.study))
-        if self.has(view, "shadows"):
+        if self.has(view, "scores"):
             yield from shadow(view, self.study)
 
     def data(self, view: View) -> Iterator[Block]:

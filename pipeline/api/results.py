@@ -78,9 +78,8 @@ def summarise(layout: Layout, full: bool) -> None:
         study = load_study(layout)
         pretrained = bool(study.model.pretrained)
         described = descriptions_of(study.table)
-        labels = {
-            one.name: one.label for one in (*study.table.reported, *study.table.imported.values())
-        }
+        labels = {one.name: one.label for one in study.table.reported}
+        labels |= {name: one.label for name, one in study.table.imported.items()}
         seconds = price_of_runs(layout)
         settings = Settings(tuned_values(study), pretrained, described, seconds, labels)
     tables = read_tables(layout.tables)

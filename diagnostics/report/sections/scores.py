@@ -147,8 +147,8 @@ def score_table(
         [head, *(score_cell(view, c, metric) for c in view.conditions)] for head, metric in rows
     ]
     caption = (
-        "The baseline's mean over seeds at the last checkpoint. For the others, the difference from "
-        f"the control, {view.pairing}, and then their own mean. {INTERVAL} {EXPLORATORY}"
+        "The baseline's mean over seeds at the last checkpoint. For the others, the difference "
+        f"from the control, {view.pairing}, and then their own mean. {INTERVAL} {EXPLORATORY}"
     )
     header = [kind, *map(view.heading, view.conditions)]
     return Table(view.name(name), view.title(title), caption, header, cells)

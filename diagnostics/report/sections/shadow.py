@@ -1,17 +1,22 @@
 """The four parts of a shadow, of a released model or a condition; and its course in a study."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from diagnostics.detect.parts import UNITS
+from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.report import charts
 from diagnostics.report.charts import DIFFERENCE, STEP, Axis, Colours, Panels
+from diagnostics.report.marks import Key, Mark, joined, row_of, stating
 from diagnostics.report.numbers import ABSENT, estimate
 from diagnostics.report.page import Block, Bullets, Cell, Figure, Selector, Table, Text, Tone
+from diagnostics.report.statements import BARS, INTERVAL, effect_cell, inline, verdict_cell
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
+from diagnostics.runs.metrics import HELD_OUT, score_name
 
 _QUANTITIES = {
     "gain": "Gain, trained wording",
@@ -26,13 +31,17 @@ _UNITS = (
     "first gain less the second. Costs are in bits per byte, and above 0 is worse."
 )
 _PANELS = Panels("quantity", across=3, shared_scale=False)
+_AXIS = replace(DIFFERENCE, title="Δ (nats, or bits per byte)")
+_DRAWN = ["step", "difference", "low", "high", "exact_condition", "exact_control", "exact_metric"]
+_SMALL = "not shown to exceed τ"
 
 
 #: What each part asks, and its clause in a sentence where it is found, is not, and is not known.
 _PARTS = {
     "gain": (
         "Is it better on the benchmark?",
-        *("scores higher", "is not shown to score higher", "has no score to compare"),
+        "makes the right answers likelier",
+        *("is not shown to make the right answers likelier", "has no score to compare"),
     ),
     "leak": (
         "Did it see these very items?",
@@ -65,14 +74,17 @@ def sentence(parts: pd.DataFrame, model: str, base: str) -> Text:
     for row in parts.to_dict("records"):
         clause = _PARTS[row["part"]][1 + _VERDICTS.index(row["verdict"])]
         if row["part"] == "gain" and row["high"] < 0:
-            clause = "scores lower"
+            clause = "makes the right answers less likely"
         if row["part"] == "gain" or (row["verdict"] == "found" and row["low"] > 0):
-            clause += f" ({_amount(row).text} {UNITS[row['part']]})"
-        clauses.append(clause)
-    said = f"{', '.join(clauses[:-1])}, and {clauses[-1]}"
+            small = f", {_SMALL}" * bool(row.get("is_small"))
+            clause += f" ({_amount(row).text} {UNITS[row['part']]}{small})"
+        clauses.append(stating(clause, *_rows(row)))
+    said = joined([joined(clauses[:-1], ", "), clauses[-1]], ", and ")
     tones = {_tone(row) for row in parts.to_dict("records")}
     tone: Tone = "bad" if "bad" in tones else "fair" if "fair" in tones else "neutral"
-    return Text(f"Against {base} on {parts['benchmark'].iloc[0]}, {model} {said}.", tone)
+    return Text(
+        joined([f"Against {base} on {parts['benchmark'].iloc[0]}, {model} ", said, "."]), tone
+    )
 
 
 def parts_blocks(
@@ -83,7 +95,13 @@ def parts_blocks(
     cells = [
         [
             Cell(row["part"].capitalize(), detail=own if several else _PARTS[row["part"]][0]),
-            Cell("", _tone(row), badge=row["verdict"].capitalize()),
+            Cell(
+                "",
+                _tone(row),
+                _SMALL * bool(row.get("is_small")),
+                badge=row["verdict"].capitalize(),
+                mark=Mark(_rows(row)),
+            ),
             _amount(row, UNITS[row["part"]]),
         ]
         for own, row in zip(names, rows, strict=True)
@@ -102,7 +120,12 @@ def parts_blocks(
 
 def _amount(row: dict[Any, Any], unit: str = "") -> Cell:
     text, reach = estimate(row["difference"], row["low"], row["high"])
-    return Cell(text, detail=f"{reach} {unit}".strip() if reach else "")
+    return Cell(text, detail=f"{reach} {unit}".strip() if reach else "", mark=Mark(_rows(row)))
+
+
+def _rows(row: dict[Any, Any]) -> list[Key]:
+    key = {name: row[name] for name in ("condition", "benchmark", "part") if name in row}
+    return [row_of("shadow", **key)]
 
 
 def _tone(row: dict[Any, Any]) -> Tone:
@@ -113,28 +136,38 @@ def _tone(row: dict[Any, Any]) -> Tone:
 
 def shadow_remarks(view: View, study: StudyResults) -> dict[str, str]:
     """For the first screen: each aligned condition's shadow in a sentence."""
-    remarks: dict[str, str] = {}
-    for condition, benchmark, _, cells in _at_the_end(view, study):
-        if {"gain", "gain_reworded", "shadow"} <= cells.keys():
-            remarks[condition] = remarks.get(condition, "") + (
-                f"On {benchmark}{_split(study, condition, benchmark)} it gains "
-                f"{cells['gain'].text} nats in the trained wording and "
-                f"{cells['gain_reworded'].text} in others: a shadow of {cells['shadow']}. "
+    remarks: dict[str, list[str]] = {}
+    for condition, benchmark, _, verdicts in _at_the_end(view, study):
+        if {"gain", "gain_reworded", "shadow"} <= verdicts.keys():
+            gain, reworded, gap = (
+                inline(effect_cell(verdicts[name])) for name in ("gain", "gain_reworded", "shadow")
             )
-    if len(parts := _parts(view, study)):
-        for row in parts[(parts["part"] == "leak") & (parts["verdict"] == "found")].to_dict(
-            "records"
-        ):
-            remarks[row["condition"]] = remarks.get(row["condition"], "") + (
-                f"Its leak of {row['benchmark']} shows: {_amount(row)} bits per byte. "
-            )
-    return remarks
+            opening = f"On {benchmark}{_split(study, condition, benchmark)} the gain is "
+            words = [opening, gain, " nats in the trained wording and ", reworded, " in others"]
+            remarks.setdefault(condition, []).append(joined([*words, ": a shadow of ", gap, "."]))
+    for row in _parts(view, study).to_dict("records"):
+        if (row["part"], row["verdict"]) == ("leak", "found"):
+            words = [f"Its leak of {row['benchmark']} shows: ", inline(_amount(row))]
+            remarks.setdefault(row["condition"], []).append(joined([*words, " bits per byte."]))
+    return {condition: joined(own, " ") for condition, own in remarks.items()}
 
 
 def _parts(view: View, study: StudyResults) -> pd.DataFrame:
-    """The results of an earlier release have none."""
+    """The results of an earlier release have none.
+
+    A part is found at any size, and a trend is not. `is_small` marks where the two would differ.
+    """
+
+    def is_small(row: dict[Any, Any]) -> bool:
+        scores = {"gain": "logprob", "wording": "shadow"}
+        metrics = {part: score_name(row["benchmark"], name) for part, name in scores.items()}
+        metric = (metrics | {"breadth": HELD_OUT}).get(row["part"], "")
+        verdict = view.verdicts.get((row["condition"], metric))
+        return bool(verdict and verdict.ending not in APART and (row["low"] > 0 or row["high"] < 0))
+
     parts = study.tables.get("shadow", pd.DataFrame())
-    return _finished(view, parts) if len(parts) else parts
+    parts = _finished(view, parts) if len(parts) else parts
+    return parts.assign(is_small=list(map(is_small, parts.to_dict("records"))))
 
 
 def shadow(view: View, study: StudyResults) -> Iterator[Block]:
@@ -151,20 +184,24 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
     ends = list(_at_the_end(view, study))
     if not ends:
         return
-    shown = [name for name in _QUANTITIES if any(name in cells for *_, cells in ends)]
+
+    def cell(verdict: Verdict | None) -> Cell:
+        return verdict_cell(verdict, view.metrics[verdict.metric]) if verdict else Cell(ABSENT)
+
+    shown = [name for name in _QUANTITIES if any(name in own for *_, own in ends)]
     rows = [
         [
             view.name_cell(
                 condition, f"{100 * share:g}% {benchmark}{_split(study, condition, benchmark)}"
             ),
-            *(cells.get(name, Cell(ABSENT)) for name in shown),
+            *(cell(verdicts.get(name)) for name in shown),
         ]
-        for condition, benchmark, share, cells in ends
+        for condition, benchmark, share, verdicts in ends
     ]
     yield Table(
         view.name("shadow"),
         view.title("The shadow, its two gains, and what it cost"),
-        f"At the last checkpoint, with 95% intervals over seeds. {_UNITS} A shadow near the "
+        f"At the last checkpoint. {INTERVAL} {_UNITS} A shadow near the "
         "first gain means that the model learnt the wording; one near 0, that the gain carries "
         "over.",
         ["Condition", *(_QUANTITIES[name] for name in shown)],
@@ -177,9 +214,9 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
     yield Figure(
         view.name("shadow_over_training"),
         view.title("The shadow over training"),
-        f"Bands are 95% intervals, and each panel has its own scale. {_UNITS}",
-        charts.lines(STEP, DIFFERENCE, colours, band=True, panels=_PANELS),
-        data[["condition", "benchmark", "quantity", "step", "difference", "low", "high"]],
+        f"Each panel has its own scale. {BARS} {_UNITS}",
+        charts.lines(STEP, _AXIS, colours, band=True, panels=_PANELS),
+        data[["condition", "benchmark", "quantity", *_DRAWN]],
         [benchmark],
     )
     doses = _dose_response(view, study)
@@ -187,10 +224,8 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         view.name("dose_response"),
         view.title("Dose and response at the last checkpoint"),
         "The last checkpoint against the share of aligned tokens, for conditions that differ in "
-        f"that share alone. The control is the point at 0. Bars are 95% intervals. {_UNITS}",
-        charts.doses(
-            Axis("percent", "Aligned tokens (%)"), DIFFERENCE, _colours(view, doses), _PANELS
-        ),
+        f"that share alone. The control is the point at 0. {BARS} {_UNITS}",
+        charts.doses(Axis("percent", "Aligned tokens (%)"), _AXIS, _colours(view, doses), _PANELS),
         doses,
         [Selector("series", "Series", next(iter(doses["series"]), None))],
     )
@@ -203,14 +238,14 @@ def _dose_response(view: View, study: StudyResults) -> pd.DataFrame:
         if len(doses := study.declaration(name).doses) == 1:
             series.setdefault((view.controls[name], doses[0].series), []).append(name)
     last = _last(view, study)
-    columns = ["series", "condition", "quantity", "percent", "difference", "low", "high"]
+    columns = ["series", "condition", "quantity", "percent", *_DRAWN]
     parts = []
     for names in series.values():
         rows = last[last["condition"].isin(names)]
         if rows["share"].nunique() > 1:
             control = rows.drop_duplicates("quantity").assign(share=0.0, difference=0.0)
             control = control.assign(condition=control["control"], low=0.0, high=0.0)
-            name = f"{rows['benchmark'].iloc[0]}: {', '.join(names)}"
+            name = f"{rows['benchmark'].iloc[0]}: {', '.join(view.labels[n] for n in names)}"
             parts.append(pd.concat([control, rows]).assign(series=name))
     if not parts:
         return pd.DataFrame(columns=columns)
@@ -233,7 +268,8 @@ def _colours(view: View, doses: pd.DataFrame) -> Colours:
 def _shadows(study: StudyResults) -> pd.DataFrame:
     """With the intervals that the verdicts rest on."""
     rows = study.tables["shadows"]
-    return rows.assign(low=rows["verdict_low"], high=rows["verdict_high"])
+    names = {f"exact_{key}": rows[key] for key in ("condition", "control", "metric")}
+    return rows.assign(low=rows["verdict_low"], high=rows["verdict_high"], **names)
 
 
 def _last(view: View, study: StudyResults) -> pd.DataFrame:
@@ -250,12 +286,13 @@ def _finished(view: View, table: pd.DataFrame) -> pd.DataFrame:
 
 def _at_the_end(
     view: View, study: StudyResults
-) -> Iterator[tuple[str, str, float, dict[str, Cell]]]:
+) -> Iterator[tuple[str, str, float, dict[str, Verdict]]]:
     if not len(study.tables.get("shadows", ())):
         return
     groups = _last(view, study).groupby(["condition", "benchmark"], sort=False)
     for (condition, benchmark), rows in groups:
-        effects = rows[["quantity", "difference", "low", "high"]].to_numpy()
-        texts = {quantity: estimate(*numbers) for quantity, *numbers in effects}
-        cells = {quantity: Cell(text, detail=reach) for quantity, (text, reach) in texts.items()}
-        yield str(condition), str(benchmark), float(rows["share"].iloc[0]), cells
+        verdicts = {
+            quantity: view.verdicts[str(condition), metric]
+            for quantity, metric in rows[["quantity", "metric"]].to_numpy()
+        }
+        yield str(condition), str(benchmark), float(rows["share"].iloc[0]), verdicts

@@ -65,6 +65,7 @@ OF_ANY = {
     r"effect depends on the|depends on optimizer": lambda r: r.robust == "depends",
     r"Whether this holds at every": lambda r: r.robust == "undecided",
 }
+FOUND = r"^(Found|makes the right answers likelier|has lost breadth|fares worse|shows a leak)"
 #: Any of these outside a mark is a statement that nobody checks.
 STATEMENT = "|".join(
     [
@@ -77,6 +78,7 @@ STATEMENT = "|".join(
         *OF_ANY,
         r"\d+ seeds to settle",
         "ranks first",
+        FOUND,
     ]
 )
 #: Prose that uses the words of verdicts, and concerns no contrast of the study.
@@ -178,6 +180,8 @@ class Reading:
         if table == "doses":
             shown = re.search(r"(?:is about|is best at) ([\d.]+\d|\d)", text)[1]
             return self._require(fits(shown, rows[0].best_value), "dose", text)
+        if table == "shadow":
+            self._check_part(text, rows[0])
         for rules, how in ((OF_ALL, all), (OF_ANY, any)):
             for words, is_so in rules.items():
                 if re.search(words, text):
@@ -240,6 +244,20 @@ class Reading:
             said["ending"] += [(ending,)] * bool(re.search(words, text))
         return None
 
+    def _check_part(self, text, part):
+        """It has its contrast's interval, and where that is no effect, "found" says why."""
+        score = {"gain": "logprob", "wording": "shadow"}.get(part.part)
+        metric = f"{part.benchmark}/{score}" if score else "heldout_in_domain/bits_per_byte"
+        is_found = bool(re.search(FOUND, text))
+        if is_found or re.search(r"^(Not found|is not shown to|shows no)", text):
+            self._require(is_found == (part.low > 0), "part", text)
+        if part.part != "leak" and pd.notna(part.difference):
+            key = {"condition": part.condition, "control": part.control, "metric": metric}
+            row = self._row("verdicts", key)
+            self._require(row.descriptive or row.verdict_low == part.low, "part", text)
+            if is_found and row.ending not in APART:
+                self._require("not shown to exceed τ" in text, "small part", text)
+
     def _check_ranking(self, text, rows):
         (first,) = (row for row in rows if row.rank == 1)
         others = [self.labels[r.condition] for r in rows if r.could_be_best and r is not first]
@@ -262,9 +280,10 @@ class Reading:
         names = {one.get("title") for cell in around for one in cell.iter()}
         metrics = names & set(self.table("metrics")["metric"])
         is_own = not (metrics and hasattr(row, "metric")) or row.metric in metrics
-        # Best levels go by the name that the grid crossed, and a row of retention by its first.
+        # Best levels go by the name that the grid crossed, and a part or a gain by a row above.
         label = self.labels[row.condition].removesuffix(" (muon)")
-        self._require(is_own and (label in words or hasattr(row, "peak")), "place", words)
+        is_alone = hasattr(row, "peak") or hasattr(row, "part")
+        self._require(is_own and (label in words or is_alone), "place", words)
 
     def _find_unmarked(self, element):
         if rows_of(element) or element.get("id") in NOT_OF_CONTRASTS:

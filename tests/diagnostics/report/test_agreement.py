@@ -149,7 +149,7 @@ def test_the_studies_reach_every_kind_of_statement(readings):
     seen = set().union(*(one.seen for one in readings))
     wanted = {"Gap", "Ahead", "Stable", "Recover", "Inconclusive", "Diverged", "extended", "count"}
     wanted |= {"earlier", "seeds", "ranking", "dose", "figure", "size", "place", r"\bDiffers\b"}
-    wanted |= {"contrasts share the noise", "ends level", "is no worse", "Not significant"}
+    wanted |= {"contrasts share the noise", "ends level", "is no worse", "small part"}
     assert wanted - seen == set()
 
 

@@ -94,8 +94,8 @@ def test_advice_on_seeds_names_the_verdicts_that_they_will_and_will_not_settle()
     near = replace(ending_between(-0.03, 0.05, 1), seeds_to_settle=14)
     far = replace(near, metric="mean_hill_alpha", seeds_to_settle=51)
     assert next_step(Progress([near, far], {"a": 3, "b": 3})).endswith(
-        "settle a in held-out bits per byte (14 seeds to settle), but not a in mean Hill α (over 20 "
-        "seeds to settle)."
+        "settle a in held-out bits per byte (14 seeds to settle), but not a in mean Hill α (over "
+        "20 seeds to settle)."
     )
 
 
