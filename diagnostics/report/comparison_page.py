@@ -71,7 +71,7 @@ def comparison_page(study: StudyResults) -> Page:
         section(
             "scores",
             "Scores and noise",
-            "domains, benchmarks, shadows, every metric over training, and what could have been detected",
+            "domains, benchmarks, shadows, curves, and what could have been detected",
             [*_each(parts.scores, shown), *map(power_table, shown + cases)],
         ),
         section(

@@ -76,7 +76,7 @@ def shift_table(view: View, views: Sequence[View]) -> Table:
             head = [Cell(metric_heading(name), detail=_PARTS[prefix]), view.name_cell(condition)]
             yardsticks = _yardsticks(views, metric)
             effects = map(effect_cell, [verdict, *map(yardsticks.get, names)])
-            rows.append([*head, *effects, _reading(verdict, yardsticks)])
+            rows.append([*head, *effects, stating(_reading(verdict, yardsticks), row(verdict))])
     caption = (
         "Each condition minus its own control at its last checkpoint. "
         f"{INTERVAL} A shift is within noise unless it is significant. Sizes are compared "

@@ -1,7 +1,10 @@
 import os
+import runpy
 import shutil
 import subprocess
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -58,6 +61,12 @@ def open_page():
         browser = playwright.chromium.launch(executable_path=program)
         yield partial(OpenPage, browser)
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def reader():
+    """reader.py, which checks what a page says against its tables."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("reader.py"))))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import TreeBuilder
 import pandas as pd
 
 NUMBER = r"\d[\d,]*(?:\.\d+)?(?:e−?\d+)?"
-SIGNED = rf"[+−]{NUMBER}"
+SIGNED = rf"(?<!\de)[+−]{NUMBER}"
 INTERVAL = rf"\[(?:0 not ruled out, (up|down) to ({SIGNED})|({SIGNED}|0), ({SIGNED}|0))\]"
 SIZE = rf"({NUMBER})(?: bits per byte| points| nats)? (higher|lower)"
 APART = ("above", "below")
@@ -194,6 +194,8 @@ class Reading:
         if found := re.search(r"(?<!over )\b(\d+) seeds to settle", text):
             self._require(rows[0].seeds_to_settle == int(found[1]), "seeds", text)
         if table == "retention":
+            for trend in re.findall(f"^{OTHER_TREND}|^(Inconclusive)", text):
+                self._require(rows[0].trend in trend, "retention", text)
             names = ("first", "peak", "last")
             ends = [[getattr(rows[0], f"{n}_{end}") for end in ("low", "high")] for n in names]
             for found in re.findall(INTERVAL, text):
@@ -281,7 +283,7 @@ class Reading:
         metrics = names & set(self.table("metrics")["metric"])
         is_own = not (metrics and hasattr(row, "metric")) or row.metric in metrics
         # Best levels go by the name that the grid crossed, and a part or a gain by a row above.
-        label = self.labels[row.condition].removesuffix(" (muon)")
+        label = re.sub(r" \(\w* ?muon\)$", "", self.labels[row.condition])
         is_alone = hasattr(row, "peak") or hasattr(row, "part")
         self._require(is_own and (label in words or is_alone), "place", words)
 

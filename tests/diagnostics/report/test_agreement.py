@@ -1,9 +1,7 @@
 """All that a page says of a contrast agrees, with itself and with the tables, near every border."""
 
 import re
-import runpy
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,7 +23,6 @@ from diagnostics.runs.metrics import HELD_OUT
 
 pytestmark = pytest.mark.xdist_group("agreement")
 
-reader = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("reader.py"))))
 #: The random seed of each study, its seeds, and its stopping rule.
 STUDIES = ((0, 3, "anytime"), (1, 5, "anytime"), (2, 4, "fixed"), (3, 1, "anytime"))
 CONFOUND = "Compared with coverage, aligned_5pct also has another mix of domains."
@@ -131,12 +128,13 @@ def studies(synthetic, tmp_path_factory):
     return found
 
 
-def read(one, html=None):
-    return reader.Reading(html or one.html, one.folder, one.study.labels)
+@pytest.fixture(scope="module")
+def read(reader):
+    return lambda one, html=None: reader.Reading(html or one.html, one.folder, one.study.labels)
 
 
 @pytest.fixture(scope="module")
-def readings(studies):
+def readings(studies, read):
     return list(map(read, studies))
 
 
@@ -171,14 +169,16 @@ def test_the_studies_reach_every_kind_of_statement(readings):
         (r'("low":\{"values":\[)-?', r"\g<1>1", {"figure"}),
     ],
 )
-def test_a_planted_contradiction_is_found(studies, old, new, faults):
+def test_a_planted_contradiction_is_found(studies, read, old, new, faults):
     one = next(one for one in studies if re.search(old, one.html))
     start = one.html.index("<main>")
     planted = one.html[:start] + re.sub(old, new, one.html[start:], count=1)
     assert faults <= {fault.split(": ")[0] for fault in read(one, planted).faults}
 
 
-def test_the_summary_markdown_and_latex_have_the_verdicts_of_the_tables(studies, capsys):
+def test_the_summary_markdown_and_latex_have_the_verdicts_of_the_tables(
+    studies, reader, read, capsys
+):
     one = studies[1]
     print_summary(one.study.tables, one.study.audit, one.folder, Settings(labels=one.study.labels))
     summary = capsys.readouterr().out
@@ -201,7 +201,7 @@ def test_the_summary_markdown_and_latex_have_the_verdicts_of_the_tables(studies,
         assert first in summary
 
 
-def test_prose_has_no_machine_names_and_the_exact_ones_can_be_found(readings):
+def test_prose_has_no_machine_names_and_the_exact_ones_can_be_found(reader, readings):
     root = readings[0].root
     prose = [reader.text_of(one) for tag in ("p", "li", "article") for one in root.iter(tag)]
     names = {*readings[0].labels, *readings[0].table("metrics")["metric"]}

@@ -8,6 +8,8 @@ from scipy import stats
 from diagnostics.effects.compare import compare
 from diagnostics.effects.forgetting import forgetting_tables
 from diagnostics.effects.plan import AnalysisPlan
+from diagnostics.report.page import Page, Section
+from diagnostics.report.publish import write_page
 from diagnostics.report.sections.claims import claims_table
 from diagnostics.report.sections.forgetting import forgetting, insertion_findings
 from diagnostics.report.study import StudyResults
@@ -83,6 +85,19 @@ def test_a_planted_curve_is_recovered(tmp_path):
     figure, _ = forgetting(view, tables)
     assert figure.data["steps_since"].min() == -20
     assert figure.data["halved_at"].dropna().tolist() == pytest.approx([50, 50], abs=2)
+
+
+def test_what_is_said_of_an_insertion_is_that_of_its_rows(tmp_path, reader):
+    view, tables, _ = reported(analysed(half_life=200), tmp_path)
+    write_tables(view.whole.tables(), tmp_path)
+    claims = claims_table([view], StudyResults(tables, None, DESIGN, {}, {}))
+    blocks = [insertion_findings(view, tables), *forgetting(view, tables), claims]
+    write_page(Page("", "", [Section("all", "All", blocks)]), tmp_path / "report.html")
+    html = (tmp_path / "report.html").read_text(encoding="utf-8")
+    reading = reader.Reading(html, tmp_path, view.labels)
+    assert reading.faults == [] and "retention" in reading.seen
+    planted = reader.Reading(html.replace(">Fading<", ">Retained<"), tmp_path, view.labels)
+    assert planted.faults
 
 
 @pytest.mark.parametrize(
