@@ -111,15 +111,10 @@ NEEDS = {
         "shadows submit": Need(instead="command shadows submit"),
     },
     "forecast": {
+        "+grid.size={": Need("cd ~/mixture"),
+        "ladder=laptop": Need("anew && shadows configure --reset"),
         "forecast runs.csv": Need("cp ladder.csv runs.csv"),
         "forecast imported/": Need("shadows import ladder.yaml --out imported"),
-        "--params 1B": Need("cd ~/mixture"),
-        "forecast(frame": Need(
-            "anew",
-            given="import pandas, benchmark_shadows as shadows\n"
-            "frame = pandas.read_csv('ladder.csv')",
-        ),
-        "ladder=laptop": Need("shadows configure --reset"),
     },
     "formats": {
         "git push": Need(
@@ -134,11 +129,11 @@ NEEDS = {
         )
     },
     "mixture": {
-        "--objective 'loss_*'": Need("cp mixtures.csv runs.csv"),
-        "mixture(frame": Need(
-            given="import pandas, benchmark_shadows as shadows\nframe = pandas.read_csv('runs.csv')"
+        "+mixtures=": Need(
+            # Two domains need the fewest runs.
+            add="'source.paths=[../books,../modern]' source.domain_field=_folder training.steps=36"
         ),
-        "+mixtures=": Need("cd ~/searched"),
+        "mixture runs.csv": Need("cd && cp mixtures.csv runs.csv", add="--out fitted"),
     },
     "operations": {
         "class ShortOnly": Need(run_by="tests/data_interventions/operations/test_custom.py")
@@ -190,13 +185,6 @@ NEEDS = {
     "guides/leak": {
         "shadows submit": Need("shadows configure training.steps=36 benchmarks.arc.every=4")
     },
-    "guides/mixture": {
-        "+mixtures=": Need(
-            # Two domains need the fewest runs.
-            add="'source.paths=[../books,../modern]' source.domain_field=_folder training.steps=36"
-        ),
-        "--confirm": Need("cp -a . ~/searched"),
-    },
     "performance/benchmarks": {
         "--items 50": Need(add="--rounds 1 --items 2"),
         "--items 256": Need(add="--rounds 1 --items 2 --generate 4 --batch-sizes 2"),
@@ -234,7 +222,7 @@ NEEDS = {
 }
 
 #: Pages that go on from one another, in one shell.
-SEQUELS = ("guides/mixture", "guides/forecast", "forecast", "mixture")
+SEQUELS = ("mixture", "forecast")
 #: What stands for a place of the reader's, on any page.
 PLACES = {
     r"(?<![\w/])/(corpora|shared)/": r"{home}/\1/",
@@ -279,8 +267,6 @@ def script(pages, folder):
     """It goes on after a failure, so that one run shows them all."""
     yield f"source {shlex.quote(str(PROGRAMS / 'reader.sh'))}"
     for page in pages:
-        if page != pages[0] and not page.startswith("guides/"):
-            yield "anew"
         for number, (language, text, need) in enumerate(steps(page)):
             for place, ours in PLACES.items():
                 text = re.sub(place, ours.format(home=folder.parent / "home"), text)
