@@ -133,7 +133,7 @@ NEEDS = {
             # Two domains need the fewest runs.
             add="'source.paths=[../books,../modern]' source.domain_field=_folder training.steps=36"
         ),
-        "mixture runs.csv": Need("cd && cp mixtures.csv runs.csv", add="--out fitted"),
+        "mixture runs.csv": Need("anew && cp mixtures.csv runs.csv"),
     },
     "operations": {
         "class ShortOnly": Need(run_by="tests/data_interventions/operations/test_custom.py")
