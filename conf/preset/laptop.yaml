@@ -8,7 +8,7 @@ preset: laptop
 tuning:
   training: {steps: 600, batch_size: 8, learning_rate: 1.0e-3, checkpoints: []}
 instructions: {examples: 120000}
-# Chosen from the baseline's noise alone; docs/performance/training.md has the rule.
+# Chosen from the baseline's noise alone; docs/performance.md has the rule.
 seeds: [0, 1, 2, 3, 4]
 comparison:
   primary:

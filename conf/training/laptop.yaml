@@ -1,4 +1,4 @@
-# Chosen on the baseline alone; docs/performance/training.md has the evidence.
+# Chosen on the baseline alone; docs/performance.md has the evidence.
 defaults: [default]
 
 steps: 1200

@@ -29,7 +29,7 @@ def test_a_preset_has_twice_the_text_of_a_run_and_jobs_of_its_size(study_with, p
     if preset == "gpu":
         assert max(need.gigabytes for need in (pool, coverage, aligned)) < 32
         assert f"--time={pool.minutes}\n" in script
-    else:  # the figures of docs/performance/data.md, for less text than this
+    else:  # the figures of docs/performance.md, for less text than this
         assert pool.gigabytes < coverage.gigabytes < aligned.gigabytes
         assert 60 < coverage.minutes < aligned.minutes
         assert pool.minutes * study.launcher.slurm.data.cpus > 155 * 60

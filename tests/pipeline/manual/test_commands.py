@@ -185,35 +185,24 @@ NEEDS = {
     "guides/leak": {
         "shadows submit": Need("shadows configure training.steps=36 benchmarks.arc.every=4")
     },
-    "performance/benchmarks": {
+    "performance": {
         "--items 50": Need(add="--rounds 1 --items 2"),
         "--items 256": Need(add="--rounds 1 --items 2 --generate 4 --batch-sizes 2"),
-    },
-    "performance/data": {
         "data_view.py": Need(add="--documents 50000 --tokens-a-document 100"),
         "data_scale.py": Need(add="--millions 0.05 --cases coverage --no-peer"),
         "data_export.py": Need(add="--documents 50000 --tokens-a-document 20"),
         "data_operations.py": Need(add="--documents 200"),
         "--scale 100 1000": Need(instead="--scale 1 2"),
-    },
-    "performance/commands": {
         "commands.py": Need(not_run="It fails by the clock, and takes minutes."),
-    },
-    "performance/study": {
         "study_time.py\n": Need(not_run="It runs three whole studies, one by an earlier release."),
         "--study FOLDER": Need(instead="--study ."),
         "--measure FOLDER": Need(not_run="It needs an earlier commit, from the history."),
         "plan_time.py": Need(not_run="It fails by the clock, on a machine that is not idle."),
-    },
-    "performance/training": {
         "wide 30m --no": Need(instead="laptop --steps 6 --rounds 1 --no"),
-        "wide 30m\n": Need(not_run="It is the command before it, on other kernels."),
         "time_to_loss.py": Need(not_run="It fails unless it reaches the loss of a full run."),
         "shared_prefix.py": Need(add="preset=smoke training.steps=200 training.batch_size=1"),
         "training_memory.py": Need(not_run="Its subject is a corpus of five billion tokens."),
         "memory_estimate.py": Need(add="neox"),
-    },
-    "performance/weights": {
         "weights.py 4b": Need(
             not_run="It is the command before it, on matrices that take minutes."
         ),
