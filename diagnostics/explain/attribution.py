@@ -112,7 +112,8 @@ def focus_of(slices: pd.DataFrame) -> pd.DataFrame:
     first = slices.iloc[0]
     is_alike = (slices["kind"] == first["kind"]) & (slices["difference"] * first["difference"] > 0)
     is_close = slices["prominence"] >= _LIKE_THE_FIRST * first["prominence"]
-    return slices[is_alike & is_close].head(_MOST_IN_FOCUS)
+    focus: pd.DataFrame = slices[is_alike & is_close]
+    return focus.head(_MOST_IN_FOCUS)
 
 
 def is_concentrated(focus: pd.DataFrame, effect: float) -> bool:

@@ -38,7 +38,7 @@ def slices_of(
     """By kind. `token_counts` is of the pool, by id."""
 
     def by_token(names: Sequence[str], opens: NDArray[np.bool_]) -> Labels:
-        return np.array(names, object)[np.cumsum(opens) - 1]
+        return np.asarray(np.array(names, object)[np.cumsum(opens) - 1])
 
     def by_passage(names: Sequence[str]) -> Labels:
         return np.array(names, object)[text.passages]

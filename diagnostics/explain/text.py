@@ -76,4 +76,4 @@ def tokens_in_context(length: int, context: int) -> Ints:
     """A long text is scored `context` tokens at a time, with as much as fits before their end."""
     places = np.arange(length)
     ends = np.minimum((places // context + 1) * context, length)
-    return places - np.maximum(ends - context - 1, 0)
+    return np.asarray(places - np.maximum(ends - context - 1, 0))

@@ -13,6 +13,7 @@ import pandas as pd
 from data_interventions import arrays
 from data_interventions.corpus.exposure import History, Reading, Vocabulary
 from data_interventions.corpus.view import open_corpus
+from data_interventions.sources.documents import Document
 from data_interventions.sources.files import Files
 from diagnostics.benchmarks.evaluation import Scorer
 from diagnostics.benchmarks.frozen import Frozen
@@ -123,7 +124,7 @@ class _Pair:
                 "be told from noise. Add seeds, as with shadows configure 'seeds=[0,1,2]', and run "
                 "the study."
             )
-        effect = Effect(**row[[one.name for one in fields(Effect)]].to_dict())  # type: ignore[misc]
+        effect = Effect(*row[[one.name for one in fields(Effect)]].to_dict().values())
         return cls(study, effect, scores, rows[rows["step"] == step])
 
     @property
@@ -280,10 +281,10 @@ def origins_of(text: Text, layout: Layout) -> tuple[list[Origin], list[str]]:
         notes.append(f"Documents have neither their ids nor their fields here. {error}")
     has_domains, origins = any(item.kind for item in text.items), []
     for item, content in zip(text.items, texts, strict=True):
-        source, name, document = found[content] or ("", None, None)
-        domain = document.domain if document and not has_domains else item.kind
+        source, name, document = found[content] or ("", None, Document(content))
+        domain = item.kind if has_domains else document.domain
         name = f"in_domain.jsonl:{item.id}" if name is None else str(name)
-        origins.append(Origin(name, domain, source, document.fields if document else {}))
+        origins.append(Origin(name, domain, source, document.fields))
     return origins, notes
 
 
@@ -333,8 +334,8 @@ def _confirm(pair: _Pair, result: Explanation) -> str:
         "compare_to": base,
         "placebo": True,
     }
-    data = {name: ({"op": "remove", "hashes": sorted(suspects["hash"])},)}
-    entry = Confirmation(result.sentence, data, (), "leads")
+    removal: dict[str, Any] = {"op": "remove", "hashes": sorted(suspects["hash"])}
+    entry = Confirmation(result.sentence, {name: (removal,)}, (), "leads")
     after = add_conditions(study.layout, entry, {name: condition}, "explain")
     runs = sum(run.condition.startswith(name) for run in after.runs)
     return (

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,7 +79,7 @@ class Evidence:
         )
 
         rows: dict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros((2, 2)))
-        groups = [
+        groups: list[tuple[str, Iterable[str], Floats]] = [
             ("token", [pieces[piece] for piece in longer], counts.ngrams),
             *(("token", [pieces[p]], counts.tokens[list(p)]) for p in pieces if len(p) == 1),
             ("word", kinds["word"][self.opens_word][firsts], counts.words),
@@ -116,7 +116,7 @@ class Evidence:
         moved = slices[slices["kind"] == ("passage" if "passage" in kinds else "document")]
         way = moved["contribution"].sum()
         moved = moved.sort_values("contribution", key=lambda c: -c if way > 0 else c)
-        accused = focus.index if is_clear else [] if items else moved.index[:_DOCUMENTS_ASKED]
+        accused = (focus if is_clear else moved[: 0 if items else _DOCUMENTS_ASKED]).index
         asked = [*(focus if is_clear else focus[:1]).index, *moved.index[:_DOCUMENTS_ASKED]]
         owners, texts = np.cumsum(self.opens_word) - 1, kinds["word"][self.opens_word]
         words, firsts, members = np.unique(self._words, return_index=True, return_inverse=True)
