@@ -43,7 +43,7 @@ class Search:
 
 
 def search(reading: Reading, vocabulary: Vocabulary, queries: Sequence[Query], most: int) -> Search:
-    """A score is BM25, times log2(1 + the difference in how often the sides read the text)."""
+    """A score is BM25, times log2(1 + n) where one side read the text n > 1 times more often."""
     texts, part = _differing(reading, most)
     words = np.array(sorted({word for query in queries for word in query}), np.uint64)
     builder = tantivy.SchemaBuilder()
@@ -64,10 +64,9 @@ def search(reading: Reading, vocabulary: Vocabulary, queries: Sequence[Query], m
         for query in queries:
             found = searcher.search(_query(schema, query, words), _MOST_HITS, count=False).hits
             places = np.array(searcher.fast_field_values("place", [at for _, at in found]), int)
-            scores = np.array([score for score, _ in found]) * np.log2(
-                1 + _gap(texts.times[places])
-            )
-            order = np.lexsort((places, -scores))
+            repeats = np.maximum(_gap(texts.times[places]), 1)
+            scores = np.array([score for score, _ in found]) * np.log2(1 + repeats)
+            order = np.lexsort((places, -_gap(texts.times[places]), -scores))
             hits.append((places[order], scores[order]))
     return Search(texts, part, hits)
 

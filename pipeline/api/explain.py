@@ -1,7 +1,7 @@
 """Explaining one effect of a study, from its checkpoints and its corpora as they are stored."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -133,6 +133,14 @@ class _Pair:
             [Run(name, int(seed)) for seed in self.scores.columns] for name in self.scores.index
         ]
 
+    @property
+    def window(self) -> tuple[float, float]:
+        """The part of training in which their data may differ."""
+        table, names = self.study.table, (self.effect.condition, self.effect.control)
+        contrast = next(one for one in table.contrasts if (one.condition, one.control) == names)
+        windows = [table.conditions[name].window for name in contrast.interventions] or [(0.0, 1.0)]
+        return min(start for start, _ in windows), max(end for _, end in windows)
+
     @cached_property
     def checkpoints(self) -> list[Path]:
         folders = [self.study.layout.run(run) for side in self.sides for run in side]
@@ -253,12 +261,10 @@ def _explanation(pair: _Pair, tokens: int) -> Explanation:
         ]
     ]
 
-    changes, run_tokens = (
-        losses.changes.mean(0),
-        study.conditions[pair.effect.condition].training.tokens,
-    )
+    changes, (start, end) = losses.changes.mean(0), pair.window
+    room = round((end - start) * study.conditions[pair.effect.condition].training.tokens)
     questions = evidence.questions(slices, kinds, changes, _outstanding(items, layout))
-    leads, searched = evidence.leads(questions, run_tokens, execution_context(layout).cache)
+    leads, searched = evidence.leads(questions, room, execution_context(layout).cache)
     if min(counted, searched) < 1:
         notes.append(
             f"Counts are scaled up from {counted:.1%} of each run's tokens, and leads are from "
@@ -320,17 +326,9 @@ def _confirm(pair: _Pair, result: Explanation) -> str:
         )
     is_ours = bool(suspects["exposures"].sum() > suspects["control_exposures"].sum())
     base, name = effect.condition if is_ours else effect.control, f"{effect.condition[:48]}_leads"
-    contrast = next(
-        one
-        for one in study.table.contrasts
-        if (one.condition, one.control) == (effect.condition, effect.control)
-    )
-    windows: Sequence[tuple[float, float]] = [
-        study.conditions[n].window for n in contrast.interventions
-    ] or [(0.0, 1.0)]
     condition = {
         "label": f"{study.conditions[base].label} without the leads of {effect.condition}",
-        "window": [min(start for start, _ in windows), max(end for _, end in windows)],
+        "window": list(pair.window),
         "compare_to": base,
         "placebo": True,
     }

@@ -27,8 +27,8 @@ _LEADS = ["kind", "slice", "id", "domain", "score", "exposures", "control_exposu
 _LEADS += ["rewritten", "suspected", "hash", "text"]
 _DOCUMENTS_ASKED, _ITEMS_ASKED, _LISTED, _EXCERPT = 8, 20, 5, 240
 #: A suspect has this part of the best score on its side. The suspects are at most so many, and
-#: hold at most this part of a run's tokens.
-_NEAR_THE_BEST, _MOST_SUSPECTS, _LARGEST_PART = 0.5, 1000, 0.25
+#: hold at most this part of the tokens in which the two may differ.
+_NEAR_THE_BEST, _MOST_SUSPECTS, _LARGEST_PART = 0.5, 1000, 0.5
 #: Like text helps as a rule. The other side is suspected if its best score is so many times higher.
 _AGAINST_THE_RULE = 1.5
 
@@ -140,11 +140,11 @@ class Evidence:
         return [question for question in questions if question.words]
 
     def leads(
-        self, questions: Sequence[Question], run_tokens: int, cache: Path
+        self, questions: Sequence[Question], window_tokens: int, cache: Path
     ) -> tuple[pd.DataFrame, float]:
         """For each question its nearest texts, and its suspects; and the part that was searched."""
         found = search(self.reading, self.vocabulary, [q.words for q in questions], self.tokens)
-        suspects = self._suspects(questions, found, run_tokens)
+        suspects = self._suspects(questions, found, window_tokens)
         rows, listed = [], set[int]()
         for question, (places, scores) in zip(questions, found.hits, strict=True):
             for rank, (place, score) in enumerate(zip(places.tolist(), scores, strict=True)):
@@ -178,7 +178,9 @@ class Evidence:
         table[["id", "domain", "rewritten"]] = records
         return table[_LEADS].astype({"rewritten": bool}), found.part
 
-    def _suspects(self, questions: Sequence[Question], found: Search, run_tokens: int) -> set[int]:
+    def _suspects(
+        self, questions: Sequence[Question], found: Search, window_tokens: int
+    ) -> set[int]:
         """All are of one side, since one condition is to take them out."""
         sides = (found.texts.times[:, 0] < found.texts.times[:, 1]).astype(int)
         side, nearness = None, dict[int, float]()
@@ -198,7 +200,7 @@ class Evidence:
         sizes = (
             self.reading.lengths(found.texts.documents[ranked]) * found.texts.times[ranked, side]
         )
-        return set(ranked[np.cumsum(sizes) - sizes < _LARGEST_PART * run_tokens].tolist())
+        return set(ranked[np.cumsum(sizes) - sizes < _LARGEST_PART * window_tokens].tolist())
 
 
 def _excerpt(text: str, keyword: str) -> str:
