@@ -113,12 +113,13 @@ def _predicted(surface: Surface, weights: Array, sign: int) -> pd.DataFrame:
     if not len(weights):
         return pd.DataFrame(columns=["value", "low", "high", "outside"])
     low, high = np.sort(sign * np.array(surface.interval(weights)), axis=0)
-    outside = _beyond(surface.weights, weights).any(axis=1) | (surface.remoteness(weights) > 1.5)
+    outside = beyond(surface.weights, weights).any(axis=1) | (surface.remoteness(weights) > 1.5)
     value = sign * surface.objective(weights)
     return pd.DataFrame({"value": value, "low": low, "high": high, "outside": outside})
 
 
-def _beyond(runs: Array, weights: Array) -> Array:
+def beyond(runs: Array, weights: Array) -> Array:
+    """For each weight, whether it is outside the range that the runs sampled."""
     return np.asarray((weights > runs.max(axis=0) + _SLACK) | (weights < runs.min(axis=0) - _SLACK))
 
 
@@ -185,7 +186,7 @@ def _cautions(
             "the proposal is weakly founded. Add runs, or choose an objective with less noise."
         )
     best = proposal["weight"].to_numpy()[None]
-    outside = proposal[_beyond(surface.weights, best)[0]]
+    outside = proposal[beyond(surface.weights, best)[0]]
     ranges = [
         f"{row.domain} at {row.weight:.0%} (sampled from {row.sampled_low:.0%} to "
         f"{row.sampled_high:.0%})"

@@ -22,7 +22,10 @@ DECAY_MARKS = ("peak", "half", "halved_at", "halved_low", "halved_high")
 #: The width of the page that is left for plots, and what each panel's axis takes of it.
 _WIDTH, _AXIS_WIDTH = 1020, 85
 _AS_GIVEN = alt.EncodingSortField("row_number", op="min")
-_ROW_AXIS = alt.Axis(title=None, labelLimit=220, ticks=False, domain=False, labelPadding=8)
+#: On a phone, the labels of this style stand above their rows.
+_ROW_AXIS = alt.Axis(title=None, ticks=False, domain=False, style="rows")
+#: The characters in a line of a label that a phone has room for, and the pixels of each.
+_LINE, _CHARACTER = 42, 7
 _GUIDE = {"color": "#777777", "strokeDash": [4, 3]}
 # Between 0 and 1, Vega puts a tick at 0.5 in spite of the least step, and would label it "1".
 _WHOLE_TICKS = {"tickMinStep": 1, "format": ",d", "labelExpr": "datum.value % 1 ? '' : datum.label"}
@@ -113,7 +116,8 @@ def lines(
     base = alt.Chart().encode(x=_position(alt.X, x), color=_colour(colours))
     hover = _hover(colours, x.column, y.column, *(("low", "high") if band else ()), *details)
     marks = base.encode(y=_position(alt.Y, y), tooltip=hover)
-    layers = [marks.mark_line(strokeWidth=1.8)]
+    # A line has no tooltip, which would give its first point's values all along it.
+    layers = [base.encode(y=_position(alt.Y, y)).mark_line(strokeWidth=1.8)]
     if band:
         area = _reaching(base, y).encode(y=_position(alt.Y, y, "low"), y2="high:Q")
         layers.insert(0, area.mark_area(opacity=0.14))
@@ -179,7 +183,9 @@ def forest(x: Axis, colours: Colours, contrasts: Sequence[str], panels: Panels) 
     row = alt.Y("contrast:N", scale=alt.Scale(domain=list(contrasts)), axis=_ROW_AXIS)
     base = _row_each(colours).encode(y=row)
     hover = _hover(colours, "control", x.column, "low", "high", "tolerance")
-    band = base.transform_calculate(least="-datum.tolerance").mark_rect()
+    band = base.transform_calculate(least="-datum.tolerance")
+    # A phone's rows are taller, and their labels stand in the room that the band leaves.
+    band = band.mark_bar(size=alt.expr("bandwidth('y') > 30 ? 14 : bandwidth('y')"))
     band = band.encode(x=_position(alt.X, x, "least"), x2="tolerance:Q", color=alt.value("#e3e5e8"))
     marks = _interval_marks(base, x, colours, hover)
     words = base.mark_text(align="left", x="width", dx=8, fontSize=11)
@@ -205,13 +211,36 @@ def doses(
     return arranged([*_guides(x, y), line, reach, points], panels)
 
 
+def heat_map(across: str, down: str, data: pd.DataFrame, details: Sequence[str]) -> Any:
+    """Cells in a `shade` from −1 (red) to 1 (blue), or grey for none, and a `label` if it fits."""
+    axis = alt.Axis(title=None, labelAngle=-60, orient="top", labelLimit=0)
+    base = alt.Chart().encode(
+        x=alt.X(f"{across}:N", sort=None, axis=axis),
+        y=alt.Y(f"{down}:N", sort=None, axis=alt.Axis(title=None, labelLimit=0)),
+    )
+    shades = alt.Color(
+        "shade:Q", scale=alt.Scale(scheme="redblue", domain=[-1.5, 1.5]), legend=None
+    )
+    cells = base.encode(tooltip=[f"{column}:N" for column in (down, across, *details)])
+    grey = cells.transform_filter("!isValid(datum.shade)").mark_rect(
+        color="#d9dce1", stroke="white"
+    )
+    shaded = cells.transform_filter("isValid(datum.shade)").mark_rect().encode(color=shades)
+    size = f"min(10, bandwidth('x') / {0.6 * data['label'].str.len().max():g})"
+    text = alt.expr(f"{size} < 7.5 ? '' : datum.label")
+    labels = base.mark_text(fontSize=alt.expr(size), text=text)
+    least = 14 * data[across].nunique()
+    chart = arranged([shaded, grey, labels], None, height=22 * data[down].nunique())
+    return chart.properties(width=max(chart.width, least), usermeta={"least_width": least})
+
+
 def spans(x: Axis, colours: Colours, *, end: str, text: str, strength: str) -> Any:
     """A row for each colour, with labelled bars from `x` to `end`, as opaque as `strength`."""
     base = _row_each(colours).encode(tooltip=_hover(colours, x.column, end, text))
-    bars = base.mark_bar(height=20).encode(
+    bars = base.mark_bar(height=16).encode(
         x=_position(alt.X, x), x2=f"{end}:Q", opacity=alt.Opacity(f"{strength}:Q", scale=None)
     )
-    words = base.mark_text(align="left", dx=5, limit=400).encode(
+    words = base.mark_text(align="left", dx=5).encode(
         x=_position(alt.X, x), text=f"{text}:N", color=alt.value("#111111")
     )
     return arranged([bars, words], None, height=_rows_height(colours))
@@ -227,18 +256,25 @@ def histograms(x: Axis, colours: Colours, *, across: str | None = None) -> Any:
     bars = bars.encode(
         x=_position(alt.X, x),
         x2="end:Q",
-        y=alt.Y("percent:Q", axis=alt.Axis(title="% of all", tickCount=3)),
+        y=alt.Y(
+            "percent:Q", axis=alt.Axis(title="% of all" if across else "% of matrices", tickCount=3)
+        ),
         y2=alt.datum(0),
         color=_colour(colours, legend=False),
         tooltip=_hover(colours, x.column, "end", "percent"),
     )
     note = alt.Chart().mark_text(align="right", baseline="bottom", x="width", y=-2)
     layers = alt.layer(bars, *_guides(x), note.encode(text="max(note):N"), data=ROWS)
-    header = alt.Header(labelAngle=0, labelAlign="left", labelLimit=200 if across else 400)
+    header = alt.Header(labelOrient="top", labelAnchor="start", labelExpr=_wrapped(_LINE))
+    if across:
+        header = alt.Header(labelAngle=0, labelAlign="left", labelExpr=_wrapped(_LINE // 2))
     facets = {"row": alt.Row(f"{colours.column}:N", sort=_AS_GIVEN, title=None, header=header)}
     if across:
-        facets["column"] = alt.Column(f"{across}:N", sort=_AS_GIVEN, title=None)
-    chart = layers.properties(width=128 if across else 520, height=60).facet(**facets, spacing=10)
+        header = alt.Header(labelExpr=_wrapped(_LINE // 2))
+        facets["column"] = alt.Column(f"{across}:N", sort=_AS_GIVEN, title=None, header=header)
+    chart = layers.properties(width=128 if across else 520, height=60 if across else 80).facet(
+        **facets, spacing=10
+    )
     return _numbered(chart)
 
 
@@ -264,7 +300,8 @@ def arranged(
     if panels is None:
         return chart.properties(width=760, height=height or 250)
     width = _WIDTH // panels.across - _AXIS_WIDTH - beside
-    facet = alt.Facet(f"{panels.column}:N", sort=_AS_GIVEN, title=None)
+    header = alt.Header(labelExpr=_wrapped(min(_LINE, (width + beside) // _CHARACTER)))
+    facet = alt.Facet(f"{panels.column}:N", sort=_AS_GIVEN, title=None, header=header)
     chart = chart.properties(width=width, height=height or 190)
     chart = _numbered(chart.facet(facet, columns=panels.across)).resolve_axis(x="independent")
     return chart if panels.shared_scale else chart.resolve_scale(x="independent", y="independent")
@@ -312,16 +349,29 @@ def _guides(x: Axis, y: Axis | None = None) -> list[Any]:
 
 def _colour(colours: Colours, *, legend: bool = True) -> Any:
     scale = alt.Scale(domain=list(colours.labels), range=list(colours.colours))
-    return alt.Color(f"{colours.column}:N", scale=scale, legend=_legend(legend))
+    return alt.Color(
+        f"{colours.column}:N", scale=scale, legend=legend_of(colours.labels) if legend else None
+    )
 
 
 def _shape(colours: Colours, *, legend: bool = True) -> Any:
     scale = alt.Scale(domain=list(colours.labels), range=list(colours.shapes))
-    return alt.Shape(f"{colours.column}:N", scale=scale, legend=_legend(legend))
+    return alt.Shape(
+        f"{colours.column}:N", scale=scale, legend=legend_of(colours.labels) if legend else None
+    )
 
 
-def _legend(shown: bool) -> Any:
-    return alt.Legend(title=None, symbolOpacity=1) if shown else None
+def legend_of(labels: Sequence[str]) -> Any:
+    """With as many columns as fit beside an axis."""
+    entry = 30 + _CHARACTER * min(_LINE, max(map(len, labels)))
+    columns = (_WIDTH - _AXIS_WIDTH) // entry
+    return alt.Legend(title=None, symbolOpacity=1, columns=columns, labelExpr=_wrapped(_LINE))
+
+
+def _wrapped(length: int) -> str:
+    """An expression for a label's lines, which end after a word where they can."""
+    line = f"regexp('(?:.{{1,{length}}}(?:$|[ _/-])|.{{{length}}})', 'gsu')"
+    return f"split(trim(replace('' + datum.label, {line}, '$&\\n')), '\\n')"
 
 
 def _row_each(colours: Colours) -> Any:

@@ -20,6 +20,8 @@ from diagnostics.report.page import (
     Selector,
     Table,
     Text,
+    opening,
+    warning,
 )
 from diagnostics.report.sections.shadow import parts_blocks, sentence
 from diagnostics.weights.inspection import Inspection
@@ -32,6 +34,7 @@ _TEXTS = {
     ("wording", "bits_per_byte_paraphrased"): "Answers, paraphrases",
     ("breadth", "bits_per_byte"): "General text",
 }
+_GAIN = Axis("gain", "Gain in bits per byte", guides=(0,))
 _SCORES = {"acc": "Accuracy", "exact_match": "Exact match"}
 _LIMITS = (
     "The intervals are over items: they say what other items of this kind would give. They leave "
@@ -56,7 +59,7 @@ def detect_page(
         f"Is {model} shadowed?",
         f"Against {base}. The CSV files beside this page have every figure.",
         [
-            Section("answer", "Findings", list(_findings(model, base, tables, warnings))),
+            _findings(model, base, tables, warnings),
             Section("evidence", "Evidence", [Bullets(samples), _items(tables), _forms(tables)]),
             Section("limits", "What this cannot show", [Bullets(_LIMITS)]),
             Section("spectra", "Spectra", list(_spectra(inspection)) if inspection else []),
@@ -66,8 +69,19 @@ def detect_page(
 
 def _findings(
     model: str, base: str, tables: Mapping[str, pd.DataFrame], warnings: Sequence[str]
-) -> Iterator[Block]:
+) -> Section:
     parts, forms = tables["shadow"], tables["forms"]
+    caption = "With 95% intervals over items, which leave out the noise of training."
+    return opening(
+        list(_answer(model, base, parts, forms)),
+        _next_step(parts, len(tables["paraphrases"]) > 0),
+        _gains(forms),
+        map(warning, warnings),
+        parts_blocks(parts, parts["benchmark"].tolist(), "shadow", "The four parts", caption),
+    )
+
+
+def _answer(model: str, base: str, parts: pd.DataFrame, forms: pd.DataFrame) -> Iterator[Text]:
     for benchmark, own in parts.groupby("benchmark", sort=False):
         yield sentence(own, model, base)
         scores = forms[(forms["benchmark"] == benchmark) & (forms["part"] == "gain")]
@@ -77,11 +91,6 @@ def _findings(
                 f"{_SCORES[row['form']]} is {row['model']:.1%} against {row['base']:.1%} on "
                 f"{count(row['items'])} items: {change.strip()} points."
             )
-    yield from (Text(warning, "fair", "Warning:") for warning in warnings)
-    caption = "With 95% intervals over items, which leave out the noise of training."
-    yield from parts_blocks(parts, parts["benchmark"].tolist(), "shadow", "The four parts", caption)
-    yield Text(_next_step(parts, len(tables["paraphrases"]) > 0), lead="Next:")
-    yield _gains(forms)
 
 
 def _next_step(parts: pd.DataFrame, has_paraphrases: bool) -> str:
@@ -117,7 +126,7 @@ def _gains(forms: pd.DataFrame) -> Figure:
         "Where the model gained",
         "Bits per byte of the base less those of the model, with 95% intervals over items. A broad "
         "gain lifts every row. A leak lifts the test items above the reference.",
-        intervals(Axis("gain", "Gain in bits per byte", guides=(0,)), colours),
+        intervals(_GAIN, colours),
         rows[["benchmark", "text", "gain", "low", "high"]],
         _selectors(rows),
     )
@@ -126,7 +135,7 @@ def _gains(forms: pd.DataFrame) -> Figure:
 def _items(tables: Mapping[str, pd.DataFrame]) -> Figure:
     items = tables["items"].dropna(subset="gain")
     items = items.assign(group=items["group"].map({"test": "Test item", "reference": "Reference"}))
-    x, y = Axis("base", "The base's bits per byte"), Axis("gain", "Gain", guides=(0,))
+    x, y = Axis("base", "The base's bits per byte"), _GAIN
     return Figure(
         "items",
         "The gain on each item's own text",

@@ -11,7 +11,18 @@ from diagnostics.explain.result import Explanation, percent, shown
 from diagnostics.explain.slices import FIELD
 from diagnostics.report.charts import Axis, Colours, intervals
 from diagnostics.report.numbers import ABSENT, count, counted, estimate, number, p_value
-from diagnostics.report.page import Block, Cell, Figure, Page, Passage, Row, Section, Table, Text
+from diagnostics.report.page import (
+    Block,
+    Cell,
+    Figure,
+    Page,
+    Passage,
+    Row,
+    Section,
+    Table,
+    Text,
+    opening,
+)
 
 Record = Mapping[Hashable, Any]
 
@@ -40,7 +51,7 @@ def explain_page(result: Explanation) -> Page:
         f"Against {effect.control} at step {effect.step:,} · {counted(effect.seeds, 'seed')} · "
         f"{counted(len(result.changes), 'held-out token')} in {counted(len(slices), 'slice')}",
         [
-            Section("answer", "Findings", list(_findings(result))),
+            _findings(result),
             Section("passages", "Passages", list(_passages(result))),
             Section("leads", "Leads", list(_leads(result.leads))),
             Section("items", "Benchmarks", list(_items(result.items))),
@@ -49,8 +60,7 @@ def explain_page(result: Explanation) -> Page:
     )
 
 
-def _findings(result: Explanation) -> Iterator[Block]:
-    yield Text(result.sentence, "neutral")
+def _findings(result: Explanation) -> Section:
     # A word of one token is that token again.
     first = result.slices.drop_duplicates(["slice", "tokens", "contribution"])[:_FIRST]
     marks = {True: "stands out", False: "within the noise of the search"}
@@ -65,10 +75,15 @@ def _findings(result: Explanation) -> Iterator[Block]:
         "Right of 0 is worse. The dashed lines are at 0 and at the change of the whole text. Red "
         f"slices stand out, and grey ones may be noise. {_STANDS_OUT}"
     )
-    yield Figure("slices", "The first slices", caption, chart, data)
-    yield Text(_next_step(result), lead="Next:")
-    yield from (Text(note, "fair", "Note:") for note in result.notes)
-    yield _slice_table("slices", "The first slices, in numbers", first)
+    return opening(
+        [Text(result.sentence, "neutral")],
+        _next_step(result),
+        Figure("slices", "The first slices", caption, chart, data),
+        rest=[
+            *(Text(note, "fair", "Note:") for note in result.notes),
+            _slice_table("slices", "The first slices, in numbers", first),
+        ],
+    )
 
 
 def _next_step(result: Explanation) -> str:

@@ -21,6 +21,8 @@ from diagnostics.report.page import (
     Text,
     Tone,
     chosen,
+    opening,
+    warning,
 )
 from diagnostics.runs.metrics import default_metric, primary_by_default
 
@@ -45,7 +47,7 @@ def forecast_page(result: Forecast) -> Page:
         f"Forecast for {short(params)} parameters and {short(tokens)} tokens",
         sizes,
         [
-            Section("answer", "Findings", list(_findings(result, leading, colours, menu))),
+            _findings(result, leading, colours, menu),
             Section("values", "Curves", [_curves(result, colours, menu)]),
             Section("pairs", "Pairs", list(_pairs(result))),
             Section("backtests", "Backtests", list(_backtests(result, colours, menu))),
@@ -61,19 +63,19 @@ def short(count: float) -> str:
     return f"{count:.0f}"
 
 
-def _findings(
-    result: Forecast, leading: str, colours: Colours, menu: list[Selector]
-) -> Iterator[Block]:
-    yield _answer(result, leading)
-    yield from (Text(message, "fair", "Warning:") for message in result.warnings["message"])
-    chart = intervals(Axis("value", chosen("metric")), colours)
+def _findings(result: Forecast, leading: str, colours: Colours, menu: list[Selector]) -> Section:
+    chart = intervals(Axis("value", f"Forecast of {chosen('metric')}"), colours)
     caption = (
         "Intervals of 95% for one run. Most of their width is shared by all conditions, so two "
         "that overlap may still be decided."
     )
-    yield Figure("forecasts", "At the target", caption, chart, result.forecasts, menu)
-    yield Text(_next_step(result, leading), lead="Next:")
-    yield _metrics(result)
+    return opening(
+        [_answer(result, leading)],
+        _next_step(result, leading),
+        Figure("forecasts", "At the target", caption, chart, result.forecasts, menu),
+        map(warning, result.warnings["message"]),
+        [_metrics(result)],
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,7 +237,7 @@ def _listing(
 def _backtests(result: Forecast, colours: Colours, menu: list[Selector]) -> Iterator[Block]:
     tests = result.backtests.assign(error=result.backtests["value"] - result.backtests["observed"])
     x = Axis("params", "Parameters of the rung predicted", log=True)
-    y = Axis("error", "Predicted less observed", guides=(0,))
+    y = Axis("error", f"Predicted less observed {chosen('metric')}", guides=(0,))
     chart = scatter(x, y, colours, details=("rungs_fitted", "tokens"))
     caption = "Each rung, as predicted from the two or more smallest rungs under it."
     yield Figure("backtests", "Errors of extrapolating on the ladder", caption, chart, tests, menu)

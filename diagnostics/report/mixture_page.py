@@ -4,14 +4,22 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-import altair as alt
-
-from diagnostics.mixture.mixture import Mixture
+from diagnostics.mixture.mixture import Mixture, beyond
 from diagnostics.mixture.models import CONSTANT
 from diagnostics.mixture.proposal import STEP
-from diagnostics.report.charts import Axis, Colours, arranged, intervals, scatter
+from diagnostics.report.charts import Axis, Colours, heat_map, intervals, scatter
 from diagnostics.report.numbers import ABSENT, counted, estimate, number
-from diagnostics.report.page import Block, Cell, Figure, Page, Section, Table, Text
+from diagnostics.report.page import (
+    Block,
+    Cell,
+    Figure,
+    Page,
+    Section,
+    Table,
+    Text,
+    opening,
+    warning,
+)
 
 
 def mixture_page(result: Mixture, objective: Sequence[str], maximize: bool) -> Page:
@@ -20,13 +28,13 @@ def mixture_page(result: Mixture, objective: Sequence[str], maximize: bool) -> P
         f"A mixture to {'raise' if maximize else 'lower'} {what}",
         f"{counted(len(result.held_out), 'run')} · {counted(len(result.mixture), 'domain')}",
         [
-            Section("answer", "Findings", list(_findings(result, what, maximize))),
+            _findings(result, what, maximize),
             Section(
                 "effects",
                 "Domains and scores",
                 [_effects(result, maximize)] if _is_founded(result) else [],
             ),
-            Section("validation", "Cross-validation", list(_validation(result, objective))),
+            Section("validation", "Cross-validation", list(_validation(result, objective, what))),
         ],
     )
 
@@ -35,59 +43,73 @@ def _is_founded(result: Mixture) -> bool:
     return bool(result.validation["model"].iloc[0] != CONSTANT)
 
 
-def _answer(result: Mixture, what: str, maximize: bool) -> Iterator[Text]:
-    """What the proposal gains, how far that can be trusted, and what to do."""
+def _answer(result: Mixture, what: str, maximize: bool) -> tuple[list[Text], str]:
+    """What the proposal gains and how far that can be trusted; and what to do."""
     if not _is_founded(result):
-        text = f"These runs do not show that the mixture affects {what}. Keep the natural mix."
-        yield Text(text, "neutral")
-        return
-    mixes, fit = result.candidates.set_index("mixture"), result.validation.iloc[0]
+        text = f"These runs do not show that the mixture affects {what}."
+        return [Text(text, "neutral")], "Keep the natural mix."
+    mixes, error = result.candidates.set_index("mixture"), result.validation["rmse"].iloc[0]
     value, half = mixes["value"], (mixes["high"] - mixes["low"]) / 2
-    change = value["proposal"] - value["natural"]
+    sign = 1 if maximize else -1
+    gain = sign * (value["proposal"] - value["natural"])
     reach = math.hypot(half["proposal"], half["natural"])
-    size, interval = estimate(change, change - reach, change + reach)
-    is_clear = (change if maximize else -change) > reach
+    size, interval = number(abs(gain), 2), estimate(gain, gain - reach, gain + reach)[1]
+    is_clear = gain > max(reach, error)
+    claim = (
+        f"The proposal is predicted to {'raise' if maximize == (gain >= 0) else 'lower'} {what} by "
+        f"{size} against the natural mix. The gain's 95% interval, for one run of each, is "
+        f"{interval}{'' if is_clear else ', so it is not yet shown'}."
+    )
+    is_larger = gain > error and size != number(error, 2)
+    compared = f"{number(gain / max(error, 1e-12), 2)} times" if is_larger else "no larger than"
+    trust = [
+        f"The gain is {compared} the fit's error "
+        f"on held-out runs, which is {number(error, 2)} (root mean square)."
+    ]
     observed = result.held_out["observed"]
-    is_record = (
-        value["proposal"] > observed.max() if maximize else value["proposal"] < observed.min()
+    if sign * value["proposal"] > (best := (sign * observed).max()):
+        trust.append(
+            f"The prediction, {number(value['proposal'], 4)}, lies "
+            f"{'above' if maximize else 'below'} all {counted(len(observed), 'run')}, whose best "
+            f"is {number(sign * best, 4)}, so no run bears it out."
+        )
+    step = (
+        "Before you use the proposal, train it and the natural mix on fresh seeds"
+        if is_clear
+        else "Keep the natural mix until the proposal has beaten it on fresh seeds"
     )
-    yield Text(
-        f"Against the natural mix, the proposal is predicted to change {what} by {size}. For one "
-        f"run of each, the 95% interval is {interval}"
-        + ("." if is_clear else ", so the gain is not yet shown."),
-        "good" if is_clear else "neutral",
-    )
-    record = (
-        f" The prediction is better than all {counted(len(observed), 'run')}, so no run bears "
-        "it out."
-    )
-    yield Text(
-        f"The model ({fit['model']}) misses held-out runs by {number(fit['rmse'], 2)} (root mean "
-        f"square), and the change is {number(abs(change) / fit['rmse'], 2)} times that. Its "
-        f"Spearman correlation with them is {fit['spearman']:.3f}.{record if is_record else ''}"
-    )
-    yield Text(
-        "Train the proposal and the natural mix on fresh seeds, and compare them. In a study, "
-        "`shadows mixture --confirm` adds those runs.",
-        lead="Next:",
-    )
+    texts = [Text(claim, "good" if is_clear else "neutral"), Text(" ".join(trust))]
+    return texts, f"{step}. In a study, `shadows mixture --confirm` adds those runs."
 
 
-def _findings(result: Mixture, what: str, maximize: bool) -> Iterator[Block]:
-    yield from _answer(result, what, maximize)
-    yield from (Text(message, "fair", "Warning:") for message in result.warnings["message"])
-    chart = intervals(Axis("value", what), Colours.assign("mixture", result.candidates["mixture"]))
+def _findings(result: Mixture, what: str, maximize: bool) -> Section:
+    colours = Colours.assign("mixture", result.candidates["mixture"])
+    chart = intervals(Axis("value", f"Predicted {what.removeprefix('the ')}"), colours)
     caption = "At the size of the runs, with intervals of 95% for one run."
-    yield Figure("candidates", "The predicted objective", caption, chart, result.candidates)
-    rows = [
+    return opening(
+        *_answer(result, what, maximize),
+        Figure("candidates", "The predicted objective", caption, chart, result.candidates),
+        map(warning, result.warnings["message"]),
+        _tables(result),
+    )
+
+
+def _tables(result: Mixture) -> Iterator[Table]:
+    ranges = result.mixture[["sampled_low", "sampled_high"]].to_numpy().T
+    domains = result.mixture.assign(outside=beyond(ranges, result.mixture["weight"].to_numpy()))
+    rows: list[list[Cell | str]] = [
         [
-            *(row["domain"], f"{row['weight']:.1%}", f"{row['natural']:.1%}"),
+            row["domain"],
+            Cell(f"{row['weight']:.1%}", *(("fair", "outside") if row["outside"] else ())),
+            f"{row['natural']:.1%}",
             f"{row['sampled_low']:.1%} to {row['sampled_high']:.1%}",
             Cell(number(row["repeats"], 2), badge="capped" if _at_cap(row) else ""),
         ]
-        for row in result.mixture.sort_values("weight", ascending=False).to_dict("records")
+        for row in domains.sort_values("weight", ascending=False).to_dict("records")
     ]
     caption = "Where the domains' sizes are not given, the natural mix is the mean of the runs'."
+    if domains["outside"].any():
+        caption += " Outside: the weight is beyond the range that the runs sampled."
     header = ["Domain", "Proposed", "Natural", "Sampled", "Repeats"]
     yield Table("mixture", "The proposal", caption, header, rows)
     rows = [
@@ -107,33 +129,30 @@ def _at_cap(row: Mapping[Hashable, Any]) -> bool:
 
 
 def _effects(result: Mixture, maximize: bool) -> Figure:
-    change = result.effects["change"]
-    largest = change.abs().groupby(result.effects["score"]).transform("max")
-    data = result.effects.assign(help=(change if maximize else -change) / largest)
-    data["domain"] += data["outside"].map({True: " *", False: ""})
-    axis = {"title": None, "labelLimit": 260}
-    base = alt.Chart().encode(
-        x=alt.X("score:N", sort=None, axis=alt.Axis(labelAngle=-35, orient="top", **axis)),
-        y=alt.Y("domain:N", sort=None, axis=alt.Axis(**axis)),
+    change, outside = result.effects["change"], result.effects["outside"]
+    # An extrapolation has no colour, and does not pale the others'.
+    helps = (change if maximize else -change).mask(outside)
+    largest = helps.abs().groupby(result.effects["score"]).transform("max")
+    data = result.effects.assign(
+        domain=result.effects["domain"] + outside.map({True: " (outside)", False: ""}),
+        shade=helps / largest.where(largest > 0, 1),
+        label=[number(one, 2, signed=True) for one in change],
     )
-    shades = alt.Scale(scheme="redblue", domain=[-1.5, 1.5])
-    cells = base.mark_rect().encode(
-        color=alt.Color("help:Q", scale=shades, legend=None),
-        tooltip=["domain:N", "score:N", "change:N"],
-    )
-    labels = base.mark_text(fontSize=10).encode(text=alt.Text("change:Q", format="+.2~r"))
-    layers = [cells, labels] if data["score"].nunique() <= 16 else [cells]
     caption = (
         f"The change in each score when a domain takes {STEP:.0%} of the mixture from all, as a "
-        "mean over the sampled mixtures. Blue helps and red harms, shaded within each score."
+        "mean over the sampled mixtures. Blue helps and red harms, shaded within each score. "
+        "Point at a cell, or tap it, for its value."
     )
-    if data["outside"].any():
-        caption += " *: no run has that much of this domain, so the change is an extrapolation."
-    chart = arranged(layers, None, height=22 * len(result.mixture))
+    if outside.any():
+        caption += (
+            " Grey rows are outside the sampled range: no run has that much of the domain, so "
+            "their numbers are extrapolations."
+        )
+    chart = heat_map("score", "domain", data, ["change"])
     return Figure("effects", "Which domain helps which score", caption, chart, data)
 
 
-def _validation(result: Mixture, objective: Sequence[str]) -> Iterator[Block]:
+def _validation(result: Mixture, objective: Sequence[str], what: str) -> Iterator[Block]:
     yield Text(f"{', '.join(objective)}.", lead="The objective is the mean of:")
     rows: list[list[Cell | str]] = [
         [
@@ -149,7 +168,9 @@ def _validation(result: Mixture, objective: Sequence[str]) -> Iterator[Block]:
     )
     yield Table("validation", "Models", caption, ["Model", "Spearman", "RMSE", "R²"], rows)
     name = result.validation["model"].iloc[0]
-    x, y = Axis("predicted", "Predicted without the run"), Axis("observed", "Observed")
+    x = Axis("predicted", f"Predicted {what.removeprefix('the ')}")
+    y = Axis("observed", f"Observed {what.removeprefix('the ')}")
     chart = scatter(x, y, Colours.assign("model", [name]))
     data = result.held_out.assign(model=name)
-    yield Figure("held_out", "The objective of held-out runs", "A point a run.", chart, data)
+    caption = "A point for each run, as predicted by a fit without it."
+    yield Figure("held_out", "The objective of held-out runs", caption, chart, data)

@@ -1,6 +1,6 @@
 """The parts that a page is made of. All their text is plain text, escaped on the way out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -156,6 +156,25 @@ class Section:
     def shown(self) -> list[Block]:
         """The blocks, without figures and tables that have no rows."""
         return [block for block in self.blocks if not _is_empty(block)]
+
+
+def opening(
+    answer: Sequence[Text],
+    next_step: str,
+    figure: Figure,
+    warnings: Iterable[Text] = (),
+    rest: Iterable[Block] = (),
+) -> Section:
+    """A page's first screen. Warnings follow the figure, as many would push it out of sight."""
+    warnings = list(warnings)
+    if warnings:
+        next_step += f" First read the warning{'s' * (len(warnings) > 1)} below."
+    then = Text(next_step, lead="Next:")
+    return Section("answer", "Findings", [*answer, then, figure, *warnings, *rest])
+
+
+def warning(message: str) -> Text:
+    return Text(message, "fair", "Warning:")
 
 
 @dataclass(frozen=True)

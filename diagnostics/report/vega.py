@@ -15,14 +15,16 @@ _DIGITS = 6
 #: In JSON: an escaped backslash, which is kept, or a character that an SVG file cannot hold.
 _NOT_IN_XML = re.compile(r"(\\\\)|\\u00[01].|\\[bf]|[\ufffe\uffff]")
 _CHOSEN = re.compile(r"\{chosen:\w+\}")
+_TITLE_LINE = re.compile(r".{1,40} |.{40}", re.DOTALL)
 _STYLE = {
     "font": "Helvetica, Arial, sans-serif",
     "title": {"anchor": "start", "fontSize": 14, "subtitleFontSize": 12, "offset": 8},
     "view": {"stroke": None},
     "axis": {"labelFontSize": 11, "titleFontSize": 12, "gridColor": "#ececec"},
-    "axisY": {"titleLimit": 260},
-    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 440},
-    "legend": {"orient": "top", "columns": 6, "labelFontSize": 12, "labelLimit": 160},
+    # A limit of 0 is none: long labels and titles are wrapped, and never cut.
+    "style": {"rows": {"labelLimit": 0, "labelPadding": 8}},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 0},
+    "legend": {"orient": "top", "labelFontSize": 12, "labelLimit": 0, "symbolLimit": 0},
 }
 
 
@@ -76,9 +78,14 @@ def _rounded(number: float) -> float:
 
 def _retitled(node: Any, titles: Mapping[str, str]) -> Any:
     """Vega takes a title such as `constructor` or `if` for code, unless it ends in a space."""
+
+    def lines(title: str) -> list[str] | str:
+        filled = _CHOSEN.sub(lambda found: titles.get(found[0], found[0]), title) + " "
+        return _TITLE_LINE.findall(filled) or filled
+
     if isinstance(node, dict):
         return {
-            key: f"{_CHOSEN.sub(lambda found: titles.get(found[0], found[0]), value)} "
+            key: lines(value)
             if key == "title" and isinstance(value, str)
             else _retitled(value, titles)
             for key, value in node.items()

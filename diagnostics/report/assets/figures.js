@@ -1,7 +1,10 @@
 // Draws each figure from its table, and again whenever one of its menus changes.
 const { tables, figures } = JSON.parse(document.getElementById("figures").textContent);
-const narrow = matchMedia("screen and (max-width: 700px)");
-const COLUMN_NAMES = { low: "Lower end", high: "Upper end", end: "Up to", percent: "% of all" };
+// In pixels: what a chart is designed for, what A4 leaves, and where a phone's layout begins.
+const [DESK, PAPER, PHONE] = [1020, 695, 600];
+// What an axis takes beside a panel, the least that a column of panels needs, and a finger's reach.
+const [AXIS, COLUMN, FINGER] = [65, 330, 30];
+const COLUMN_NAMES = { low: "Lower end", high: "Upper end", end: "Up to" };
 // Vega keeps panels in objects by their names, where this one would set the prototype.
 delete Object.prototype.__proto__;
 
@@ -35,42 +38,94 @@ function chosenView({ table, where, spec, menus }) {
   }
   // Vega takes a title such as `constructor` or `if` for code, unless it ends in a space.
   const filled = (title) => title.replace(/\{chosen:\w+\}/g, (slot) => titles.get(slot) ?? slot);
+  const lines = (title) => title.match(/.{1,40} |.{40}/gsu) ?? title;
   const retitle = (key, value) =>
-    key === "title" && typeof value === "string" ? `${filled(value)} ` : value;
+    key === "title" && typeof value === "string" ? lines(`${filled(value)} `) : value;
   const row = (index) => Object.entries(columns).map(([name, c]) => [name, valueAt(c, index)]);
   const rows = kept.map((index) => Object.fromEntries(row(index)));
   return { ...JSON.parse(JSON.stringify(spec), retitle), datasets: { rows } };
 }
 
-// On a phone the panels go under one another.
-function fitToPhone(spec) {
-  const panel = spec.spec ?? spec;
-  if (spec.columns) spec.columns = 1;
-  panel.width = Math.min(panel.width, 240);
-  spec.config.legend.columns = 2;
-  spec.config.axisY.labelLimit = 110;
+const partsOf = (node) => node.layer ?? node.hconcat ?? node.vconcat ?? (node.spec ? [node.spec] : []);
+const encodings = (node) => [node.encoding ?? {}, ...partsOf(node).flatMap(encodings)];
+const panelsOf = (spec) => spec.hconcat ?? spec.vconcat ?? [spec.spec ?? spec];
+
+// Lays a chart out for less room than a desk's, so that its text keeps its size.
+function rearrange(spec, room) {
+  if (spec.columns) spec.columns = Math.min(spec.columns, Math.floor(room / COLUMN) || 1);
+  if (spec.hconcat && room < PHONE) [spec.vconcat, spec.hconcat] = [spec.hconcat];
+  const channels = encodings(spec).flatMap(Object.values);
+  for (const { legend } of channels.filter((channel) => channel.legend?.columns)) {
+    legend.columns = Math.floor((legend.columns * (room - AXIS)) / (DESK - AXIS)) || 1;
+  }
+  const hasLabelsAbove = room < PHONE && channels.some(({ axis }) => axis?.style === "rows");
+  if (hasLabelsAbove) {
+    const above = { labelAlign: "left", labelBaseline: "bottom", labelPadding: 0, labelOffset: -8 };
+    Object.assign(spec.config.style.rows, above);
+    panelsOf(spec)[0].height *= 1.5;
+  }
+  narrowPanels(spec, () => room / panelsAcross(spec) - (hasLabelsAbove ? 20 : AXIS));
 }
 
-function encodings(node) {
-  return [node.encoding ?? {}, ...(node.layer ?? (node.spec ? [node.spec] : [])).flatMap(encodings)];
+function panelsAcross({ facet, columns, hconcat, datasets }) {
+  const field = facet?.column?.field ?? facet?.field;
+  const count = new Set(datasets.rows.map((row) => row[field])).size;
+  return hconcat?.length ?? Math.min(columns ?? count, count);
 }
 
-// A tooltip names each value as its axis does.
-function tooltipOptions(spec) {
+function narrowPanels(spec, widthOf) {
+  for (const panel of panelsOf(spec)) {
+    const width = Math.max(Math.floor(widthOf(panel)), spec.usermeta?.least_width ?? 90);
+    panel.width = Math.min(panel.width, width);
+  }
+}
+
+const tooltip = document.getElementById("vg-tooltip-element");
+const hideTooltip = () => tooltip.classList.remove("visible");
+
+function showTooltip(rows, { clientX, clientY }) {
+  const table = document.createElement("table");
+  for (const cells of rows) {
+    const row = table.insertRow();
+    for (const textContent of cells) Object.assign(row.insertCell(), { textContent });
+    if (cells.length > 1) row.firstChild.className = "key";
+  }
+  tooltip.replaceChildren(table);
+  tooltip.classList.add("visible");
+  const { clientWidth, clientHeight } = document.documentElement;
+  const beside = (at, size, end) => Math.max(0, at + 14 + size < end ? at + 14 : at - 14 - size);
+  tooltip.style.left = `${beside(clientX, tooltip.offsetWidth, clientWidth)}px`;
+  tooltip.style.top = `${beside(clientY, tooltip.offsetHeight, clientHeight)}px`;
+}
+
+// A mark's values, each named as its axis names it.
+function showValues(spec, values, event) {
   const names = {};
   for (const channel of encodings(spec).flatMap(({ x, y }) => [x, y])) {
-    if (channel?.axis?.title) names[channel.field] = channel.axis.title.trim();
+    if (channel?.axis?.title) names[channel.field] = [channel.axis.title].flat().join("").trim();
   }
   const inWords = (column) => column[0].toUpperCase() + column.slice(1).replaceAll("_", " ");
-  const formatTooltip = (values, escape) => {
-    const rows = Object.entries(values).filter(([, value]) => value !== "null");
-    const cells = rows.map(([column, value]) => {
-      const name = COLUMN_NAMES[column] ?? names[column] ?? inWords(column);
-      return `<tr><td class="key">${escape(name)}</td><td class="value">${escape(value)}</td></tr>`;
-    });
-    return `<table>${cells.join("")}</table>`;
-  };
-  return { formatTooltip };
+  const name = (column) => COLUMN_NAMES[column] ?? (names[column] || inWords(column));
+  const known = Object.entries(values).filter(([, value]) => value !== "null");
+  showTooltip(known.map(([column, value]) => [name(column), value]), event);
+}
+
+// A finger cannot hover, nor hit a point. So a tap shows the nearest mark's values, or a title.
+function showTapped(event) {
+  const { target, clientX: x, clientY: y } = event;
+  const title = target.closest("[title]")?.title;
+  if (title) return showTooltip(title.split("\n").map((line) => [line]), event);
+  const figure = figures.find(({ element }) => element.querySelector(".chart").contains(target));
+  if (!figure || target.closest(".role-legend")) return;
+  let [nearest, least] = [null, Infinity];
+  for (const mark of figure.element.querySelectorAll(".role-mark > *")) {
+    if (!mark.__data__.tooltip || mark.style.pointerEvents === "none") continue;
+    const { left, right, top, bottom } = mark.getBoundingClientRect();
+    const gap = Math.hypot(Math.max(left - x, 0, x - right), Math.max(top - y, 0, y - bottom));
+    const distance = gap + Math.hypot((left + right) / 2 - x, (top + bottom) / 2 - y) / 100;
+    if (gap < FINGER && distance <= least) [nearest, least] = [mark, distance];
+  }
+  if (nearest) showValues(figure.shown, nearest.__data__.tooltip, event);
 }
 
 const legendEntries = (chart) =>
@@ -122,20 +177,32 @@ function makeLegendPick(figure, chart) {
   }
 }
 
-function embed(chart, spec) {
-  return vegaEmbed(chart, spec, { renderer: "svg", actions: false, tooltip: tooltipOptions(spec) });
+// Draws off the page, so that a figure is never blank while it is drawn again.
+async function embed(spec) {
+  const chart = document.createElement("div");
+  const tooltip = (_, event, __, values) => (values ? showValues(spec, values, event) : hideTooltip());
+  const { finalize } = await vegaEmbed(chart, spec, { renderer: "svg", actions: false, tooltip });
+  return { chart, finalize, width: Number(chart.querySelector("svg").getAttribute("width")) };
 }
 
-async function draw(figure) {
+// It waits for no timer, so a drawing ends before the next event, and before a print begins.
+async function draw(figure, room) {
   const { element } = figure;
-  const chart = element.querySelector(".chart");
   const spec = chosenView(figure);
-  if (narrow.matches) fitToPhone(spec);
+  if (room < DESK) rearrange(spec, room);
+  let embedded = await embed(spec);
+  if (embedded.width > 1.03 * room) {
+    // Only a drawing tells how much room its labels take.
+    narrowPanels(spec, ({ width }) => width - (embedded.width - room) / panelsAcross(spec));
+    embedded.finalize();
+    embedded = await embed(spec);
+  }
   figure.embedded?.finalize();
-  figure.embedded = await embed(chart, spec);
-  // It shrinks to fit only while it can be read, and then scrolls.
-  const svg = chart.querySelector("svg");
-  svg.style.minWidth = `${0.6 * svg.getAttribute("width")}px`;
+  Object.assign(figure, { embedded, shown: spec });
+  const { chart, width } = embedded;
+  // What is still too wide shrinks only while it can be read, and then scrolls.
+  chart.style.minWidth = `${0.8 * width}px`;
+  element.querySelector(".chart").replaceChildren(chart);
   makeLegendPick(figure, chart);
   showPick(figure, chart);
   element.querySelector(".selectors small").hidden = legendEntries(chart).length <= 2;
@@ -146,11 +213,10 @@ async function draw(figure) {
 async function save(figure, format) {
   const { name, title, menus } = figure;
   const subtitle = menus.map(({ label, choice }) => `${label}: ${choice}`).join(" · ");
-  const chart = document.createElement("div");
-  const embedded = await embed(chart, { ...chosenView(figure), title: { text: title, subtitle } });
+  const { chart, finalize } = await embed({ ...chosenView(figure), title: { text: title, subtitle } });
   showPick(figure, chart);
   const text = new XMLSerializer().serializeToString(chart.querySelector("svg"));
-  embedded.finalize();
+  finalize();
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
   if (format === "png") link.href = await rasterised(link.href);
@@ -168,18 +234,29 @@ async function rasterised(url, scale = 3) {
   return canvas.toDataURL("image/png");
 }
 
-// One drawing at a time: the page stays responsive, and a slow one never overwrites a later one.
-let queue = Promise.resolve();
+const waiting = new Set();
+const roomOnScreen = () => document.querySelector("h1").clientWidth;
+let room = roomOnScreen();
+
+function drawNow(figure) {
+  waiting.delete(figure);
+  draw(figure, room).catch((error) => {
+    figure.element.querySelector(".chart").textContent = `This figure could not be drawn: ${error}`;
+    console.error(error);
+  });
+}
+
+// Each drawing has a task of its own, so the page stays responsive.
 function enqueue(figure) {
   figure.element.dataset.drawn = "false";
-  queue = queue
-    .then(() => new Promise((resume) => setTimeout(resume)))
-    .then(() => draw(figure))
-    .catch((error) => {
-      const chart = figure.element.querySelector(".chart");
-      chart.textContent = `This figure could not be drawn: ${error}`;
-      console.error(error);
-    });
+  waiting.add(figure);
+  setTimeout(() => waiting.has(figure) && drawNow(figure));
+}
+
+function fitToScreen() {
+  const before = Math.min(room, DESK);
+  room = roomOnScreen();
+  if (Math.min(room, DESK) !== before) figures.forEach(enqueue);
 }
 
 function addControls(figure) {
@@ -211,4 +288,25 @@ for (const figure of figures) {
   addControls(figure);
   enqueue(figure);
 }
-narrow.addEventListener("change", () => figures.forEach(enqueue));
+
+let resizing;
+addEventListener("resize", () => {
+  clearTimeout(resizing);
+  if (!document.documentElement.classList.contains("paper")) resizing = setTimeout(fitToScreen, 200);
+});
+addEventListener("beforeprint", () => {
+  clearTimeout(resizing);
+  room = PAPER;
+  figures.forEach(drawNow);
+});
+addEventListener("afterprint", () => {
+  room = roomOnScreen();
+  figures.forEach(enqueue);
+});
+
+let pointerType;
+addEventListener("pointerdown", (event) => {
+  pointerType = event.pointerType;
+  if (pointerType !== "mouse") hideTooltip();
+});
+addEventListener("click", (event) => pointerType !== "mouse" && event.detail && showTapped(event));

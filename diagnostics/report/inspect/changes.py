@@ -16,12 +16,12 @@ from diagnostics.report.inspect.view import (
 from diagnostics.report.page import Figure, Section, Selector, chosen
 
 _TITLES = {
-    "relative_change": "Relative change",
-    "correlation": "Correlation",
+    "relative_change": "Relative change, ‖W − R‖ / ‖R‖",
+    "correlation": "Correlation (Pearson's r)",
     "norm_ratio": "Norm over the reference's",
     "change_variance": "Change variance",
-    "delta_effective_rank": "Delta effective rank",
-    "update_effective_rank": "Effective rank of W − R",
+    "delta_effective_rank": "Delta effective rank (directions)",
+    "update_effective_rank": "Effective rank of W − R (directions)",
 }
 
 
@@ -46,7 +46,7 @@ def changes_section(view: InspectionView) -> Section:
             "adaptation, and a peak a concentrated one.",
             charts.lines(
                 LAYER,
-                Axis("relative_change", "Relative change", guides=(0,)),
+                Axis("relative_change", _TITLES["relative_change"], guides=(0,)),
                 colours,
                 panels=Panels("block"),
             ),

@@ -10,7 +10,7 @@ from diagnostics.report.inspect.scores import differences_table
 from diagnostics.report.inspect.spectra import alpha_histograms
 from diagnostics.report.inspect.view import InspectionView
 from diagnostics.report.numbers import ABSENT, count, number
-from diagnostics.report.page import Cell, Row, Section, Table, Text
+from diagnostics.report.page import Cell, Row, Section, Table, Text, opening
 from diagnostics.report.paper import GREEN_FROM, YELLOW_FROM, share_tone
 from diagnostics.report.wording import listed
 from diagnostics.weights.summary import SHORT_TAIL
@@ -24,7 +24,7 @@ def overview_section(view: InspectionView, scores: Scores) -> Section:
     others = [note for note in notes if not note.tone]
     tables = [_spectra(view), _changes(view), differences_table(view, scores)]
     figure, then = alpha_histograms(view), _next_step(view, scores)
-    return Section("summary", "Summary", [_answer(view), *warnings, figure, then, *tables, *others])
+    return opening([_answer(view)], then, figure, warnings, [*tables, *others])
 
 
 def _answer(view: InspectionView) -> Text:
@@ -52,20 +52,18 @@ def _spanning(values: "pd.Series[float]", shown: Callable[[float], str]) -> str:
     return f"ranges from {said[values.argmin()]} to {said[values.argmax()]}"
 
 
-def _next_step(view: InspectionView, scores: Scores) -> Text:
+def _next_step(view: InspectionView, scores: Scores) -> str:
     if view.changes.empty:
-        text = "Add --against with an ancestor of the model, to see where its weights moved."
-    elif not scores.values:
-        text = (
+        return "Add --against with an ancestor of the model, to see where its weights moved."
+    if not scores.values:
+        return (
             "Weights alone do not say which model is better. Score them with `shadows evaluate "
             "--against`, and give its folder here as --scores."
         )
-    else:
-        text = (
-            "One run of each model cannot tell the data's effect from a seed's. To test a cause, "
-            "run a study with a control."
-        )
-    return Text(text, lead="Next:")
+    return (
+        "One run of each model cannot tell the data's effect from a seed's. To test a cause, "
+        "run a study with a control."
+    )
 
 
 def _notes(view: InspectionView) -> Iterator[Text]:

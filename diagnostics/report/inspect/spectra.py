@@ -32,7 +32,7 @@ def alpha_histograms(view: InspectionView) -> Figure:
         "The distribution of α (the paper's Figure 5)",
         "Between the dashed lines a matrix counts as well conditioned. The last bar also holds "
         "every larger α.",
-        charts.histograms(Axis("alpha", "α", guides=WELL_CONDITIONED), view.colours),
+        charts.histograms(Axis("alpha", "Tail exponent α", guides=WELL_CONDITIONED), view.colours),
         bins.assign(note=[f"{share} in [2, 6]" for share in bins["note"]]),
         [PART],
     )
@@ -45,7 +45,10 @@ def spectra_section(view: InspectionView) -> Section:
     )
     fitted = fitted.drop(columns=["lambda_max", "stable_rank", "effective_rank"])
     pair = {"role": telling_roles(fitted)}
-    colours, alpha = view.colours, Axis("alpha", "α", log=True, guides=WELL_CONDITIONED)
+    colours, alpha = (
+        view.colours,
+        Axis("alpha", "Tail exponent α", log=True, guides=WELL_CONDITIONED),
+    )
     safeguards = ("tail_size", "hill_alpha", "random_alpha")
     has_experts = view.spectra["expert"].notna().any()
     blocks: list[Block] = [
@@ -68,7 +71,7 @@ def spectra_section(view: InspectionView) -> Section:
             "The eigenvalue at which the fitted tail starts; xmin in the tables.",
             charts.lines(
                 LAYER,
-                Axis("xmin", "λmin", log=True),
+                Axis("xmin", "λmin (eigenvalue of WᵀW)", log=True),
                 colours,
                 panels=Panels("role", shared_scale=False),
                 details=("alpha", "tail_size"),

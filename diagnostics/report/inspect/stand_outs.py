@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from diagnostics.report.charts import ROWS
+from diagnostics.report.charts import ROWS, legend_of
 from diagnostics.report.inspect.view import InspectionView, matrix_name
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Cell, Figure, Section, Selector, Table
@@ -122,14 +122,18 @@ def _chart() -> Any:
     logarithmic = alt.Scale(type="log", nice=False, padding=8)
     ticks = {"tickCount": 5, "format": "~g"}
     base = alt.Chart().encode(
-        x=alt.X("x:Q", scale=logarithmic, axis=alt.Axis(title="Eigenvalue λ", **ticks)),
-        color=alt.Color("kind:N", scale=kinds, legend=alt.Legend(title=None)),
+        x=alt.X("x:Q", scale=logarithmic, axis=alt.Axis(title="Eigenvalue λ of WᵀW", **ticks)),
+        color=alt.Color("kind:N", scale=kinds, legend=legend_of([_BULK, _TAIL, _FIT])),
         tooltip=[alt.Tooltip("x:N", title="λ"), alt.Tooltip("y:N", title="Eigenvalues")],
     )
     bars = base.transform_filter("datum.mark == 'bar'").mark_rect()
-    bars = bars.encode(x2="end:Q", y=alt.Y("y:Q", title="Eigenvalues"), y2=alt.datum(0))
+    bars = bars.encode(x2="end:Q", y=alt.Y("y:Q", title="Number of eigenvalues"), y2=alt.datum(0))
     above = base.encode(
-        y=alt.Y("y:Q", scale=logarithmic, axis=alt.Axis(title="Eigenvalues from λ up", **ticks))
+        y=alt.Y(
+            "y:Q",
+            scale=logarithmic,
+            axis=alt.Axis(title="Number of eigenvalues from λ up", **ticks),
+        )
     )
     tail = alt.layer(
         above.transform_filter("datum.mark == 'point'").mark_circle(size=35, opacity=1),

@@ -12,15 +12,18 @@ import pytest
 class OpenPage:
     """A page in Chromium, with everything that it complained of or asked the network for."""
 
-    def __init__(self, browser, path, link="", **device):
+    def __init__(self, browser, path, link="", timers=True, **device):
         device = {"viewport": {"width": 1200, "height": 800}} | device
         self.page, self.problems = browser.new_page(**device), []
         self.page.set_default_timeout(180_000)
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(str(error)))
         self.page.route(lambda url: not url.startswith((path.as_uri(), "blob:")), self._refuse)
+        if not timers:  # the page stays as it is at once after loading, with no figure drawn
+            self.page.add_init_script("window.setTimeout = () => 0")
         self.page.goto(path.as_uri() + link)
-        self.settle()
+        if timers:
+            self.settle()
 
     def _refuse(self, route):
         self.problems.append(f"requested {route.request.url}")

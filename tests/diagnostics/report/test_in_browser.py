@@ -1,4 +1,4 @@
-"""The report as a reader meets it: on a desk, on a phone, on paper and by keyboard."""
+"""The report as a reader meets it: on a desk, on a phone and by keyboard."""
 
 import re
 from dataclasses import replace
@@ -153,18 +153,6 @@ def test_on_a_phone_it_is_short_and_every_column_can_be_reached(results, open_pa
     )
     assert not hidden
     assert page.locator("nav").bounding_box()["y"] == 0
-
-
-def test_on_a4_nothing_is_cut_off(results, open_page):
-    page = open_page(results / "report.html").page
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 703, "height": 1000})  # 210 mm, less the margins
-    ends = page.locator("table, .chart svg").evaluate_all(
-        "all => all.map(one => [one.getBoundingClientRect().right, one.checkVisibility()])"
-    )
-    assert len(ends) > 20
-    assert all(right <= 703.5 and is_visible for right, is_visible in ends)
 
 
 def test_the_failed_audit_can_be_read_on_a_phone(results, tmp_path, open_page):

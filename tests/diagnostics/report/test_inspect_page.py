@@ -67,8 +67,7 @@ def test_the_page_opens_on_the_shares_and_the_change_with_a_figure_and_a_next_st
     alphas = inspection.spectra.query("model == 'base'")["alpha"]
     assert f"is {alphas.between(2, 6).mean():.1%} in base and" in answer.text
     assert f"in {MARKUP} against base." in answer.text
-    at = next(index for index, block in enumerate(rest) if isinstance(block, Figure))
-    assert "shadows evaluate" in rest[at + 1].text
+    assert "shadows evaluate" in rest[0].text and isinstance(rest[1], Figure)
 
 
 def test_the_drawn_tail_and_line_are_the_fit(inspection):

@@ -56,9 +56,7 @@ def test_mixture_predicts_in_the_order_of_the_rows_and_raises_an_accuracy(tmp_pa
     (asked := tmp_path / "asked.csv").write_text("w_b,w_a\n0.25,0.75\n0.75,0.25\n")
     options = "--weights", "w_*", "--objective", "acc", "--pull", 0
     said = shadows_command("mixture", table, *options, "--predict", asked, "--out", tmp_path)
-    assert said.startswith(
-        "Against the natural mix, the proposal is predicted to change acc by +0.0"
-    )
+    assert said.startswith("The proposal is predicted to raise acc by 0.0")
     weights, found = (pd.read_csv(tmp_path / f"{n}.csv") for n in ("mixture", "predictions"))
     assert weights["weight"].tolist() == pytest.approx([0.3, 0.7], abs=0.04)
     assert found["value"].tolist() == pytest.approx([0.2975, 0.4975], abs=0.01)
