@@ -81,12 +81,16 @@ NEEDS = {
         "--task gsm8k ": HUB_DATA,
         "+benchmarks.blimp": ANEW,
     },
-    "branches": {"study:../big": Need('anew && cp -a "$SMOKE" ../big')},
+    "branches": {"cool={start": ANEW, "study:../big": Need('anew && cp -a "$SMOKE" ../big')},
     "case-study": {"import json": ANEW, "> sample_results.json": ANEW},
     "conditions": {
         "source.domain_field=_file": Need("ln -s ../corpus"),
         "shadows tune\n": Need(add="--values 0.0001,0.01,1 --confirm 0"),
         "--key weight_decay": Need(add="--values 0,30 --confirm 0"),
+    },
+    "corpora": {
+        # A toy run would keep under five documents of so small a source.
+        "size:5e10": Need(instead="size:2e12", add="'conditions.science.data.0.share=[0.1,0.8]'")
     },
     "decide": {"40runs": Need(instead="3runs")},
     "detect": {
@@ -110,6 +114,7 @@ NEEDS = {
         ),
         "shadows submit": Need(instead="command shadows submit"),
     },
+    "filters": {"my_classifier": ANEW},
     "forecast": {
         "+grid.size={": Need("cd ~/mixture"),
         "ladder=laptop": Need("anew && shadows configure --reset"),
@@ -143,10 +148,6 @@ NEEDS = {
         "shadows import": Need('cp "$PAGE/0.yaml" pythia.yaml'),
     },
     "python": {"Study.create": Need(run_by="tests/pipeline/test_api.py")},
-    "target": {
-        # A toy run would keep under five documents of so small a source.
-        "size:5e10": Need(instead="size:2e12", add="'conditions.science.data.0.share=[0.1,0.8]'")
-    },
     "slurm": {
         "launcher/slurm=ours": Need('cp "$PAGE/0.yaml" conf/launcher/slurm/ours.yaml'),
         "shadows doctor": Need(
@@ -174,13 +175,6 @@ NEEDS = {
         "s3://bucket": Need(not_run="test_bucket.py runs it on a real bucket."),
         "source=hub": HUB_DATA,
         "+source.mix": ANEW,
-        "open_corpus(": ANEW,
-    },
-    "guides/anneal": {
-        "start:{condition:coverage": Need(
-            "shadows init trunk --blank && cd trunk && "
-            "shadows configure source=files 'source.paths=[../corpus]'"
-        )
     },
     "guides/leak": {
         "shadows submit": Need("shadows configure training.steps=36 benchmarks.arc.every=4")
