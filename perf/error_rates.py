@@ -7,7 +7,7 @@
     python perf/error_rates.py real-rounds FILE     rounds on those seeds, in shuffled orders
     python perf/error_rates.py datadecide FILE      real runs against their own recipe
 
-Each prints a table of docs/method.md, from the functions that `shadows compare` calls.
+Each prints a table that docs/method.md sums up, from the functions that `shadows compare` calls.
 """
 
 import sys

@@ -127,6 +127,9 @@ NEEDS = {
             "git config push.default current"
         )
     },
+    "insertion": {
+        "shadows submit": Need("shadows configure training.steps=36 benchmarks.arc.every=4")
+    },
     "inspect": {
         'inspect({"tuned"': Need(
             given="from transformers import AutoModelForCausalLM as Model\n"
@@ -175,9 +178,6 @@ NEEDS = {
         "s3://bucket": Need(not_run="test_bucket.py runs it on a real bucket."),
         "source=hub": HUB_DATA,
         "+source.mix": ANEW,
-    },
-    "guides/leak": {
-        "shadows submit": Need("shadows configure training.steps=36 benchmarks.arc.every=4")
     },
     "performance": {
         "--items 50": Need(add="--rounds 1 --items 2"),

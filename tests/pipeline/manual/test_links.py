@@ -27,5 +27,5 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     readme = (PROJECT / "README.md").read_text()
-    pages = [page.relative_to(PROJECT) for page in (*PAGES, *PROJECT.glob("docs/guides/*.md"))]
+    pages = [page.relative_to(PROJECT) for page in PAGES]
     assert [page for page in pages if f"({page})" not in readme] == []
