@@ -32,6 +32,7 @@ _COLUMNS = {
     "items": ["benchmark", "group", "item", "kind", "text", "base", "model", "gain"],
     "paraphrases": ["benchmark", "item", "question", "paraphrase", "dropped"],
 }
+_IF_UNREAD = "This clears the model only if it has not read the reference as well."
 _NO_REFERENCE = (
     "There is no reference. Without one, having read these items looks the same as having read "
     "others of their kind."
@@ -84,6 +85,7 @@ def split_gain(
         if sample.reference_name:
             items = own_text_gains(every[f"{name}/own"], own[0].items, own[1].items)
             leak = leak_part(name, [items])
+            leak = replace(leak, reason=_IF_UNREAD) if leak.found is False else leak
             rows["items"] += items.assign(benchmark=name).to_dict("records")  # type: ignore[arg-type]
             rows["forms"] += _by_group(name, items)
         else:

@@ -1,6 +1,7 @@
 """`shadows.detect`: whether a model's gain is a leak, a matter of wording, or paid for."""
 
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -90,7 +91,7 @@ def detect(
     first, folder = next(iter(configs.values())), None if out is None else writable_folder(out)
     documents = inputs.read_documents(str(text), first.encoding) if text else _default_text()
     named = [_last_checkpoint(one) for one in (model, against)]
-    names, (ours, theirs) = short_names([name for name, _ in named]), (one for _, one in named)
+    names, (ours, theirs) = _names([name for name, _ in named]), (one for _, one in named)
     size = max(sum(math.prod(t.shape) for t in one.tensors.values()) for one in (ours, theirs))
     budget = inputs.affordable_bytes(size, device or ("cuda" if has_gpus() else "cpu"))
     say: Callable[[str], object] = print if show else lambda _: None
@@ -136,6 +137,14 @@ def detect(
 
 def _last_checkpoint(model: str | Path) -> tuple[str, Checkpoint]:
     return list(open_models([model]).items())[-1]
+
+
+def _names(models: Sequence[str]) -> dict[str, str]:
+    """Short ones. A step alone does not say of which run it is."""
+    return {
+        name: "/".join(Path(name).parts[-3:]) if re.fullmatch(r"step\d+", short) else short
+        for name, short in short_names(models).items()
+    }
 
 
 def _default_text() -> list[str]:
