@@ -75,7 +75,8 @@ def sentence(parts: pd.DataFrame, model: str, base: str) -> Text:
         clause = _PARTS[row["part"]][1 + _VERDICTS.index(row["verdict"])]
         if row["part"] == "gain" and row["high"] < 0:
             clause = "makes the right answers less likely"
-        if row["part"] == "gain" or (row["verdict"] == "found" and row["low"] > 0):
+        is_gain = row["part"] == "gain" and row["verdict"] != "cannot tell"
+        if is_gain or (row["verdict"] == "found" and row["low"] > 0):
             small = f", {_SMALL}" * bool(row.get("is_small"))
             clause += f" ({_amount(row).text} {UNITS[row['part']]}{small})"
         clauses.append(stating(clause, *_rows(row)))
@@ -95,14 +96,7 @@ def parts_blocks(
     cells = [
         [
             Cell(row["part"].capitalize(), detail=own if several else _PARTS[row["part"]][0]),
-            Cell(
-                "",
-                _tone(row),
-                _SMALL * bool(row.get("is_small")),
-                badge=row["verdict"].capitalize(),
-                mark=Mark(_rows(row)),
-            ),
-            _amount(row, UNITS[row["part"]]),
+            _verdict(row),
         ]
         for own, row in zip(names, rows, strict=True)
     ]
@@ -111,16 +105,23 @@ def parts_blocks(
         for own, row in zip(names, rows, strict=True)
         if row["reason"]
     ]
-    header = ["Part", "Verdict", "Difference"]
+    header = ["Part", "Verdict and difference"]
     return [
         Table(name, title, f"{caption} {PARTS_CAPTION}", header, cells, (0, 1)),
         Bullets(reasons),
     ]
 
 
-def _amount(row: dict[Any, Any], unit: str = "") -> Cell:
+def _amount(row: dict[Any, Any]) -> Cell:
     text, reach = estimate(row["difference"], row["low"], row["high"])
-    return Cell(text, detail=f"{reach} {unit}".strip() if reach else "", mark=Mark(_rows(row)))
+    return Cell(text, detail=reach, mark=Mark(_rows(row)))
+
+
+def _verdict(row: dict[Any, Any]) -> Cell:
+    """In one cell with its amount, so that a phone shows both."""
+    cell, small = _amount(row), f", {_SMALL}" * bool(row.get("is_small"))
+    detail = cell.detail and f"{cell.detail} {UNITS[row['part']]}{small}"
+    return replace(cell, detail=detail, tone=_tone(row), badge=row["verdict"].capitalize())
 
 
 def _rows(row: dict[Any, Any]) -> list[Key]:
