@@ -174,7 +174,8 @@ def _forms(tables: Mapping[str, pd.DataFrame]) -> Table:
 def _spectra(inspection: Inspection) -> Iterator[Block]:
     yield Text(
         "The paper's marks, as `shadows inspect` gives them. They enter no verdict: on runs with "
-        "known answers, they did not tell a leak from training on other items of the kind."
+        "known answers, α did not tell leaked, aligned and clean runs apart, and the size of the "
+        "change did so only beside a run with the same settings."
     )
     for block in overview_section(InspectionView(inspection), Scores()).shown():
         if isinstance(block, Table) or (isinstance(block, Text) and block.lead != "Next:"):
