@@ -24,7 +24,7 @@ from diagnostics.report.sections.layers import Layers
 from diagnostics.report.sections.limits import limits
 from diagnostics.report.sections.reproduction import reproduction, settings_table
 from diagnostics.report.sections.robustness import robustness
-from diagnostics.report.sections.shadow import shadow, shadow_remarks
+from diagnostics.report.sections.shadow import shadow, shadow_over_training, shadow_remarks
 from diagnostics.report.sections.training import training
 from diagnostics.report.sections.where import where_remarks
 from diagnostics.report.study import StudyResults
@@ -41,7 +41,7 @@ _MORE = {
     "forgetting": ("forgetting", "retention"),
     "data": ("domains", "exposures", "operations", "overlap", "confounds", "training"),
     "paper": ("spectra", "changes", "separation", "relations"),
-    "case": ("refills", "instructions", "prompts"),
+    "case": ("verdicts", "power", "refills", "instructions", "prompts"),
 }
 
 
@@ -72,7 +72,7 @@ def comparison_page(study: StudyResults) -> Page:
             "scores",
             "Scores and noise",
             "domains, benchmarks, shadows, curves, and what could have been detected",
-            [*_each(parts.scores, shown), *map(power_table, shown + cases)],
+            [*_each(parts.scores, shown), *map(power_table, shown)],
         ),
         section(
             "forgetting",
@@ -96,7 +96,7 @@ def comparison_page(study: StudyResults) -> Page:
             "case",
             "Case study",
             "repeated prompts in fine-tuning",
-            _each(parts.case_study, cases),
+            _each(lambda view: case_study(view, views, study), cases),
         ),
         section(
             "audit",
@@ -200,10 +200,6 @@ class _Parts:
             yield spectra.alpha_by_layer(layers)
             yield spectra.any_by_layer(layers)
 
-    def case_study(self, view: View) -> Iterator[Block]:
-        yield from case_study(view, self.views, self.study)
-        yield scores.contrast_at_checkpoint(view)
-
     def files(self, view: View) -> Iterator[Block]:
         """The paper's other figures and tables."""
         study, layers = self.study, self.layers.get(view)
@@ -212,12 +208,14 @@ class _Parts:
             yield from islice(training(view, study), 0 if is_case else 1, None)
         if layers or study.audit.runs:
             yield from table_one.companions(view)
+        yield scores.contrast_at_checkpoint(view)
+        yield power_table(view)
         if is_case:
             yield table_one.table_one(view)
             yield from case_study_files(layers, self.views, study) if layers else ()
             return
         yield scores.category_table(view)
-        yield scores.contrast_at_checkpoint(view)
+        yield from shadow_over_training(view, study)
         if layers:
             yield from spectra.spectra(layers, study)
             yield from changes(layers)
@@ -226,9 +224,10 @@ class _Parts:
         """What the page shows of the grid's first cell."""
         yield from forest(view, view.compared)
         yield forgetting.insertion_findings(view, self.study.tables)
-        is_case = self.study.is_fine_tuning(view.baseline)
-        for part in [self.case_study] if is_case else [self.scores, self.data, self.spectra]:
-            yield from part(view)
+        if self.study.is_fine_tuning(view.baseline):
+            yield from case_study(view, self.views, self.study)
+        else:
+            yield from (*self.scores(view), *self.data(view), *self.spectra(view))
 
 
 def _each(blocks: Callable[[View], Iterable[Block]], views: Iterable[View]) -> list[Block]:

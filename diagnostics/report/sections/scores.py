@@ -19,6 +19,7 @@ from diagnostics.runs.metrics import HELD_OUT, domain_of
 EXPLORATORY = (
     "Only primary metrics are corrected together, so among many others one may stand out by chance."
 )
+_MOST_COLUMNS = 5
 #: The axis of a difference in the metric that a menu has chosen.
 CHANGE = replace(DIFFERENCE, title=f"Δ {chosen('metric')}")
 
@@ -151,6 +152,12 @@ def score_table(
         f"from the control, {view.pairing}, and then their own mean. {INTERVAL} {EXPLORATORY}"
     )
     header = [kind, *map(view.heading, view.conditions)]
+    if len(view.conditions) > max(_MOST_COLUMNS, len(rows)) and rows:  # the longer side goes down
+        header = ["Condition", *(naming(str(head), metric) for head, metric in rows)]
+        cells = [
+            [view.name_cell(c), *own]
+            for c, own in zip(view.conditions, list(zip(*cells, strict=True))[1:], strict=True)
+        ]
     return Table(view.name(name), view.title(title), caption, header, cells)
 
 

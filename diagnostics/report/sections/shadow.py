@@ -208,6 +208,21 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         ["Condition", *(_QUANTITIES[name] for name in shown)],
         rows,
     )
+    doses = _dose_response(view, study)
+    yield Figure(
+        view.name("dose_response"),
+        view.title("Dose and response at the last checkpoint"),
+        "The last checkpoint against the share of aligned tokens, for conditions that differ in "
+        f"that share alone. The control is the point at 0. {BARS} {_UNITS}",
+        charts.doses(Axis("percent", "Aligned tokens (%)"), _AXIS, _colours(view, doses), _PANELS),
+        doses,
+        [Selector("series", "Series", next(iter(doses["series"]), None))],
+    )
+
+
+def shadow_over_training(view: View, study: StudyResults) -> Iterator[Figure]:
+    if not (ends := list(_at_the_end(view, study))):
+        return
     data = view.labelled(_shadows(study))
     data = data.assign(quantity=data["quantity"].map(_QUANTITIES))
     benchmark = Selector("benchmark", "Benchmark", ends[0][1])
@@ -219,16 +234,6 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
         charts.lines(STEP, _AXIS, colours, band=True, panels=_PANELS),
         data[["condition", "benchmark", "quantity", *_DRAWN]],
         [benchmark],
-    )
-    doses = _dose_response(view, study)
-    yield Figure(
-        view.name("dose_response"),
-        view.title("Dose and response at the last checkpoint"),
-        "The last checkpoint against the share of aligned tokens, for conditions that differ in "
-        f"that share alone. The control is the point at 0. {BARS} {_UNITS}",
-        charts.doses(Axis("percent", "Aligned tokens (%)"), _AXIS, _colours(view, doses), _PANELS),
-        doses,
-        [Selector("series", "Series", next(iter(doses["series"]), None))],
     )
 
 

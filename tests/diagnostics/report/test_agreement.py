@@ -11,7 +11,7 @@ import pytest
 from diagnostics.effects.analysis import Experiment, analyse
 from diagnostics.effects.config import ComparisonConfig, MetricRule
 from diagnostics.report.comparison_page import comparison_page
-from diagnostics.report.page import Section, Table
+from diagnostics.report.page import Figure, Section, Table
 from diagnostics.report.paper_tables import latex_table, markdown_table
 from diagnostics.report.publish import write_page
 from diagnostics.report.study import StudyResults
@@ -120,7 +120,9 @@ def studies(synthetic, tmp_path_factory):
         write_tables(analyse(Experiment(design, tables, pairs), config, audit).tables(), folder)
         study = StudyResults(read_tables(folder), audit, design, labels, {"tuned": {}})
         page = comparison_page(study)
-        files = [one for one in page.appendix if isinstance(one, Table)]
+        shown = {one.name for one in page.blocks() if isinstance(one, Table | Figure)}
+        files = [one for one in page.exported() if one.name not in shown]
+        files = [one for one in files if isinstance(one, Table) or "shadow" in one.name]
         page = replace(page, sections=[*page.sections, Section("files", "Files", files)])
         write_page(page, folder / "report.html")
         html = (folder / "report.html").read_text(encoding="utf-8")

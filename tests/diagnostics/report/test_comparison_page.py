@@ -69,9 +69,8 @@ def test_the_claims_follow_the_evidence(results, claim, outcome):
 
 
 def test_a_control_that_is_not_the_baseline_is_named(results):
-    for name in ("table1", "final_alpha", "power"):
+    for name in ("table1", "final_alpha", "power", "benchmarks"):
         assert {"crossed (against lr_control)", "lr_control"} < table(results, name).keys()
-    assert "crossed (against lr_control)" in table(results, "benchmarks")["Benchmark"]
 
 
 def test_the_case_study_has_the_planted_gain_and_the_papers_figures(results):
