@@ -71,7 +71,7 @@ def comparison_page(study: StudyResults) -> Page:
         section(
             "scores",
             "Scores and noise",
-            "domains, benchmarks, shadows, curves, and what could have been detected",
+            "each metric in detail, and what could have been detected",
             [*_each(parts.scores, shown), *map(power_table, shown)],
         ),
         section(
@@ -89,7 +89,8 @@ def comparison_page(study: StudyResults) -> Page:
         section(
             "paper",
             "Claims and spectra" if parts.trained else "Spectra",
-            "the paper's claims as tested here, " * bool(parts.trained) + "Table 1, and α by layer",
+            "the paper's claims as tested here, " * bool(parts.trained)
+            + "the shape of the weights",
             [*[claims_table(views, study)] * bool(parts.trained), *_each(parts.spectra, shown)],
         ),
         section(

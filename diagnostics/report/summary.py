@@ -78,15 +78,14 @@ def _findings(
     """The page's, with a plot in text in place of the figure and the table of the effects."""
     conditions = context.findings(view)
     yield insertion_findings(view, tables)
-    yield forest_in_text(view, conditions)
     left_out = Figure if in_words else (Figure, Entries)
-    blocks = [
+    baseline, *blocks = [
         one
         for one in answer.answer(view, context)
         if not (isinstance(one, left_out) or _is_folded(one))
         if not (isinstance(one, Table) and one.name == view.name("findings"))
     ]
-    yield from blocks
+    yield from (baseline, forest_in_text(view, conditions), *blocks)
     if not in_words:
         yield from context.confounds_of(view, conditions)
 

@@ -1,5 +1,6 @@
 """Metrics in words, and what each verdict means."""
 
+import re
 from collections.abc import Sequence
 
 from diagnostics.report.marks import joined, naming
@@ -167,8 +168,10 @@ def definitions(*blocks: Block) -> str:
     rows: list[Row] = [row for one in blocks if isinstance(one, Table) for row in one.rows]
     rows += [e.verdicts for one in blocks if isinstance(one, Entries) for e in one.entries]
     used = {cell.badge for row in rows for cell in row if isinstance(cell, Cell)}
+    said = " ".join(str(cell) for row in rows for cell in row)
+    used |= set(re.findall(r": (\w+) [+−]", said))  # those within a line of evidence
     words = [f"{word}: {meaning}." for word, meaning in MEANINGS.items() if word in used]
-    if any(NOT_RULED_OUT in str(cell) for row in rows for cell in row):
+    if NOT_RULED_OUT in said:
         words.append(
             f"{NOT_RULED_OUT}: it would be significant alone, but is not after correction."
         )

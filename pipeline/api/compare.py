@@ -67,6 +67,7 @@ class Output:
     #: What was read, by the name that the page gives it.
     sources: Sequence[tuple[str, Source]] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
+    descriptions: Mapping[str, str] = field(default_factory=dict)
     #: Of a long table: the place of each row with no value, and the columns that were not read.
     without_value: Sequence[str] = ()
     unused: Sequence[str] = ()
@@ -252,13 +253,15 @@ def _read_studies(
     from pipeline.stages.resolve import edited_since_resolved
     from pipeline.stages.specs import read_spec
 
-    studies, configs, labels, sources = {}, {}, dict[str, str](), []
+    studies, configs, sources = {}, {}, []
+    labels, described = dict[str, str](), dict[str, str]()
     notes = []
     for root, name in {folder.resolve(): str(folder) for folder in folders}.items():
         layout = Layout(root)
         spec = stored_spec(layout)
         studies[name], configs[name] = read_study(spec, layout, name), spec.comparison
-        labels = read_spec(layout, "report").settings["labels"] | labels
+        report = read_spec(layout, "report").settings
+        labels, described = report["labels"] | labels, report.get("descriptions", {}) | described
         sources.append((name, layout.spec("compare")))
         if edited_since_resolved(layout):
             text = (
@@ -274,7 +277,11 @@ def _read_studies(
         if own.primary != config.primary
     ]
     experiment = replace(experiment, notes=(*experiment.notes, *notes))
-    return experiment, config, replace(output, sources=sources, labels=labels)
+    return (
+        experiment,
+        config,
+        replace(output, sources=sources, labels=labels, descriptions=described),
+    )
 
 
 def _require_one_unit(comparison: Comparison) -> None:
@@ -350,6 +357,7 @@ def _report(
         audit or Audit((), (), ()),
         experiment.design,
         output.labels,
+        descriptions=output.descriptions,
         sources=hashes,
         without_value=output.without_value,
         unused=output.unused,

@@ -56,7 +56,7 @@ def test_an_effect_is_called_only_if_it_stands_without_the_stalled_runs(long_tab
     assert verdict["difference"] == pytest.approx(effect - 0.04, abs=0.003) and verdict["high"] < 0
     assert (verdict["verdict_high"] < 0) == pd.isna(verdict["hangs_on"]) == bool(effect)
     assert found.outliers["seed"].tolist() == list(range(8))
-    assert "base stalled: in val_loss, seed 0 ends at 1.7" in found.warnings["message"][0]
+    assert "val_loss, seeds 0, 1, 2, 3, 4, 5, 6, 7 end between 1.69" in found.warnings["message"][0]
     design = [Declaration("base"), Declaration("other", "base")]
     (check,) = baseline_checks(design, records(found.outliers, Outlier))
     assert (check.condition, check.status) == ("base", "failed")
