@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from data_interventions.apply.shards import Rows
 from data_interventions.apply.twins import Twins
 from data_interventions.arrays import Floats, Ints, Mask
-from data_interventions.attributes.files import with_attributes
+from data_interventions.attributes.files import joined_domain, with_attributes
 from data_interventions.attributes.join import Join, Key
 from data_interventions.config import Source
 from data_interventions.pool.intake import SECTION_BYTES, cut
@@ -22,6 +22,7 @@ from data_interventions.sources.documents import (
     TEXT_FIELDS,
     Document,
     DocumentReader,
+    domain_name,
     first_of,
 )
 from shadows_core.locations import Location
@@ -46,6 +47,8 @@ class Origin:
     #: What `domain_field: _file` gives.
     file_name: str = ""
     twins: Twins | None = None
+    #: Whether an attribute or a folder may give the `domain_field`.
+    joins_domain: bool = False
 
 
 @dataclass
@@ -86,6 +89,10 @@ class Batch:
         rows = (self.records.fields(np.array([row]))[0] for row in range(len(self.records)))
         return next(filter(None, (first_of(TEXT_FIELDS, fields) for fields in rows)), "text")
 
+    @property
+    def _joins_domain(self) -> bool:
+        return self.origin.joins_domain and self.join is not None
+
     def _check(self, has_text: Mask) -> None:
         """The pool's reader says what is wrong with the first record, or with one without text."""
         source, path, records = self.origin.source, self.origin.path, self.records
@@ -98,7 +105,8 @@ class Batch:
             if row in records.broken:
                 raise records.broken[row].error(path)
             record = Record(records.lines[row], fields)
-            if list(reader.read([record], path)) and source.domain_field not in _NO_FIELD:
+            is_own = source.domain_field not in _NO_FIELD and not self._joins_domain
+            if list(reader.read([record], path)) and is_own:
                 reader.value(record, path, "domain_field", str(source.domain_field))
 
     def keys(self, rows: Ints) -> list[Key]:
@@ -113,10 +121,13 @@ class Batch:
         origin, rows = self.origin, np.arange(len(self.records))
         if (name := origin.source.domain_field) in ("_file", "_folder"):
             return [origin.file_name if name == "_file" else origin.path.parent.name], rows * 0
-        values = self.records.values(name, rows) if name else self._detected_domains(rows)
+        if name and self._joins_domain:
+            pairs = zip(self.records.fields(rows, [name]), self._attributes, strict=True)
+            values = [joined_domain(*pair, name) for pair in pairs]
+        else:
+            values = self.records.values(name, rows) if name else self._detected_domains(rows)
         places: dict[str, int] = {}
-        labels = ["" if v is None or v != v else str(v).strip() for v in values]
-        numbers = [places.setdefault(label, len(places)) for label in labels]
+        numbers = [places.setdefault(label, len(places)) for label in map(domain_name, values)]
         return list(places), np.array(numbers, np.int64)
 
     def _detected_domains(self, rows: Ints) -> list[Any]:
@@ -155,7 +166,8 @@ class Batch:
         own = self.records.fields(rows, names)
         if not self._attributes:
             return own
-        return [with_attributes(f, self._attributes[r]) for f, r in zip(own, rows, strict=True)]
+        pairs, (labels, places) = zip(own, rows, strict=True), self.domains
+        return [with_attributes(f, self._attributes[r], labels[places[r]]) for f, r in pairs]
 
     def values(self, name: str, rows: Ints) -> list[Any]:
         """Of a field that all pieces of a record share."""

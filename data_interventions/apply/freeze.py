@@ -523,5 +523,10 @@ class _Freezer:
             weights,
             dict(zip(self.labels, sample, strict=True)),
             tuple(self.needs),
+            any(
+                "joined_domain" in n
+                for s, n in pool.manifest["sources"].items()
+                if self.name in (s, None)
+            ),
             self.arrays,
         )

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from data_interventions.apply.batch import KEPT, Batch, Origin
+from data_interventions.apply.batch import KEPT, Batch
 from data_interventions.apply.duplicates import Duplicates
 from data_interventions.apply.places import BOOKS, Output, Shard, state
 from data_interventions.apply.recipe import DedupStep, Recipe
@@ -245,7 +245,7 @@ class Job:
             if self.twins and needs_twins
             else None
         )
-        origin = Origin(shard.path, recipe.source, recipe.document_bytes, shard.file_name, twins)
+        origin = recipe.origin(shard.path, shard.file_name, twins)
         for records in reader.batches():
             batch = Batch(records, origin, first, join)
             for number, step in enumerate(recipe.steps[:end]):
@@ -269,7 +269,7 @@ class Job:
         reads_fields = any(
             s.op in ("filter", "function") or "field" in getattr(s, "settings", ()) for s in steps
         )
-        if not (has_some and reads_fields):
+        if not (has_some and (reads_fields or self.recipe.joins_domain)):
             return None
         join = Join(attributes, self._index("attributes"))
         join.open(shard.path)

@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from data_interventions.apply.batch import Batch, find, piece_key
-from data_interventions.apply.twins import twin_files
+from data_interventions.apply.batch import Batch, Origin, find, piece_key
+from data_interventions.apply.twins import Twins, twin_files
 from data_interventions.arrays import Array, Floats, Ints, Mask
 from data_interventions.attributes.files import Attributes
 from data_interventions.config import Source
@@ -363,6 +363,8 @@ class Recipe:
     weights: dict[str, float]
     sample: dict[str, Sampled]
     needs: tuple[Fingerprinted, ...] = ()
+    #: Whether an attribute or a folder gave the sample its domains.
+    joins_domain: bool = False
     #: Hashes of test items and of the sample's documents, as `.npy` files in Base64.
     arrays: dict[str, str] = field(default_factory=dict)
 
@@ -400,6 +402,9 @@ class Recipe:
             if isinstance(step, ReplaceStep):
                 return twin_files(step.source, shards, Files(root), f"{step.key}.source")
         return None
+
+    def origin(self, path: Location, file_name: str, twins: Twins | None) -> Origin:
+        return Origin(path, self.source, self.document_bytes, file_name, twins, self.joins_domain)
 
     def salt(self, key: str) -> str:
         return f"{self.seed} {key}"

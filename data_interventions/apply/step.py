@@ -67,8 +67,9 @@ class ApplyRecipe(PipelineStep):
             join = Join(Attributes.find(source, [], Files(self.root), "source"))
             for file, documents in groupby(data, lambda one: one.metadata.get("file_path", "")):
                 path = locate(str(file))
-                name = path.name.partition(".")[0]
-                origin = Origin(path, source, recipe.document_bytes, name, twins)
+                origin = replace(
+                    recipe.origin(path, path.name.partition(".")[0], twins), source=source
+                )
                 join.open(path)
                 while some := list(islice(documents, _BATCH_RECORDS)):
                     yield from self._results(some, recipe, origin, join)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -10,13 +11,22 @@ from typing import Any
 from urllib.parse import unquote
 
 from data_interventions.config import Source, SourceConfig, override
-from data_interventions.sources.documents import ID_FIELDS, TEXT_FIELDS, record_id
+from data_interventions.sources.corrections import remembered
+from data_interventions.sources.documents import ID_FIELDS, TEXT_FIELDS, domain_name, record_id
 from data_interventions.sources.files import Files
 from data_interventions.sources.parts import content_fingerprint, source_files
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.locations import Location, contents, locate, matches
-from shadows_core.records import BadRow, Encoding, field_value, file_kind, read_records
+from shadows_core.records import (
+    BadRow,
+    Encoding,
+    Record,
+    field_value,
+    file_kind,
+    has_field,
+    read_records,
+)
 
 #: A row's id, its `source` if it has one, and its attributes.
 Row = tuple[str, str | None, dict[str, Any]]
@@ -90,14 +100,16 @@ def folder_fields(path: Location, root: Path) -> dict[str, str]:
     return {p[1]: unquote(p[2]) for p in pairs if p[2] != "__HIVE_DEFAULT_PARTITION__"}
 
 
-def with_attributes(fields: Mapping[str, Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
+def with_attributes(
+    fields: Mapping[str, Any], attributes: Mapping[str, Any], domain: str = ""
+) -> dict[str, Any]:
     """A record's fields and its attributes. One name may not stand for two values."""
     merged = {**attributes.get(FOLDERS, {}), **fields}
     for name, value in attributes.items():
         if name == FOLDERS:
             continue
         own = field_value(fields, name)
-        if own is None and name.casefold() != "domain":
+        if own is None and (name.casefold() != "domain" or domain_name(value) == domain):
             merged[name] = value
         elif value is not None and not are_equal(own, value):
             other = "the pool's domain" if own is None else f"a record's own field ({own!r:.40})"
@@ -105,8 +117,43 @@ def with_attributes(fields: Mapping[str, Any], attributes: Mapping[str, Any]) ->
                 f'The attribute "{name}" ({value!r:.40}) has the name of {other}. Rename it, or '
                 "set source.prefix_attributes=true, which names each attribute after its entry of "
                 f"source.attributes, as in scores.{name}."
+                + f" To make it the domain, set source.domain_field={name}."
+                * (own is None)
             )
     return merged
+
+
+def joined_domain(fields: Mapping[str, Any], attributes: Mapping[str, Any], name: str) -> str:
+    """By a record's own field, or else by its attribute, or else by its folder."""
+    values = (field_value(one, name) for one in (fields, attributes, attributes.get(FOLDERS, {})))
+    return next(filter(None, map(domain_name, values)), "")
+
+
+def joins_domain(source: Source, files: Files, key: str) -> bool:
+    """Whether its `domain_field` is no field of its first record, but may be joined to it."""
+    name = source.domain_field
+    if source.reader != "files" or name is None or name in ("_file", "_folder"):
+        return False
+    if not (
+        source.attributes or any(has_field(f, name) for f in source_folders(source, files, key))
+    ):
+        return False
+
+    def find() -> list[str]:
+        with suppress(InputError):  # reading the source reports it
+            for path in source_files(source, files, key):
+                for record in records_of(path, source):
+                    return [] if has_field(record.fields, name) else [name]
+        return []
+
+    content = content_fingerprint(source, files, key)
+    return bool(remembered(fingerprint(["joins", source.text_only(), content]), files, find))
+
+
+def records_of(path: Location, source: Source) -> Iterator[Record]:
+    """Of one of a source's files, but for the broken ones."""
+    expect = [source.text_field] if source.text_field else TEXT_FIELDS
+    return read_records(path, expect, lambda _: None, Encoding(source.encoding))
 
 
 def are_equal(one: Any, other: Any) -> bool:
@@ -278,9 +325,9 @@ def _hold_their_ids(members: Mapping[Location, AttributeFile], source: Source, k
     """Files may have the names of the shards, such as part-0, and be split in another way."""
     import numpy as np
 
-    shards, expect = list(members), [source.text_field] if source.text_field else TEXT_FIELDS
+    shards = list(members)
     for shard in {shards[0], shards[len(shards) // 2], shards[-1]}:
-        records = read_records(shard, expect, lambda _: None, Encoding(source.encoding))
+        records = records_of(shard, source)
         ids = np.fromiter((hash(record_id(r.fields, source.id_field)) for r in records), np.int64)
         theirs = np.fromiter((hash(row[0]) for row in members[shard].rows(source, key)), np.int64)
         if np.count_nonzero(~np.isin(theirs, ids)) > len(theirs) // 100:

@@ -11,13 +11,13 @@ from data_interventions.attributes.files import (
     array_names,
     attribute_files,
     folder_fields,
+    records_of,
 )
 from data_interventions.config import Source, SourceConfig
-from data_interventions.sources.documents import TEXT_FIELDS
 from data_interventions.sources.files import Files
 from data_interventions.sources.parts import source_files
 from shadows_core.locations import Location
-from shadows_core.records import Encoding, file_kind, read_records
+from shadows_core.records import file_kind
 
 #: What every document has.
 _ALWAYS = ("text", "domain", "_bytes", "_words")
@@ -90,9 +90,7 @@ def look_for(wanted: Collection[str], config: SourceConfig, files: Files) -> Nam
 
 
 def _records(path: Location, source: Source) -> Iterator[Mapping[str, Any]]:
-    expect = [source.text_field] if source.text_field else TEXT_FIELDS
-    for record in read_records(path, expect, lambda _: None, Encoding(source.encoding)):
-        yield record.fields
+    return (record.fields for record in records_of(path, source))
 
 
 def _rows(file: AttributeFile, source: Source, key: str) -> Iterator[Mapping[str, Any]]:

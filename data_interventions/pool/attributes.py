@@ -1,23 +1,25 @@
-"""Giving a pool's records their attributes. The pool stays as it is, so nothing is tokenised."""
+"""Joining attributes to the records that were read, and taking their domains from those."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 
 from data_interventions import arrays
-from data_interventions.arrays import Array
-from data_interventions.attributes.files import Attributes, attributes_fingerprint
+from data_interventions.arrays import Array, Ints
+from data_interventions.attributes.files import Attributes, attributes_fingerprint, joined_domain
 from data_interventions.attributes.join import BATCH, Join, Key, packed
-from data_interventions.config import PoolConfig, Source, SourceConfig
+from data_interventions.config import Source, SourceConfig, override
 from data_interventions.execution import ExecutionContext
-from data_interventions.pool.build import read_study, source_name
-from data_interventions.pool.intake import INTAKE, keys_in
-from data_interventions.pool.store import Pool
+from data_interventions.pool.intake import INTAKE, TextShard, keys_in
+from data_interventions.pool.text_shards import attributes_in, copy_rows, read_columns, read_origins
 from data_interventions.pool.token_intake import TokenPart
 from data_interventions.sources.parts import Part, source_files
-from data_interventions.workers import cached
+from data_interventions.workers import cached, run_tasks
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError, note
 from shadows_core.fingerprint import fingerprint
@@ -32,30 +34,67 @@ _KINDS = {
 }
 
 
-def joined_pool(
-    pool: Pool, source: SourceConfig, config: PoolConfig, execution: ExecutionContext
-) -> Pool:
-    """The same pool, whose documents also have their attributes and their folders' fields."""
+def attributes_folder(
+    source: SourceConfig, parts: Mapping[str, Parts], execution: ExecutionContext
+) -> Path:
+    """It has the attributes and the folders' fields of each record. `parts` are by source's key."""
 
     def write(folder: Path) -> None:
-        read = read_study(source, config, execution)
-        for name, notes in pool.manifest["sources"].items():
-            if read.sources[name]["records"] != notes["records"]:
-                raise InputError(
-                    f"The pool was built from other records than {name} has now. Delete "
-                    f"{pool.folder}, and run `dvc repro`."
-                )
         columns = [(np.zeros(1, np.int64), np.empty(0, np.uint8))]
-        for key, one in source.sources().items():
-            columns.append(_joined(one, key, read.parts[source_name(key)], execution))
+        columns += [_joined(one, k, parts[k], execution) for k, one in source.sources().items()]
         sizes, text = arrays.collect_columns(columns)
         np.save(folder / "offsets.npy", arrays.cumsum(sizes))
         text.tofile(folder / "values.json")
 
+    read = [folder.name for some in parts.values() for _, folder in some]
     content = attributes_fingerprint(source, execution.files)
-    key = fingerprint([source, content, pool.content, code_fingerprint(__name__)])
+    key = fingerprint([source, content, read, code_fingerprint(__name__)])
     with arrays.scratch_in(execution.cache):
-        return Pool(pool.folder, attributes=cached(execution.cache / "attributes" / key, write))
+        return cached(execution.cache / "attributes" / key, write)
+
+
+def with_domains(
+    shards: Sequence[TextShard], name: str, key: str, attributes: Path, execution: ExecutionContext
+) -> list[TextShard]:
+    """A source's shards, with the attribute `name` as each document's domain.
+
+    Each is named after its labels, so that a change to another attribute tokenises nothing.
+    """
+
+    def label(folder: Path) -> None:
+        places = {"": 0}
+        for number, shard in enumerate(shards):
+            added = attributes_in(
+                attributes, read_origins(shard.path)["record"] + shard.first_record
+            )
+            own = map(json.loads, read_columns(shard.path, "fields")["fields"].to_pylist())
+            labels = (joined_domain(*pair, name) for pair in zip(own, added, strict=True))
+            np.save(
+                folder / f"{number}.npy", [places.setdefault(one, len(places)) for one in labels]
+            )
+        if len(places) == 1:
+            raise InputError(
+                f'{key}: no record has a field or an attribute "{name}". Set '
+                f"{override(key, 'domain_field')}FIELD to one that they have."
+            )
+        (folder / "names.json").write_text(json.dumps(list(places)))
+
+    folder = cached(execution.cache / "domains" / fingerprint([attributes.name, key]), label)
+    names, result, tasks = json.loads((folder / "names.json").read_text()), [], {}
+    for number, shard in enumerate(shards):
+        used, places = np.unique(np.load(folder / f"{number}.npy"), return_inverse=True)
+        own = [names[n] for n in used]
+        content = fingerprint(
+            [shard.path.relative_to(execution.cache).parts, own, arrays.digest(places)]
+        )
+        result.append(replace(shard, path=execution.cache / "text" / content / shard.path.name))
+        tasks[result[-1].path.parent] = partial(_copy, shard.path, own, places)
+    run_tasks("Labelling", tasks, execution.executor)
+    return result
+
+
+def _copy(path: Path, names: Sequence[str], places: Ints, folder: Path) -> None:
+    copy_rows(path, np.arange(len(places)), folder / path.name, [names[n] for n in places])
 
 
 def _joined(source: Source, key: str, parts: Parts, execution: ExecutionContext) -> Columns:

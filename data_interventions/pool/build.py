@@ -15,6 +15,7 @@ import numpy as np
 import orjson
 
 from data_interventions import arrays
+from data_interventions.attributes.files import joins_domain
 from data_interventions.config import (
     BUILTIN_BIBLE,
     NO_TOKENIZER,
@@ -27,6 +28,7 @@ from data_interventions.config import (
 )
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.assembly import assemble
+from data_interventions.pool.attributes import attributes_folder, with_domains
 from data_interventions.pool.heldout import (
     HeldOutGroups,
     among,
@@ -50,7 +52,7 @@ from data_interventions.pool.token_intake import TokenPart, list_token_parts
 from data_interventions.pool.tokenizer import copy_tokenizer, tokenizer_fingerprint, train_tokenizer
 from data_interventions.pool.twins import HeldOutRecords, count_marked, is_among
 from data_interventions.sources.builtin import bible_text
-from data_interventions.sources.documents import NO_ID, TEXT_FIELDS, DocumentReader
+from data_interventions.sources.documents import JOINED, NO_ID, TEXT_FIELDS, DocumentReader
 from data_interventions.sources.parts import Part, content_fingerprint, list_parts, sample_of
 from data_interventions.text.words import Hashes
 from data_interventions.workers import Task, cached, run_tasks
@@ -73,7 +75,7 @@ class _Read:
     lowest_hash: int
     #: For each source: its weight, and what became of its records.
     sources: dict[str, dict[str, Any]]
-    #: For each source: its parts, and the folder that each was read into.
+    #: By each source's key: its parts, and the folder that each was read into.
     parts: dict[str, list[tuple[Part | TokenPart, Path]]]
 
 
@@ -97,6 +99,20 @@ def build_pool(
     pool = Pool(folder)
     pool.trust_token_files(began)
     return pool
+
+
+def joined_pool(
+    pool: Pool, source: SourceConfig, config: PoolConfig, execution: ExecutionContext
+) -> Pool:
+    """The same pool, whose documents also have their attributes and their folders' fields."""
+    read = read_study(source, config, execution)
+    for name, notes in pool.manifest["sources"].items():
+        if read.sources[name]["records"] != notes["records"]:
+            raise InputError(
+                f"The pool was built from other records than {name} has now. Delete "
+                f"{pool.folder}, and run `dvc repro`."
+            )
+    return Pool(pool.folder, attributes=attributes_folder(source, read.parts, execution))
 
 
 def heldout_groups(
@@ -263,15 +279,28 @@ def read_side_source(
 
 def read_study(source: SourceConfig, config: PoolConfig, execution: ExecutionContext) -> _Read:
     """The first pass over a study's sources. It is done once, and then found in the cache."""
-    source, below = source.text_only(), int(config.heldout_fraction * HASHES)
+    sources, below = source.text_only().sources(), int(config.heldout_fraction * HASHES)
+    joined = {
+        key: str(one.domain_field)
+        for key, one in source.sources().items()
+        if joins_domain(one, execution.files, key)
+    }
+    sources |= {key: dataclasses.replace(sources[key], domain_field=JOINED) for key in joined}
     intake = Intake(config.document_bytes, config.shard_mb * 1e6, below, config.heldout_documents)
-    has_tokens = any(one.reader == "tokens" for one in source.sources().values())
+    has_tokens = any(one.reader == "tokens" for one in sources.values())
     tokenizer = _named_tokenizer(config, execution) if has_tokens else None
-    read = _read(source.sources(), intake, execution, tokenizer)
+    read = _read(sources, intake, execution, tokenizer)
     if not read.heldout:
         # With few records, chance may hold none out. The nearest miss then is.
         intake = dataclasses.replace(intake, heldout_below=read.lowest_hash + 1)
-        read = _read(source.sources(), intake, execution, tokenizer)
+        read = _read(sources, intake, execution, tokenizer)
+    for key, name in joined.items():
+        attributes = attributes_folder(source, read.parts, execution)
+        own = [s for s in (*read.shards, *read.heldout_shards) if s.source == source_name(key)]
+        new = dict(zip(own, with_domains(own, name, key, attributes, execution), strict=True))
+        for shards in (read.shards, read.heldout_shards):
+            shards[:] = [new[s] if s.source == source_name(key) else s for s in shards]
+        read.sources[source_name(key)]["joined_domain"] = name
     return read
 
 
@@ -327,7 +356,7 @@ def _read(
         notes[name] |= {"id_field": source.id_field} if source.id_field else {}
         if sample := sample_of(source, execution.files, key):
             notes[name]["sample"] = sample.share
-    places = {source_name(key): [(p, place(p)) for p in some] for key, some in parts.items()}
+    places = {key: [(p, place(p)) for p in some] for key, some in parts.items()}
     return _Read(shards, aside, heldout.texts(), lowest, notes, places)
 
 

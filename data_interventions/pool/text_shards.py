@@ -101,9 +101,13 @@ def _write(table: Any, path: Path) -> None:
     )
 
 
-def copy_rows(path: Path, rows: Ints, target: Path) -> None:
+def copy_rows(path: Path, rows: Ints, target: Path, domains: Sequence[str] = ()) -> None:
+    """With `domains`, if given, in place of their own."""
     with pq.ParquetFile(path) as file:
-        _write(file.read(use_threads=False).take(rows), target)
+        table = file.read(use_threads=False).take(rows)
+    if domains:
+        table = table.set_column(_SCHEMA.get_field_index("domain"), "domain", pa.array(domains))
+    _write(table, target)
     np.save(target.with_suffix(".npy"), read_units(path)[rows])
     np.save(target.with_suffix(".origins.npy"), read_origins(path)[rows])
 
@@ -128,19 +132,19 @@ def read_documents(pool: Pool, documents: Ints) -> Iterator[Document]:
     for shard in np.flatnonzero(np.diff(bounds)).tolist():
         rows = documents[bounds[shard] : bounds[shard + 1]] - pool.shard_documents[shard]
         table = read_columns(pool.text_file(shard), "text", "domain", "fields").take(rows)
-        added = _attributes(pool, documents[bounds[shard] : bounds[shard + 1]])
+        records = pool.column("records")[rows + pool.shard_documents[shard]]
+        added = attributes_in(pool.attributes, records)
         for text, domain, stored, own in zip(*table.to_pydict().values(), added, strict=True):
             fields = json.loads(stored)
-            yield Document(text, domain, with_attributes(fields, own) if own else fields)
+            yield Document(text, domain, with_attributes(fields, own, domain) if own else fields)
 
 
-def _attributes(pool: Pool, documents: Ints) -> Iterator[dict[str, Any] | None]:
-    if pool.attributes is None:
-        yield from repeat(None, len(documents))
+def attributes_in(folder: Path | None, records: Ints) -> Iterator[dict[str, Any]]:
+    if folder is None:
+        yield from repeat({}, len(records))
         return
-    offsets = np.load(pool.attributes / "offsets.npy", mmap_mode="r")
-    records = pool.column("records")[documents]
-    with (pool.attributes / "values.json").open("rb") as file:
+    offsets = np.load(folder / "offsets.npy", mmap_mode="r")
+    with (folder / "values.json").open("rb") as file:
         for start, end in zip(
             offsets[records].tolist(), offsets[records + 1].tolist(), strict=True
         ):

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "article", "passage", "story")
 ID_FIELDS = ("id", "ID", "Id", "doc_id", "document_id", "_id", "uid", "uuid")
+#: As `domain_field`, while a source is read whose domains are joined to it afterwards.
+JOINED = "_joined"
 #: The hash of a record that has no id.
 NO_ID = 0
 DOMAIN_FIELDS = (
@@ -144,6 +146,8 @@ class DocumentReader:
         name = self.source.domain_field
         if name is None:
             return first_of(DOMAIN_FIELDS, record.fields)
+        if name == JOINED:
+            return None
         if name not in ("_file", "_folder"):
             self.value(record, path, "domain_field", name)
         return name
@@ -201,5 +205,8 @@ def _listed(fields: Mapping[str, Any]) -> str:
 def _domain(fields: Mapping[str, Any], name: str | None, file: str, folder: str) -> str:
     if name in ("_file", "_folder"):
         return file if name == "_file" else folder
-    value = field_value(fields, name) if name else None
-    return "" if value is None else str(value).strip()
+    return domain_name(field_value(fields, name) if name else None)
+
+
+def domain_name(value: Any) -> str:
+    return "" if value is None or value != value else str(value).strip()

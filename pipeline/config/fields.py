@@ -17,6 +17,9 @@ _LISTED = 20
 def check_fields(study: Study) -> None:
     """A field that the first records lack is refused only if no record can have it."""
     places, table, names = dict[str, str](), study.table, None
+    for key, source in study.source.sources().items():
+        if source.attributes and source.domain_field not in (None, "_file", "_folder"):
+            places[str(source.domain_field)] = f"{key}.domain_field"
     for condition in (c for c in study.conditions.values() if c.reads == "tokens"):
         stretches = (condition, *table.trunks(condition.name))
         before = [

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from data_interventions.attributes.files import attributes_fingerprint, joins_domain
 from data_interventions.config import (
     BUILTIN_BIBLE,
     NO_TOKENIZER,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from pipeline.stages.job import Job
 
 _SIZE = Format("benchmark-shadows-pool-size", 1)
+#: Among a spec's files, only if they give the domains: those are a part of the pool.
+_ATTRIBUTES = "source.attributes"
 _COUNTED = {"held_out": "held out", "empty": "empty", "bad_row": "bad rows skipped"}
 
 
@@ -64,7 +67,7 @@ def specify(study: "Study") -> Spec:
         if source.reader == "tokens" and not study.pool.tokenizer.name:
             raise InputError(NO_TOKENIZER.format(key=key))
     files = _files(study.source, study.pool, study.layout)
-    text = study.source.text_only()
+    text = study.source if _ATTRIBUTES in files else study.source.text_only()
     spec = Spec(text, study.pool, files, _corrections(text, study.layout))
     _check_stored_pool(spec, study.layout)
     return spec
@@ -123,6 +126,8 @@ def _files(config: SourceConfig, pool: PoolConfig, layout: "Layout") -> dict[str
     out_of_domain = files.find(patterns, "source.out_of_domain")
     found["source.out_of_domain"] = fingerprint(files.fingerprints(out_of_domain))
     found["pool.tokenizer.name"] = files.model_fingerprint(pool.tokenizer.name, TOKENIZER_FILES)
+    if any(joins_domain(one, files, key) for key, one in config.sources().items()):
+        found[_ATTRIBUTES] = attributes_fingerprint(config, files)
     return found
 
 

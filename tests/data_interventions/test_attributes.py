@@ -15,7 +15,7 @@ from data_interventions.attributes import join
 from data_interventions.attributes.files import Attributes, span_score
 from data_interventions.config import Source, SourceConfig
 from data_interventions.corpus.view import Shape
-from data_interventions.pool.attributes import joined_pool
+from data_interventions.pool.build import build_pool, joined_pool
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.files import Files
@@ -255,3 +255,34 @@ def test_keys_that_would_do_nothing_are_refused(tmp_path):
     source = Source(attributes=(str(write(tmp_path / "q.csv", [{"key": 1, "q": 2}])),))
     with pytest.raises(InputError, match=r"q\.csv line 2: it has no id.*source\.id_field="):
         join.Join(Attributes.find(source, [], Files(tmp_path), "source"))
+
+
+@pytest.mark.parametrize("name", ["topic", "domain", "tier"])
+def test_an_attribute_or_a_folder_gives_the_pool_that_a_field_gives(
+    make_bench, make_texts, tmp_path, name
+):
+    rows = [{"id": n, "text": text} for n, text in enumerate(make_texts(120))]
+    labels = [{"id": n, name: "ab"[n >= 90 if name == "tier" else n % 4 == 0]} for n in range(120)]
+    write(tmp_path / "one/docs/tier=a/x/0.jsonl", rows[:90])
+    write(tmp_path / "one/docs/tier=b/x/0.jsonl", rows[90:])
+    paths = () if name == "tier" else (str(write(tmp_path / "labels.csv", labels[::-1])),)
+    settings = {"domain_field": name, "pool": {"domain_bytes": 400, "shard_mb": 0.004}}
+    bench = make_bench(folder="one", paths=("docs",), attributes=paths, **settings)
+    plain = make_bench([a | b for a, b in zip(rows, labels, strict=True)], "two", **settings)
+
+    def seen(bench, pool):
+        documents = read_documents(pool, np.arange(pool.documents))
+        held = (pool.folder / "heldout/in_domain.jsonl").read_text()
+        return [(d.text, d.domain, d.fields[name]) for d in documents], held
+
+    assert seen(bench, joined(bench, *paths)) == seen(plain, plain.pool)
+    assert {d.domain for _, d in bench.groups().records().documents()} == {"a", "b"}
+
+    tokenised = set((bench.execution.cache / "tokens").rglob("*"))
+    more = (*paths, str(write(tmp_path / "scores.csv", scores())))
+    source = replace(bench.source, attributes=more)
+    again = build_pool(source, bench.config, tmp_path / "again", bench.execution)
+    assert again.manifest == bench.pool.manifest
+    assert tokenised and tokenised == set((bench.execution.cache / "tokens").rglob("*"))
+    with pytest.raises(InputError, match='no record has a field or an attribute "topik"'):
+        make_bench(folder="one", paths=("docs",), attributes=more, domain_field="topik")

@@ -70,3 +70,13 @@ def test_only_a_study_that_trained_on_twins_is_outdated(study):
 
     assert marked(mix % ("a", "twins"), mix % ("b", "other")) == {("corpus", "a")}
     assert ("pool", None) in marked("+source.mix={more:{paths:[twins.jsonl]}}")
+
+
+def test_the_pool_follows_only_what_gives_its_domains(study):
+    own = specs(study, "source.domain_field=id")["pool", None]
+    assert own == specs(study, "source.attributes=[scores.jsonl]")["pool", None]
+    before = specs(study, "source.domain_field=quality")["pool", None]
+    write(study.root / "scores.jsonl", [{"id": "p0", "quality": "high"}])
+    assert before != specs(study)["pool", None]
+    with pytest.raises(InputError, match=r'source\.domain_field: .*mean "quality"'):
+        study.configure("source.domain_field=qualty")

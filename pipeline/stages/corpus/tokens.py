@@ -230,7 +230,7 @@ def setting_of(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setti
     from data_interventions.corpus.context import Setting
     from data_interventions.corpus.registry import PoolRegistry
     from data_interventions.overlap import Overlap
-    from data_interventions.pool.attributes import joined_pool
+    from data_interventions.pool.build import joined_pool
     from data_interventions.pool.store import Pool
 
     pool, execution = Pool(layout.pool), execution_context(layout, job)

@@ -416,3 +416,16 @@ def test_the_step_in_a_pipeline_of_ones_own_gives_what_the_command_gives(
     ours = applied(made, tmp_path / "in", attributes=[scores])
     assert Counter(json.loads(line)["id"] for line in lines) == Counter(ours.ids)
     assert len(ours.ids) > 1500 and all("stars" not in record for record in ours.records)
+
+
+def test_domains_that_are_attributes_get_their_weights(
+    make_bench, make_records, write_jsonl, frozen, applied, tmp_path
+):
+    records = make_records(400)
+    labels = [{"id": r["id"], "topic": r.pop("domain")} for r in records]
+    paths = (str(write_jsonl(tmp_path / "labels.jsonl", labels[::-1])),)
+    bench = make_bench(records, attributes=paths, domain_field="topic")
+    made = frozen(bench, {"op": "reweight", "weights": {"news": 1, "law": 0}})
+    result = applied(made, tmp_path / "texts.jsonl")
+    assert result.records == [r for r in records if r["id"].startswith("news")]
+    assert [row.read for row in result.rows.values()] == [200, 200]

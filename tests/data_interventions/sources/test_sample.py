@@ -16,7 +16,7 @@ from scipy import stats
 
 from data_interventions.config import Source
 from data_interventions.corpus.target import real_sizes
-from data_interventions.pool.attributes import joined_pool
+from data_interventions.pool.build import joined_pool
 from data_interventions.pool.estimate import estimate_size
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources import sample
