@@ -177,6 +177,7 @@ def _less_twins(
     heldout: HeldOutGroups,
     execution: ExecutionContext,
     are_twins: bool = False,
+    is_quiet: bool = False,
 ) -> list[TextShard]:
     """A source's shards without the twins of held-out records, which are counted in its `notes`."""
     has_ids = any(read_origins(shard.path)["id"].any() for shard in shards)
@@ -188,7 +189,7 @@ def _less_twins(
             notes |= {"held_out": notes.get("held_out", 0) + count, "twins_of": related}
             if not shards:
                 raise InputError(f"{key} has only twins of held-out records. Give it other text.")
-            if not are_twins:
+            if count and not is_quiet:
                 note(
                     f"{key}: {count:,} records have the id of a held-out record, and are left out "
                     "as its twins. If they are unrelated, set "
@@ -228,7 +229,9 @@ def side_pool(
         notes["held_out"] = twins
         if not shards:
             raise InputError(f"{key} has only twins of held-out records. Give it other text.")
-    shards = _less_twins(source, key, shards, notes, heldout, execution, twins_of is not None)
+    is_rewrite = twins_of is not None
+    are_twins = is_rewrite or bool(source.id_field) or source in heldout.twin_sources
+    shards = _less_twins(source, key, shards, notes, heldout, execution, are_twins, is_rewrite)
     if twins_of is not None:
         known = arrays.unique(arrays.compress(twins_of != NO_ID, twins_of))
         shards = without(shards, lambda s: ~is_among(read_origins(s.path)["id"], known), execution)

@@ -1,4 +1,5 @@
 import codecs
+import dataclasses
 import random
 import statistics
 from collections import Counter
@@ -139,7 +140,7 @@ def test_missing_and_doubled_twins_are_refused_until_the_user_chooses(study, wri
 @pytest.mark.parametrize(
     "op", [{"op": "mix", "share": 1, "max_passes": 9}, {"op": "insert", "times": 1}]
 )
-def test_no_operation_brings_in_a_twin_by_default(study, make_texts, write_jsonl, op):
+def test_no_operation_brings_in_a_twin_by_default(study, make_texts, write_jsonl, monkeypatch, op):
     ours = {own["id"] for own in stored(study.pool)}
     short = [row | {"text": row["text"][:150]} for row in rewritten(study.rows)]
     write_jsonl(study.root / "short.jsonl", short)
@@ -158,6 +159,10 @@ def test_no_operation_brings_in_a_twin_by_default(study, make_texts, write_jsonl
     ]
     write_jsonl(study.root / "numbered.jsonl", numbered)
     assert ids("numbered.jsonl") == set(range(300))
+    assert ids("numbered.jsonl", id_field="id") == ours
+    known = dataclasses.replace(study.groups(), twin_sources=(Source(paths=("numbered.jsonl",)),))
+    monkeypatch.setattr(study, "groups", lambda: known)
+    assert ids("numbered.jsonl") == ours
 
 
 def test_the_proof_finds_twins_that_were_let_through(
