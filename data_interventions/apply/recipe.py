@@ -35,6 +35,7 @@ from shadows_core.locations import Location
 from shadows_core.schema import parse, plain
 
 RECIPE = Format("benchmark-shadows-recipe", 1)
+SKIPPABLE = ("dedup", "decontaminate")
 #: Enough for a word of most texts, with the space after it.
 _WORD_CHARACTERS = 24
 
@@ -384,6 +385,17 @@ class Recipe:
     @property
     def text(self) -> str:
         return RECIPE.text(plain(self))
+
+    def without(self, ops: Sequence[str]) -> "Recipe":
+        """Less its steps of these kinds, on which no share that it keeps depends."""
+        if wrong := [op for op in ops if op not in SKIPPABLE]:
+            raise InputError(
+                f'--skip: "{wrong[0]}" cannot be left out. Give {" or ".join(SKIPPABLE)}.'
+            )
+        gone = [op for op in SKIPPABLE if op in ops and any(step.op == op for step in self.steps)]
+        notes = (f"{op} was left out, and the study tested the condition with it." for op in gone)
+        steps = tuple(step for step in self.steps if step.op not in gone)
+        return replace(self, steps=steps, notes=(*self.notes, *notes))
 
     def require_unchanged(self, root: Path) -> None:
         """The user's modules must be importable, and their files lie where they did in `root`."""

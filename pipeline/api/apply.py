@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
@@ -15,7 +15,7 @@ from datatrove.utils.logging import logger
 from data_interventions.apply.job import Job, Stage
 from data_interventions.apply.local import run_locally
 from data_interventions.apply.places import Output, list_shards, require_apart
-from data_interventions.apply.recipe import Recipe
+from data_interventions.apply.recipe import SKIPPABLE, DecontaminateStep, Recipe
 from data_interventions.apply.report import DomainCounts, by_domain, weight_lists
 from data_interventions.attributes.files import Attributes
 from data_interventions.sources.files import Files
@@ -62,6 +62,7 @@ def apply(
     slurm: bool = False,
     seed: int | None = None,
     source: str | None = None,
+    skip: str | Sequence[str] = (),
     study: str | os.PathLike[str] | None = None,
     say: Callable[[str], None] = print,
 ) -> Applied:
@@ -81,6 +82,7 @@ def apply(
     folder, shards = _folder(os.fspath(out), here), list_shards(patterns, here)
     layout = Layout(Path(study).expanduser().resolve()) if study else _study_around(here)
     root, recipe = layout.root if layout else here, _recipe(name, layout, seed, source)
+    recipe = recipe.without([skip] if isinstance(skip, str) else skip)
     # Those of the study serve, unless others are given.
     given = [str(locate(text, here)) for text in as_texts(attributes)]
     reading = replace(recipe.source, attributes=tuple(given or recipe.source.attributes))
@@ -98,6 +100,7 @@ def apply(
         recipe.require_unchanged(root)
     run = _runner(job, recipe, layout, slurm, say)
     job.begin(recipe)
+    say(_steps(recipe))
     for file, text in weight_lists(recipe.weights).items() if recipe.weights else ():
         job.books.write(file, text.encode(), job.scratch)
     for stage in job.stages():
@@ -229,6 +232,17 @@ def _progress_of(stage: Stage) -> Iterator[None]:
         finally:
             ended.set()
             follower.join()
+
+
+def _steps(recipe: Recipe) -> str:
+    """Those of the condition's bases too, which a user may not have in mind."""
+    steps = [
+        f"{s.op} ({', '.join(s.benchmarks) if isinstance(s, DecontaminateStep) else s.key})"
+        for s in recipe.steps
+    ]
+    flags = [f"--skip {op}" for op in SKIPPABLE if any(step.op == op for step in recipe.steps)]
+    advice = f" To do without, give a new --out and {' or '.join(flags)}." * bool(flags)
+    return f"As in the study: {', then '.join(steps) or 'no record changes'}.{advice}"
 
 
 def _summary(result: Applied, recipe: Recipe, job: Job) -> Iterator[str]:

@@ -31,6 +31,10 @@ def command(
     source: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which of the study's sources this is.")
     ] = None,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STEP", help="Leave out dedup or decontaminate. Repeatable."),
+    ] = None,
 ) -> None:
     """Do to a whole corpus what a condition did to the sample."""
     from pipeline.api.apply import apply
@@ -44,5 +48,6 @@ def command(
         slurm=slurm,
         seed=seed,
         source=source,
+        skip=skip or (),
         say=typer.echo,
     )

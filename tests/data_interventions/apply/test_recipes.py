@@ -429,3 +429,16 @@ def test_domains_that_are_attributes_get_their_weights(
     result = applied(made, tmp_path / "texts.jsonl")
     assert result.records == [r for r in records if r["id"].startswith("news")]
     assert [row.read for row in result.rows.values()] == [200, 200]
+
+
+def test_the_baselines_dedup_is_told_and_can_be_left_out(
+    sample, frozen, applied, write_jsonl, tmp_path
+):
+    made = frozen(sample, TOP, base=({"op": "dedup"},))
+    file = write_jsonl(tmp_path / "a.jsonl", sample.rows * 2)
+    once, twice = applied(made, file), applied(made, file, skip="dedup")
+    assert "dedup (conditions.base.data.0), then filter" in once.printed
+    assert "--skip dedup" in once.printed and "dedup was left out" in twice.printed
+    assert twice.records == once.records * 2
+    with pytest.raises(InputError, match="Give dedup or decontaminate"):
+        applied(made, file, skip=["filter"])
