@@ -183,9 +183,9 @@ class _Freezer:
         sources = tested.sources
         if source is not None and source not in sources:
             raise InputError(f'--source: the study has no "{source}". Give {" or ".join(sources)}.')
-        kinds = [
-            replace(s, paths=(), weight=1.0) for n, s in sources.items() if source in (n, None)
-        ]
+        own = [one for name, one in sources.items() if source in (name, None)]
+        paths = tuple(path for one in own for path in one.paths)
+        kinds = [replace(one, paths=paths, weight=1.0) for one in own]
         if len(set(kinds)) > 1:
             raise self._needs_source("are read in different ways")
         self.source = kinds[0]

@@ -90,6 +90,8 @@ def apply(
     joined = Attributes.find(
         reading if paths else reading.text_only(), paths, Files(root), "source"
     )
+    if not given:
+        _require_own_rows(joined)
     twins = recipe.twin_files(paths, root) if paths else None
     count = min(tasks or _USUAL_TASKS, len(shards))
     job = Job(Output(folder), shards, joined, twins, root, count, fingerprint(recipe.text))
@@ -112,6 +114,20 @@ def apply(
     )
     say("\n".join(_summary(result, recipe, job)))
     return result
+
+
+def _require_own_rows(joined: Attributes) -> None:
+    """Another corpus may have shards of the same names and lengths, whose rows would seem to fit."""
+    by_row = [shard for shard, own in joined.own.items() if any(file.is_array for file in own)]
+    known: set[Location] = set()
+    with suppress(InputError):  # the study's text may be gone
+        paths = Files(joined.root).find(joined.source.paths if by_row else (), "source.paths")
+        known = {path.resolve() for path in paths}
+    if others := [shard for shard in by_row if shard.resolve() not in known]:
+        raise InputError(
+            f"{others[0]} is no file of the study, whose attributes are joined by row. Give this "
+            "corpus's arrays with --attributes, even if they are the same."
+        )
 
 
 def _folder(out: str, here: Path) -> Location:

@@ -442,3 +442,17 @@ def test_the_baselines_dedup_is_told_and_can_be_left_out(
     assert twice.records == once.records * 2
     with pytest.raises(InputError, match="Give dedup or decontaminate"):
         applied(made, file, skip=["filter"])
+
+
+def test_the_studys_arrays_are_not_taken_for_those_of_another_corpus(
+    make_bench, make_records, write_jsonl, frozen, applied, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    np.save(tmp_path / "texts.edu.npy", np.arange(100))
+    bench = make_bench(make_records(100), attributes=("texts.edu.npy",))
+    made = frozen(bench, TOP | {"field": "edu"})
+    assert_as_in_the_study(made, applied(made, "texts.jsonl"))
+    other = write_jsonl(tmp_path / "other/texts.jsonl", make_records(100, seed=1))
+    with pytest.raises(InputError, match="joined by row"):
+        applied(made, other)
+    assert applied(made, other, attributes="texts.edu.npy").ids
