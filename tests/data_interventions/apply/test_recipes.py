@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
 from benchmark_shadows import ApplyRecipe
-from data_interventions.apply.report import FALSE_ALARMS, differ
+from data_interventions.apply.report import FALSE_ALARMS, differ, weight_lists
 from data_interventions.config import Source
 from data_interventions.corpus.target import Target
 from shadows_core.errors import InputError
@@ -456,3 +456,16 @@ def test_the_studys_arrays_are_not_taken_for_those_of_another_corpus(
     with pytest.raises(InputError, match="joined by row"):
         applied(made, other)
     assert applied(made, other, attributes="texts.edu.npy").ids
+
+
+@pytest.mark.long
+def test_the_trainers_own_parsers_read_the_weights(tmp_path):
+    megatron = pytest.importorskip("megatron.core.datasets.utils")
+    olmo = pytest.importorskip("olmo_core.data.source_mixture")
+    lists = weight_lists({"Art & Design": 1 / 3, "2019": 1 / 6, "": 0.25, "web/no": 0.25})
+    prefixes, weights = megatron.get_blend_from_list(lists["megatron.blend"].split())
+    assert len(set(prefixes)) == 4 and weights == pytest.approx([1 / 3, 1 / 6, 0.25, 0.25])
+    (path := tmp_path / "olmo.yaml").write_text(lists["olmo.yaml"])
+    (mixture := olmo.SourceMixtureList.from_yaml(path)).validate()
+    assert [one.target_ratio for one in mixture.sources] == pytest.approx(weights)
+    assert [f"{one.source_name}_text_document" for one in mixture.sources] == prefixes
