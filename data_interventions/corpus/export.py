@@ -21,7 +21,7 @@ from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.token_export import export_tokens
 from data_interventions.corpus.view import Corpus
 from data_interventions.pool.store import Pool
-from data_interventions.pool.text_shards import dump_fields, read_columns
+from data_interventions.pool.text_shards import dump_fields, read_columns, read_documents
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.tables import Row, check_json_lines_name, write_json_lines
 from shadows_core.atomic import atomic_file
@@ -75,8 +75,11 @@ class RecordFields:
             low, high = first + pool.shard_documents[shard : shard + 2]
             if not len(rows := np.flatnonzero(is_used[low:high])):
                 continue
-            column = read_columns(pool.text_file(shard), "fields")["fields"].take(rows)
-            values = column.cast(pa.large_binary()).to_pylist()
+            if pool.attributes:
+                values = [dump_fields(d.fields) for d in read_documents(pool, rows + low - first)]
+            else:
+                column = read_columns(pool.text_file(shard), "fields")["fields"].take(rows)
+                values = column.cast(pa.large_binary()).to_pylist()
             for value in dict.fromkeys(values):
                 for name, item in json.loads(value).items():
                     is_huge = isinstance(item, int) and not -(2**63) <= item < 2**63
@@ -113,12 +116,13 @@ def export_corpus(
     format: ExportFormat | None = None,
     cache: Path | None = None,
     proof: Path | None = None,
+    joined: Callable[[Pool], Pool] | None = None,
 ) -> list[Path]:
     """Write a corpus in training order, by default in the format that `path` ends in.
 
     JSON Lines and Parquet have a row for each document or, with `token_ids`, for each sequence.
     `cache` is the study's, which has the fields of text that operations mixed in. The corpus's
-    `proof` goes with an export of tokens.
+    `proof` goes with an export of tokens. `joined` gives the main pool its attributes.
     """
     path = Path(path)
     kind = _format_of(path, format)
@@ -134,7 +138,10 @@ def export_corpus(
     if token_ids:
         write(_sequences(corpus), _SEQUENCES, path)
         return [path]
-    with _record_fields(corpus, cache, path.parent, are_needed=kind == "ids") as fields:
+    pools = list(corpus.dataset.pools)
+    if joined and kind != "ids":
+        pools[0] = joined(pools[0])
+    with _record_fields(corpus, pools, cache, path.parent, are_needed=kind == "ids") as fields:
         if kind == "ids":
             write(_ids(corpus, fields), _IDS, path)
         else:
@@ -267,7 +274,7 @@ def _write_parquet(blocks: Iterable[list[Row]], columns: dict[str, Any], path: P
 
 @contextmanager
 def _record_fields(
-    corpus: Corpus, cache: Path | None, folder: Path, are_needed: bool
+    corpus: Corpus, pools: list[Pool], cache: Path | None, folder: Path, are_needed: bool
 ) -> Iterator[RecordFields]:
     """The scratch files go in `folder`, which has room for the export."""
     dataset, documents = corpus.dataset, corpus.stream.documents
@@ -277,7 +284,7 @@ def _record_fields(
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=folder) as scratch, TemporaryFile(dir=folder) as index:
         fields = RecordFields(len(is_used), scratch, index)
-        for pool, first in zip(dataset.pools, dataset.firsts, strict=True):
+        for pool, first in zip(pools, dataset.firsts, strict=True):
             if whole := _with_text(pool, cache):
                 fields.copy(whole, first, is_used)
             else:

@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -163,13 +164,13 @@ def export(
     """Write a run's corpus in training order, for another trainer."""
     from data_interventions.corpus.export import export_corpus
     from pipeline.layout import Layout
+    from pipeline.stages.pool import with_todays_attributes
     from pipeline.stages.shards import execution_context
 
-    (corpus, proof), cache = (
-        _open(condition, seed, strict=True),
-        execution_context(Layout.find()).cache,
-    )
-    written = export_corpus(corpus, local_path(out, "--out"), token_ids, format, cache, proof)
+    (corpus, proof), layout = _open(condition, seed, strict=True), Layout.find()
+    cache, joined = execution_context(layout).cache, partial(with_todays_attributes, layout)
+    path = local_path(out, "--out")
+    written = export_corpus(corpus, path, token_ids, format, cache, proof, joined)
     print(f"Wrote {corpus.shape.tokens:,} tokens to {', '.join(map(str, written))}.")
     if written[-1].suffix == ".settings":
         print(written[-1].read_text(errors="replace"), end="")

@@ -31,6 +31,7 @@ from shadows_core.schema import added_later
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from data_interventions.pool.store import Pool
     from pipeline.config.study import Study
     from pipeline.layout import Layout
     from pipeline.stages.job import Job
@@ -152,6 +153,18 @@ def built_from(layout: "Layout") -> Spec:
     spec: Spec = specs.read_spec(layout, "pool").parsed("pool")
     require_as_specified(layout, "pool", None, spec)
     return spec
+
+
+def with_todays_attributes(layout: "Layout", pool: "Pool") -> "Pool":
+    """The stored pool, whose documents have the attributes that the study now names, if any."""
+    from data_interventions.pool.build import joined_pool
+    from pipeline.config.params import load_study
+
+    with layout.entered():
+        source = load_study(layout).source
+    if source == source.text_only():
+        return pool
+    return joined_pool(pool, source, built_from(layout).pool, execution_context(layout))
 
 
 def heldout_documents(layout: "Layout") -> Iterator[tuple[str, str | None, Document]]:

@@ -6,6 +6,7 @@ import pytest
 
 import benchmark_shadows as shadows
 from data_interventions.attributes import names
+from data_interventions.sources.builtin import sotu_files, sotu_records
 from pipeline.config.params import load_study
 from pipeline.layout import Layout
 from pipeline.stages.resolve import resolve
@@ -90,3 +91,36 @@ def test_files_in_which_replace_finds_twins_hold_twins_for_mix_too(study):
     after = specs(study, "+conditions.c={data:[{op:replace,source:{paths:[./twins]}}]}")
     assert changed(before, after) == {("corpus", "a")}
     assert after["corpus", "a"].parsed("corpus").twin_sources[0].paths == ("twins/0.jsonl",)
+
+
+@pytest.mark.long
+def test_an_export_has_attributes_and_the_domains_that_they_give(make_study, tmp_path):
+    study, texts = make_study(), [r.fields["text"] for r in sotu_records(sotu_files()[-12:])]
+    texts = list(
+        dict.fromkeys(line for text in texts for line in text.splitlines() if len(line) > 99)
+    )
+    write(study.root / "web.jsonl", [{"id": n, "text": text} for n, text in enumerate(texts)])
+    rows = [{"id": n, "topic": "ab"[n % 2], "quality": n / 8} for n in range(len(texts))]
+    write(study.root / "scores.jsonl", rows[::-1])
+    source = ("source.paths=[web.jsonl]", "source.attributes=[scores.jsonl]")
+    study.configure("preset=smoke", "source=files", *source, "source.domain_field=topic")
+    study.repro("corpus@coverage-0")
+    study.run("shadows", "corpus", "export", "coverage", "--out", tmp_path / "out.jsonl")
+    found = [json.loads(line) for line in (tmp_path / "out.jsonl").read_bytes().splitlines()]
+    assert {(r["domain"], r["id"] % 2, r["quality"] * 8 - r["id"]) for r in found} == {
+        ("a", 0, 0),
+        ("b", 1, 0),
+    }
+    study.run(
+        "shadows",
+        "apply",
+        "coverage",
+        "web.jsonl",
+        "--out",
+        "kept",
+        "--skip",
+        "dedup",
+        "--skip",
+        "decontaminate",
+    )
+    assert (study.root / "kept/web.jsonl").read_bytes() == (study.root / "web.jsonl").read_bytes()
