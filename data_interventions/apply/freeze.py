@@ -184,11 +184,9 @@ class _Freezer:
         if source is not None and source not in sources:
             raise InputError(f'--source: the study has no "{source}". Give {" or ".join(sources)}.')
         own = [one for name, one in sources.items() if source in (name, None)]
-        paths = tuple(path for one in own for path in one.paths)
-        kinds = [replace(one, paths=paths, weight=1.0) for one in own]
-        if len(set(kinds)) > 1:
+        if len({replace(one, paths=(), weight=1.0) for one in own}) > 1:
             raise self._needs_source("are read in different ways")
-        self.source = kinds[0]
+        self.source = replace(own[0], paths=tuple(p for one in own for p in one.paths), weight=1.0)
         if self.source.reader == "tokens":
             raise InputError("The study reads token files, which have no records. Give it text.")
         pool = self.registry.main

@@ -117,7 +117,7 @@ def apply(
 
 
 def _require_own_rows(joined: Attributes) -> None:
-    """Another corpus may have shards of the same names and lengths, whose rows would seem to fit."""
+    """Another corpus's shards may have the same names and lengths, and so seem to fit."""
     by_row = [shard for shard, own in joined.own.items() if any(file.is_array for file in own)]
     known: set[Location] = set()
     with suppress(InputError):  # the study's text may be gone

@@ -21,6 +21,7 @@ from benchmark_shadows import ApplyRecipe
 from data_interventions.apply.report import FALSE_ALARMS, differ, weight_lists
 from data_interventions.config import Source
 from data_interventions.corpus.target import Target
+from data_interventions.pool.build import joined_pool
 from shadows_core.errors import InputError
 from shadows_core.hub import is_commit
 
@@ -450,6 +451,7 @@ def test_the_studys_arrays_are_not_taken_for_those_of_another_corpus(
     monkeypatch.chdir(tmp_path)
     np.save(tmp_path / "texts.edu.npy", np.arange(100))
     bench = make_bench(make_records(100), attributes=("texts.edu.npy",))
+    bench.pool = joined_pool(bench.pool, bench.source, bench.config, bench.execution)
     made = frozen(bench, TOP | {"field": "edu"})
     assert_as_in_the_study(made, applied(made, "texts.jsonl"))
     other = write_jsonl(tmp_path / "other/texts.jsonl", make_records(100, seed=1))
@@ -469,3 +471,15 @@ def test_the_trainers_own_parsers_read_the_weights(tmp_path):
     (mixture := olmo.SourceMixtureList.from_yaml(path)).validate()
     assert [one.target_ratio for one in mixture.sources] == pytest.approx(weights)
     assert [f"{one.source_name}_text_document" for one in mixture.sources] == prefixes
+
+
+@pytest.mark.xdist_group("s3")
+def test_an_operations_source_may_lie_in_a_bucket(sample, frozen, applied, s3, bucket):
+    twins = [{"id": row["id"], "text": row["text"].upper()} for row in sample.rows]
+    s3.pipe(f"{bucket}/twins/0.jsonl", "\n".join(map(json.dumps, twins)).encode())
+    source = {"source": {"paths": [f"{bucket}/twins"]}}
+    made = frozen(sample, {"op": "replace", **source})
+    assert all(document.text.isupper() for document in made.left)
+    assert [r["text"] for r in applied(made, sample.file).records] == [t["text"] for t in twins]
+    mixed = frozen(sample, {"op": "mix", "share": 0.5, **source}).left
+    assert {document.text.isupper() for document in mixed} == {True, False}
