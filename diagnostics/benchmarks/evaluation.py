@@ -55,12 +55,6 @@ class PreparedBenchmark:
             self._encoded = encoder, self._encode(encoder)
         return self._encoded[1]
 
-    @cached_property
-    def _tasks(self) -> Any:
-        from diagnostics.benchmarks.harness.tasks import Tasks
-
-        return Tasks(self.frozen.config, self._folder, self._root)
-
     def _encode(self, encoder: "Encoder") -> Scoring:
         from diagnostics.benchmarks.scoring.answers import AnswerScorer
         from diagnostics.benchmarks.scoring.choices import ChoiceScorer
@@ -69,8 +63,10 @@ class PreparedBenchmark:
         frozen, config = self.frozen, self.frozen.config
         if config.task:
             from diagnostics.benchmarks.harness.scoring import HarnessScorer
+            from diagnostics.benchmarks.harness.tasks import Tasks
 
-            return HarnessScorer(self._tasks, frozen, encoder)
+            # Loaded anew, which seeds the generators that some tasks draw their prompts from.
+            return HarnessScorer(Tasks(config, self._folder, self._root), frozen, encoder)
         if any(item.image for item in frozen.items):
             from diagnostics.benchmarks.scoring.images import ImageScorer
 

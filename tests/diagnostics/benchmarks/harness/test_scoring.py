@@ -294,6 +294,18 @@ def test_a_task_that_shuffles_its_choices_agrees_with_the_harness(checkpoint, ta
     assert_same(score(checkpoint, task=path), stock(checkpoint, path))
 
 
+def test_prompts_drawn_at_random_do_not_depend_on_the_model_before(
+    checkpoint, make_checkpoint, task, write, tmp_path
+):
+    write("ask.py", "import random\ndef text(doc): return random.choice('aeo') + doc['question']\n")
+    path, folder = task(CHOICE | {"doc_to_text": "!function ask.text"}), tmp_path / "frozen"
+    prepare(BenchmarkConfig(task=path), folder)
+    resident, fresh = (Evaluator({"b": folder}, tmp_path / name) for name in ("one", "other"))
+    resident.score(make_checkpoint(template="<s> $A"))
+    after, alone = (each.score(checkpoint)["b"].items.read_text() for each in (resident, fresh))
+    assert after == alone
+
+
 def test_a_prepared_task_needs_its_data_no_more(checkpoint, task, score, tmp_path):
     path, folder = task(CHOICE), tmp_path / "frozen [1]"
     expected = score(checkpoint, task=path)[0]["logprob"]["value"]
