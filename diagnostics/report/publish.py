@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -40,15 +40,19 @@ def publish(page: Page, folder: Path, figure_formats: Sequence[str] | None) -> N
 
 def write_page(page: Page, path: Path) -> None:
     figures = [block for block in page.blocks() if isinstance(block, Figure)]
+    vega = undrawn = ""
     try:
-        vega, undrawn = _charting_library(), ""
+        vega = _charting_library()
+    except PackageNotFoundError:
+        undrawn = "The page has its text and tables but no figures: pip install vl-convert-python."
     except RenderError as error:
-        vega, figures = "", []
         undrawn = (
             f"The page has its text and tables but no figures, because {error}. Its charting "
             "library is built once and kept in your cache folder: write any page where the "
             "renderer can run, such as on a compute node, and later ones have their figures."
         )
+    if undrawn:
+        figures = []
         _warn(undrawn)
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import PackageNotFoundError
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -73,6 +74,15 @@ def test_a_figure_that_fails_costs_only_its_own_file(tmp_path, capsys):
     publish(page_of(broken, figure_of("a", 1)), tmp_path, ["svg"])
     assert sorted(path.name for path in stale.parent.iterdir()) == ["captions.md", "f1.svg"]
     assert "f0.svg could not be exported" in capsys.readouterr().err
+
+
+def test_without_the_renderer_the_page_has_its_text_and_the_remedy(tmp_path, monkeypatch):
+    def missing(name):
+        raise PackageNotFoundError(name)
+
+    monkeypatch.setattr("diagnostics.report.publish.version", missing)
+    publish(page_of(figure_of("a")), tmp_path, None)
+    assert "pip install vl-convert-python" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("has_library", [False, True])
