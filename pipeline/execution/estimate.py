@@ -61,6 +61,10 @@ _SCORING_ON_A_GPU, _LEAST_GPU_STEP = 0.15, 0.01
 #: Of a benchmark whose items have not been read: how many, and the tokens of one with its choices.
 _ITEMS, _TOKENS_AN_ITEM, _TOKENS_A_SHORT_ITEM, _BYTES_A_TOKEN = 2000, 150, 30, 3
 _INSTRUCTION_BENCHMARKS = 12
+#: Its items where a job must not run out of time, and the tokens of a generated answer.
+_MANY_ITEMS, _TOKENS_AN_ANSWER = 5000, 256
+#: A GPU generates a token in the time in which it reads so many; a CPU, about one.
+_READ_FOR_ONE_GENERATED = 4
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,10 @@ def is_for_slurm(study: Study) -> bool:
 
 
 class Estimator:
-    """The seconds of a study's stages, here or on Slurm. All but those `due` have finished."""
+    """The seconds of a study's stages, here or on Slurm. All but those `due` have finished.
+
+    For a job's time limit it is `cautious`, and takes what is not known to be large.
+    """
 
     def __init__(
         self,
@@ -178,14 +185,15 @@ class Estimator:
         local: bool,
         jobs: int | None = None,
         tokens_per_second: float | None = None,
+        cautious: bool = False,
     ) -> None:
         self.study, self.due, self.pool, self.local = study, due, pool, local
         self.sizes, self._stated = model_sizes(study), tokens_per_second
+        self._cautious = cautious
         self._machine, launcher = Machine.this(), study.launcher
         self._to_train = {node.run for node in due if node.stage == "train" and node.run}
         self.conditions_to_train = sorted({run.condition for run in self._to_train})
-        has_gpus = self._machine.gpus if local else launcher.slurm.resources("train").gpus
-        self._on_gpus = bool(has_gpus) and launcher.device != "cpu"
+        self._on_gpus = self._has_gpus("train")
         self.at_once = launcher.slurm.max_jobs
         if local:
             are_small = all(map(_is_small, study.conditions.values()))
@@ -218,7 +226,9 @@ class Estimator:
         """On the clock, once it has started. A run of a seed that the study lacks will do."""
         kind, run = kind_of(stage), Run.of_stage(stage)
         training = self._training(run) if run and kind == "train" else 0
-        return training + self._besides_steps(stage) * self._corrections.get(kind, 1)
+        # One that found its work in the cache, or was requeued, was timed for a part of it.
+        factor = max(self._corrections.get(kind, 1), 1 if self._cautious else 0)
+        return training + self._besides_steps(stage) * factor
 
     def seconds_a_run(self) -> dict[str, float]:
         """By condition, for all the stages of one more run, one after another."""
@@ -357,13 +367,13 @@ class Estimator:
             seconds += _A_STEP * training.steps
             seconds += saved * (_A_CHECKPOINT + _A_PARAMETER_SAVED * size.parameters)
             every = [(one, one.every) for one in self.study.benchmarks.values() if one.every]
-            tokens = sum(_tokens_scored(one) * training.steps / steps for one, steps in every)
-            scoring = self._scoring(condition, tokens * (condition.reads == "tokens"))
+            tokens = sum(self._scored(kind, one) * training.steps / steps for one, steps in every)
+            scoring = self._scoring(kind, condition, tokens * (condition.reads == "tokens"))
         elif kind == "spectra":
             eigenvalues = _A_SPECTRUM * size.parameters * size.hidden_size / cores
             seconds += checkpoints * (_A_MATRIX * 7 * size.layers + eigenvalues)
         elif kind == "evaluate":
-            tokens = sum(map(_tokens_scored, self.study.benchmarks.values()))
+            tokens = sum(self._scored(kind, one) for one in self.study.benchmarks.values())
             benchmarks = len(self.study.benchmarks)
             if condition.reads == "examples":
                 benchmarks += _INSTRUCTION_BENCHMARKS
@@ -371,13 +381,42 @@ class Estimator:
                 tokens += 2 * items * _TOKENS_A_SHORT_ITEM  # scored, and then generated
             loading = _A_BENCHMARK * benchmarks + _A_PARAMETER_SAVED * size.parameters
             seconds += checkpoints * loading
-            scoring = self._scoring(condition, checkpoints * tokens)
+            scoring = self._scoring(kind, condition, checkpoints * tokens)
         return seconds * slowness() + scoring
 
-    def _scoring(self, condition: Condition, tokens: float) -> float:
+    def _scored(self, kind: str, benchmark: BenchmarkConfig) -> float:
+        """The work of one checkpoint, in tokens that are read."""
+        if benchmark.heldout == "rare_tokens":  # the same pass as for text in domain
+            return 0
+        if benchmark.heldout:
+            text = (benchmark.limit or 200) * (benchmark.max_characters or 1500)
+            return max(text, 5 * (benchmark.domain_bytes or 0)) / _BYTES_A_TOKEN
+        at_worst = self._cautious and not benchmark.generator
+        item = _TOKENS_A_SHORT_ITEM if benchmark.generator else _TOKENS_AN_ITEM
+        tokens = item * (1 + (benchmark.fewshot or 0) + benchmark.samples)
+        if at_worst or benchmark.max_new_tokens or benchmark.stop or benchmark.samples:
+            generated = (benchmark.max_new_tokens or _TOKENS_AN_ANSWER) * (1 + benchmark.samples)
+            tokens += generated * (_READ_FOR_ONE_GENERATED if self._has_gpus(kind) else 1)
+        items = benchmark.limit or (_MANY_ITEMS if at_worst else _ITEMS)
+        return items * (1 + len(benchmark.rewordings)) * tokens
+
+    def _scoring(self, kind: str, condition: Condition, tokens: float) -> float:
         """A forward pass is a third of a step, and one process makes it."""
-        speed = 3 * self.speed(condition)[0] / self.study.launcher.world_size
-        return tokens / (speed * _SCORING_ON_A_GPU if self._on_gpus else speed)
+        speed = self.speed(condition)[0] / self.study.launcher.world_size
+        if self._on_gpus and self._has_gpus(kind):
+            speed *= _SCORING_ON_A_GPU
+        elif self._on_gpus:
+            speed = _FLOPS_A_CORE * self._cores(kind) / self._flops_a_token(condition)
+        elif not self.local:  # a job that scores may have fewer cores than one that trains
+            speed *= min(
+                1, self.study.launcher.processes * self._cores(kind) / self._cores("train")
+            )
+        return tokens / (3 * speed)
+
+    def _has_gpus(self, kind: str) -> bool:
+        launcher = self.study.launcher
+        gpus = self._machine.gpus if self.local else launcher.slurm.resources(kind).gpus
+        return bool(gpus) and launcher.device != "cpu"
 
     def _work_of_the_study(self, kind: str) -> float:
         study, pool, cores = self.study, self.pool, self._cores(kind)
@@ -419,15 +458,3 @@ def _is_timed(record: dict[str, Any], processes: int) -> bool:
     """Whether a run took steps of its own, in so many processes."""
     used = record.get("hardware", {}).get("processes", processes)
     return bool(record.get("tokens_per_second")) and used == processes
-
-
-def _tokens_scored(benchmark: BenchmarkConfig) -> float:
-    """Of one checkpoint."""
-    if benchmark.heldout == "rare_tokens":  # the same pass as for text in domain
-        return 0
-    if benchmark.heldout:
-        text = (benchmark.limit or 200) * (benchmark.max_characters or 1500)
-        return max(text, 5 * (benchmark.domain_bytes or 0)) / _BYTES_A_TOKEN
-    item = _TOKENS_A_SHORT_ITEM if benchmark.generator else _TOKENS_AN_ITEM
-    prompts = (benchmark.limit or _ITEMS) * (1 + len(benchmark.rewordings))
-    return prompts * item * (1 + (benchmark.fewshot or 0) + benchmark.samples)

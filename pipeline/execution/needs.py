@@ -37,7 +37,7 @@ def needs_of_jobs(study: Study, nodes: Sequence[Node]) -> dict[str, Need]:
 
 def estimate_needs(study: Study, nodes: Sequence[Node], pool: PoolSize | None) -> dict[str, Need]:
     """Of those stages whose work grows with the text or the model, and has a known size."""
-    estimator, needs = Estimator(study, nodes, pool, local=False), {}
+    estimator, needs = Estimator(study, nodes, pool, local=False, cautious=True), {}
     for node in nodes:
         if found := _memory(estimator, node):
             gigabytes = _MEMORY_MARGIN * (_BASE_BYTES + found) / _GB

@@ -3,10 +3,15 @@ import pytest
 from pipeline.api.plan import plan
 from pipeline.config.params import compose
 from pipeline.config.study import parse_study
+from pipeline.execution.estimate import Estimator
 from pipeline.execution.graph import Node
 from pipeline.execution.needs import needs_of_jobs
 from pipeline.execution.slurm.script import job_script
+from pipeline.execution.timetable import note_seconds
+from pipeline.layout import Run
 from pipeline.stages.pool import tokens_available
+from shadows_core.formats import RUN
+from shadows_core.schema import plain
 
 
 @pytest.fixture
@@ -35,6 +40,45 @@ def test_a_preset_has_twice_the_text_of_a_run_and_jobs_of_its_size(study_with, p
         assert pool.minutes * study.launcher.slurm.data.cpus > 155 * 60
         assert needs["train@coverage-0"].minutes > 1440
         assert "--time=1440\n" in script
+
+
+SCORING = Node("evaluate@coverage-1", (), "new")
+
+
+def minutes_to_score(study):
+    return needs_of_jobs(study, [SCORING])[SCORING.name].minutes
+
+
+def test_a_job_has_time_to_generate_the_answers_of_the_paper_preset(study_with):
+    """MMLU-Pro alone has 12,032 answers. Say 500 tokens each, 64 at a time, and 30 ms a step."""
+    study = study_with("preset=paper")
+    checkpoints = len(study.training.checkpoint_steps)
+    assert 60 * minutes_to_score(study) > checkpoints * 12_032 * 500 / 64 * 0.03
+
+
+def test_longer_answers_are_expected_to_take_longer(study_with):
+    def seconds(tokens):
+        study = study_with("preset=paper", f"+benchmarks.gsm8k.max_new_tokens={tokens}")
+        return Estimator(study, [SCORING], None, local=False).seconds(SCORING.name)
+
+    assert seconds(2048) > 2 * seconds(16)
+
+
+def test_scoring_without_a_gpu_is_not_timed_by_the_gpus_that_train(study_with):
+    on_cpus = study_with("preset=gpu", "launcher.slurm.evaluate.gpus=0")
+    assert minutes_to_score(on_cpus) > 10 * minutes_to_score(study_with("preset=gpu"))
+
+
+def test_a_stage_that_found_its_work_done_shortens_no_later_limit(study_with):
+    study = study_with("preset=gpu", "seeds=[0,1]")
+    before, condition = minutes_to_score(study), study.conditions["coverage"]
+    settings = plain({"training": condition.training, "model": condition.model})
+    path = study.layout.run(Run("coverage", 0)) / "run.json"
+    RUN.write(path, {"seconds": 100, "settings": settings})
+    note_seconds(study.layout, "evaluate@coverage-0", 1)  # from the cache, or after a requeue
+    assert minutes_to_score(study) == before
+    note_seconds(study.layout, "evaluate@coverage-0", 60 * before)
+    assert minutes_to_score(study) > 1.9 * before
 
 
 def test_plan_knows_of_too_few_tokens_and_too_little_memory_before_anything_is_built(study_with):
