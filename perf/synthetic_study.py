@@ -74,7 +74,7 @@ class SyntheticStudy:
     def report(self, formats: tuple[str, ...] = ("svg",)) -> None:
         settings = {"training": {"steps": STEPS}}
         spec = report.Spec(self.design, self.labels, settings, formats, self.descriptions)
-        report.execute(spec, SimpleNamespace(layout=self.layout, seconds_a_run={}))
+        report.execute(spec, SimpleNamespace(layout=self.layout))
 
     def _lineage(self, name: str | None) -> list[Declaration]:
         """A condition, its control, and so on to the baseline."""

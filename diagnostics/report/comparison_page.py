@@ -149,7 +149,7 @@ class _Parts:
     def findings(self, leading: Sequence[View]) -> list[Block]:
         """The first question, what bears on all of them, the others, and the limits."""
         first, *others = leading
-        step = answer.next_step_of(self.views, self.context, self.study.seconds)
+        step = answer.next_step_of(self.views, self.context)
         blocks = [*self._answer(first), *step, *self._caveats(), *_each(self._answer, others)]
         for view in self.trained[:1]:
             blocks += [Text("What this cannot show:", lead="Limits."), limits(view, self.study)]

@@ -46,8 +46,6 @@ class StudyResults:
     unused: Sequence[str] = ()
     #: From `shadows explain`: an `effect` as it then was, and `where` it lies, in words.
     explained: Sequence[Mapping[str, Any]] = ()
-    #: Of a single study: what one more run of each condition would take.
-    seconds: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_audited(self) -> bool:

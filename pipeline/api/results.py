@@ -80,7 +80,7 @@ def summarise(layout: Layout, full: bool) -> None:
         described = descriptions_of(study.table)
         labels = {one.name: one.label for one in study.table.reported}
         labels |= {name: one.label for name, one in study.table.imported.items()}
-        seconds = price_of_runs(layout)
+        seconds = price_of_runs(study)
         settings = Settings(tuned_values(study), pretrained, described, seconds, labels)
     tables = read_tables(layout.tables)
     print_summary(tables, audit, layout.results / "report.html", settings, full)

@@ -16,7 +16,6 @@ from typing import Any
 from data_interventions.pool.estimate import PoolSize
 from diagnostics.benchmarks.config import BenchmarkConfig
 from pipeline.config.forks import kept_steps, leaders
-from pipeline.config.params import load_study
 from pipeline.config.run_table import Condition
 from pipeline.config.study import Study
 from pipeline.execution.data_work import corpus_size, overlap_seconds, pool_seconds
@@ -31,7 +30,7 @@ from pipeline.execution.timetable import (
     kind_of,
     noted_seconds,
 )
-from pipeline.layout import Layout, Run
+from pipeline.layout import Run
 from pipeline.stages.pool import tokens_available
 from pipeline.stages.specs import STAGES
 from shadows_core.errors import InputError
@@ -154,10 +153,9 @@ def timetable(study: Study, due: Sequence[Node], local: bool, jobs: int | None =
     return Timetable({}, {}, jobs)
 
 
-def price_of_runs(layout: Layout) -> dict[str, float]:
+def price_of_runs(study: Study) -> dict[str, float]:
     """By condition of a finished study, the seconds of one more run; none if it cannot be read."""
     with suppress(InputError, OSError):
-        study = load_study(layout, check_conf=False)
         pool = tokens_available(study).size
         return Estimator(study, [], pool, not is_for_slurm(study)).seconds_a_run()
     return {}

@@ -32,10 +32,6 @@ def execute(layout: Layout, stage: str, run: Run | None) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if "SLURM_JOB_ID" in os.environ:
         job = _within_allocation(job, stage)
-    if stage == "report":
-        from pipeline.execution.estimate import price_of_runs
-
-        job = replace(job, seconds_a_run=price_of_runs(layout))
     if run and stage == "spectra":  # by now DVC has recorded the run
         from train.state import discard_finished
 

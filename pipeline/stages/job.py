@@ -42,8 +42,6 @@ class Job:
     executor: "Executor | None" = None
     #: Whether a cluster has given it GPUs, so that running on CPUs instead would be a fault.
     holds_gpus: bool = False
-    #: For the report: what one more run of each condition would take.
-    seconds_a_run: dict[str, float] = field(default_factory=dict)
 
     @property
     def stays_on_cpu(self) -> bool:

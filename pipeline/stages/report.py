@@ -91,11 +91,7 @@ def execute(spec: Spec, job: "Job") -> None:
     design = with_runs(spec.design, {run.condition for run in audit.runs})
     origin = origin_of(job.layout)
     known = (spec.labels, spec.settings, spec.descriptions, origin)
-    page = comparison_page(
-        StudyResults(
-            tables, audit, design, *known, explained=spec.explained, seconds=job.seconds_a_run
-        )
-    )
+    page = comparison_page(StudyResults(tables, audit, design, *known, explained=spec.explained))
     for name in ("figures", "paper"):
         shutil.rmtree(results / name, ignore_errors=True)
     publish(page, results, spec.figure_formats)
