@@ -369,8 +369,9 @@ def legend_of(labels: Sequence[str]) -> Any:
 
 
 def _wrapped(length: int) -> str:
-    """An expression for a label's lines, which end after a word where they can."""
-    line = f"regexp('(?:.{{1,{length}}}(?:$|[ _/-])|.{{{length}}})', 'gsu')"
+    """An expression for a label's lines, which end after a clause or a word where they can."""
+    ends = f".{{1,{length}}}$|.{{{length // 2},{length}}}[,;:] |.{{1,{length}}}[ _/-]|.{{{length}}}"
+    line = f"regexp('{ends}', 'gsu')"
     return f"split(trim(replace('' + datum.label, {line}, '$&\\n')), '\\n')"
 
 

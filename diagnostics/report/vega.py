@@ -15,7 +15,7 @@ _DIGITS = 6
 #: In JSON: an escaped backslash, which is kept, or a character that an SVG file cannot hold.
 _NOT_IN_XML = re.compile(r"(\\\\)|\\u00[01].|\\[bf]|[\ufffe\uffff]")
 _CHOSEN = re.compile(r"\{chosen:\w+\}")
-_TITLE_LINE = re.compile(r".{1,40} |.{40}", re.DOTALL)
+_TITLE_LINE = re.compile(r".{1,46} |.{46}", re.DOTALL)
 _STYLE = {
     "font": "Helvetica, Arial, sans-serif",
     "title": {"anchor": "start", "fontSize": 14, "subtitleFontSize": 12, "offset": 8},

@@ -38,7 +38,7 @@ function chosenView({ table, where, spec, menus }) {
   }
   // Vega takes a title such as `constructor` or `if` for code, unless it ends in a space.
   const filled = (title) => title.replace(/\{chosen:\w+\}/g, (slot) => titles.get(slot) ?? slot);
-  const lines = (title) => title.match(/.{1,40} |.{40}/gsu) ?? title;
+  const lines = (title) => title.match(/.{1,46} |.{46}/gsu) ?? title;
   const retitle = (key, value) =>
     key === "title" && typeof value === "string" ? lines(`${filled(value)} `) : value;
   const row = (index) => Object.entries(columns).map(([name, c]) => [name, valueAt(c, index)]);
@@ -194,8 +194,9 @@ async function draw(figure, room) {
   if (embedded.width > 1.03 * room) {
     // Only a drawing tells how much room its labels take.
     narrowPanels(spec, ({ width }) => width - (embedded.width - room) / panelsAcross(spec));
-    embedded.finalize();
-    embedded = await embed(spec);
+    const [better, worse] = [embedded, await embed(spec)].sort((a, b) => a.width - b.width);
+    worse.finalize();
+    embedded = better;
   }
   figure.embedded?.finalize();
   Object.assign(figure, { embedded, shown: spec });

@@ -196,6 +196,17 @@ def test_a_tap_on_a_mark_shows_a_value(kind, phone):
     assert 0 <= box["x"] < box["x"] + box["width"] <= 390
 
 
+def test_no_band_of_the_forest_plot_covers_a_rows_name(phone):
+    def spans(selector):
+        boxes = (one.bounding_box() for one in phone("study").locator(selector).all())
+        return [(box["y"], box["y"] + box["height"]) for box in boxes]
+
+    names = spans("#figure-effects .role-axis-label text:has-text('lr_control')")
+    bands = spans("#figure-effects .role-mark.mark-rect path")
+    assert names and bands
+    assert all(min(a[1], b[1]) - max(a[0], b[0]) < 1 for a in names for b in bands)
+
+
 def test_a_tap_beside_a_point_shows_that_point_and_one_elsewhere_hides_it(phone):
     page = phone("extremes")
     point = page.locator("figure .role-mark path").last
