@@ -303,7 +303,9 @@ def arranged(
     header = alt.Header(labelExpr=_wrapped(min(_LINE, (width + beside) // _CHARACTER)))
     facet = alt.Facet(f"{panels.column}:N", sort=_AS_GIVEN, title=None, header=header)
     chart = chart.properties(width=width, height=height or 190)
-    chart = _numbered(chart.facet(facet, columns=panels.across)).resolve_axis(x="independent")
+    # Unaligned, a panel with a longer title would lie beside the wrong row names.
+    chart = chart.facet(facet, columns=panels.across, align="each")
+    chart = _numbered(chart).resolve_axis(x="independent")
     return chart if panels.shared_scale else chart.resolve_scale(x="independent", y="independent")
 
 

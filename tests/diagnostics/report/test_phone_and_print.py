@@ -19,7 +19,7 @@ from diagnostics.explain.attribution import Losses, attribute
 from diagnostics.explain.result import Effect, Explanation
 from diagnostics.explain.text import Text as HeldOut
 from diagnostics.report import charts
-from diagnostics.report.charts import Axis, Colours
+from diagnostics.report.charts import Axis, Colours, Panels
 from diagnostics.report.detect_page import detect_page
 from diagnostics.report.explain_page import explain_page
 from diagnostics.report.forecast_page import forecast_page
@@ -241,6 +241,18 @@ def test_a_legend_has_every_name_whole_at_any_width(width, path_of, open_page):
     assert len(labels) == 35 and list(map(letters, labels[:2])) == [letters(LONG), UNBROKEN]
     assert cut_texts(page) == []
     assert page.locator("figure .scroll").evaluate("box => box.scrollWidth == box.clientWidth")
+
+
+def test_panels_that_share_row_names_stay_level_whatever_their_titles(open_page, tmp_path):
+    rows = pd.DataFrame({"panel": ["a", "b", LONG, "d"], "c": "row", "x": 1, "low": 0, "high": 2})
+    panels = Panels("panel", shared_scale=False)
+    chart = charts.intervals(
+        Axis("x", ""), Colours.assign("c", ["row"]), rows=("c", 1), panels=panels
+    )
+    page = Page("", "", [Section("s", "", [Figure("f", "", "", chart, rows)])])
+    write_page(page, tmp_path / "report.html")
+    points = open_page(tmp_path / "report.html").page.locator(".role-mark.mark-symbol path").all()
+    assert list(Counter(round(one.bounding_box()["y"]) for one in points).values()) == [2, 2]
 
 
 def test_the_heat_maps_numbers_stay_in_their_cells_at_any_width(path_of, open_page):
