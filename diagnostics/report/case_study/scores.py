@@ -38,6 +38,7 @@ def score_sentence(view: View, condition: str) -> str:
 
 
 def category_tables(view: View) -> Iterator[Table]:
+    """The paper's Table 3, and then the same in likelihoods."""
     yield _by_category(view, "case_categories", "Scores by category (the paper's Table 3)")
     # Accuracy can sit at its floor or its ceiling while the likelihood still moves.
     fine = [

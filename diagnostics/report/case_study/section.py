@@ -27,7 +27,7 @@ def case_study(view: View, views: Sequence[View], study: StudyResults) -> Iterat
             *shift_sentences(view, condition, views),
         ]
         yield Text(joined(sentences, " "), lead=f"{view.heading(condition)}.")
-    yield from scores.category_tables(view)
+    yield next(scores.category_tables(view))
     yield prompt_table(view, study)
 
 
@@ -35,6 +35,7 @@ def case_study_files(layers: Layers, views: Sequence[View], study: StudyResults)
     """The paper's Tables 4 to 8 and its figures, which are exported only."""
     view = layers.view
     yield refill_table(view, study)
+    yield from scores.category_tables(view)
     yield from scores.benchmark_tables(view, study)
     yield shift_table(view, views)
     yield spectra.alpha_histograms(layers, study)
