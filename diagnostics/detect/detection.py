@@ -61,12 +61,12 @@ def split_gain(
     text.write(every[_TEXT])
     for name, sample in samples.items():
         every[f"{name}/own"] = folders[name] / OWN_TEXT
-        doubted: set[str] = set()
+        doubted: dict[str, str] = {}
         if teacher:
             say(f"{name}: writing paraphrases")
             sample, doubted = _taught(sample, teacher, folders[name] / "teacher", scoring)
         for q in filter(lambda question: question.paraphrase, sample.scored):
-            flaw = "the teacher then answers wrongly" if q.id in doubted else paraphrase_flaw(q)
+            flaw = doubted.get(q.id) or paraphrase_flaw(q)
             row = (name, q.id, q.text, q.paraphrase, flaw)
             rows["paraphrases"].append(dict(zip(_COLUMNS["paraphrases"], row, strict=True)))
         _freeze(sample.paraphrased(dict.fromkeys(doubted, "")), folders[name])
@@ -113,25 +113,37 @@ def _freeze(sample: Sample, folder: Path) -> None:
 
 def _taught(
     sample: Sample, teacher: Teacher, folder: Path, scoring: Scoring
-) -> tuple[Sample, set[str]]:
-    """With the teacher's paraphrases, and the ids of those that cost it a right answer.
+) -> tuple[Sample, dict[str, str]]:
+    """With the teacher's paraphrases; and by id, why some of them are not to be scored.
 
     The model and its base have no say, since dropping what either fails would bias its gap.
     """
     lacking = [question for question in sample.scored if question.text and not question.paraphrase]
     written = teacher.paraphrase([question.text for question in lacking]) if lacking else []
     sample = sample.paraphrased({q.id: new for q, new in zip(lacking, written, strict=True)})
+    # A weak teacher answers a question, or completes an open sentence, in place of rewriting it.
+    doubted = {
+        question.id: "it ends otherwise, as an answer would"
+        for question, new in zip(lacking, written, strict=True)
+        if new and _ending(new) != _ending(question.text)
+    }
     wording, config = Wording.of(sample.config, sample.splits), sample.config
-    sound = [question for question in sample.scored if not paraphrase_flaw(question)]
+    sound = [q for q in sample.scored if not (q.id in doubted or paraphrase_flaw(q))]
     if not sound:
-        return sample, set()
+        return sample, doubted
     items = [item for q in sound for item in (wording.trained(q), wording.paraphrased(q))]
     plain = BenchmarkConfig(path="teacher", precision=config.precision, extract=config.extract)
     Frozen(plain, sample.splits.style, tuple(items)).write(folder)
     records = item_records(scoring({"": folder}).score(teacher.checkpoint)[""].items)
     right = {(r["form"], r["id"]) for r in records if r.get("acc") or r.get("exact_match")}
-    ids = (question.id for question in sound)
-    return sample, {i for i in ids if ("trained", i) in right and ("paraphrased", i) not in right}
+    lost = (
+        q.id for q in sound if ("trained", q.id) in right and ("paraphrased", q.id) not in right
+    )
+    return sample, doubted | dict.fromkeys(lost, "the teacher then answers wrongly")
+
+
+def _ending(text: str) -> str:
+    return "".join(mark for mark in ".?。？" if text.rstrip().endswith(mark))
 
 
 def _forms(benchmark: str, pair: _Pair) -> Iterator[dict[str, Any]]:

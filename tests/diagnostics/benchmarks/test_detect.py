@@ -183,11 +183,14 @@ def test_paraphrases_come_from_a_column_or_a_teacher_and_are_checked(
     assert forms.loc[("wording", "logprob_paraphrased"), "items"] == 28
 
     def answer(self, texts, *_):
-        return [SimpleNamespace(text=" ".join(t.split()[::-1]), flaw=None) for t in texts]
+        ends = ("." if text == quiz[0]["question"] else "?" for text in texts)
+        reordered = (" ".join(text[:-1].split()[::-1]) + next(ends) for text in texts)
+        return [SimpleNamespace(text=text, flaw=None) for text in reordered]
 
     monkeypatch.setattr("data_interventions.text.teacher.Teacher.answer", answer)
     taught = detect(write("bare.jsonl", quiz[:30]), teacher=leaked)
     dropped = taught.paraphrases["dropped"]
+    assert dropped[0] == "it ends otherwise, as an answer would"
     assert (dropped == "the teacher then answers wrongly").any()
     # The teacher is the model, so what is left of its right answers is right.
     kept = taught.forms.set_index("form").loc["acc_paraphrased"]
