@@ -66,6 +66,11 @@ NEEDS = {
             not_run="It installs, and trains for 20 minutes by the commands of the next block."
         ),
         "make test": Need(not_run="It runs these tests."),
+        "shadows decide --budget 40runs": Need(
+            # `explain` needs two seeds, which `shrink` would take away.
+            "shrink && shadows configure seeds=[0,1]",
+            instead="command shadows decide --budget 6runs",
+        ),
         "pip install torch": Need(not_run="It downloads gigabytes; `make install` does the same."),
         "pip install -c": Need(not_run="test_install.py installs the wheel, with no download."),
     },
