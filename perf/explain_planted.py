@@ -8,8 +8,8 @@ has three seeds, and the trials of a group share their controls. Losses are kept
 
 A cause comes first if the first row of `slices.csv` has the planted sign, and is:
 the word, or a token of it; the domain, or a field's bin that lies in it; the class of numbers, or a
-number; a leaked passage, or its document. The ranking was fixed on `--development`, whose seeds,
-words and domains no other trial has.
+number; a leaked passage, or its document. The ranking was fixed on `--development`, whose seeds
+no other trial has.
 """
 
 import argparse
@@ -59,14 +59,14 @@ def corrupt(document, salt: int) -> str:
     return re.sub(r"\d", lambda _: rng.choice("0123456789"), document.text)
 
 
-def trials(items, group, development, work):
+def trials(items, group, is_first, work):
     """Each trial's name, its operation, and what was planted."""
     rng = random.Random(group)
     counts = Counter(re.findall(r"(?<= )[a-z]{5,}\b", " ".join(i.options[0] for i in items)))
     words = sorted(word for word, count in counts.items() if count >= 8)
     domains = sorted({item.kind for item in items})
-    words, domains = (words[::4], domains[1::2]) if development else (words, domains[::2])
-    words = words if development else [w for place, w in enumerate(words) if place % 4]
+    words, domains = (words[::4], domains[1::2]) if is_first else (words, domains[::2])
+    words = words if is_first else [w for place, w in enumerate(words) if place % 4]
     for word in rng.sample(words, 3):
         yield f"word-{word}", {"op": f"{MODULE}.respell", "word": word}, word
     for domain in domains:
@@ -181,9 +181,9 @@ def main():
     keep_freed_memory()
     (work := options.work.absolute()).mkdir(exist_ok=True)
     bench, results, nulls = Bench(options.study.absolute(), work), [], []
-    for group in [0] if options.development else [1, 2]:
+    for group in [0, 1, 2] if options.development else [3, 4]:
         items = bench.scorer.text.items
-        for name, operation, planted in trials(items, group, options.development, work):
+        for name, operation, planted in trials(items, group, not group, work):
             kind = name.partition("-")[0]
             ours = bench.runs(group, name, operation)
             slices, leads = explained(bench, ours, bench.runs(group, "control"))
@@ -201,7 +201,7 @@ def main():
             sides = [(np.array(draws)[picks[:, side], seeds],) for side in (0, 1)]
             nulls.append(explained(bench, *sides, leads=False)[0]["p_adjusted"].min() < 0.05)
     table = pd.DataFrame(results, columns=["cause", "first", "found", "suspects_with_the_cause"])
-    print(table.groupby("cause").agg(["sum", "size", "mean"]))
+    print(table.groupby("cause").agg(["size", "mean"]).to_string())
     print(f"{sum(nulls)} of {len(nulls)} comparisons of two draws of documents have a finding.")
 
 

@@ -22,6 +22,8 @@ _SIZE_POWER = 1 / 4
 _PLAIN_SHARE = 0.2
 #: The slices that go with the first one have this part of its rank's measure.
 _LIKE_THE_FIRST, _MOST_IN_FOCUS = 1 / 3, 20
+#: Slices of at most this part of another's tokens explain it, with this part of its change.
+_FAR_SMALLER, _MOST_OF_IT = 0.25, 0.75
 #: An effect is concentrated if its focus has this part of it, at so many times the others' rate,
 #: in no more than this share of the text.
 _LEAST_PART, _LEAST_RATIO, _LARGEST_SHARE = 0.5, 3, 2 / 3
@@ -89,7 +91,35 @@ def attribute(
             "tokens": counts.astype(np.int64),
         }
     )
-    return table.sort_values("prominence", ascending=False, kind="stable", ignore_index=True)
+    table = _ranked(table)
+    table["prominence"] *= 1 - _explained_away(table, kinds, changes.mean(0))
+    return _ranked(table)
+
+
+def _ranked(slices: pd.DataFrame) -> pd.DataFrame:
+    return slices.sort_values("prominence", ascending=False, kind="stable", ignore_index=True)
+
+
+def _explained_away(slices: pd.DataFrame, kinds: Mapping[str, Labels], changes: Floats) -> Floats:
+    """For each of the first slices, the part of its change that a few far smaller ones have.
+
+    Without this, a domain with several leaked documents would come before each of them.
+    """
+    focuses = (focus_of(own) for _, own in slices.groupby("kind", sort=False))
+    smaller = [marks_of(focus, kinds) for focus in focuses if len(focus)]
+    parts = np.zeros(len(slices))
+    for place in range(min(_MOST_IN_FOCUS, len(slices)) if smaller else 0):
+        own = marks_of(slices[place : place + 1], kinds)
+        for marks in smaller:
+            if (total := changes[own].sum()) and marks.sum() <= _FAR_SMALLER * own.sum():
+                parts[place] = max(parts[place], min(changes[own & marks].sum() / total, 1))
+    return np.where(parts >= _MOST_OF_IT, parts, 0)
+
+
+def marks_of(slices: pd.DataFrame, kinds: Mapping[str, Labels]) -> NDArray[np.bool_]:
+    """The units of these slices, which are of one kind."""
+    names = set(slices["slice"])
+    return np.array([label in names for label in kinds[slices["kind"].iloc[0]].tolist()])
 
 
 def _sums(rows: Floats, labels: Labels) -> tuple[Labels, Floats]:

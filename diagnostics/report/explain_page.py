@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diagnostics.explain.attribution import focus_of
+from diagnostics.explain.attribution import focus_of, marks_of
 from diagnostics.explain.result import Explanation, percent, shown
 from diagnostics.explain.slices import FIELD
 from diagnostics.report.charts import Axis, Colours, intervals
@@ -139,9 +139,7 @@ def _passages(result: Explanation) -> Iterator[Block]:
     text, focus, changes = result.text, focus_of(result.slices), result.changes
     weights = changes * np.sign(result.effect.difference)
     if len(focus):
-        names = set(focus["slice"])
-        inside = [label in names for label in result.kinds[focus["kind"].iloc[0]]]
-        weights = changes * np.sign(focus["difference"].iloc[0]) * inside
+        weights = changes * np.sign(focus["difference"].iloc[0]) * marks_of(focus, result.kinds)
     yield Text(
         "Each token is coloured by its change in loss, as a mean over seeds: red got worse and "
         f"blue better, most strongly from {_FULL_COLOUR:g} bits. These passages were chosen for "

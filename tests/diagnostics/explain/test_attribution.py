@@ -71,6 +71,12 @@ def test_a_cause_comes_before_the_slices_that_hold_it_and_those_that_it_holds(ki
     assert is_concentrated(focus_of(slices), losses.changes.mean(0).sum() / SIZES.sum())
 
 
+def test_leaked_documents_come_before_the_domain_that_they_share():
+    leaked = {"12", "13", "14"}
+    _, slices = explained(-2 * np.isin(KINDS["document"], list(leaked)))
+    assert set(slices["slice"][:3]) == leaked
+
+
 def test_an_even_effect_moves_large_slices_and_none_stands_out():
     _, slices = explained(3.0, seeds=5)
     assert (slices["p_adjusted"][slices["kind"] == "domain"] < 0.05).all()
