@@ -192,6 +192,7 @@ def main():
             print(
                 group, name, *results[-1][1:], *first[["kind", "slice", "p_adjusted"]], flush=True
             )
+    for group in (1, 2):
         draws = [bench.runs(group, "control")[0]]
         draws += [bench.runs(group, f"null-{n}", draw=n)[0] for n in range(1, NULLS + 1)]
         # Each seed's two runs are any two of its draws.
