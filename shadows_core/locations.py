@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -213,6 +213,15 @@ def locate(given: str | os.PathLike[str] | Url, root: Path = Path()) -> Location
     if protocol in ("file", "local"):
         return root / Path(re.sub("^localhost(?=/)", "", path)).expanduser()
     return Url(f"{protocol}://{re.sub('//+', '/', path).rstrip('/')}")
+
+
+def objects_at(text: str) -> list[Url]:
+    """Those in an object store that a text names, if it does. It may be any text, or a web page."""
+    with suppress(InputError):
+        if (scheme := _SCHEME.match(text)) and scheme[1].lower() in _EXTRAS:
+            found = (p for one in matches(text) for p in (contents(one) if one.is_dir() else [one]))
+            return [url for url in found if isinstance(url, Url) and url.is_file()]
+    return []
 
 
 def local_path(given: str | Path, key: str) -> Path:

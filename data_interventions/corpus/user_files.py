@@ -28,6 +28,7 @@ from shadows_core.code import code_fingerprint, code_paths
 from shadows_core.fingerprint import fingerprint
 from shadows_core.imports import PACKAGES
 from shadows_core.inputs import Stamp, changed_meanwhile, current_watch, stamp
+from shadows_core.locations import objects_at
 from shadows_core.pins import Pins, study_pins
 
 #: Such as lists/* or *.txt. Other text with a star is likelier to be a regular expression.
@@ -241,13 +242,15 @@ def _strings_in(code: Path, *_version: int) -> set[str]:
 
 
 def named_fingerprints(setting: Any, files: Files) -> list[str]:
-    """One for each file, folder and glob that is named, at any depth."""
+    """One for each file, folder and glob that is named, at any depth, here or in a bucket."""
     found = []
     for text in _texts(setting):
         # Unlike pathlib's, these take any text: one too long for a name, or "~nobody".
         path = files.root / os.path.expanduser(text)  # noqa: PTH111
         if os.path.isfile(path):  # noqa: PTH113
             found += files.fingerprints([path])
+        elif objects := objects_at(text):
+            found.append(fingerprint([list(map(str, objects)), files.fingerprints(objects)]))
         elif inside := _files_inside(path, bool(_GLOB.search(text)), files):
             digests = files.fingerprints(list(inside.values()))
             found.append(fingerprint(dict(zip(inside, digests, strict=True))))

@@ -10,7 +10,9 @@ import pytest
 from xopen import xopen
 
 import benchmark_shadows
+from data_interventions.corpus.user_files import named_fingerprints
 from data_interventions.sources.builtin import sotu_files
+from data_interventions.sources.files import Files
 from pipeline import cli
 from shadows_core.errors import InputError
 
@@ -129,3 +131,14 @@ def test_an_image_is_found_from_the_folder_of_its_record(s3, bucket, tmp_path):
     assert read_image("../images/a.png", locate(f"{bucket}/items")).getpixel((2, 1)) == (255, 0, 0)
     with pytest.raises(InputError, match="does not exist"):
         read_image("b.png", locate(bucket))
+
+
+@pytest.mark.parametrize("name", ["lists/a.txt", "lists", "lists/*.txt"])
+def test_an_object_that_a_functions_argument_names_is_watched(s3, bucket, tmp_path, name):
+    def seen(content):
+        s3.pipe(f"{bucket}/lists/a.txt", content)
+        return named_fingerprints({"words": [f"{bucket}/{name}"]}, Files(tmp_path))
+
+    assert seen(b"one") == seen(b"one") != seen(b"two")
+    texts = [f"{bucket}/absent", f"{bucket}-absent/a", "http://127.0.0.1:9/page"]
+    assert not named_fingerprints(texts, Files(tmp_path))
