@@ -181,7 +181,7 @@ def main():
     keep_freed_memory()
     (work := options.work.absolute()).mkdir(exist_ok=True)
     bench, results, nulls = Bench(options.study.absolute(), work), [], []
-    for group in [0, 1, 2] if options.development else [3]:
+    for group in [0, 1, 2] if options.development else [3, 4]:
         items = bench.scorer.text.items
         for name, operation, planted in trials(items, group, not group, work):
             kind = name.partition("-")[0]
