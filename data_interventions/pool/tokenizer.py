@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -13,6 +14,7 @@ from shadows_core.hub import model_folder
 from shadows_core.tokenizers import without_sampling
 
 END_OF_TEXT = "<|endoftext|>"
+_KEY = "pool.tokenizer.name"
 
 
 def train_tokenizer(texts: Iterable[str], vocab_size: int, folder: Path) -> None:
@@ -36,20 +38,23 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int, folder: Path) -> None
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=1) + "\n")
 
 
-def copy_tokenizer(
-    name: str, revision: str | None, folder: Path, key: str = "pool.tokenizer.name"
-) -> None:
-    """Save a released tokenizer to `folder`. `key` is the setting that named it."""
+def released_tokenizer(name: str, revision: str | None, key: str = _KEY) -> Any:
+    """`key` is the setting that named it."""
     from transformers import AutoTokenizer
 
     origin = model_folder(name, revision, TOKENIZER_FILES)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(origin, trust_remote_code=False)
+        return AutoTokenizer.from_pretrained(origin, trust_remote_code=False)
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(
             f'{key}: "{name}" has no tokenizer that loads ({cause}). Name another.'
         ) from None
+
+
+def copy_tokenizer(name: str, revision: str | None, folder: Path, key: str = _KEY) -> None:
+    """Save a released tokenizer to `folder`."""
+    tokenizer = released_tokenizer(name, revision, key)
     tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token or tokenizer.bos_token
     without_sampling(tokenizer).save_pretrained(folder)
     if tokenizer.eos_token is None or not (folder / "tokenizer.json").exists():

@@ -104,10 +104,9 @@ def _size(study: Study, model: ModelConfig, sequence_length: int) -> ModelSize:
     if model.pretrained:
         start = model_folder(model.pretrained, model.revision, ["config.json"])
     elif tokenizer.name:
-        from transformers import AutoTokenizer
+        from data_interventions.pool.tokenizer import released_tokenizer
 
-        folder = model_folder(tokenizer.name, tokenizer.revision, ["*.json", "*.txt", "*.model"])
-        vocabulary = len(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+        vocabulary = len(released_tokenizer(tokenizer.name, tokenizer.revision))
     return model_size(model, vocabulary, sequence_length, start)
 
 
@@ -187,7 +186,8 @@ class Estimator:
     ) -> None:
         self.study, self.due, self.pool, self.local = study, due, pool, local
         self.sizes, self._stated = model_sizes(study), tokens_per_second
-        self._cautious = cautious
+        # A login node says nothing of the nodes that jobs get.
+        self._cautious, self._slowness = cautious, slowness() if local else 1
         self._machine, launcher = Machine.this(), study.launcher
         self._to_train = {node.run for node in due if node.stage == "train" and node.run}
         self.conditions_to_train = sorted({run.condition for run in self._to_train})
@@ -210,9 +210,9 @@ class Estimator:
         for run in untrained:
             seconds[f"train@{run}"] -= self._training(run)
         for name in self._first_of_their_kinds(seconds):
-            seconds[name] += _IMPORTS[kind_of(name)] * slowness()
+            seconds[name] += _IMPORTS[kind_of(name)] * self._slowness
         for name in list(seconds)[:1]:
-            seconds[name] += _A_SUBMISSION * slowness()
+            seconds[name] += _A_SUBMISSION * self._slowness
         launcher, on_gpus = self.study.launcher, None
         if self.local and self._on_gpus:
             on_gpus = max(1, len(self._machine.gpus) // launcher.processes) * launcher.runs_per_gpu
@@ -341,7 +341,7 @@ class Estimator:
                 taken[f"train@{run}"] = seconds - record["seconds"]
         expected = {name: self._besides_steps(name) for name in taken}
         for name in self._first_of_their_kinds(taken):
-            expected[name] += _IMPORTS[kind_of(name)] * slowness()
+            expected[name] += _IMPORTS[kind_of(name)] * self._slowness
         return corrections(expected, taken)
 
     def _first_of_their_kinds(self, stages: Collection[str]) -> list[str]:
@@ -354,7 +354,7 @@ class Estimator:
         kind, run = kind_of(stage), Run.of_stage(stage)
         seconds = _OVERHEAD.get(kind, 0) + (0 if self.local else _A_JOB)
         if not run or not (condition := self.study.conditions.get(run.condition)):
-            return (seconds + self._work_of_the_study(kind)) * slowness()
+            return (seconds + self._work_of_the_study(kind)) * self._slowness
         size, training = self.sizes[condition.name], condition.training
         checkpoints, cores = len(training.checkpoint_steps), self._cores(kind, condition)
         scoring = 0.0
@@ -380,7 +380,7 @@ class Estimator:
             loading = _A_BENCHMARK * benchmarks + _A_PARAMETER_SAVED * size.parameters
             seconds += checkpoints * loading
             scoring = self._scoring(kind, condition, checkpoints * tokens)
-        return seconds * slowness() + scoring
+        return seconds * self._slowness + scoring
 
     def _scored(self, kind: str, benchmark: BenchmarkConfig) -> float:
         """The work of one checkpoint, in tokens that are read."""

@@ -93,6 +93,23 @@ def test_plan_probes_once_and_gives_the_time_of_every_stage(study_with, monkeypa
     assert slow.seconds > estimating.estimate(study, study.runs).tokens
 
 
+def test_a_tokenizer_that_does_not_load_is_left_for_its_stage_to_refuse(study_with, tmp_path):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "tokenizer_config.json").write_text("{")
+    study = study_with(f"pool.tokenizer.name={tmp_path / 'broken'}")
+    assert not estimating.timetable(study, due("pool"), local=True).seconds
+    with pytest.raises(InputError, match="has no tokenizer that loads"):
+        plan(study)
+
+
+def test_a_clusters_time_does_not_depend_on_the_login_node(study_with, monkeypatch):
+    study, totals = study_with("preset=gpu"), set()
+    for factor in (0.5, 2):
+        monkeypatch.setattr(estimating, "slowness", lambda factor=factor: factor)
+        totals.add(estimating.timetable(study, due("pool", "spectra@coverage-0"), False).total)
+    assert len(totals) == 1 and min(totals) > 0
+
+
 def test_a_clusters_settings_give_the_time_there(study_with):
     def planned(*more):
         return plan(study_with("preset=gpu", "seeds=[0,1,2]", *more))
