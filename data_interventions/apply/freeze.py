@@ -40,6 +40,7 @@ from data_interventions.corpus.view import Corpus
 from data_interventions.operations import is_users_class
 from data_interventions.operations.custom import Function, Rewrite
 from data_interventions.operations.filter import FAILS, Filter, groups_of
+from data_interventions.pool.attributes import UNMIRRORED
 from data_interventions.sources.documents import record_id
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
@@ -526,5 +527,6 @@ class _Freezer:
                 for s, n in pool.manifest["sources"].items()
                 if self.name in (s, None)
             ),
+            bool(pool.attributes and (pool.attributes / UNMIRRORED).exists()),
             self.arrays,
         )

@@ -366,6 +366,8 @@ class Recipe:
     needs: tuple[Fingerprinted, ...] = ()
     #: Whether an attribute or a folder gave the sample its domains.
     joins_domain: bool = False
+    #: Whether a record's attributes may lie in a file that is named after another shard, or none.
+    is_unmirrored: bool = False
     #: Hashes of test items and of the sample's documents, as `.npy` files in Base64.
     arrays: dict[str, str] = field(default_factory=dict)
 

@@ -24,7 +24,8 @@ class _TwinFile(AttributeFile):
 def twin_files(source: Source, shards: Sequence[Location], files: Files, key: str) -> Attributes:
     found = Attributes.find(replace(source, attributes=source.paths), shards, files, key)
     own = {shard: [_TwinFile(one.path) for one in some] for shard, some in found.own.items()}
-    return replace(found, own=own, loose=[_TwinFile(one.path) for one in found.loose])
+    # As in the study, a twin may lie in any file, such as one of texts that were written later.
+    return replace(found, own=own, loose=[_TwinFile(f.path) for f in (*found.loose, *found.stray)])
 
 
 class Twins:

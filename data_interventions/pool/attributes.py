@@ -27,6 +27,8 @@ from shadows_core.fingerprint import fingerprint
 Parts = Sequence[tuple[Part | TokenPart, Path]]
 Columns = tuple[Array, Array]
 
+#: A file beside a pool's attributes, if some lay in the files of other shards than their own.
+UNMIRRORED = "unmirrored"
 _KINDS = {
     "missing": "records with no attributes",
     "doubled": "records whose id is doubled",
@@ -41,7 +43,9 @@ def attributes_folder(
 
     def write(folder: Path) -> None:
         columns = [(np.zeros(1, np.int64), np.empty(0, np.uint8))]
-        columns += [_joined(one, k, parts[k], execution) for k, one in source.sources().items()]
+        columns += [
+            _joined(one, k, parts[k], folder, execution) for k, one in source.sources().items()
+        ]
         sizes, text = arrays.collect_columns(columns)
         np.save(folder / "offsets.npy", arrays.cumsum(sizes))
         text.tofile(folder / "values.json")
@@ -97,7 +101,9 @@ def _copy(path: Path, names: Sequence[str], places: Ints, folder: Path) -> None:
     copy_rows(path, np.arange(len(places)), folder / path.name, [names[n] for n in places])
 
 
-def _joined(source: Source, key: str, parts: Parts, execution: ExecutionContext) -> Columns:
+def _joined(
+    source: Source, key: str, parts: Parts, target: Path, execution: ExecutionContext
+) -> Columns:
     """The attributes of each of a source's records as JSON: their sizes, and all end to end."""
     if source.reader == "tokens":
         records = sum(INTAKE.read(folder / "intake.json")["records"] for _, folder in parts)
@@ -119,6 +125,7 @@ def _joined(source: Source, key: str, parts: Parts, execution: ExecutionContext)
         other, others = attempt(attributes.unmirrored())
         if sum(other.counts.totals[k] - totals[k] for k in ("missing", "doubled")) < 0:
             join, columns = other, others
+            (target / UNMIRRORED).touch()
     counts = join.finish(not source.is_partial)
     for kind, words in _KINDS.items():
         if counts.totals[kind]:

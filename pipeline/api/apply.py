@@ -90,6 +90,7 @@ def apply(
     joined = Attributes.find(
         reading if paths else reading.text_only(), paths, Files(root), "source"
     )
+    joined = joined.unmirrored() if recipe.is_unmirrored else joined
     if not given:
         _require_own_rows(joined)
     twins = recipe.twin_files(paths, root) if paths else None
@@ -103,6 +104,8 @@ def apply(
     run = _runner(job, recipe, layout, slurm, say)
     job.begin(recipe)
     say(_steps(recipe))
+    if stray := joined.stray:
+        say(f"Note: {len(stray):,} attribute files match no shard and go unread: {stray[0].path}.")
     for file, text in weight_lists(recipe.weights).items() if recipe.weights else ():
         job.books.write(file, text.encode(), job.scratch)
     for stage in job.stages():

@@ -483,3 +483,20 @@ def test_an_operations_source_may_lie_in_a_bucket(sample, frozen, applied, s3, b
     assert [r["text"] for r in applied(made, sample.file).records] == [t["text"] for t in twins]
     mixed = frozen(sample, {"op": "mix", "share": 0.5, **source}).left
     assert {document.text.isupper() for document in mixed} == {True, False}
+
+
+@pytest.mark.parametrize("op", ["filter", "replace"])
+def test_rows_in_a_file_of_retries_are_found_as_in_the_study(
+    make_bench, make_texts, write_jsonl, frozen, applied, tmp_path, monkeypatch, op
+):
+    monkeypatch.chdir(tmp_path)
+    records = [{"id": f"p{n}", "text": text} for n, text in enumerate(make_texts(100))]
+    rows = [{"id": r["id"], "text": r["text"].upper(), "edu": n} for n, r in enumerate(records)]
+    for number in range(2):
+        write_jsonl(tmp_path / f"docs/{number}.jsonl", records[number::2])
+        write_jsonl(tmp_path / f"more/{number}.jsonl", rows[number:90:2])
+    write_jsonl(tmp_path / "more/retries.jsonl", rows[90:])
+    bench = make_bench(paths=("docs",), attributes=("more",) * (op == "filter"))
+    bench.pool = joined_pool(bench.pool, bench.source, bench.config, bench.execution)
+    own = {"field": "edu", "min": 0} if op == "filter" else {"source": {"paths": ["more"]}}
+    assert len(applied(frozen(bench, {"op": op, "missing": "drop", **own}), "docs").ids) == 100
