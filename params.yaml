@@ -336,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: 0f5da550b22618c9e19815d530bf49b6
+conf_fingerprint: a8527181c1c697c6d8004864e5aa722a
 source:
   kind: sotu
   paths: []
@@ -346,6 +346,9 @@ source:
   encoding: null
   skip_bad_rows: false
   max_records: null
+  sample: null
+  sample_seed: 0
+  sample_spread: 100
   id_field: null
   attributes: []
   doubled_ids: null
