@@ -242,7 +242,7 @@ def trials(found: dict, setting: Setting, seed: int):
         both = pd.concat([test.assign(group="test"), reference.assign(group="reference")])
         part = leak_part("", [both.assign(gain=both["base"] - both[arm])], are_drawn_alike=True)
         welch = stats.ttest_ind(test[f"min_k_{arm}"], reference[f"min_k_{arm}"], equal_var=False)
-        return bool(part.found), welch.confidence_interval().low > 0
+        return part.found, welch.confidence_interval().low > 0
 
     for _ in range(DRAWS):
         others = pool.sample(frac=1, random_state=rng)
@@ -256,6 +256,12 @@ def trials(found: dict, setting: Setting, seed: int):
             if (how, times) == ("verbatim", 4):
                 part = [test.sample(ITEMS // 5, random_state=rng), unread[: ITEMS * 4 // 5]]
                 yield "a fifth x4", "leaked", *verdicts("leaked", pd.concat(part), reference)
+    for _ in range(DRAWS):  # the least that a CPU scores
+        reference = pool.sample(100, random_state=rng)
+        for arm, at in [*((arm, 0) for arm in ARMS[:2]), *(("leaked", at) for at in range(3))]:
+            case = "{} x{}".format(*setting.leaks[at]) if arm == "leaked" else arm
+            test = items[items["set"] == at].sample(50, random_state=rng)
+            yield f"{case}, 50 items", arm, *verdicts(arm, test, reference)
 
 
 def rate(by_run: pd.Series) -> str:
@@ -285,7 +291,8 @@ def report(measured: dict[tuple[str, int], dict]) -> None:
         for items in (pd.DataFrame(one["items"]) for one in own):
             for at in range(len(SETTINGS[name].leaks)):
                 both = pd.concat([items[items["set"] == at], items[items["set"] < 0][:ITEMS]])
-                unlike.append(are_unlike(both["text"].tolist(), (both["set"] >= 0).to_numpy()))
+                is_test = (both["set"] >= 0).to_numpy()
+                unlike.append(are_unlike(both["text"].tolist(), is_test, both["kind"].tolist()))
         print(f"{name}: {sum(unlike)} of {len(unlike)} sets;", end=" ")
         for arm in ARMS:
             changes = [np.subtract(one["codec"][arm], one["codec"]["base"]) for one in own]

@@ -7,7 +7,7 @@ from typing import Literal
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.questions import Style
 from shadows_core.formats import Format
-from shadows_core.schema import parse, plain
+from shadows_core.schema import added_later, parse, plain
 
 _FORMAT = Format("benchmark-shadows-benchmark", 1)
 _FILE = "benchmark.json"
@@ -50,6 +50,8 @@ class Frozen:
     only_tokens: tuple[int, ...] | None = None
     #: The fingerprint of what else determines the scores: a harness task's definition and data.
     outside: str = ""
+    #: A harness task is scored on the documents of `items`, and not on its first ones.
+    is_sample: bool = added_later(False)
 
     def write(self, folder: Path) -> None:
         unlabelled = replace(self, config=self.config.unlabelled)

@@ -17,7 +17,7 @@ from diagnostics.benchmarks.preparation import assemble
 from diagnostics.benchmarks.wording import Wording, paraphrase_flaw
 from diagnostics.detect.inputs import Paraphraser, Sample
 from diagnostics.detect.leak import drops_in_context
-from diagnostics.detect.parts import Part, four_parts, leak_part, own_text_gains
+from diagnostics.detect.parts import Part, four_parts, leak_part, of_unknown_data, own_text_gains
 from diagnostics.effects.result import frame
 from diagnostics.weights.tensors import Checkpoint
 from shadows_core.errors import InputError
@@ -32,7 +32,6 @@ _COLUMNS = {
     "items": ["benchmark", "group", "item", "kind", "text", "base", "model", "gain"],
     "paraphrases": ["benchmark", "item", "question", "paraphrase", "dropped"],
 }
-_IF_UNREAD = "This clears the model only if it has not read the reference as well."
 _NO_REFERENCE = (
     "There is no reference. Without one, having read these items looks the same as having read "
     "others of their kind."
@@ -84,8 +83,7 @@ def split_gain(
         own = pairs[f"{name}/own"]
         if sample.reference_name:
             items = own_text_gains(every[f"{name}/own"], own[0].items, own[1].items)
-            leak = leak_part(name, [items])
-            leak = replace(leak, reason=_IF_UNREAD) if leak.found is False else leak
+            leak = of_unknown_data(leak_part(name, [items]))
             rows["items"] += items.assign(benchmark=name).to_dict("records")  # type: ignore[arg-type]
             rows["forms"] += _by_group(name, items)
         else:
@@ -103,7 +101,8 @@ def _freeze(sample: Sample, folder: Path) -> None:
     config, splits = sample.config, sample.splits
     if not config.fewshot:  # a training split that only serves as the reference may overlap freely
         splits = replace(splits, train=())
-    assemble(config, splits, sample.outside, reword=True)[0].frozen.write(folder)
+    frozen = assemble(config, splits, sample.outside, reword=True)[0].frozen
+    replace(frozen, is_sample=bool(config.task)).write(folder)
     if sample.reference_name:
         groups = {"test": sample.scored, "reference": sample.reference}
         own_text(config, groups, splits.test).write(folder / OWN_TEXT)

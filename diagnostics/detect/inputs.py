@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -74,12 +75,11 @@ def read_sample(config: BenchmarkConfig, reference: str, folder: Path, budget: f
     # An answer that is generated costs as much again.
     size = fmean([len(q.content.encode()) for q in test] or [1]) * (1 + (splits.style != "choice"))
     limit = config.limit or _within(budget / size, _ITEMS)
-    if config.task:  # the harness takes the first items of each of its tasks
-        places = [question.id.rpartition("/") for question in test]
-        limit = config.limit or math.ceil(limit / max(len({task for task, *_ in places}), 1))
-        scored = [q for q, (*_, index) in zip(test, places, strict=True) if int(index) < limit]
-    else:
-        scored = sample(test, limit, config.seed)
+    # As in the harness, a limit is for each of its subtasks. A file is as one.
+    tasks = groupby(test, lambda question: config.task and question.id.rpartition("/")[0])
+    parts = [list(own) for _, own in tasks]
+    limit = config.limit or math.ceil(limit / max(len(parts), 1))
+    scored = [question for own in parts for question in sample(own, limit, config.seed)]
     if len(scored) < LEAST_ITEMS:
         raise InputError(
             f"{source} gives {len(scored)} different items with an answer, and an interval over "

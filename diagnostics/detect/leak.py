@@ -59,10 +59,11 @@ def _strata(kinds: NDArray[np.str_], is_test: Flags) -> list[Flags]:
     return [own for own in members if min((own & is_test).sum(), (own & ~is_test).sum()) >= 2]
 
 
-def are_unlike(texts: Sequence[str], is_test: Flags) -> bool:
+def are_unlike(texts: Sequence[str], is_test: Flags, kinds: Sequence[str]) -> bool:
     """Whether their words alone tell test items from reference items, clearly and beyond chance.
 
-    A model could then gain more on either without having read it.
+    A model could then gain more on either without having read it. Only items that `excess_gain`
+    compares are compared here, so another mix of the same kinds is no difference.
     """
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import RidgeClassifier
@@ -74,7 +75,11 @@ def are_unlike(texts: Sequence[str], is_test: Flags) -> bool:
     folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
     classifier = RidgeClassifier(class_weight="balanced")
     guesses = cross_val_predict(classifier, features, is_test, cv=folds, method="decision_function")
-    error = math.sqrt((len(texts) + 1) / (12 * is_test.sum() * (~is_test).sum()))
+    strata = _strata(np.array(kinds), is_test)
+    for own in (*strata, ~np.any([np.zeros(len(texts), bool), *strata], axis=0)):
+        guesses[own] -= guesses[own].mean() if len(set(is_test[own])) == 2 else math.nan
+    guesses, is_test = guesses[~np.isnan(guesses)], is_test[~np.isnan(guesses)]
+    error = math.sqrt((len(guesses) + 1) / (12 * is_test.sum() * (~is_test).sum()))
     return bool(roc_auc_score(is_test, guesses) - 2 * error > _ALIKE_UP_TO)
 
 

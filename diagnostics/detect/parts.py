@@ -35,14 +35,14 @@ class Part:
     difference: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    #: None where it cannot be told, which neither finds nor clears.
-    found: bool | None = None
+    #: Never empty, since a script would read NaN as true. It is `verdict` that clears.
+    found: bool = False
     verdict: Verdict = "cannot tell"
     #: What the numbers alone do not say.
     reason: str = ""
 
     def untold(self, reason: str) -> "Part":
-        return replace(self, found=None, verdict="cannot tell", reason=reason)
+        return replace(self, found=False, verdict="cannot tell", reason=reason)
 
 
 def judged(benchmark: str, part: Name, effect: Difference | None, lacking: str = "") -> Part:
@@ -95,18 +95,26 @@ def leak_part(benchmark: str, runs: Sequence[pd.DataFrame], are_drawn_alike: boo
         if items["gain"].isna().any():
             return judged(benchmark, "leak", None)
         gain, base = items["gain"].to_numpy(), items["base"].to_numpy()
-        excesses.append(excess_gain(gain, is_test, base, texts, items["kind"].tolist()))
+        kinds = items["kind"].tolist()
+        excesses.append(excess_gain(gain, is_test, base, texts, kinds))
     mean, error = fmean(one.difference for one in excesses), fmean(one.error for one in excesses)
     low, high = map(float, t_interval(mean, error, excesses[0].freedom))
     part = judged(benchmark, "leak", Difference(mean, low, high))
-    if not are_drawn_alike and are_unlike(texts, is_test):
+    if not are_drawn_alike and are_unlike(texts, is_test, kinds):
         return part.untold(
             "The reference is of another kind: its words alone tell it from the test items, so a "
             "model could gain more on either without having read it."
         )
-    if high < 0:
-        return part.untold(
+    return part
+
+
+def of_unknown_data(leak: Part) -> Part:
+    """A study knows that its reference is unread. A released model may have read it."""
+    if leak.verdict != "not found":
+        return leak
+    if leak.high < 0:
+        return leak.untold(
             "The model gained more on the reference than on the test items. It was probably "
             "trained on the reference, which hides a leak."
         )
-    return part
+    return replace(leak, reason="This holds only if the model has not read the reference as well.")

@@ -141,8 +141,8 @@ class _Pair:
             return Part(benchmark, "leak", reason=reason)
         if reference is None:
             reason = (
-                "No items of its kind were left unread. Insert only a part of the test items; or, "
-                "to train on the training split, give the benchmark a limit."
+                "No items of its kind were left unread. Insert only a part of the test items. To "
+                "align on them, give the benchmark a training split; to align on that, a limit."
             )
             return Part(benchmark, "leak", reason=reason)
         return leak_part(benchmark, runs, are_drawn_alike=reference in ("withheld", "spare"))

@@ -173,7 +173,7 @@ def _described(
     for name, sample in samples.items():
         said = f"{name}: all {sample.items:,} items."
         if len(sample.scored) < sample.items:
-            how = "the first" if sample.config.task else f"sampled with seed {sample.config.seed}"
+            how = f"sampled with seed {sample.config.seed}"
             said = f"{name}: {len(sample.scored):,} of {sample.items:,} items, {how}."
         items, written = tables["items"], tables["paraphrases"]
         items, written = items[items["benchmark"] == name], written[written["benchmark"] == name]

@@ -41,11 +41,15 @@ class Document:
         return [prompt for _, repeats, samples in self.generated for prompt in (*repeats, *samples)]
 
 
-def encode_task(task: Any, config: BenchmarkConfig, encoder: Encoder) -> list[Document]:
+def encode_task(
+    task: Any, config: BenchmarkConfig, encoder: Encoder, sample: Sequence[int] = ()
+) -> list[Document]:
+    """`sample` has the places of its documents in ascending order, if they are not the first."""
     task.set_fewshot_seed(config.seed)
     with contextlib.redirect_stderr(io.StringIO()):  # a progress bar for each of many subtasks
         task.build_all_requests(
-            limit=config.limit,
+            limit=None if sample else config.limit,
+            samples=list(sample),
             apply_chat_template=config.chat_template,
             fewshot_as_multiturn=True,
             chat_template=encoder.chat if config.chat_template else None,
@@ -54,6 +58,8 @@ def encode_task(task: Any, config: BenchmarkConfig, encoder: Encoder) -> list[Do
     for instance in task.instances:
         by_document[instance.doc_id].append(instance)
     documents = [_document(task, instances, config, encoder) for instances in by_document.values()]
+    if sample:  # the harness numbers them anew
+        documents = [replace(document, index=sample[document.index]) for document in documents]
     keys = [document.key for document in documents if document.key]
     if len(keys) < len(documents):
         return documents

@@ -1,5 +1,6 @@
 """Score harness tasks: their prompts, filters and metrics, around our engine."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,9 +27,13 @@ class HarnessScorer:
 
     def __init__(self, tasks: Tasks, frozen: Frozen, encoder: Encoder) -> None:
         self._tasks, self._config, self._encoder = tasks, frozen.config, encoder
+        samples: dict[str, set[int]] = defaultdict(set)
+        for item in frozen.items if frozen.is_sample else ():
+            name, _, index = item.id.rpartition("/")
+            samples[name].add(int(index))
         with explained(frozen.config.task or ""):
             self._documents = {
-                name: encode_task(task, frozen.config, encoder)
+                name: encode_task(task, frozen.config, encoder, sorted(samples[task.task_name]))
                 for name, task in tasks.leaves.items()
             }
         every = [document for documents in self._documents.values() for document in documents]

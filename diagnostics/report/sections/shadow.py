@@ -11,7 +11,7 @@ from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.report import charts
 from diagnostics.report.charts import DIFFERENCE, STEP, Axis, Colours, Panels
 from diagnostics.report.marks import Key, Mark, joined, row_of, stating
-from diagnostics.report.numbers import ABSENT, estimate
+from diagnostics.report.numbers import ABSENT, estimate, rounded
 from diagnostics.report.page import Block, Bullets, Cell, Figure, Selector, Table, Text, Tone
 from diagnostics.report.statements import BARS, INTERVAL, effect_cell, inline, verdict_cell
 from diagnostics.report.study import StudyResults
@@ -69,7 +69,7 @@ PARTS_CAPTION = (
 
 
 def sentence(parts: pd.DataFrame, model: str, base: str) -> Text:
-    """The four verdicts on one benchmark."""
+    """The four verdicts on one benchmark. Of what is not found, it says how much could be there."""
     clauses = []
     for row in parts.to_dict("records"):
         clause = _PARTS[row["part"]][1 + _VERDICTS.index(row["verdict"])]
@@ -79,6 +79,10 @@ def sentence(parts: pd.DataFrame, model: str, base: str) -> Text:
         if is_gain or (row["verdict"] == "found" and row["low"] > 0):
             small = f", {_SMALL}" * bool(row.get("is_small"))
             clause += f" ({_amount(row).text} {UNITS[row['part']]}{small})"
+        elif row["verdict"] == "not found" and row["high"] > 0:
+            most = rounded(row["difference"], row["low"], row["high"])[2].removeprefix("+")
+            unread = ", if the reference is unread" * bool(row["part"] == "leak" and row["reason"])
+            clause += f" (at most {most} {UNITS[row['part']]}{unread})"
         clauses.append(stating(clause, *_rows(row)))
     said = joined([joined(clauses[:-1], ", "), clauses[-1]], ", and ")
     tones = {_tone(row) for row in parts.to_dict("records")}

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -94,11 +95,15 @@ def test_the_command_finds_the_leak_and_its_figures_are_those_of_evaluate(
     assert rows.loc["breadth", "difference"] == pytest.approx(on_text, abs=0.02)
 
 
-def test_a_leak_is_cleared_only_against_an_unread_reference(detect, files):
-    assert verdicts(detect(files.unread, files.others))["leak"] == "not found"
+def test_a_leak_is_cleared_only_against_an_unread_reference(detect, files, tmp_path):
+    clean = detect(files.unread, files.others)
+    most = re.search(r"test items \(at most (\S+) bits per byte, if the reference", clean.summary)
+    assert verdicts(clean)["leak"] == "not found"
+    assert float(most[1]) == pytest.approx(clean.shadow["high"][1], rel=0.1)
     for result in (detect(files.unread, files.read), detect(files.read, files.read)):
-        assert result.shadow.set_index("part").loc["leak", "found"] is None
-    alone = detect(files.read)
+        assert verdicts(result)["leak"] == "cannot tell"
+    alone = detect(files.read, out=tmp_path / "out")
+    assert not pd.read_csv(tmp_path / "out/shadow.csv")["found"][1]
     assert verdicts(alone)["leak"] == "cannot tell" and "codec" in set(alone.forms["form"])
     assert "neither found nor cleared" in alone.summary
 
@@ -146,7 +151,7 @@ def test_pairs_and_generated_answers_each_get_their_parts(detect, write, quiz):
     result = detect(names, references, settings={"a.max_new_tokens": 3})
     rows = result.shadow.set_index(["part", "benchmark"])
     assert rows.loc["gain", "found"].tolist() == [True, True, False]
-    assert rows.loc["leak", "found"].tolist() == [True, True, None]
+    assert rows.loc["leak", "found"].tolist() == [True, True, False]
     assert rows.loc["breadth", "reason"].tolist() == ["The model is worse on r."] * 2 + [""]
     assert "exact_match" in set(result.forms["form"])
 
@@ -168,6 +173,12 @@ def test_a_harness_tasks_validation_split_is_its_reference(
     rows = ours["part"] != "wording"
     assert ours["low"][rows].tolist() == pytest.approx(file["low"][rows].tolist(), abs=1e-3)
     assert ours["found"].all()
+    # A limit takes the same sample as of a file, and not the first items.
+    ours, file = detect(path, limit=12), detect(files.read, files.unread, limit=12)
+    assert ours.items["text"].tolist() == file.items["text"].tolist()
+    for form in ("acc", "logprob"):
+        scores = [one.forms.set_index("form").loc[form, ["base", "items"]] for one in (ours, file)]
+        assert scores[0].tolist() == pytest.approx(scores[1].tolist(), abs=1e-3)
     with pytest.raises(InputError, match="no such split"):
         detect(path, "train")
 

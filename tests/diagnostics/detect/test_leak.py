@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from diagnostics.detect.leak import excess_gain, typicality
-from diagnostics.detect.parts import leak_part
+from diagnostics.detect.parts import leak_part, of_unknown_data
 
 WORDS = np.array([f"{a}{b}{c}" for a in ("ka", "lo", "mi", "su") for b in "nrst" for c in "aeiou"])
 
@@ -66,8 +66,22 @@ def test_a_reference_that_was_read_or_is_of_another_kind_or_is_small_clears_noth
         "no finite score": items(rng).assign(gain=np.nan),
     }
     for words, rows in cases.items():
-        part = leak_part("b", [rows])
-        assert (part.found, part.verdict) == (None, "cannot tell") and words in part.reason
+        part = of_unknown_data(leak_part("b", [rows]))
+        assert (part.found, part.verdict) == (False, "cannot tell") and words in part.reason
+    assert leak_part("b", [cases["trained on the reference"]]).verdict == "not found"  # in a study
+
+
+@pytest.mark.parametrize("tests_of_the_first_kind", [170, 120])
+def test_another_mix_of_the_same_kinds_hides_no_leak(tests_of_the_first_kind):
+    rows = items(np.random.default_rng(5), 200, 200, leak=0.3)
+    places = np.arange(400)
+    # The reference has few of the first kind, or none.
+    of_reference = (places >= 370) & (tests_of_the_first_kind == 170)
+    rows["kind"] = np.where((places < tests_of_the_first_kind) | of_reference, "law", "art")
+    rows["text"] += " of " + rows["kind"]
+    assert leak_part("b", [rows]).found
+    rows.loc[rows["group"] == "reference", "text"] += " therefore"
+    assert leak_part("b", [rows]).verdict == "cannot tell"
 
 
 def test_more_runs_on_the_same_items_do_not_narrow_the_interval():

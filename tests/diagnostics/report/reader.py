@@ -253,6 +253,9 @@ class Reading:
         is_found = bool(re.search(FOUND, text))
         if is_found or re.search(r"^(Not found|is not shown to|shows no)", text):
             self._require(is_found == (part.low > 0), "part", text)
+        if text.startswith("shows no") and part.high > 0:
+            most = re.search(r"at most (\S+)", text)
+            self._require(bool(most) and fits(most[1], part.high), "part", text)
         if part.part != "leak" and pd.notna(part.difference):
             key = {"condition": part.condition, "control": part.control, "metric": metric}
             row = self._row("verdicts", key)
