@@ -10,6 +10,7 @@ import pandas as pd
 from diagnostics.benchmarks.scoring.outcomes import is_per_byte
 from diagnostics.effects.config import Stopping
 from diagnostics.explain.attribution import Losses, attribute
+from diagnostics.runs.metrics import HELD_OUT, score_name
 
 _COLUMNS = ["benchmark", "metric", "item", "share", "difference", "low", "high", "contribution"]
 _COLUMNS += ["p_adjusted", "stands_out"]
@@ -37,6 +38,19 @@ def by_item(
     return (
         pd.concat(tables, ignore_index=True)[_COLUMNS] if tables else pd.DataFrame(columns=_COLUMNS)
     )
+
+
+def moved_items(items: pd.DataFrame, contrasts: pd.DataFrame) -> pd.DataFrame:
+    """Those that stand out; then those that moved most where a benchmark outran held-out text.
+
+    When all items leak, or others in each seed, the benchmark moves and none of them stands out.
+    """
+    rows, stands_out = contrasts.set_index("metric"), items["stands_out"].astype(bool)
+    least, most = rows.loc[HELD_OUT, ["low", "high"]].to_numpy()
+    own = rows.reindex([score_name(name, "bits_per_byte") for name in items["benchmark"]])
+    way = np.select([own["low"] > max(most, 0), own["high"] < min(least, 0)], [1, -1])
+    along = (items["difference"] * items["share"] * way)[~stands_out]
+    return items.loc[[*items.index[stands_out], *along[along > 0].sort_values().index[::-1]]]
 
 
 def _records(path: Path) -> pd.DataFrame:

@@ -93,7 +93,7 @@ def _next_step(result: Explanation) -> str:
         return "No text that the two read differently is near what moved. Look to their settings."
     if result.is_open:
         return "Add seeds, or score more held-out text, to tell whether the first slice is noise."
-    if result.is_concentrated or result.items["stands_out"].any():
+    if result.is_concentrated or (leads["kind"] == "item").any():
         return (
             f"To test the {counted(suspects, 'suspected document')} against a placebo, run this "
             "command again with --confirm. Until then they are leads, and not causes."

@@ -18,9 +18,9 @@ from data_interventions.sources.files import Files
 from diagnostics.benchmarks.evaluation import Scorer
 from diagnostics.benchmarks.frozen import Frozen
 from diagnostics.benchmarks.preparation import scored_texts
-from diagnostics.explain.attribution import Losses, attribute
-from diagnostics.explain.items import by_item
-from diagnostics.explain.result import Effect, Explanation
+from diagnostics.explain.attribution import Losses, attribute, focus_of
+from diagnostics.explain.items import by_item, moved_items
+from diagnostics.explain.result import Effect, Explanation, slice_name
 from diagnostics.explain.slices import Origin, document_names, slices_of
 from diagnostics.explain.text import Text, TokenScorer
 from diagnostics.runs.audit import Audit, require_passed
@@ -263,7 +263,11 @@ def _explanation(pair: _Pair, tokens: int) -> Explanation:
 
     changes, (start, end) = losses.changes.mean(0), pair.window
     room = round((end - start) * study.conditions[pair.effect.condition].training.tokens)
-    questions = evidence.questions(slices, kinds, changes, _outstanding(items, layout))
+    moved = moved_items(items, pair.contrasts)
+    questions = evidence.questions(slices, kinds, changes, _with_texts(moved, layout))
+    if len(moved):
+        whose = ", ".join(dict.fromkeys(moved["benchmark"]))
+        notes.append(f"Items of {whose} moved further than held-out text, and have leads too.")
     leads, searched = evidence.leads(questions, room, execution_context(layout).cache)
     if min(counted, searched) < 1:
         notes.append(
@@ -294,8 +298,7 @@ def origins_of(text: Text, layout: Layout) -> tuple[list[Origin], list[str]]:
     return origins, notes
 
 
-def _outstanding(items: pd.DataFrame, layout: Layout) -> list[tuple[str, str, bool, str]]:
-    chosen = items[items["stands_out"].astype(bool)]
+def _with_texts(chosen: pd.DataFrame, layout: Layout) -> list[tuple[str, str, bool, str]]:
     texts = {name: scored_texts(layout.tasks / name) for name in set(chosen["benchmark"])}
     rows = chosen[["benchmark", "item", "metric", "difference"]].to_numpy()
     return [
@@ -336,9 +339,13 @@ def _confirm(pair: _Pair, result: Explanation) -> str:
     entry = Confirmation(result.sentence, {name: (removal,)}, (), "leads")
     after = add_conditions(study.layout, entry, {name: condition}, "explain")
     runs = sum(run.condition.startswith(name) for run in after.runs)
+    moved = "the items or passages that leads.csv names"
+    if result.is_concentrated:
+        moved = slice_name(*focus_of(result.slices)[["kind", "slice"]].iloc[0])
+    way = "back" if is_ours else f"as under {effect.condition}"
     return (
         f"Added {name}, which is {base} without {len(suspects):,} suspected documents, and "
         f"{placebo_name(name)}: {runs} runs. {_RUN_IT}, and then `shadows explain {name} --control "
-        f"{placebo_name(name)} --out DIR`. The leads hold if that finds the same slices, moved "
-        + ("back." if is_ours else f"as {effect.condition} moved them.")
+        f"{placebo_name(name)} --out DIR`. The leads hold if its tables show {moved} moving {way}, "
+        "with `low` to `high` clear of 0. Named beforehand, it needs no correction for a search."
     )

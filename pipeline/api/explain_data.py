@@ -106,7 +106,7 @@ class Evidence:
         changes: Floats,
         items: Sequence[tuple[str, str, bool, str]],
     ) -> list[Question]:
-        """`items` has the benchmark, id, `is_worse` and text of those that stand out.
+        """`items` has the benchmark, id, `is_worse` and text of those that moved.
 
         The suspects are the leads of a concentrated effect, or else of those items, or else of the
         documents that moved most.

@@ -165,9 +165,10 @@ def test_one_seed_and_fine_tuning_are_refused(finished):
             Study(finished.root).explain(name)
 
 
-def test_confirm_adds_two_conditions_through_the_ledger_and_outdates_no_run(copy):
+def test_confirm_adds_two_conditions_through_the_ledger_and_outdates_no_run(copy, capsys):
     for _ in range(2):  # the second replaces the first
-        copy.explain("respelt", confirm=True)
+        Study(copy.root, say=print).explain("respelt", confirm=True)
+    assert f"show the token “ {WORD}” moving as under respelt" in capsys.readouterr().out
     with (layout := Layout(copy.root)).entered():
         table = load_study(layout).table
     ours, placebo = table.conditions["respelt_leads"], table.conditions["respelt_leads_placebo"]

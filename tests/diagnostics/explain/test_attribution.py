@@ -11,6 +11,7 @@ from diagnostics.benchmarks.engine.packing import _windows
 from diagnostics.benchmarks.engine.requests import Request
 from diagnostics.benchmarks.frozen import Item
 from diagnostics.explain.attribution import Losses, attribute, focus_of, is_concentrated
+from diagnostics.explain.items import moved_items
 from diagnostics.explain.slices import Origin, slices_of
 from diagnostics.explain.text import Text, tokens_in_context
 from diagnostics.runs.csv_files import as_stored
@@ -166,3 +167,19 @@ def test_any_text_of_a_token_survives_the_table():
     texts += ["'-", "'=1"]
     table = pd.DataFrame({"kind": "token", "slice": texts, "id": texts})
     assert as_stored(table)[["slice", "id"]].to_numpy().T.tolist() == [texts, texts]
+
+
+def test_a_benchmark_that_outran_held_out_text_has_its_items_asked_about_though_none_stands_out():
+    ends = {"heldout_in_domain": (0.02, 0.06), "leaked": (-2, -1), "along": (0.03, 0.08)}
+    rows = [(f"{name}/bits_per_byte", *own) for name, own in ends.items()]
+    contrasts = pd.DataFrame(rows, columns=["metric", "low", "high"])
+    items = pd.DataFrame(
+        {
+            "benchmark": ["leaked"] * 3 + ["along"] * 2 + ["accuracy_only"],
+            "difference": [-1, 0.5, -4, 0.05, 3, 1],
+            "share": 0.3,
+            "stands_out": [False] * 4 + [True, False],
+        }
+    )
+    assert moved_items(items, contrasts).index.tolist() == [4, 2, 0]
+    assert moved_items(items[:0].astype(object), contrasts).empty
