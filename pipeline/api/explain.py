@@ -339,13 +339,15 @@ def _confirm(pair: _Pair, result: Explanation) -> str:
     entry = Confirmation(result.sentence, {name: (removal,)}, (), "leads")
     after = add_conditions(study.layout, entry, {name: condition}, "explain")
     runs = sum(run.condition.startswith(name) for run in after.runs)
-    moved = "the items or passages that leads.csv names"
+    moved = "the passages that leads.csv names"
     if result.is_concentrated:
         moved = slice_name(*focus_of(result.slices)[["kind", "slice"]].iloc[0])
+    elif (suspects["kind"] == "item").any():
+        moved = "the benchmark of those items"
     way = "back" if is_ours else f"as under {effect.condition}"
     return (
         f"Added {name}, which is {base} without {len(suspects):,} suspected documents, and "
         f"{placebo_name(name)}: {runs} runs. {_RUN_IT}, and then `shadows explain {name} --control "
-        f"{placebo_name(name)} --out DIR`. The leads hold if its tables show {moved} moving {way}, "
+        f"{placebo_name(name)} --out DIR`. The leads hold if the tables show {moved} moving {way}, "
         "with `low` to `high` clear of 0. Named beforehand, it needs no correction for a search."
     )
