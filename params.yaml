@@ -336,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: a8527181c1c697c6d8004864e5aa722a
+conf_fingerprint: e7f212652bbe3bd6c199409c7ebb24fd
 source:
   kind: sotu
   paths: []
@@ -511,6 +511,7 @@ comparison:
   - svg
   noise: pooled
   stopping: anytime
+  leak_test: true
   pairs: []
   fine_tuning_primary:
   - metric: '*_trained/bits_per_byte/category_mean'

@@ -19,6 +19,8 @@ noise: pooled
 # anytime: the tests stay valid if you add seeds after a look. fixed: the number of seeds is final,
 # and they get the classical test, which is stronger.
 stopping: anytime
+# Score each benchmark's items as plain text too, for the `leak` of shadow.csv.
+leak_test: true
 # Further contrasts, each as [condition, the one that it is set against].
 pairs: []
 # The primary metrics of fine-tuning runs, in place of those above. * stands for any text.

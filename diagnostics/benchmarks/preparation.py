@@ -66,9 +66,13 @@ def check(config: BenchmarkConfig, root: Path) -> None:
 
 
 def prepare(
-    config: BenchmarkConfig, folder: Path, root: Path = Path(), aligned: bool = False
+    config: BenchmarkConfig,
+    folder: Path,
+    root: Path = Path(),
+    aligned: bool = False,
+    leak_test: bool = False,
 ) -> Prepared:
-    """Write `benchmark.json`, `test.jsonl`, `own_text/` and, for a training split, `train.jsonl`.
+    """Write `benchmark.json`, `test.jsonl`, any `train.jsonl` and, for a `leak_test`, `own_text/`.
 
     Relative paths start at `root`. A harness task's training split is read only if `aligned`.
     """
@@ -93,7 +97,7 @@ def prepare(
         _write_lines(folder / _SCORED, ({"id": i.id, "text": i.solved} for i in scored))
     if train:
         _write_lines(folder / "train.jsonl", ({"text": wording.trained(q).solved} for q in train))
-    if splits.style != "text" and not any(question.image for question in splits.test):
+    if leak_test and splits.style != "text" and not any(q.image for q in splits.test):
         _freeze_own_text(config, splits, prepared.scored, train, folder / OWN_TEXT)
     return prepared
 

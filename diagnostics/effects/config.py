@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shadows_core.errors import InputError
+from shadows_core.schema import added_later
 
 Direction = Literal["higher", "lower"]
 FigureFormat = Literal["svg", "pdf"]
@@ -61,6 +62,8 @@ class ComparisonConfig:
     fine_tuning_primary: tuple[MetricRule, ...] = ()
     #: `anytime`: seeds may be added after any look. `fixed`: their number was chosen beforehand.
     stopping: Stopping = "anytime"
+    #: Freeze and score items' own text. It changes `work/tasks`, on which every corpus depends.
+    leak_test: bool = added_later(False)
 
     def __post_init__(self) -> None:
         if not 0.5 < self.power <= 0.99:

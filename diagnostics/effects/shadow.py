@@ -137,7 +137,10 @@ class _Pair:
                 items, reference = self._with_reference(items, benchmark, seed)
                 runs.append(items[items["group"].isin(["test", reference])])
         if not runs:
-            reason = "No pair of runs has the items' own text scored at its last step."
+            reason = (
+                "No pair of runs has the items' own text scored at its last step. That takes "
+                "comparison.leak_test, which a study of an earlier release lacks."
+            )
             return Part(benchmark, "leak", reason=reason)
         if reference is None:
             reason = (

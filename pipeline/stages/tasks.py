@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.harness.names import is_yaml
-from diagnostics.benchmarks.preparation import check, prepare, source_fingerprint
+from diagnostics.benchmarks.preparation import Prepared, check, prepare, source_fingerprint
 from pipeline.stages import specs
 from shadows_core.atomic import atomic_folder, link_or_copy
 from shadows_core.code import code_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.inputs import Input, require_unchanged
+from shadows_core.schema import added_later
 
 if TYPE_CHECKING:
     from data_interventions.config import PoolConfig
@@ -33,6 +34,10 @@ class Benchmark:
     source: str
     #: A harness task that a condition aligns on, and whose training split is therefore needed.
     aligned: bool
+    leak_test: bool = added_later(False)
+
+    def prepare(self, folder: Path, root: Path) -> Prepared:
+        return prepare(self.config, folder, root, self.aligned, self.leak_test)
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,9 @@ def specify(study: "Study") -> Spec:
             if config.heldout:
                 _check_heldout(config, study.pool)
         is_aligned = bool(config.task) and name in aligned
-        benchmarks[name] = Benchmark(config.unlabelled, source, is_aligned)
+        benchmarks[name] = Benchmark(
+            config.unlabelled, source, is_aligned, study.comparison.leak_test
+        )
     return Spec(benchmarks)
 
 
@@ -88,7 +95,7 @@ def execute(spec: Spec, job: "Job") -> None:
                 elif benchmark.config.task:
                     link_or_copy(_fetched(name, benchmark, layout), out / name)
                 else:
-                    print(f"{name}: {prepare(benchmark.config, out / name, layout.root)}")
+                    print(f"{name}: {benchmark.prepare(out / name, layout.root)}")
 
 
 def _fetched(name: str, benchmark: Benchmark, layout: "Layout") -> Path:
@@ -96,7 +103,7 @@ def _fetched(name: str, benchmark: Benchmark, layout: "Layout") -> Path:
     folder = layout.cache / "tasks" / key
     if not folder.exists():
         with atomic_folder(folder) as scratch:
-            print(f"{name}: {prepare(benchmark.config, scratch, layout.root, benchmark.aligned)}")
+            print(f"{name}: {benchmark.prepare(scratch, layout.root)}")
             require_unchanged()
     return folder
 

@@ -68,7 +68,8 @@ def test_a_new_benchmark_leaves_the_other_scores_as_they_were(finished):
     is_new = after["benchmark"] == "pairs"
     pd.testing.assert_frame_equal(after[~is_new].reset_index(drop=True), before)
     assert set(after[is_new]["category"]) == {"language"}
-    assert len(set((layout.cache / "scores").iterdir()) - stored) == before["step"].nunique()
+    # It is scored at each checkpoint, and its own text at the last.
+    assert len(set((layout.cache / "scores").iterdir()) - stored) == before["step"].nunique() + 1
 
 
 @pytest.mark.parametrize(
