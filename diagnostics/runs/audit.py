@@ -184,9 +184,14 @@ def audit(
         results += _results(checks.run_checks(run, siblings, trunk), [own], run)
         remarks, changed = [*checks.run_notes(run, siblings, own.control is None)], None
         left_out += [(*run.key, step) for step in sorted(checks.left_out(run, siblings))]
-        for against in (one for one in contrasts if one.name == own.name):
-            other = by_name[str(against.control)]
-            twin = None if own.unpaired or other.unpaired else seeds[other.name].get(run.seed)
+        others = [(one, by_name[str(one.control)]) for one in contrasts if one.name == own.name]
+        paired = {one.name: seeds[one.name] for _, one in others if not one.unpaired}
+        has_twin = not own.unpaired and any(run.seed in theirs for theirs in paired.values())
+        for against, other in others:
+            theirs = {} if own.unpaired else paired.get(other.name, {})
+            twin = theirs.get(run.seed)
+            if has_twin and not twin and len(theirs.keys() & seeds[own.name].keys()) > 1:
+                continue  # that contrast takes only the seeds that both have
             control = twin or next(iter(seeds[other.name].values()))
             pair = RunPair(run, control, against, twin is not None)
             results += _results(checks.pair_checks(pair), [own, other], run)

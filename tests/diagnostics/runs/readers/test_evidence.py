@@ -161,6 +161,17 @@ def test_result_files_of_two_steps_that_agree_beyond_chance_count_once(values, l
     assert len(outcome.notes) == len(left_out)
 
 
+@pytest.mark.parametrize("seeds_of_a, seeds_of_c, unknown", [(3, 2, 0), (2, 2, 2), (3, 1, 2)])
+def test_a_seed_that_a_further_control_lacks_is_proven_by_its_own(seeds_of_a, seeds_of_c, unknown):
+    """As after `decide`. It is not if no control has it, or if it is set against a lone run."""
+    sides = [("a", "pqrs", seeds_of_a), ("b", "pXYs", 3), ("c", "pVWs", seeds_of_c)]
+    runs = [record(name, batches, seed) for name, batches, n in sides for seed in range(n)]
+    design = [Declaration("a"), Declaration("b", "a"), Declaration("c", "a")]
+    results = audit(design, runs, [Declaration("b", "c")]).results
+    alone = [one for one in results if one.check == "intervention" and "paired with" in one.detail]
+    assert len(alone) == unknown
+
+
 def test_unpaired_runs_are_not_held_to_the_same_start():
     outcome = audited(replace(TREATED, hashes=HASHES | {"initial_tensors": "x"}), unpaired=True)
     assert (outcome.status, outcome.checks["initial_weights"]) == ("unknown", "unknown")
