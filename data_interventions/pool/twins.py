@@ -4,15 +4,23 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_interventions import arrays
 from data_interventions.arrays import Ints, Mask
+from data_interventions.attributes.files import with_attributes
 from data_interventions.pool.intake import TextShard
 from data_interventions.pool.store import Pool
-from data_interventions.pool.text_shards import ORIGIN, read_columns, read_origins, read_units
+from data_interventions.pool.text_shards import (
+    ORIGIN,
+    attributes_in,
+    read_columns,
+    read_origins,
+    read_units,
+)
 from data_interventions.sources.documents import NO_ID, Document, id_hash, record_id
 from data_interventions.sources.twins import PAIRS, are_twins, is_number
 from data_interventions.text.words import Hashes
@@ -55,13 +63,15 @@ class HeldOutRecords:
         origins = origins[origins["id"] != NO_ID]
         return arrays.take(origins, np.unique(origins["id"], return_index=True)[1])
 
-    def documents(self) -> Iterator[tuple[str, Document]]:
-        """Each with the name of its source."""
+    def documents(self, attributes: Path | None = None) -> Iterator[tuple[str, Document]]:
+        """Each with the name of its source. `attributes` is the folder of the pool's."""
         for shard in self.shards:
             if (rows := is_among(read_units(shard.path)["unit"], self.units)).any():
                 table = read_columns(shard.path, "text", "domain", "fields").filter(rows)
-                for text, domain, fields in zip(*table.to_pydict().values(), strict=True):
-                    yield shard.source, Document(text, domain, json.loads(fields))
+                added = attributes_in(attributes, _origins(shard)["record"][rows])
+                for text, domain, own, more in zip(*table.to_pydict().values(), added, strict=True):
+                    fields = with_attributes(json.loads(own), more, domain)
+                    yield shard.source, Document(text, domain, fields)
 
     def with_id(self, source: str, ids: Hashes) -> tuple[Mask, Origins]:
         """Marks the ids that a held-out record of that source has, and gives those records."""

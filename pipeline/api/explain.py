@@ -100,7 +100,12 @@ class _Pair:
     @classmethod
     def of(cls, study: Study, name: str, control: str | None, step: int | None) -> "_Pair":
         control, layout = _control_of(study, name, control), study.layout
-        require_passed(Audit.read(layout.results / "audit.json"), layout.results)
+        if not (audit := layout.results / "audit.json").exists():
+            raise InputError(
+                f"The study has no results to explain yet. {_RUN_IT}, or see with `shadows status` "
+                "how far it is."
+            )
+        require_passed(Audit.read(audit), layout.results)
         rows = read_csv(layout.tables / "contrasts.csv")
         rows = rows[(rows["condition"] == name) & (rows["control"] == control)]
         own = rows[rows["metric"] == HELD_OUT]

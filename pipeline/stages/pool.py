@@ -174,7 +174,8 @@ def heldout_documents(layout: "Layout") -> Iterator[tuple[str, str | None, Docum
 
     spec, pool = built_from(layout), Pool(layout.pool)
     groups = heldout_groups(spec.source, spec.pool, pool, execution_context(layout))
-    for source, document in groups.records().documents():
+    attributes = with_todays_attributes(layout, pool).attributes
+    for source, document in groups.records().documents(attributes):
         id_field = pool.manifest["sources"][source].get("id_field")
         yield source, record_id(document.fields, id_field), document
 

@@ -149,6 +149,16 @@ def test_what_cannot_be_explained_is_refused(study, name, options, message):
         study.explain(name, **options)
 
 
+def test_an_attribute_slices_the_effect_as_its_documents_do(copy, tmp_path):
+    batches = pd.Series({r["id"]: "abc"[n % 7 % 3] for n, r in enumerate(records())}, name="batch")
+    batches[::-1].rename_axis("id").to_csv(copy.root / "batches.csv")
+    copy.configure("source.attributes=[batches.csv]").explain("respelt", out := tmp_path / "out")
+    slices, documents = read_csv(out / "slices.csv"), read_csv(out / "documents.csv")
+    found = slices[slices["kind"] == "field:batch"].set_index("slice")["contribution"]
+    expected = documents.groupby(documents["id"].map(batches))["contribution"].sum()
+    assert found.to_dict() == pytest.approx(expected.to_dict()) and len(found) == 3
+
+
 def test_checkpoints_that_are_gone_or_are_not_those_that_were_scored_are_refused(copy):
     weights = copy.root / "runs/respelt/seed1/step48/model.safetensors"
     weights.unlink()
@@ -157,6 +167,11 @@ def test_checkpoints_that_are_gone_or_are_not_those_that_were_scored_are_refused
     shutil.copy(weights.parents[1] / "step24/model.safetensors", weights)
     with pytest.raises(InputError, match="out of date"):
         copy.explain("respelt")
+
+
+def test_a_study_that_has_not_run_is_told_so(tmp_path):
+    with pytest.raises(InputError, match=r"no results to explain yet.*shadows submit --local"):
+        Study.create(tmp_path).explain("frequency")
 
 
 def test_one_seed_and_fine_tuning_are_refused(finished):
