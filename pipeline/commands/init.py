@@ -26,4 +26,7 @@ def command(
 
         corpora = parse_corpora(corpus)
     Study.create(folder, blank, corpora, typer.echo)
-    typer.echo(f"Made a study. Next: cd {shlex.quote(str(folder))} && shadows submit --local")
+    step = "&& shadows submit --local"
+    if blank and not corpora:
+        step = "and add a condition with `shadows configure`, since it has only the baseline."
+    typer.echo(f"Made a study. Next: cd {shlex.quote(str(folder))} {step}")

@@ -78,6 +78,12 @@ def test_init_overwrites_nothing(tmp_path):
         init.command(tmp_path)
 
 
+def test_a_study_with_nothing_to_compare_is_not_sent_to_train(tmp_path, capsys):
+    init.command(tmp_path, blank=True)
+    said = capsys.readouterr().out
+    assert "add a condition" in said and "submit" not in said
+
+
 @pytest.mark.parametrize("mine", ["results/figures/thesis.png", "runs/first", "work", "dvc.lock"])
 def test_init_refuses_a_folder_whose_files_the_study_would_replace(tmp_path, mine):
     (tmp_path / mine).parent.mkdir(parents=True, exist_ok=True)
