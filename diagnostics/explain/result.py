@@ -64,7 +64,7 @@ class Explanation:
     def sentence(self) -> str:
         effect = self.effect
         size, interval = estimate(effect.difference, effect.low, effect.high)
-        doubt = "" if effect.p_adjusted < LEVEL else ", which is no finding by itself"
+        doubt = "" if effect.p_adjusted < LEVEL else ", which is not significant after correction"
         return (
             f"Against {effect.control}, {effect.condition} changes held-out loss by {size} bits "
             f"per byte {interval}{doubt}. {self.where}{self._exposures}"

@@ -115,7 +115,7 @@ def _insert(op: Any) -> str:
 def _placebo(op: Any) -> str:
     if not op.of:
         return "other documents of the same kind"
-    return "as much text dropped as by the filter, but at random"
+    return "random documents with the domains and lengths of those that are kept"
 
 
 def _reweight(op: Any) -> str:

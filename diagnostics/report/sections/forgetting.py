@@ -183,8 +183,9 @@ def _sentence(groups: Mapping[str, Retention]) -> str:
     main, memorised = next(iter(groups.values())), groups.get("memorised")
     items = "the inserted items" if main.items == "inserted" else "the test items"
     if not main.is_learnt:
-        outcome = "nothing beyond τ" if main.trend == "No gain" else "nothing that is significant"
-        return f"At step {main.first_step:,}, it had gained {outcome} on {items}."
+        if main.trend == "No gain":
+            return f"At step {main.first_step:,}, it had gained nothing beyond τ on {items}."
+        return f"At step {main.first_step:,}, a gain on {items} is neither shown nor ruled out."
     text = f"It gained up to {_peak(main).text.lstrip('+')} nats on {items}"
     if memorised:
         others = _peak(groups["withheld"]).text.lstrip("+")
