@@ -105,10 +105,10 @@ def _next_step(parts: pd.DataFrame, has_paraphrases: bool) -> str:
             "To test for a leak, give --reference: items of the same kind that the model cannot "
             "have read, such as a private or newly written split."
         )
-    if ("wording", "found") in verdicts or ("breadth", "found") in verdicts:
+    if ("gain", "found") in verdicts and {("wording", "found"), ("breadth", "found")} & verdicts:
         return (
             "Report the reworded score and the loss on general text beside the benchmark's. To "
-            "test whether aligned data is the cause, run a study with an `align` condition."
+            "test whether aligned data is the cause, run a study with the operation align."
         )
     paraphrases = "" if has_paraphrases else " Add true paraphrases, in a column or by --teacher."
     return f"Narrow the intervals with a larger --limit, if there are more items.{paraphrases}"
@@ -141,7 +141,7 @@ def _items(tables: Mapping[str, pd.DataFrame]) -> Figure:
         "The gain on each item's own text",
         "A point an item, in bits per byte. Test items that lie above the cloud of reference items "
         "were probably read, even if they are too few to move the mean.",
-        scatter(x, y, Colours.assign("group", ["Reference", "Test item"]), details=["item"]),
+        scatter(x, y, Colours.assign("group", ["Test item", "Reference"]), details=["item"]),
         items[["benchmark", "group", "item", "base", "gain"]].sample(frac=1, random_state=0),
         _selectors(items),
     )

@@ -50,7 +50,9 @@ def test_every_table_has_its_columns_and_conditions(smoke):
     summary = smoke.run("shadows", "summary")
     assert all(text in summary for text in ("Next:", "in the first half", "report.html"))
     full = smoke.run("shadows", "summary", "--full")
-    assert all(text in full for text in ("Table 1", *CONDITIONS))
+    assert "Table 1" in full
+    # Sentences have labels, such as "Coverage (A)".
+    assert [name for name in CONDITIONS if name not in full.lower()] == []
 
 
 def test_the_corpora_table_shows_what_each_intervention_did(smoke):
