@@ -46,8 +46,8 @@ _OVERHEAD = {
     **{"pool": 1.8, "tasks": 0.3, "overlap": 0.2, "instructions": 0.3, "compare": 0.6},
     **{"corpus": 0.2, "train": 0.4, "spectra": 0.1, "evaluate": 0.1, "report": 2.5},
 }
-#: For importing libraries, once a kind of stage here. Scoring finds those that training imported.
-_IMPORTS = {"corpus": 0.5, "train": 4.5, "spectra": 0.5, "evaluate": 0.5}
+#: For importing libraries, once a kind of stage here. Most of torch's is done beside the pool.
+_IMPORTS = {"corpus": 0.5, "train": 1.5, "spectra": 0.5, "evaluate": 0.5}
 #: Seconds, likewise, for each of a kind of work. A cluster's job starts cold.
 _A_SUBMISSION, _A_JOB, _A_RUN_COMPARED, _A_CONDITION_DRAWN = 2.0, 8.0, 0.1, 0.18
 _A_STEP, _A_CHECKPOINT, _A_MATRIX, _A_BENCHMARK, _AN_EXAMPLE = 4e-4, 0.03, 1.7e-3, 3e-3, 4e-5

@@ -30,8 +30,8 @@ from train.cost import ModelSize, has_closed_form, model_size
 
 _MOST_LAYERS, _MOST_WIDTH, _MOST_WORDS, _MOST_TOKENS = 2, 512, 4096, 1024
 _SECONDS_A_TIMING, _PATIENCE_SECONDS = 0.3, 300
-#: What the work in `slowness` takes on the machine whose figures `estimate.py` has.
-_USUAL_SECONDS = 0.0055
+#: What the work in `slowness` takes on a machine for which the figures in `estimate.py` hold.
+_USUAL_SECONDS = 0.009
 
 
 @dataclass(frozen=True)
