@@ -1,6 +1,5 @@
 """What someone who waits for a study sees: a bar on a terminal, and else a line now and then."""
 
-import logging
 import math
 import sys
 import threading
@@ -117,8 +116,6 @@ class Progress:
                 show(len(self.succeeded), len(self.due), self.seconds_left())
                 pause = min(100 * (time.thread_time() - before), _SECONDS_BETWEEN_LINES)
 
-        for name in ("dvc.progress", "dvc_data.callbacks"):  # whose bars would flicker over ours
-            logging.getLogger(name).setLevel(logging.CRITICAL)
         over, thread = threading.Event(), threading.Thread(target=watch, daemon=True)
         thread.start()
         try:

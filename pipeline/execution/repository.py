@@ -8,6 +8,7 @@ DVC takes before and after it.
 import hashlib
 import importlib
 import json
+import logging
 import shutil
 import sqlite3
 import time
@@ -291,6 +292,8 @@ def open_repository(layout: Layout, writes: bool = True) -> Iterator[Repository]
     """One that is only read (not `writes`) also opens on a full disk."""
     from dvc.repo import Repo
 
+    for name in ("dvc.progress", "dvc_data.callbacks"):  # or a bar flickers for each folder hashed
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     upgrade(layout)
     # Without `flock`, DVC's usual lock would look busy for ever.
     config = {} if has_flock(layout) else {"core": {"hardlink_lock": True}}

@@ -134,3 +134,11 @@ def test_targets_bring_the_outdated_stages_that_they_need():
     assert (names("pool"), len(names())) == ([], 5)
     with pytest.raises(InputError, match='Did you mean "train@a-0"'):
         names("trian@a-0")
+
+
+def test_dvc_draws_no_bars_of_its_own_on_a_terminal(twins, monkeypatch, capsys):
+    study, _ = twins
+    (study.root / "input").write_text("text")
+    monkeypatch.setenv("DVC_IGNORE_ISATTY", "1")
+    assert bring_up_to_date(study)
+    assert "\r" not in capsys.readouterr().err
