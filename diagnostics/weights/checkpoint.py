@@ -10,7 +10,7 @@ from typing import Any
 
 from diagnostics.weights.lora import holds_lora, holds_merged, merge_adapter
 from diagnostics.weights.places import unwrapped
-from diagnostics.weights.steps import step_folders
+from diagnostics.weights.steps import step_folders, step_in
 from diagnostics.weights.tensors import FLOAT_TYPES, Checkpoint, Tensor, read_safetensors
 from shadows_core.errors import InputError, nearest
 from shadows_core.hub import model_folder
@@ -207,6 +207,8 @@ def _other_weight_files(folder: Path, origin: str) -> list[Path]:
     _refuse_slices(origin, islice(folder.rglob("*.*"), 10_000))
     inside = sorted({file.parent for file in folder.glob("*/*.safetensors")})
     inside += sorted(file for suffix in (".pt", ".pth") for file in folder.glob(f"*{suffix}"))
+    of_runs = (file for file in folder.glob("*/*/*.safetensors") if step_in(file.parent.name))
+    inside += sorted({file.parents[1] for file in of_runs})  # such as a condition's seeds
     hint = f"Did you mean {inside[0]}?" if inside else "Give the folder of a saved model."
     raise InputError(f"{origin} has no *.safetensors file and no pytorch_model.bin. {hint}")
 

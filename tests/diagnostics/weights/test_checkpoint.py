@@ -161,6 +161,14 @@ def test_quantised_weights_are_refused(name, dtype, tmp_path):
         inspect_models(tmp_path)
 
 
+def test_a_conditions_folder_gets_that_of_its_first_seed(tmp_path):
+    for seed in ("seed1", "seed0"):
+        (tmp_path / seed / "step20").mkdir(parents=True)
+        (tmp_path / seed / "step20" / "model.safetensors").touch()
+    with pytest.raises(InputError, match=r"Did you mean .*/seed0\?"):
+        open_checkpoint(tmp_path)
+
+
 def test_a_misspelt_folder_gets_the_nearest_one(llama, save):
     with pytest.raises(InputError, match=r'no folder .*modle.*Did you mean "model"'):
         inspect_models(save("model", llama()).removesuffix("model") + "modle")
