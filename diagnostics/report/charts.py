@@ -142,9 +142,7 @@ def decays(x: Axis, y: Axis, colours: Colours, panels: Panels) -> Any:
     return lines(x, y, colours, band=True, points=False, panels=panels, above=marks)
 
 
-def scatter(
-    x: Axis, y: Axis, colours: Colours, *, panels: Panels | None = None, details: Sequence[str] = ()
-) -> Any:
+def scatter(x: Axis, y: Axis, colours: Colours, *, details: Sequence[str] = ()) -> Any:
     points = alt.Chart().mark_point(filled=True, size=70, opacity=0.85)
     points = points.encode(
         x=_position(alt.X, x),
@@ -153,7 +151,7 @@ def scatter(
         shape=_shape(colours),
         tooltip=_hover(colours, x.column, y.column, *details),
     )
-    return arranged([*_guides(x, y), points], panels)
+    return arranged([*_guides(x, y), points], None)
 
 
 def intervals(
