@@ -146,7 +146,13 @@ def sentence(control: str, judged: Judged) -> str:
     opening = "In one seed, against" if all(one.descriptive for one in verdicts) else "Against"
     steps = [one.step for one in verdicts if one.stopped and one.step and one.ending != "open"]
     early = f" That is at step {steps[0]:,}, since a run stopped early." if steps else ""
-    return joined([f"{opening} {control}, ", body, ".", early])
+    return joined([f"{opening} {control}, ", body, doubt(judged), ".", early])
+
+
+def doubt(judged: Judged) -> str:
+    """The end of a sentence that tells how a contrast ended in its only seed."""
+    told = (verdict for metric, verdict in judged if outcome(metric, verdict) in (*_FOUND, "level"))
+    return ", but that may be the noise of one seed" * any(one.descriptive for one in told)
 
 
 def aside(metric: Metric, verdict: Verdict) -> str:

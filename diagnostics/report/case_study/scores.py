@@ -7,7 +7,7 @@ from diagnostics.report.marks import joined, naming
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Cell, Table
 from diagnostics.report.sections.scores import score_table
-from diagnostics.report.statements import tally
+from diagnostics.report.statements import doubt, tally
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.report.wording import category_title, score_unit
@@ -31,7 +31,7 @@ def score_sentence(view: View, condition: str) -> str:
     judged = [(view.metrics[one.metric], one) for one in found if one]
     opening = "In one seed, and by" if any(one.descriptive for _, one in judged) else "By"
     return (
-        joined([f"{opening} category of instructions, it is ", tally(judged), "."])
+        joined([f"{opening} category of instructions, it is ", tally(judged), doubt(judged), "."])
         if judged
         else ""
     )

@@ -44,6 +44,14 @@ def test_a_sentence_says_what_is_ruled_out_and_what_is_open(low, high, p_adjuste
     assert words in sentence("base", [(LOSS, ending_between(low, high, p_adjusted))])
 
 
+@pytest.mark.parametrize("metrics", [1, 5])
+def test_what_one_seed_shows_is_doubted_in_the_same_sentence(metrics):
+    tested = ending_between(0.5, 0.6, 0.001)
+    lone = sentence("base", [(LOSS, replace(tested, descriptive=True))] * metrics)
+    assert "worse" in lone and lone.endswith(", but that may be the noise of one seed.")
+    assert "noise" not in sentence("base", [(LOSS, tested)] * metrics)
+
+
 def test_a_run_that_rose_and_fell_back_is_not_said_never_to_have_improved():
     stuck = replace(ending_between(0.5, 0.6, 0.001), trend="Stuck")
     assert sentence("base", [(LOSS, stuck)]).endswith("no better than at its first checkpoint.")
