@@ -26,6 +26,7 @@ from diagnostics.explain.text import Text, TokenScorer
 from diagnostics.runs.audit import Audit, require_passed
 from diagnostics.runs.csv_files import read_csv
 from diagnostics.runs.metrics import HELD_OUT
+from diagnostics.statistics.student import LEVEL
 from diagnostics.weights.checkpoint import open_checkpoint
 from pipeline.api.explain_data import Evidence
 from pipeline.config.conditions import check_known, placebo_name
@@ -350,7 +351,9 @@ def _confirm(pair: _Pair, result: Explanation) -> str:
     elif (suspects["kind"] == "item").any():
         moved = "the benchmark of those items"
     way = "back" if is_ours else f"as under {effect.condition}"
-    return (
+    has_moved = result.slices["stands_out"].any() or (suspects["kind"] == "item").any()
+    doubt = "No effect was found, so the runs that --confirm adds may only test noise. "
+    return doubt * (not (effect.p_adjusted < LEVEL or has_moved)) + (
         f"Added {name}, which is {base} without {len(suspects):,} suspected documents, and "
         f"{placebo_name(name)}: {runs} runs. {_RUN_IT}, and then `shadows explain {name} --control "
         f"{placebo_name(name)} --out DIR`. The leads hold if the tables show {moved} moving {way}, "

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from benchmark_shadows import InputError, Study
 from diagnostics.runs.csv_files import read_csv
 from diagnostics.runs.metrics import HELD_OUT
+from pipeline.api.explain import _confirm, _Pair
 from pipeline.config.params import load_study
 from pipeline.layout import Layout
 
@@ -183,13 +185,24 @@ def test_one_seed_and_fine_tuning_are_refused(finished):
 def test_confirm_adds_two_conditions_through_the_ledger_and_outdates_no_run(copy, capsys):
     for _ in range(2):  # the second replaces the first
         Study(copy.root, say=print).explain("respelt", confirm=True)
-    assert f"show the token “ {WORD}” moving as under respelt" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert f"show the token “ {WORD}” moving as under respelt" in said and "No effect" not in said
     with (layout := Layout(copy.root)).entered():
         table = load_study(layout).table
     ours, placebo = table.conditions["respelt_leads"], table.conditions["respelt_leads_placebo"]
     assert (ours.base, ours.data[0]["op"]) == ("coverage", "remove")
     assert placebo.data == ({"op": "placebo", "of": list(ours.data)},)
     assert all("_leads" in stage for stage in copy.plan()["stage"] if "@" in stage)
+
+
+def test_confirm_says_so_if_no_effect_was_found(copy):
+    found = copy.explain("respelt")
+    with (layout := Layout(copy.root)).entered():
+        pair = _Pair.of(load_study(layout), "respelt", None, None)
+        pair = replace(pair, effect=replace(pair.effect, p_adjusted=1.0))
+        slices, leads = found.slices.assign(stands_out=False), found.leads.query("kind != 'item'")
+        said = _confirm(pair, replace(found, slices=slices, leads=leads))
+    assert said.startswith("No effect was found") and "Added respelt_leads" in said
 
 
 @pytest.mark.long
