@@ -38,6 +38,8 @@ def _start(condition: "Condition", table: "RunTable") -> list[str]:
     start = condition.start
     how = "fine-tuned on instructions, from" if condition.reads == "examples" else "from"
     if isinstance(start, Branch):
+        if start.study:
+            return [f"{how} {start.condition} of another study at step {start.step:,}"]
         return [f"{how} {table.conditions[start.condition].label} at step {start.step:,}"]
     return [f"{how} {start.name}"] if isinstance(start, Released) else []
 

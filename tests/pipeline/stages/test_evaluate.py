@@ -18,7 +18,9 @@ def write_lines(path, records):
 
 
 def specify(root, **benchmarks):
-    return tasks.specify(SimpleNamespace(root=root, benchmarks=benchmarks, conditions={}))
+    study = SimpleNamespace(root=root, benchmarks=benchmarks, conditions={})
+    study.comparison = SimpleNamespace(leak_test=False)
+    return tasks.specify(study)
 
 
 def test_the_smoke_study_scores_held_out_text_and_the_shadow(smoke):
