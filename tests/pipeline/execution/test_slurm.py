@@ -328,7 +328,7 @@ def test_slurm_cancel_ends_this_study_alone(finished, tmp_path, wait_for):
     wait_for(lambda: finished.step_of("long") > 0)
     running = finished.states()["train@long-0"]
     assert running["state"] == "running"
-    assert running["detail"].endswith("of 3000")
+    assert re.match(r"step \d+ of 3000, loss \d", running["detail"])
     finished.run("shadows", "cancel")
     assert queue() == others
     assert finished.states()["train@long-0"]["state"] == "waiting"
