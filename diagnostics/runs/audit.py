@@ -8,8 +8,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from diagnostics.runs import checks
-from diagnostics.runs.checks import CHECKS, OF_ANY_RUN, Outcome, RunPair, Status
+from diagnostics.runs.checks import CHECKS, OF_ANY_RUN, Outcome, Status, worst_first
+from diagnostics.runs.checks.control import RunPair, pair_checks, pair_notes
+from diagnostics.runs.checks.copies import steps_left_out
+from diagnostics.runs.checks.run import run_checks, run_notes
+from diagnostics.runs.checks.scoring import scoring_check
 from diagnostics.runs.design import Declaration
 from diagnostics.runs.record import RunRecord
 from shadows_core.atomic import atomic_file
@@ -92,7 +95,7 @@ class Audit:
         for one in self.results:
             found[one.check].add(one.status)
         return {
-            name: min(own, key=checks.worst_first) if own else "unknown"
+            name: min(own, key=worst_first) if own else "unknown"
             for name, own in found.items()
             if own or name in OF_ANY_RUN
         }
@@ -181,9 +184,9 @@ def audit(
         siblings = [other for seed, other in seeds[own.name].items() if seed < run.seed]
         start = run.provenance and run.provenance.start
         trunk = seeds[start.condition].get(start.seed) if start and not start.study else None
-        results += _results(checks.run_checks(run, siblings, trunk), [own], run)
-        remarks, changed = [*checks.run_notes(run, siblings, own.control is None)], None
-        left_out += [(*run.key, step) for step in sorted(checks.left_out(run, siblings))]
+        results += _results(run_checks(run, siblings, trunk), [own], run)
+        remarks, changed = [*run_notes(run, siblings, own.control is None)], None
+        left_out += [(*run.key, step) for step in sorted(steps_left_out(run, siblings))]
         others = [(one, by_name[str(one.control)]) for one in contrasts if one.name == own.name]
         paired = {one.name: seeds[one.name] for _, one in others if not one.unpaired}
         has_twin = not own.unpaired and any(run.seed in theirs for theirs in paired.values())
@@ -194,8 +197,8 @@ def audit(
                 continue  # that contrast takes only the seeds that both have
             control = twin or next(iter(seeds[other.name].values()))
             pair = RunPair(run, control, against, twin is not None)
-            results += _results(checks.pair_checks(pair), [own, other], run)
-            remarks += checks.pair_notes(pair)
+            results += _results(pair_checks(pair), [own, other], run)
+            remarks += pair_notes(pair)
             if against is own and twin:
                 changed = len(pair.changed_batches)
         noted += [Note(kind, *run.key, message) for kind, message in remarks]
@@ -216,7 +219,7 @@ def _scoring(
     results, notes = list[CheckResult](), []
     for group, name in reversed(groups.items()):
         own = [run for run in runs if bases[run.condition] in group]
-        outcome, remarks = checks.scoring_check(own)
+        outcome, remarks = scoring_check(own)
         sides = [design[name], *(one for one in design.values() if bases[one.name] in group)]
         if len(own) > 1 or outcome[0] == "failed":
             results += _results({"scoring": outcome}, sides, None)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.effects.plan import Divergence, GridCell
-from diagnostics.runs.checks import are_telling
+from diagnostics.runs.checks.copies import are_telling
 from diagnostics.runs.metrics import holds_percentages, is_loss, score_name
 from diagnostics.runs.readers.table_rows import (
     MOST_ROWS,

@@ -15,7 +15,7 @@ from diagnostics.effects.looks import (
     look_rows,
 )
 from diagnostics.runs.audit import CheckResult, Note, require_passed, withdraw_report
-from diagnostics.runs.checks import budget_breach, twin_breach
+from diagnostics.runs.checks.control import budget_breach, twin_breach
 from diagnostics.runs.design import Declaration, matched_placebos, with_runs
 from diagnostics.runs.metrics import check_study_rules
 from diagnostics.runs.record import Expected
