@@ -8,7 +8,7 @@ from pathlib import Path
 
 from data_interventions import arrays
 from data_interventions.config import UNGROUPED
-from data_interventions.corpus.confounds import Pair, confounds
+from data_interventions.corpus.confounds import WindowPair, confounds
 from data_interventions.corpus.context import Setting
 from data_interventions.corpus.draw import ShortageError
 from data_interventions.corpus.mixing import dilutions
@@ -156,7 +156,7 @@ def _confounds(
         }
         for side in (ours, theirs)
     )
-    pair = Pair(
+    pair = WindowPair(
         ours.lineage[-1].condition,
         theirs.lineage[-1].condition,
         window,

@@ -26,7 +26,7 @@ _DOMAINS_NAMED = 6
 
 
 @dataclass(frozen=True)
-class Pair:
+class WindowPair:
     """A condition and its control, in the steps where they may differ."""
 
     condition: str
@@ -40,13 +40,13 @@ class Pair:
     differing: Sequence[Step]
 
 
-def confounds(pair: Pair, setting: Setting) -> list[Row]:
+def confounds(pair: WindowPair, setting: Setting) -> list[Row]:
     """A row for each property. It has a message if its shift is large and was not declared."""
     return [*_domains_and_length(pair, setting), _repeats(pair, setting), *_overlap(pair, setting)]
 
 
 def _row(
-    pair: Pair,
+    pair: WindowPair,
     name: Property,
     values: tuple[float | None, float | None, float],
     finding: str,
@@ -71,7 +71,7 @@ def _row(
     }
 
 
-def _domains_and_length(pair: Pair, setting: Setting) -> Iterator[Row]:
+def _domains_and_length(pair: WindowPair, setting: Setting) -> Iterator[Row]:
     """Of the pool's own text: what is mixed in is the declared change, and would mask another."""
     registry = setting.registry
     count, sums, means = len(registry.main.domains), [], []
@@ -96,7 +96,7 @@ def _domains_and_length(pair: Pair, setting: Setting) -> Iterator[Row]:
         yield _length(pair, means[0], means[1], "overall")
 
 
-def _domains(pair: Pair, setting: Setting, shares: Floats, control_shares: Floats) -> Row:
+def _domains(pair: WindowPair, setting: Setting, shares: Floats, control_shares: Floats) -> Row:
     names = [name or source for source, name in setting.registry.main.domains]
     moved, finding = float(np.abs(shares - control_shares).sum() / 2), ""
     if moved >= _TOKENS_MOVED or (control_shares[shares == 0] >= _DOMAIN_LOST).any():
@@ -107,7 +107,7 @@ def _domains(pair: Pair, setting: Setting, shares: Floats, control_shares: Float
     return _row(pair, "domains", (None, None, moved), finding)
 
 
-def _length(pair: Pair, length: float, control: float, where: str) -> Row:
+def _length(pair: WindowPair, length: float, control: float, where: str) -> Row:
     finding = ""
     if abs(math.log(length / control)) >= math.log(_LENGTH_FACTOR):
         remedy = _placebo_remedy(pair) or (
@@ -136,7 +136,7 @@ def _moves(names: Sequence[str], ours: Floats, theirs: Floats) -> str:
     return "; ".join(parts)
 
 
-def _mix_remedy(pair: Pair, setting: Setting, shares: Floats) -> str:
+def _mix_remedy(pair: WindowPair, setting: Setting, shares: Floats) -> str:
     if placebo := _placebo_remedy(pair):
         for step in pair.own:
             settings = vars(step.operation) if step.name == "filter" else {}
@@ -162,7 +162,7 @@ def _mix_remedy(pair: Pair, setting: Setting, shares: Floats) -> str:
     )
 
 
-def _placebo_remedy(pair: Pair) -> str:
+def _placebo_remedy(pair: WindowPair) -> str:
     filters = [step for step in pair.own if selects(step.name)]
     if not filters or any(getattr(step.operation, "rewrites", False) for step in filters):
         return ""
@@ -172,7 +172,7 @@ def _placebo_remedy(pair: Pair) -> str:
     )
 
 
-def _repeats(pair: Pair, setting: Setting) -> Row:
+def _repeats(pair: WindowPair, setting: Setting) -> Row:
     ours, theirs = (
         1 - float(exposures(spans, setting.registry).sum()) / spans.tokens
         for spans in (pair.ours, pair.theirs)
@@ -194,7 +194,7 @@ def _repeats(pair: Pair, setting: Setting) -> Row:
     return _row(pair, "repeats", values, finding, is_meant=bool(setting.target))
 
 
-def _overlap(pair: Pair, setting: Setting) -> Iterator[Row]:
+def _overlap(pair: WindowPair, setting: Setting) -> Iterator[Row]:
     if setting.overlap is None:
         return
     registry, shares = setting.registry, {name: [0.0, 0.0] for name in setting.overlap.targets}

@@ -104,7 +104,7 @@ class ShardIndex(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Joined:
+class IndexSummary:
     different_documents: int
     #: The first document and token of each shard, and then the totals.
     shard_documents: list[int]
@@ -113,7 +113,7 @@ class Joined:
     digests: list[str]
 
 
-def write_index(shards: Iterable[ShardIndex], folder: Path) -> Joined:
+def write_index(shards: Iterable[ShardIndex], folder: Path) -> IndexSummary:
     documents, tokens = [0], [0]
 
     def counted(shard: ShardIndex) -> ShardIndex:
@@ -135,7 +135,7 @@ def write_index(shards: Iterable[ShardIndex], folder: Path) -> Joined:
     for name, column in columns.items():
         np.save(folder / f"{name}.npy", column)
     digests = [arrays.digest(columns[name]) for name in ("hashes", "offsets")]
-    return Joined(len(hashes) - len(copies.own), documents, tokens, digests)
+    return IndexSummary(len(hashes) - len(copies.own), documents, tokens, digests)
 
 
 def _tokenise(shard: TextShard, tokenizer: Path, dtype: str, folder: Path) -> None:

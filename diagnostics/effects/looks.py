@@ -24,7 +24,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Question:
+class DesignAtLook:
     """The design at one look."""
 
     arms: dict[str, Arm]
@@ -36,7 +36,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Look:
-    question: Question
+    question: DesignAtLook
     #: The condition, control, metric, seeds and trend of each primary verdict.
     trends: tuple[tuple[str, str, str, int, str], ...]
     kind: Literal["look"] = "look"
@@ -56,7 +56,7 @@ class LookRow:
     changed: str | None
 
 
-def designs_in_turn(looks: Sequence[Look], present: Question) -> int:
+def designs_in_turn(looks: Sequence[Look], present: DesignAtLook) -> int:
     """How many there have been. Recording a look at the present one leaves this as it is."""
     return len(list(groupby([*(look.question for look in looks), present])))
 
@@ -78,7 +78,7 @@ def changes_in_words(rows: Iterable[LookRow]) -> list[str]:
     ]
 
 
-def _changes(old: Question, new: Question) -> Iterator[str]:
+def _changes(old: DesignAtLook, new: DesignAtLook) -> Iterator[str]:
     for metric in old.metrics | new.metrics:
         before, now = old.metrics.get(metric), new.metrics.get(metric)
         if before is None or now is None:

@@ -8,7 +8,7 @@ import yaml
 
 from pipeline.api.configure import check_specs, configure
 from pipeline.config.generated import matrix_for
-from pipeline.config.ledger import Confirmation, Entry, Ledger, Scores
+from pipeline.config.ledger import Confirmation, Entry, Ledger, TrialScores
 from pipeline.config.params import current_params, write_params
 from pipeline.config.study import Study, parse_study
 from pipeline.layout import Layout
@@ -32,7 +32,7 @@ def append(layout: Layout, entry: Entry) -> Study:
         # Of all that is composed, only the list of runs depends on the ledger.
         listed = params | {"matrix": matrix_for(params, layout.root)}
         study = parse_study(listed, layout.root)
-        if not isinstance(entry, Scores):  # which change no stage
+        if not isinstance(entry, TrialScores):  # which change no stage
             check_specs(study)
     except InputError:
         earlier.write(layout)

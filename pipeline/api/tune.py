@@ -16,7 +16,7 @@ from pipeline.api.configure import configure
 from pipeline.api.rounds import RunStages, append
 from pipeline.config.expand import baseline_of
 from pipeline.config.idle import idle_in
-from pipeline.config.ledger import Scores, Trials, Tuned, settings_of
+from pipeline.config.ledger import Trials, TrialScores, Tuned, settings_of
 from pipeline.config.params import load_study
 from pipeline.config.run_table import Branch, Condition
 from pipeline.config.study import Study
@@ -147,7 +147,7 @@ class _Rounds:
         )
         return best
 
-    def _scores(self, asked: Trials) -> Scores:
+    def _scores(self, asked: Trials) -> TrialScores:
         layout = self.study.layout
         study = self._unchanged(load_study(layout))
         if known := study.ledger.scores_of(asked):
@@ -157,7 +157,7 @@ class _Rounds:
         runs = [[Run(name, seed) for seed in asked.seeds] for name in study.table.trials]
         self.run_stages(study, [f"evaluate@{run}" for row in runs for run in row])
         self._unchanged(load_study(layout))
-        scores = Scores(tuple(tuple(self._score(run) for run in row) for row in runs))
+        scores = TrialScores(tuple(tuple(self._score(run) for run in row) for row in runs))
         append(layout, scores)
         return scores
 

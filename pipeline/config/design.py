@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from diagnostics.effects.looks import Arm, Question
+from diagnostics.effects.looks import Arm, DesignAtLook
 from diagnostics.runs.design import Declaration, Dose, DoseLevel, Insertion
 from pipeline.config.ledger import settings_of
 from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
-    from pipeline.config.run_table import Condition, Contrast, RunTable
+    from pipeline.config.run_table import Condition, PlannedContrast, RunTable
     from pipeline.config.study import Study
 
 _PAPERS = ("coverage", "lr_control", "repetition", "frequency")
@@ -43,7 +43,7 @@ def pairs_of(table: "RunTable") -> tuple[Declaration, ...]:
     return (*trained, *imported)
 
 
-def question_of(study: "Study") -> Question:
+def question_of(study: "Study") -> DesignAtLook:
     """What a look at the results is a look at."""
     table, config = study.table, study.comparison
     controls: dict[str, list[str]] = {}
@@ -61,11 +61,11 @@ def question_of(study: "Study") -> Question:
         for rule in (*config.primary, *(config.fine_tuning_primary if study.fine_tunes else ()))
         for own in [rule.tolerance]
     }
-    return Question(arms, metrics, config.noise, config.stopping)
+    return DesignAtLook(arms, metrics, config.noise, config.stopping)
 
 
 def _declaration(
-    table: "RunTable", condition: "Condition", contrast: "Contrast | None"
+    table: "RunTable", condition: "Condition", contrast: "PlannedContrast | None"
 ) -> Declaration:
     acting = (
         [table.conditions[name] for name in contrast.interventions] if contrast else [condition]

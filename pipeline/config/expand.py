@@ -31,7 +31,7 @@ from pipeline.config.mixtures import mixture_conditions
 from pipeline.config.run_table import (
     Branch,
     Condition,
-    Contrast,
+    PlannedContrast,
     Released,
     RunTable,
     Scratch,
@@ -417,7 +417,7 @@ def _why_not_paired(one: Condition, other: Condition) -> str | None:
     return None if set(one.seeds) & set(other.seeds) else "have no seed in common"
 
 
-def _contrast(table: RunTable, condition: str, control: str) -> Contrast:
+def _contrast(table: RunTable, condition: str, control: str) -> PlannedContrast:
     """What two conditions may differ in: all that is declared below their last common base."""
     ours, theirs = table.lineage(condition), table.lineage(control)
     shared = {one.name for one in ours} & {one.name for one in theirs}
@@ -427,4 +427,4 @@ def _contrast(table: RunTable, condition: str, control: str) -> Contrast:
         settings = (ours[-1].training, theirs[-1].training)
         declared = {key for key in declared if len({getattr(one, key) for one in settings}) > 1}
     interventions = tuple(one.name for one in apart if one.data)
-    return Contrast(condition, control, interventions, tuple(sorted(declared)))
+    return PlannedContrast(condition, control, interventions, tuple(sorted(declared)))

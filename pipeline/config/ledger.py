@@ -38,7 +38,7 @@ class Trials:
 
 
 @dataclass(frozen=True)
-class Scores:
+class TrialScores:
     """Of the trials in the entry before: a row each, a column a seed, None where one diverged."""
 
     scores: tuple[tuple[float | None, ...], ...]
@@ -81,7 +81,7 @@ class Seeds:
     kind: Literal["seeds"] = "seeds"
 
 
-Entry = Trials | Scores | Tuned | Confirmation | Seeds | Look
+Entry = Trials | TrialScores | Tuned | Confirmation | Seeds | Look
 E = TypeVar("E", bound=Entry)
 
 
@@ -116,13 +116,13 @@ class Ledger:
         last = self._of_tuning[-1:]
         return last[0] if last and isinstance(last[0], Trials) else None
 
-    def scores_of(self, trials: Trials) -> Scores | None:
+    def scores_of(self, trials: Trials) -> TrialScores | None:
         following = (later for earlier, later in pairwise(self._of_tuning) if earlier == trials)
-        return next((entry for entry in following if isinstance(entry, Scores)), None)
+        return next((entry for entry in following if isinstance(entry, TrialScores)), None)
 
     @property
-    def _of_tuning(self) -> list[Trials | Scores | Tuned]:
-        return [entry for entry in self.entries if isinstance(entry, Trials | Scores | Tuned)]
+    def _of_tuning(self) -> list[Trials | TrialScores | Tuned]:
+        return [entry for entry in self.entries if isinstance(entry, Trials | TrialScores | Tuned)]
 
     def confirmation(self, number: Any, key: str) -> Confirmation:
         """Entries count from 1."""

@@ -146,7 +146,7 @@ class ImportedCondition:
 
 
 @dataclass(frozen=True)
-class Contrast:
+class PlannedContrast:
     """An effect to test: a condition less its control, seed by seed."""
 
     condition: str
@@ -162,7 +162,7 @@ class RunTable:
     #: Each comes after its base, its control and the condition that it starts from.
     conditions: dict[str, Condition]
     #: Each condition against its own control, and then the further pairs.
-    contrasts: tuple[Contrast, ...] = ()
+    contrasts: tuple[PlannedContrast, ...] = ()
     #: The condition of each trial in the ledger's open round.
     trials: tuple[str, ...] = ()
     imported: dict[str, ImportedCondition] = field(default_factory=dict)

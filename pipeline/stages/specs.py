@@ -25,7 +25,7 @@ _KNOWN = "expected specs"
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageKind:
     #: In `pipeline.stages`.
     module: str
     per_run: bool = False
@@ -35,16 +35,16 @@ class Stage:
 
 #: Every stage but `resolve` by its name in `dvc.yaml`, in the order of the work.
 STAGES = {
-    "pool": Stage("pool", version="pool"),
-    "tasks": Stage("tasks"),
-    "overlap": Stage("overlap", version="overlap"),
-    "instructions": Stage("instructions.stage", version="instructions"),
-    "corpus": Stage("corpus.stage", per_run=True, version="corpus"),
-    "train": Stage("train.stage", per_run=True, version="train"),
-    "spectra": Stage("spectra", per_run=True),
-    "evaluate": Stage("evaluate", per_run=True),
-    "compare": Stage("compare.stage"),
-    "report": Stage("report"),
+    "pool": StageKind("pool", version="pool"),
+    "tasks": StageKind("tasks"),
+    "overlap": StageKind("overlap", version="overlap"),
+    "instructions": StageKind("instructions.stage", version="instructions"),
+    "corpus": StageKind("corpus.stage", per_run=True, version="corpus"),
+    "train": StageKind("train.stage", per_run=True, version="train"),
+    "spectra": StageKind("spectra", per_run=True),
+    "evaluate": StageKind("evaluate", per_run=True),
+    "compare": StageKind("compare.stage"),
+    "report": StageKind("report"),
 }
 
 

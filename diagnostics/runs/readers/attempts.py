@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
 
 @dataclass
-class Attempt:
+class LoggedAttempt:
     """What was logged while the steps went forward."""
 
     #: What messages call it.
@@ -71,7 +71,9 @@ def is_bookkeeping(metric: str) -> bool:
     return not (measured_on(metric) == "held-out" and default_metric(metric, 0, 0).direction)
 
 
-def split_attempts(blank: Attempt, points: Iterable[Point], notes: list[str]) -> Iterator[Attempt]:
+def split_attempts(
+    blank: LoggedAttempt, points: Iterable[Point], notes: list[str]
+) -> Iterator[LoggedAttempt]:
     """`points` are in the order of writing. Where a curve goes back, another attempt begins."""
     attempt, repeated = replace(blank, curves={}), []
     for step, metric, value, time in points:
@@ -92,7 +94,7 @@ def split_attempts(blank: Attempt, points: Iterable[Point], notes: list[str]) ->
     yield attempt
 
 
-def join_attempts(attempts: Sequence[Attempt], notes: list[str]) -> dict[str, Curve]:
+def join_attempts(attempts: Sequence[LoggedAttempt], notes: list[str]) -> dict[str, Curve]:
     """By metric. Those of one source are given in the order of writing."""
     curves: dict[str, Curve] = defaultdict(dict)
     ordered = _in_order([one for one in attempts if one.curves or one.purges_from is not None])
@@ -124,11 +126,11 @@ def join_attempts(attempts: Sequence[Attempt], notes: list[str]) -> dict[str, Cu
     return {name: dict(sorted(curve.items())) for name, curve in curves.items() if curve}
 
 
-def _in_order(attempts: Sequence[Attempt]) -> list[Attempt]:
+def _in_order(attempts: Sequence[LoggedAttempt]) -> list[LoggedAttempt]:
     """By time. Sources that state none go by their steps, and `_restart` checks that order."""
     untimed = {name for one in attempts if one.began is None for name in one.curves}
     starts: dict[str, tuple[int, int]] = {}
-    by_time, by_step = list[Attempt](), list[Attempt]()
+    by_time, by_step = list[LoggedAttempt](), list[LoggedAttempt]()
     for one in attempts:
         starts.setdefault(one.source, one.span)
         is_timed = one.began is not None and untimed.isdisjoint(one.curves)
@@ -137,7 +139,9 @@ def _in_order(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [*by_time, *sorted(by_step, key=lambda one: (starts[one.source], one.source))]
 
 
-def _restart(attempt: Attempt, earlier: Sequence[Attempt], curves: dict[str, Curve]) -> int | None:
+def _restart(
+    attempt: LoggedAttempt, earlier: Sequence[LoggedAttempt], curves: dict[str, Curve]
+) -> int | None:
     """The step from which it does again what `curves` hold, if it does."""
     shared = [name for name in attempt.curves if curves[name] and not is_bookkeeping(name)]
     training = list(filter(_is_training_loss, shared))

@@ -22,7 +22,13 @@ from diagnostics.runs.readers.files import (
 from diagnostics.runs.readers.logs import Log, read_logs
 from diagnostics.runs.readers.manifest import ImportedRun
 from diagnostics.runs.readers.record import imported_record
-from diagnostics.runs.readers.results import Results, Score, item_scores, read_results, task_of
+from diagnostics.runs.readers.results import (
+    ModelScores,
+    TaskScore,
+    item_scores,
+    read_results,
+    task_of,
+)
 from diagnostics.runs.record import RunRecord
 from shadows_core.errors import InputError
 
@@ -42,7 +48,7 @@ _SCORE_COLUMNS = ["step", "benchmark", "category", "metric", "value", "stderr", 
 class _Scored:
     file: Found
     model: str
-    score: Score
+    score: TaskScore
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,7 @@ class Gathered:
     #: The result files and logs that were read.
     files: list[Found]
     #: By step, each file of samples with the scores of its task.
-    samples: dict[int, dict[Path, list[Score]]] = field(repr=False)
+    samples: dict[int, dict[Path, list[TaskScore]]] = field(repr=False)
     checkpoints: dict[int, Path]
 
     def items(self, steps: Iterable[int]) -> pd.DataFrame:
@@ -138,7 +144,7 @@ def gather_run(
 
 def _results(
     run: ImportedRun, root: Path, last: int | None, notes: list[str]
-) -> list[tuple[Found, Results]]:
+) -> list[tuple[Found, ModelScores]]:
     found, passed_over = [], []
     for file in find(run, "results", root):
         if file.path.name.startswith("samples_"):
@@ -192,7 +198,7 @@ def _all_with_steps(
 
 
 def _once_each(
-    results: Sequence[tuple[Found, Results]], keeps: Callable[[str], bool], notes: list[str]
+    results: Sequence[tuple[Found, ModelScores]], keeps: Callable[[str], bool], notes: list[str]
 ) -> dict[tuple[int, str], _Scored]:
     """By step and name. Of a model that was scored twice into one folder, the later file counts."""
     scored: dict[tuple[int, str], _Scored] = {}
@@ -219,8 +225,8 @@ def _once_each(
 
 
 def _as_used(
-    results: Sequence[tuple[Found, Results]], scored: Iterable[_Scored]
-) -> list[tuple[Found, Results]]:
+    results: Sequence[tuple[Found, ModelScores]], scored: Iterable[_Scored]
+) -> list[tuple[Found, ModelScores]]:
     """How a task was scored matters only in the file whose scores count."""
     used = {(each.file.path, each.score.task) for each in scored}
     return [
@@ -236,7 +242,7 @@ def _as_used(
 
 def _samples(
     run: ImportedRun, root: Path, scored: dict[tuple[int, str], _Scored], notes: list[str]
-) -> dict[int, dict[Path, list[Score]]]:
+) -> dict[int, dict[Path, list[TaskScore]]]:
     named = find(run, "samples", root)
     named = with_steps(named, [None] * len(named))
     by_task = defaultdict(list)
@@ -247,7 +253,7 @@ def _samples(
         for path in {each.file.path for each in scored.values()}
     }
     is_single = len({step for step, _ in scored}) == 1
-    samples: dict[int, dict[Path, list[Score]]] = defaultdict(lambda: defaultdict(list))
+    samples: dict[int, dict[Path, list[TaskScore]]] = defaultdict(lambda: defaultdict(list))
     for (step, _), each in scored.items():
         own, time = by_task[each.score.task], _time(each.file.path)
         fitting = [f.path for f in own if f.step in (step, None) and time and _time(f.path) == time]

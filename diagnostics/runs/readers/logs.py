@@ -16,8 +16,8 @@ from diagnostics.benchmarks.result_files import read_json
 from diagnostics.names import first_few
 from diagnostics.runs.metrics import measured_on
 from diagnostics.runs.readers.attempts import (
-    Attempt,
     Curve,
+    LoggedAttempt,
     Point,
     is_bookkeeping,
     join_attempts,
@@ -62,7 +62,7 @@ class Log:
 
 def read_logs(run: ImportedRun, paths: Sequence[Path], keeps: Callable[[str], bool]) -> Log:
     """`keeps` says which metrics will be compared, and so may lose no value."""
-    log, attempts, states, has_names = Log(), list[Attempt](), {}, False
+    log, attempts, states, has_names = Log(), list[LoggedAttempt](), {}, False
     for path in paths:
         if "tfevents" in path.name:
             attempts += _of_tensorboard(path, log.notes)
@@ -80,7 +80,7 @@ def read_logs(run: ImportedRun, paths: Sequence[Path], keeps: Callable[[str], bo
         )
     for path, state in _current(states, log.notes).items():
         points = _of_trainer_state(path, state, log.notes)
-        attempts += split_attempts(Attempt(str(path), str(path)), points, log.notes)
+        attempts += split_attempts(LoggedAttempt(str(path), str(path)), points, log.notes)
         if isinstance(planned := state.get("max_steps"), int):
             log.planned_steps = max(planned, log.planned_steps or 0) or None
     if others := [name for one in attempts for name in one.curves if _OTHER_AXIS.search(name)]:
@@ -139,7 +139,7 @@ def _of_trainer_state(path: Path, state: Mapping[str, Any], notes: list[str]) ->
                     yield Point(step, metric, float(value))
 
 
-def _of_tensorboard(path: Path, notes: list[str]) -> Iterator[Attempt]:
+def _of_tensorboard(path: Path, notes: list[str]) -> Iterator[LoggedAttempt]:
     try:
         from tensorboard.backend.event_processing import event_file_loader as loaders
         from tensorboard.compat.proto.event_pb2 import SessionLog
@@ -147,11 +147,11 @@ def _of_tensorboard(path: Path, notes: list[str]) -> Iterator[Attempt]:
     except ImportError:
         raise InputError(f"Reading {path} needs TensorBoard: `pip install tensorboard`.") from None
     size, folder = path.stat().st_size, str(path.parent)
-    blank, points, scalars = Attempt(str(path), folder), list[Point](), set()
+    blank, points, scalars = LoggedAttempt(str(path), folder), list[Point](), set()
     for event in loaders.EventFileLoader(str(path)).Load():
         if event.session_log.status == SessionLog.START:  # the writer's `purge_step`
             yield from split_attempts(blank, points, notes)
-            blank = Attempt(str(path), folder, purges_from=event.step, began=event.wall_time)
+            blank = LoggedAttempt(str(path), folder, purges_from=event.step, began=event.wall_time)
             points = []
         for value in event.summary.value:
             # A tag's kind is stated at least the first time.
@@ -197,7 +197,7 @@ class _Table:
         self.is_chart = bool(others) and all(" - " in name for name in others)
         self.has_names = self.is_chart or bool(self.run_column)
 
-    def attempts(self, run: ImportedRun) -> Iterator[Attempt]:
+    def attempts(self, run: ImportedRun) -> Iterator[LoggedAttempt]:
         columns: dict[str, dict[str, str]] = defaultdict(dict)
         for column in self.columns:
             owner, _, metric = column.rpartition(" - ") if self.is_chart else ("", "", column)
@@ -213,7 +213,7 @@ class _Table:
             source = f"{name} in {self.path}" if name else str(self.path)
             own = columns["" if self.run_column else name]
             points = self._points(rows[name], own)
-            yield from split_attempts(Attempt(source, source, bool(name)), points, self.notes)
+            yield from split_attempts(LoggedAttempt(source, source, bool(name)), points, self.notes)
             cells = (self.rows[at] for at in rows[name])
             if any(row.get(f"{c}__MIN") != row.get(f"{c}__MAX") for row in cells for c in own):
                 self.notes.append(f"{source} holds W&B's means over steps or over a group of runs.")

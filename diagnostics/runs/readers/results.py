@@ -46,7 +46,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclass(frozen=True)
-class Score:
+class TaskScore:
     task: str
     metric: str
     #: None if it was not a finite number.
@@ -59,17 +59,17 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Results:
+class ModelScores:
     """The scores of one model in one file."""
 
     model: str
     step: int | None
-    scores: list[Score]
+    scores: list[TaskScore]
     #: By task, how it was scored, as far as the file says.
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def read_results(path: Path) -> list[Results]:
+def read_results(path: Path) -> list[ModelScores]:
     """Nothing for a JSON file of another kind, such as a config.json that a glob also matched."""
     if ".json" not in map(str.lower, path.suffixes):
         return list(_of_evaluate(path))
@@ -79,7 +79,7 @@ def read_results(path: Path) -> list[Results]:
     return [_of_lighteval(content) if "config_general" in content else _of_harness(content)]
 
 
-def _of_harness(content: Mapping[str, Any]) -> Results:
+def _of_harness(content: Mapping[str, Any]) -> ModelScores:
     config, scores, settings = at(content, "config"), [], {}
     given = config.get("model_args") or ""
     if not isinstance(given, dict):
@@ -118,7 +118,7 @@ def _of_harness(content: Mapping[str, Any]) -> Results:
     revision = given.get("revision") or config.get("model_revision") or "main"
     # An adapter's step is that of the adapter, whatever its base is called.
     model = str(given.get("peft") or f"{name}@{revision}")
-    return Results(model, step_in(model), scores, settings)
+    return ModelScores(model, step_in(model), scores, settings)
 
 
 def _grading(described: Mapping[str, Any]) -> str | None:
@@ -133,8 +133,8 @@ def _grading(described: Mapping[str, Any]) -> str | None:
     return _shortened(list(filter(None, [described.get("process_results"), *options])))
 
 
-def _of_lighteval(content: Mapping[str, Any]) -> Results:
-    general, scores, settings = at(content, "config_general"), list[Score](), {}
+def _of_lighteval(content: Mapping[str, Any]) -> ModelScores:
+    general, scores, settings = at(content, "config_general"), list[TaskScore](), {}
     loaded = at(general, "model_config")
     # A key is `suite|task|shots`, or in later versions `task|shots`; "all" is the file's mean.
     keys = {key: key.split("|") for key in content["results"] if "|" in key}
@@ -176,7 +176,7 @@ def _of_lighteval(content: Mapping[str, Any]) -> Results:
         )
     revision = loaded.get("revision") or "main"
     model = f"{general.get('model_name') or ''}@{revision}"
-    return Results(model, step_in(model), scores, settings)
+    return ModelScores(model, step_in(model), scores, settings)
 
 
 def _lighteval_template(model_config: Mapping[str, Any]) -> str | None:
@@ -207,7 +207,7 @@ def _shortened(value: Any) -> str:
 
 def _scores(
     task: str, entries: Mapping[str, Any], items: int | None, content: Mapping[str, Any]
-) -> Iterator[Score]:
+) -> Iterator[TaskScore]:
     """An entry is "metric,filter"; in the harness before 0.4, and in lighteval, "metric"."""
     has_filters = any("," in key for key in entries)
     keys = {
@@ -219,7 +219,7 @@ def _scores(
     }
     for key, (metric, extraction) in keys.items():
         better = at(at(content, "higher_is_better"), task).get(metric)
-        yield Score(
+        yield TaskScore(
             task,
             metric_name((metric, extraction), keys.values()),
             number(entries[key]),
@@ -230,9 +230,9 @@ def _scores(
         )
 
 
-def _of_evaluate(path: Path) -> Iterator[Results]:
+def _of_evaluate(path: Path) -> Iterator[ModelScores]:
     columns = ("model", "benchmark", "metric", "value")
-    by_model: dict[str, list[Score]] = defaultdict(list)
+    by_model: dict[str, list[TaskScore]] = defaultdict(list)
     for record in read_records(path, columns):
         row = {key: unguarded(v) if isinstance(v, str) else v for key, v in record.fields.items()}
         if not row.keys() >= set(columns) or "kind" in row:
@@ -243,12 +243,12 @@ def _of_evaluate(path: Path) -> Iterator[Results]:
                 f'{path} line {record.line}: the value "{row["value"]}" is no number. Give the '
                 "file as `shadows evaluate` wrote it."
             )
-        score = Score(row["benchmark"], row["metric"], value, stderr, int(items or 0) or None)
+        score = TaskScore(row["benchmark"], row["metric"], value, stderr, int(items or 0) or None)
         by_model[str(row["model"])].append(score)
     for model, scores in by_model.items():
         # Only the first score of a benchmark is sure to be over all its items.
         settings = {score.task: _known(items=score.items) for score in reversed(scores)}
-        yield Results(model, step_in(model), scores, settings)
+        yield ModelScores(model, step_in(model), scores, settings)
 
 
 def _known(**settings: Any) -> dict[str, str]:
@@ -268,13 +268,13 @@ def task_of(samples: Path) -> str:
     return TIMESTAMP.sub("", stem).removesuffix("_")
 
 
-def item_scores(samples: Path, scores: Sequence[Score]) -> dict[Score, dict[str, float]]:
+def item_scores(samples: Path, scores: Sequence[TaskScore]) -> dict[TaskScore, dict[str, float]]:
     """By item, for the scores that are the mean of the file's items.
 
     That leaves out a perplexity or BLEU, and all scores if the file is cut short or of another run.
     An item's name holds the hash of its text, so that only the same questions are paired.
     """
-    found: dict[Score, dict[str, float]] = {score: {} for score in scores}
+    found: dict[TaskScore, dict[str, float]] = {score: {} for score in scores}
     for record in read_records(samples):
         row = record.fields
         if "doc_id" not in row:

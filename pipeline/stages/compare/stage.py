@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from diagnostics.effects.config import ComparisonConfig
 from diagnostics.effects.looks import (
+    DesignAtLook,
     Look,
     LookRow,
-    Question,
     changes_in_words,
     designs_in_turn,
     look_rows,
@@ -56,7 +56,7 @@ class Spec:
     #: Each condition's place in the configuration, for the overrides that messages suggest.
     keys: dict[str, str]
     imported: tuple[ImportSpec, ...] = ()
-    question: Question | None = None
+    question: DesignAtLook | None = None
     #: So that going back to an earlier design does not restore tables that lack the later looks.
     designs: int = 1
 
@@ -126,7 +126,9 @@ def execute(spec: Spec, job: "Job") -> None:
     require_passed(audit, results)
 
 
-def _with_this_look(question: Question, comparison: "Comparison", layout: Layout) -> dict[str, Any]:
+def _with_this_look(
+    question: DesignAtLook, comparison: "Comparison", layout: Layout
+) -> dict[str, Any]:
     """Put it in the ledger. Give the table of looks, and the warnings with those of the looks."""
     import pandas as pd
 

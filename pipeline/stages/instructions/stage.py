@@ -25,7 +25,7 @@ _SAMPLE_TOKENS = 100_000
 
 
 @dataclass(frozen=True)
-class Released:
+class ReleasedTokenizer:
     """The model whose tokenizer takes the place of the pool's."""
 
     name: str
@@ -40,7 +40,7 @@ class Spec:
     config: InstructionsConfig | None = None
     #: Of the files that it names.
     files: str = ""
-    released: Released | None = None
+    released: ReleasedTokenizer | None = None
     #: An image's side and its number of tokens.
     image_shape: tuple[int, int] | None = None
     kept_overlap: tuple[str, ...] = ()
@@ -55,7 +55,9 @@ def specify(study: "Study") -> Spec:
         raise InputError("instructions: the digits are images. Set tuning.vision.enabled=true.")
     shape = (vision.image_size, vision.tokens_an_image) if vision.enabled else None
     if name := tuning.pretrained:
-        released = Released(name, tuning.revision, files.model_fingerprint(name, TOKENIZER_FILES))
+        released = ReleasedTokenizer(
+            name, tuning.revision, files.model_fingerprint(name, TOKENIZER_FILES)
+        )
     content = _content(study, Reader(config, files, shape[0] if shape else None))
     return Spec(config, content, released, shape, tuple(sorted(study.decontamination.keep)))
 

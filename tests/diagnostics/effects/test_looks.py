@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from diagnostics.effects.looks import Arm, Look, Question, designs_in_turn, look_rows
+from diagnostics.effects.looks import Arm, DesignAtLook, Look, designs_in_turn, look_rows
 
 ARMS = {"base": Arm((), "a", (0, 1, 2)), "new": Arm(("base",), "b", (0, 1, 2))}
-FIRST = Question(ARMS, {"loss": "a tolerance of 0.01"}, "pooled", "anytime")
+FIRST = DesignAtLook(ARMS, {"loss": "a tolerance of 0.01"}, "pooled", "anytime")
 TRENDS = (("new", "base", "loss", 3, "Gap"),)
 
 

@@ -10,9 +10,9 @@ from pipeline.config.ledger import (
     AddedSeeds,
     Confirmation,
     Ledger,
-    Scores,
     Seeds,
     Trials,
+    TrialScores,
     Tuned,
     settings_of,
 )
@@ -99,7 +99,7 @@ def test_a_trial_of_a_branch_has_a_trunk_of_its_own():
     assert (trunk.reported, trunk.training.learning_rate, trunk.seeds) == (False, 0.1, (7, 8))
 
 
-@pytest.mark.parametrize("end", [Scores(((1.0, 2.0), (None, 2.0))), Tuned("search", {})])
+@pytest.mark.parametrize("end", [TrialScores(((1.0, 2.0), (None, 2.0))), Tuned("search", {})])
 def test_a_round_that_has_ended_has_no_runs(end):
     assert expand(settings(), ledger=Ledger((trials(settings()), end))) == expand(settings())
 
@@ -126,7 +126,7 @@ def test_a_stored_ledger_opens_whole_and_a_damaged_one_is_not_taken_for_empty(tm
     layout = Layout(tmp_path)
     layout.ledger.write_bytes((PROJECT / "tests/releases/unreleased/ledger.json").read_bytes())
     ledger = Ledger.read(layout)
-    assert {Trials, Scores, Tuned, Confirmation, Seeds} <= set(map(type, ledger.entries))
+    assert {Trials, TrialScores, Tuned, Confirmation, Seeds} <= set(map(type, ledger.entries))
     ledger.write(layout)
     assert Ledger.read(layout) == ledger
     layout.ledger.write_text("<<<<<<< HEAD\n" + layout.ledger.read_text())
