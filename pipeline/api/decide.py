@@ -13,7 +13,7 @@ from pipeline.api.configure import configure
 from pipeline.api.results import verdicts_of
 from pipeline.api.rounds import RunStages, append
 from pipeline.config.ledger import AddedSeeds, Seeds, settings_of, with_seeds
-from pipeline.config.run_table import Branch, RunTable
+from pipeline.config.runs.table import Branch, RunTable
 from pipeline.config.study import Study
 from pipeline.execution.estimate import Estimator
 from pipeline.execution.graph import Node, read_graph

@@ -29,9 +29,9 @@ from diagnostics.runs.metrics import HELD_OUT
 from diagnostics.statistics.student import LEVEL
 from diagnostics.weights.checkpoint import open_checkpoint
 from pipeline.api.explain_data import Evidence
-from pipeline.config.conditions import check_known, placebo_name
 from pipeline.config.ledger import Confirmation
 from pipeline.config.params import load_study
+from pipeline.config.runs.conditions import check_known, placebo_name
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.stages.pool import heldout_documents

@@ -66,7 +66,7 @@ def verdicts_of(layout: Layout) -> "list[Verdict]":
 def summarise(layout: Layout, full: bool) -> None:
     from diagnostics.report.summary import Settings, print_summary
     from diagnostics.runs.csv_files import read_tables
-    from pipeline.config.descriptions import descriptions_of
+    from pipeline.config.runs.descriptions import descriptions_of
     from pipeline.execution.estimate import price_of_runs
 
     audit, stale = Audit.read(layout.results / "audit.json"), why_stale(layout)

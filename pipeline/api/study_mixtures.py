@@ -13,9 +13,9 @@ from diagnostics.mixture.mixture import Mixture
 from pipeline.api.finished_runs import RUN, Results
 from pipeline.api.rounds import add_conditions
 from pipeline.config.ledger import Confirmation
-from pipeline.config.mixtures import OPERATION, MixturesConfig
 from pipeline.config.params import load_study
-from pipeline.config.run_table import Condition, RunTable
+from pipeline.config.runs.mixtures import OPERATION, MixturesConfig
+from pipeline.config.runs.table import Condition, RunTable
 from pipeline.layout import Layout
 from shadows_core.errors import InputError
 from shadows_core.shares import capped

@@ -14,11 +14,11 @@ from typing import Any
 from diagnostics.statistics.outliers import OF_A_LOSS
 from pipeline.api.configure import configure
 from pipeline.api.rounds import RunStages, append
-from pipeline.config.expand import baseline_of
 from pipeline.config.idle import idle_in
 from pipeline.config.ledger import Trials, TrialScores, Tuned, settings_of
 from pipeline.config.params import load_study
-from pipeline.config.run_table import Branch, Condition
+from pipeline.config.runs.expand import baseline_of
+from pipeline.config.runs.table import Branch, Condition
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
 from pipeline.stages import specs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline.config.conditions import check_name
+from pipeline.config.runs.conditions import check_name
 from shadows_core.errors import InputError
 from shadows_core.locations import Url, locate
 from shadows_core.process import usable_cores

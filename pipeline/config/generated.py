@@ -14,13 +14,12 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from pipeline.config.conditions import check_name
-from pipeline.config.expand import expand
 from pipeline.config.hydra_internals import load_configuration
 from pipeline.config.ledger import Ledger
-from pipeline.config.matrix import matrix_of
 from pipeline.config.overrides import parse_override, read_overrides
-from pipeline.config.run_table import RunTable
+from pipeline.config.runs.conditions import check_name
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.table import RunTable, matrix_of
 from pipeline.config.settings import GENERATED, parse_settings
 from pipeline.layout import Layout
 from shadows_core.errors import InputError

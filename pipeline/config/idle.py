@@ -10,9 +10,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.grid import Factor
 from pipeline.config.overrides import parse_override
-from pipeline.config.run_table import Condition, RunTable
+from pipeline.config.runs.grid import Factor
+from pipeline.config.runs.table import Condition, RunTable
 from pipeline.config.settings import Settings
 from shadows_core.errors import InputError
 from train.config import ModelConfig

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, Literal, TypeVar
 
 from diagnostics.effects.looks import Look
-from pipeline.config.run_table import Branch, RunTable, Start
+from pipeline.config.runs.table import Branch, RunTable, Start
 from pipeline.config.settings import Settings
 from pipeline.layout import Layout
 from shadows_core.errors import InputError

@@ -8,9 +8,9 @@ from data_interventions.config import DecontaminationConfig, PoolConfig, SourceC
 from data_interventions.instructions.config import InstructionsConfig
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.effects.config import ComparisonConfig
-from pipeline.config.grid import FactorConfig
 from pipeline.config.launcher import LauncherConfig
-from pipeline.config.mixtures import MixturesConfig
+from pipeline.config.runs.grid import FactorConfig
+from pipeline.config.runs.mixtures import MixturesConfig
 from shadows_core.errors import InputError
 from shadows_core.schema import parse
 from train.config import ModelConfig, TrainingConfig, VisionConfig

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from data_interventions.config import PoolConfig
-from pipeline.config.expand import expand
-from pipeline.config.forks import kept_steps
 from pipeline.config.ledger import Ledger
-from pipeline.config.matrix import matrix_of
-from pipeline.config.run_table import Condition, RunTable
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.forks import kept_steps
+from pipeline.config.runs.table import Condition, RunTable, matrix_of
 from pipeline.config.settings import Settings, parse_settings
 from pipeline.layout import Layout, Run
 from pipeline.stages.job import Runtime

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from data_interventions.operations import is_custom, is_users_class, parse_operation
 from data_interventions.pool.estimate import PoolSize
-from pipeline.config.run_table import Condition
+from pipeline.config.runs.table import Condition
 from pipeline.config.study import Study
 from train.config import TrainingConfig
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from data_interventions.pool.estimate import PoolSize
 from diagnostics.benchmarks.config import BenchmarkConfig
-from pipeline.config.forks import kept_steps, leaders
-from pipeline.config.run_table import Condition
+from pipeline.config.runs.forks import kept_steps, leaders
+from pipeline.config.runs.table import Condition
 from pipeline.config.study import Study
 from pipeline.execution.data_work import corpus_size, overlap_seconds, pool_seconds
 from pipeline.execution.graph import Node

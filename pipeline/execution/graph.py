@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pipeline.config.forks import leaders
+from pipeline.config.runs.forks import leaders
 from pipeline.config.study import Study
 from pipeline.execution.repository import ALWAYS_RUNS, Stage, being_written, open_repository
 from pipeline.layout import Layout, Run

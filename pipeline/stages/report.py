@@ -12,16 +12,16 @@ from diagnostics.effects.config import FigureFormat
 from diagnostics.report.study import Origin
 from diagnostics.runs.audit import Audit, require_passed, withdraw_report
 from diagnostics.runs.design import Declaration, with_runs
-from pipeline.config.descriptions import descriptions_of
-from pipeline.config.design import design_of
 from pipeline.config.overrides import read_overrides
+from pipeline.config.runs.descriptions import descriptions_of
+from pipeline.config.runs.design import design_of
 from pipeline.layout import Layout
 from pipeline.sweeps import tuned_values
 from shadows_core.formats import Format
 from shadows_core.schema import added_later, plain
 
 if TYPE_CHECKING:
-    from pipeline.config.run_table import ImportedCondition
+    from pipeline.config.runs.table import ImportedCondition
     from pipeline.config.study import Study
     from pipeline.stages.job import Job
 

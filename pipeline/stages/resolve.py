@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.config.generated import conf_fingerprint
 from pipeline.config.params import read_params
-from pipeline.config.run_table import Released
+from pipeline.config.runs.table import Released
 from pipeline.config.settings import GENERATED
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run

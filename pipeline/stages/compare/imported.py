@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from diagnostics.effects.analysis import Experiment
     from diagnostics.runs.readers.gather import Gathered
-    from pipeline.config.run_table import ImportedCondition
+    from pipeline.config.runs.table import ImportedCondition
     from pipeline.config.study import Study
     from pipeline.stages.compare.study_runs import StudyReader
 

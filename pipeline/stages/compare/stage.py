@@ -19,8 +19,8 @@ from diagnostics.runs.checks.control import budget_breach, twin_breach
 from diagnostics.runs.design import Declaration, matched_placebos, with_runs
 from diagnostics.runs.metrics import check_study_rules
 from diagnostics.runs.record import Expected
-from pipeline.config.design import design_of, pairs_of, question_of
 from pipeline.config.ledger import Ledger
+from pipeline.config.runs.design import design_of, pairs_of, question_of
 from pipeline.layout import Layout, Run
 from pipeline.stages import specs
 from pipeline.stages.compare.imported import (
@@ -39,7 +39,7 @@ from shadows_core.schema import parse
 if TYPE_CHECKING:
     from diagnostics.effects.analysis import Experiment
     from diagnostics.effects.result import Comparison
-    from pipeline.config.run_table import RunTable
+    from pipeline.config.runs.table import RunTable
     from pipeline.config.study import Study
     from pipeline.stages.job import Job
 

@@ -15,7 +15,7 @@ from data_interventions.operations import fields_read, parse_operation
 from data_interventions.sources.corrections import GROUPS, corrections, may_hold_twins
 from data_interventions.sources.parts import source_files
 from data_interventions.sources.twins import TWINS, show_twins
-from pipeline.config.run_table import Branch
+from pipeline.config.runs.table import Branch
 from pipeline.stages.pool import built_from
 from pipeline.stages.shards import execution_context, fetching_context
 from pipeline.stages.train.starts import TrunkRun

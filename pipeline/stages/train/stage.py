@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_interventions.sources.files import Files
-from pipeline.config.run_table import Branch
+from pipeline.config.runs.table import Branch
 from pipeline.layout import Layout, Run
 from pipeline.stages import specs
 from pipeline.stages.run_files import leave_unstarted, view_fingerprint

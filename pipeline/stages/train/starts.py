@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeline.config.run_table import Branch
-from pipeline.config.starts import other_layout
+from pipeline.config.runs.starts import other_layout
+from pipeline.config.runs.table import Branch
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from data_interventions.config import TOKENIZER_FILES
 from data_interventions.sources.files import Files
-from pipeline.config.run_table import Branch, Condition, Released
+from pipeline.config.runs.table import Branch, Condition, Released
 from pipeline.stages import specs
 from pipeline.stages.train.starts import TrunkRun
 from shadows_core.errors import InputError

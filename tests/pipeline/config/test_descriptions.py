@@ -4,9 +4,9 @@ import pytest
 
 import pipeline
 from data_interventions.operations import _CLASSES
-from pipeline.config.descriptions import _WORDS, descriptions_of
-from pipeline.config.expand import expand
 from pipeline.config.params import compose
+from pipeline.config.runs.descriptions import _WORDS, descriptions_of
+from pipeline.config.runs.expand import expand
 from pipeline.config.settings import parse_settings
 
 PARAMS = compose(Path(pipeline.__file__).parents[1] / "conf", [])

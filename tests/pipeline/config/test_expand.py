@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline.config.design import design_of, pairs_of
-from pipeline.config.expand import expand
-from pipeline.config.matrix import matrix_of
 from pipeline.config.params import compose
-from pipeline.config.run_table import Branch
+from pipeline.config.runs.design import design_of, pairs_of
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.table import Branch, matrix_of
 from pipeline.config.settings import parse_settings
 from shadows_core.errors import InputError
 

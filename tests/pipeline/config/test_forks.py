@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline.config.expand import expand
-from pipeline.config.forks import kept_steps, leaders
 from pipeline.config.params import compose
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.forks import kept_steps, leaders
 from pipeline.config.settings import parse_settings
 from pipeline.execution.graph import Node, after_their_leaders
 from pipeline.layout import Run

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.config.expand import expand
-from pipeline.config.matrix import matrix_of
 from pipeline.config.params import compose
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.table import matrix_of
 from pipeline.config.settings import parse_settings
 from shadows_core.errors import InputError
 

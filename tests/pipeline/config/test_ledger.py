@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from pipeline.config.expand import expand
 from pipeline.config.ledger import (
     AddedSeeds,
     Confirmation,
@@ -16,7 +15,8 @@ from pipeline.config.ledger import (
     Tuned,
     settings_of,
 )
-from pipeline.config.matrix import matrix_of
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.table import matrix_of
 from pipeline.config.settings import parse_settings
 from pipeline.layout import Layout
 from shadows_core.errors import InputError

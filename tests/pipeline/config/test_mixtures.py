@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.config.expand import expand
 from pipeline.config.params import compose
+from pipeline.config.runs.expand import expand
 from pipeline.config.settings import parse_settings
 from shadows_core.errors import InputError
 from train.cost import model_size

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.config.expand import expand
-from pipeline.config.forks import kept_steps
-from pipeline.config.matrix import matrix_of
 from pipeline.config.params import compose
-from pipeline.config.run_table import Branch, Released
+from pipeline.config.runs.expand import expand
+from pipeline.config.runs.forks import kept_steps
+from pipeline.config.runs.table import Branch, Released, matrix_of
 from pipeline.config.settings import parse_settings
 from pipeline.layout import Run
 from shadows_core.errors import InputError

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from pipeline.config.conditions import check_name
-from pipeline.config.doses import slug
+from pipeline.config.runs.conditions import check_name
+from pipeline.config.runs.doses import slug
 from shadows_core.errors import InputError
 from shadows_core.schema import parse, plain
 from train.config import ModelConfig, TrainingConfig

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from diagnostics.runs.readers.manifest import ImportedRun
-from pipeline.layout import TRIAL, Run
+from pipeline.layout import TRIAL, Layout, Run
 from train.config import ModelConfig, TrainingConfig
 
 
@@ -186,3 +186,22 @@ class RunTable:
         """The conditions of this study that a branch has been through, the latest first."""
         start = self.conditions[name].trunk_here
         return [self.conditions[start.condition], *self.trunks(start.condition)] if start else []
+
+
+def matrix_of(table: RunTable) -> dict[str, Any]:
+    """What `dvc.yaml` loops over: an item a run, with the folders that its stages depend on."""
+    rows = {str(run): _item(one, run) for one in table.reported for run in one.runs}
+    return {"rows": {"all": rows}}
+
+
+def _item(condition: Condition, run: Run) -> dict[str, Any]:
+    layout = Layout.relative()
+    data = start = layout.pool
+    if condition.reads == "examples":
+        data, start = layout.instructions, layout.examples
+    # DVC wants as many dependencies for each item. A view names its data by their content, so a
+    # trunk can take their place.
+    if trunk := condition.trunk_here:
+        start = layout.run(trunk.run(run.seed))
+    folders = {"data": data.as_posix(), "start": start.as_posix()}
+    return {"condition": run.condition, "seed": run.seed, **folders}

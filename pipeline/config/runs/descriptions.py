@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from data_interventions.operations import Data, parse_operation
-from pipeline.config.run_table import Branch, Released
+from pipeline.config.runs.table import Branch, Released
 
 if TYPE_CHECKING:
-    from pipeline.config.run_table import Condition, RunTable
+    from pipeline.config.runs.table import Condition, RunTable
 
 
 def descriptions_of(table: "RunTable") -> dict[str, str]:

@@ -7,18 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.conditions import (
-    DEFAULT_CONTROL,
-    ConditionConfig,
-    check_known,
-    check_seeds,
-    parse_conditions,
-    placebo_name,
-)
-from pipeline.config.doses import slug
-from pipeline.config.grid import Factor, Level, apply_levels, parse_grid
 from pipeline.config.idle import check_differences
-from pipeline.config.imports import add_imports, split_imports
 from pipeline.config.ledger import (
     Ledger,
     Trials,
@@ -27,8 +16,27 @@ from pipeline.config.ledger import (
     with_chosen_data,
     with_seeds,
 )
-from pipeline.config.mixtures import mixture_conditions
-from pipeline.config.run_table import (
+from pipeline.config.runs.conditions import (
+    DEFAULT_CONTROL,
+    ConditionConfig,
+    check_known,
+    check_seeds,
+    parse_conditions,
+    placebo_name,
+)
+from pipeline.config.runs.doses import slug
+from pipeline.config.runs.grid import Factor, Level, apply_levels, parse_grid
+from pipeline.config.runs.imports import add_imports, split_imports
+from pipeline.config.runs.mixtures import mixture_conditions
+from pipeline.config.runs.starts import (
+    StartConfig,
+    annealing,
+    branch_of,
+    check_branch,
+    check_insertions_stay,
+    other_studys,
+)
+from pipeline.config.runs.table import (
     Branch,
     Condition,
     PlannedContrast,
@@ -38,14 +46,6 @@ from pipeline.config.run_table import (
     Start,
 )
 from pipeline.config.settings import Settings
-from pipeline.config.starts import (
-    StartConfig,
-    annealing,
-    branch_of,
-    check_branch,
-    check_insertions_stay,
-    other_studys,
-)
 from pipeline.layout import TRIAL
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint

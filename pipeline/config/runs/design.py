@@ -10,7 +10,7 @@ from pipeline.config.ledger import settings_of
 from shadows_core.fingerprint import fingerprint
 
 if TYPE_CHECKING:
-    from pipeline.config.run_table import Condition, PlannedContrast, RunTable
+    from pipeline.config.runs.table import Condition, PlannedContrast, RunTable
     from pipeline.config.study import Study
 
 _PAPERS = ("coverage", "lr_control", "repetition", "frequency")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from data_interventions.operations import Data, parse_operation, placebo_of
-from pipeline.config.doses import expand_doses
-from pipeline.config.starts import StartConfig
+from pipeline.config.runs.doses import expand_doses
+from pipeline.config.runs.starts import StartConfig
 from shadows_core.errors import InputError, nearest
 from shadows_core.schema import parse
 

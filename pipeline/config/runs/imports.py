@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diagnostics.runs.readers.manifest import ImportedRun, check_waived, typed_run
-from pipeline.config.conditions import DEFAULT_CONTROL, check_known, check_name
-from pipeline.config.run_table import Condition, ImportedCondition, RunTable
+from pipeline.config.runs.conditions import DEFAULT_CONTROL, check_known, check_name
+from pipeline.config.runs.table import Condition, ImportedCondition, RunTable
 from pipeline.config.settings import Settings
 from shadows_core.errors import InputError
 from shadows_core.schema import parse

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.config.run_table import Branch, Condition, RunTable, Scratch
+from pipeline.config.runs.table import Branch, Condition, RunTable, Scratch
 from pipeline.layout import Layout
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import RUN

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import combinations, takewhile
 
-from pipeline.config.run_table import Condition, RunTable
+from pipeline.config.runs.table import Condition, RunTable
 from pipeline.layout import Run
 from shadows_core.fingerprint import fingerprint
 from train.config import SCHEDULE_KEYS, TrainingConfig, learning_rate
