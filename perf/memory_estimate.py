@@ -14,7 +14,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
-from shadows_core.attention import choose_attention_kernels
+from shadows_core.models.attention import choose_attention_kernels
 from train.architecture import transformers_config
 from train.config import LaunchConfig, ModelConfig, TrainingConfig
 from train.cost import size_of

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shadows_core.causality import require_causal_config
 from shadows_core.errors import InputError, nearest
+from shadows_core.models.causality import require_causal_config
 from train.config import ModelConfig
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from data_interventions.config import TOKENIZER_FILES
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.hub import model_folder
-from shadows_core.tokenizers import without_sampling
+from shadows_core.models.tokenizers import without_sampling
 
 END_OF_TEXT = "<|endoftext|>"
 _KEY = "pool.tokenizer.name"

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
-from shadows_core.attention import choose_attention_kernels
 from shadows_core.errors import InputError
-from shadows_core.gpus import best_device
 from shadows_core.hub import model_folder
+from shadows_core.models.attention import choose_attention_kernels
+from shadows_core.models.gpus import best_device
 
 
 def load_released(

@@ -27,7 +27,7 @@ from diagnostics.weights.tensors import Checkpoint
 from pipeline.api.arguments import Paths, as_texts, writable_folder
 from pipeline.api.tables import publish
 from shadows_core.errors import InputError
-from shadows_core.gpus import has_gpus
+from shadows_core.models.gpus import has_gpus
 from shadows_core.progress import progress
 
 _DEFAULT_TEXT = "the State of the Union addresses since 1990"

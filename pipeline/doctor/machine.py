@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.doctor.check import Failed, Site, Skipped
 from shadows_core.errors import InputError
-from shadows_core.gpus import has_gpus, why_no_cuda
+from shadows_core.models.gpus import has_gpus, why_no_cuda
 
 _TRIAL_BYTES = 2**25
 _NEEDED = (

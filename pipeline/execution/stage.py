@@ -10,7 +10,7 @@ from pipeline.stages import specs
 from pipeline.stages.inputs import inputs_checked
 from pipeline.stages.job import Job, Runtime
 from shadows_core.errors import InputError, nearest
-from shadows_core.gpus import has_gpus
+from shadows_core.models.gpus import has_gpus
 from shadows_core.process import usable_cores
 from shadows_core.schema import parse
 

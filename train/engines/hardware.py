@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from accelerate.utils import check_cuda_p2p_ib_support
 
-from shadows_core.attention import choose_attention_kernels
 from shadows_core.errors import InputError
-from shadows_core.gpus import best_device, has_gpus, why_no_cuda
+from shadows_core.models.attention import choose_attention_kernels
+from shadows_core.models.gpus import best_device, has_gpus, why_no_cuda
 from shadows_core.process import keep_freed_memory
 from train.config import BatchLayout, LaunchConfig, TrainingConfig, batch_layout
 from train.cost import ModelSize

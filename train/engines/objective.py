@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from shadows_core.onednn import prefers_onednn
+from shadows_core.models.onednn import prefers_onednn
 from train.engines.memory import Unfused
 from train.kernels.experts import use_bf16_experts
 from train.kernels.loss import chunk_rows, loss_and_gradient, with_loss_head

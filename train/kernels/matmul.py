@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shadows_core.onednn import onednn_linear, prefers_onednn
+from shadows_core.models.onednn import onednn_linear, prefers_onednn
 
 # The compiler takes the weight of oneDNN's own operator for a constant; this one is opaque to it.
 _opaque = torch.library.custom_op("shadows::product", onednn_linear, mutates_args=())

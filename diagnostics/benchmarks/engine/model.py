@@ -16,13 +16,13 @@ from safetensors.torch import load_file
 from diagnostics.benchmarks.engine.pieces import Pieces
 from diagnostics.weights.checkpoint import open_checkpoint, refuse_quantised
 from diagnostics.weights.tensors import FLOAT_TYPES, Checkpoint
-from shadows_core.attention import choose_attention_kernels
-from shadows_core.causality import require_causal, require_causal_config
 from shadows_core.errors import InputError
-from shadows_core.gpus import best_device, why_no_cuda
-from shadows_core.onednn import onednn_linear, prefers_onednn
+from shadows_core.models.attention import choose_attention_kernels
+from shadows_core.models.causality import require_causal, require_causal_config
+from shadows_core.models.gpus import best_device, why_no_cuda
+from shadows_core.models.onednn import onednn_linear, prefers_onednn
+from shadows_core.models.tokenizers import without_sampling
 from shadows_core.process import keep_freed_memory
-from shadows_core.tokenizers import without_sampling
 
 if TYPE_CHECKING:
     from diagnostics.benchmarks.config import Precision

@@ -1,0 +1,1 @@
+"""Running a transformers model, as training, scoring and some operations all do."""
