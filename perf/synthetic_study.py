@@ -8,6 +8,7 @@ condition gains ten times its share in the trained wording, and four times in ot
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,6 +48,21 @@ def design(conditions: int = 6) -> tuple[Declaration, ...]:
         Declaration("frequency", "coverage", ("replace_rare_words",), (0, STEPS // 2)),
     )
     return (*papers, *map(_aligned, range(5, 5 * (conditions - 3), 5)))[:conditions]
+
+
+def on_a_grid(*conditions: Declaration) -> list[Declaration]:
+    """Each of them under AdamW, and then each under Muon."""
+    return [
+        replace(
+            one,
+            name=one.name + ending,
+            control=one.control and one.control + ending,
+            crossed=one.name,
+            factors={"optimizer": level},
+        )
+        for level, ending in (("adamw", ""), ("muon", "_muon"))
+        for one in conditions
+    ]
 
 
 def _aligned(percent: int) -> Declaration:

@@ -30,17 +30,7 @@ CONFOUND = "Compared with coverage, aligned_5pct also has another mix of domains
 
 def design_of(synthetic):
     coverage, rate, repetition, frequency, *aligned = synthetic.design(7)
-    cells = [
-        replace(
-            one,
-            name=one.name + ending,
-            control=one.control and one.control + ending,
-            crossed=one.name,
-            factors={"optimizer": level},
-        )
-        for level, ending in (("adamw", ""), ("muon", "_muon"))
-        for one in (coverage, repetition, frequency)
-    ]
+    cells = synthetic.on_a_grid(coverage, repetition, frequency)
     doses = [
         replace(one, dose_levels=(DoseLevel("aligned", "share", one.doses[0].share),))
         for one in aligned

@@ -35,17 +35,7 @@ CONFIG = ComparisonConfig(
 
 def declarations(synthetic):
     coverage, _, *data = synthetic.design(4)
-    cells = [
-        replace(
-            one,
-            name=one.name + ending,
-            control=one.control and one.control + ending,
-            crossed=one.name,
-            factors={"optimizer": level},
-        )
-        for level, ending in (("adamw", ""), ("muon", "_muon"))
-        for one in (coverage, *data)
-    ]
+    cells = synthetic.on_a_grid(coverage, *data)
     others = {"placebo": "placebo", "scrambled": "harm", "boom": None, "at_once": None}
     own = [Declaration(n, "coverage", ("op",), (0, 72), check=c) for n, c in others.items()]
     return [*cells, *own, *synthetic.FINE_TUNING[:2]]
