@@ -21,3 +21,10 @@ def nearest(word: str, options: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the option closest to `word`; or ''."""
     matches = get_close_matches(word, list(options), n=1, cutoff=0.5)
     return f' Did you mean "{matches[0]}"?' if matches else ""
+
+
+def first_few(names: Iterable[str], most: int) -> str:
+    """Each different one once, and a count of those past the first `most`."""
+    different = list(dict.fromkeys(names))
+    more = len(different) - most
+    return ", ".join(different[:most]) + f" and {more:,} more" * (more > 0)

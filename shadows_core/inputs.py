@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from shadows_core.atomic import SCRATCH_PREFIX
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, first_few
 
 #: A file's size and time; empty if it is missing.
 Stamp = list[int]
@@ -132,9 +132,7 @@ def changed_meanwhile(paths: Iterable[str]) -> InputChanged:
 
 
 def listed(paths: Iterable[str]) -> str:
-    names = sorted({path.removeprefix(f"{Path.cwd()}/") for path in paths})
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+    return first_few(sorted(path.removeprefix(f"{Path.cwd()}/") for path in paths), _NAMED)
 
 
 @lru_cache(maxsize=1)

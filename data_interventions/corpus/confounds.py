@@ -15,6 +15,7 @@ from data_interventions.corpus.recipe import Step
 from data_interventions.corpus.stream import Stream
 from data_interventions.operations import Property, selects
 from data_interventions.tables import Row
+from shadows_core.errors import first_few
 
 #: From these on, a shift is large.
 _TOKENS_MOVED = 0.1  # the share of the tokens that are in other domains
@@ -126,10 +127,7 @@ def _moves(names: Sequence[str], ours: Floats, theirs: Floats) -> str:
     order = np.argsort(-change, kind="stable")
     gone = [names[n] for n in order if is_gone[n]]
     moved = [n for n in order if not is_gone[n] and change[n] >= change.max() / 4]
-    listed = ", ".join(gone[:_DOMAINS_NAMED])
-    if len(gone) > _DOMAINS_NAMED:
-        listed += f" and {len(gone) - _DOMAINS_NAMED} more"
-    parts = [f"nothing is left of {listed}"] * bool(gone)
+    parts = [f"nothing is left of {first_few(gone, _DOMAINS_NAMED)}"] * bool(gone)
     parts += [
         f"{names[n]} goes from {theirs[n]:.0%} to {ours[n]:.0%}" for n in moved[:_DOMAINS_NAMED]
     ]

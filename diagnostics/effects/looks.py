@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from diagnostics.names import first_few
+from shadows_core.errors import first_few
 
 _MOST_NAMED = 6
 

@@ -10,9 +10,9 @@ from typing import Literal
 from diagnostics.effects.contrasts import Case
 from diagnostics.effects.curves import Measured
 from diagnostics.effects.verdicts import Verdict
-from diagnostics.names import first_few
 from diagnostics.runs.metrics import CATEGORY_MEAN, is_loss
 from diagnostics.statistics.outliers import Outlier
+from shadows_core.errors import first_few
 
 #: Percentages are 100 times their fractions, give or take a large effect.
 _RATIOS = (20, 500)

@@ -17,9 +17,8 @@ from diagnostics.forecast.decisions import called, further_runs, last_crossing, 
 from diagnostics.forecast.ladder import Ladder, distance, reach, rungs_of
 from diagnostics.forecast.prediction import Prediction, pairs, predict
 from diagnostics.forecast.scales import Array, Kind, Scale
-from diagnostics.names import first_few
 from diagnostics.runs.metrics import default_metric, is_loss
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, first_few
 
 MOST_CONDITIONS, MOST_POINTS, MOST_METRICS = 100, 250, 200
 _RUNGS_DRAWN, _STEPS_BEYOND = 10, 6

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from diagnostics.forecast.reading import count_in
-from diagnostics.names import first_few
 from diagnostics.runs.metrics import default_metric
 from diagnostics.runs.readers.table_rows import (
     Row,
@@ -19,7 +18,7 @@ from diagnostics.runs.readers.table_rows import (
     read_rows,
     source_name,
 )
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, first_few
 from shadows_core.numbers import Mark
 
 #: Weights are often rounded. A row's sum may differ from the usual one by this share.

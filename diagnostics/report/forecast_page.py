@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.forecast.forecast import Forecast
-from diagnostics.names import first_few
 from diagnostics.report.charts import Axis, Colours, intervals, lines, scatter
 from diagnostics.report.numbers import counted, number
 from diagnostics.report.page import (
@@ -25,6 +24,7 @@ from diagnostics.report.page import (
     warning,
 )
 from diagnostics.runs.metrics import default_metric, primary_by_default
+from shadows_core.errors import first_few
 
 #: Longer tables are cut to this many rows; the CSV files have them all.
 _ROWS = 300

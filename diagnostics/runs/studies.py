@@ -7,12 +7,11 @@ from typing import Any
 import pandas as pd
 
 from diagnostics.effects.analysis import Experiment
-from diagnostics.names import first_few
 from diagnostics.runs.audit import Note
 from diagnostics.runs.design import Declaration, controls_of
 from diagnostics.runs.record import STUDY, RunRecord
 from diagnostics.statistics.pairing import baseline_of, lineage
-from shadows_core.errors import InputError, nearest
+from shadows_core.errors import InputError, first_few, nearest
 from shadows_core.fingerprint import fingerprint
 
 _Key = tuple[str, int]

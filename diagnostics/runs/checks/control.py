@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from diagnostics.names import first_few
 from diagnostics.runs.checks import RERUN, Outcome
 from diagnostics.runs.checks.copies import TELLING_SCORES, descends_from_start
 from diagnostics.runs.checks.run import differing_steps, is_proven
 from diagnostics.runs.design import Declaration
 from diagnostics.runs.record import MODEL, NAMED, STUDY, RunRecord
+from shadows_core.errors import first_few
 
 _BATCH_SHAPE = ("training.batch_size", "training.sequence_length", "training.shuffle_rows")
 _TOKENS_WITHIN = 0.01

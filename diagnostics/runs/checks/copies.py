@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
-from diagnostics.names import first_few
 from diagnostics.runs.checks import RERUN, Outcome, worst_first
 from diagnostics.runs.metrics import is_loss
 from diagnostics.runs.record import RunRecord
+from shadows_core.errors import first_few
 from shadows_core.fingerprint import fingerprint
 
 #: Fewer scores than this can agree by chance. A loss of six digits or more counts as several.

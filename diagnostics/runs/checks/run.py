@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from diagnostics.names import first_few
 from diagnostics.runs.checks import RERUN, Outcome, copies
 from diagnostics.runs.record import STUDY, RunRecord
+from shadows_core.errors import first_few
 from shadows_core.fingerprint import fingerprint
 from shadows_core.versions import same_version
 

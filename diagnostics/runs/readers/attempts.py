@@ -12,9 +12,8 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-from diagnostics.names import first_few
 from diagnostics.runs.metrics import default_metric, is_loss, measured_on
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, first_few
 
 #: A metric's value by step.
 Curve: TypeAlias = dict[int, float]

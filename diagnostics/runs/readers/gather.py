@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from diagnostics.names import first_few
 from diagnostics.runs.metrics import score_name
 from diagnostics.runs.readers.attempts import Curve, is_bookkeeping
 from diagnostics.runs.readers.files import (
@@ -30,7 +29,7 @@ from diagnostics.runs.readers.results import (
     task_of,
 )
 from diagnostics.runs.record import RunRecord
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, first_few
 
 #: What trainers call the columns of our own training log.
 TRAINING_CURVES = {

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from diagnostics.benchmarks.result_files import read_json
-from diagnostics.names import first_few
 from diagnostics.runs.metrics import measured_on
 from diagnostics.runs.readers.attempts import (
     Curve,
@@ -24,7 +23,7 @@ from diagnostics.runs.readers.attempts import (
     split_attempts,
 )
 from diagnostics.runs.readers.manifest import ImportedRun
-from shadows_core.errors import InputError, nearest
+from shadows_core.errors import InputError, first_few, nearest
 from shadows_core.numbers import decimal_mark, readings
 from shadows_core.records import file_kind, read_records
 
