@@ -1,3 +1,6 @@
+# Every key, at the value that the other files here start from. A preset chooses among them:
+# a new study has laptop.yaml, whose values win over these.
+
 # The decoder. Its vocabulary is the pool's, and its context is training.sequence_length.
 architecture: qwen3 # any causal model_type of transformers: llama, gpt2, gemma2, ...
 layers: 4

@@ -1,3 +1,5 @@
+# Every key, at the value that the other files here start from. A preset chooses among them:
+# a new study has laptop.yaml, whose values win over these.
 steps: 360
 batch_size: 8 # sequences a step, over all processes
 sequence_length: 128
