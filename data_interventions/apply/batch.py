@@ -24,6 +24,7 @@ from data_interventions.sources.documents import (
     DocumentReader,
     domain_name,
     first_of,
+    record_id,
 )
 from shadows_core.locations import Location
 from shadows_core.records import Record, field_value, has_field
@@ -114,6 +115,12 @@ class Batch:
         fields = self.records.fields(rows, [*([name] if name else ID_FIELDS), "source"])
         places = (rows + self.first).tolist()
         return [Key.of(place, own, name) for place, own in zip(places, fields, strict=True)]
+
+    def ids(self, rows: Ints) -> list[str | None]:
+        name = self.origin.source.id_field
+        return [
+            record_id(f, name) for f in self.records.fields(rows, [name] if name else ID_FIELDS)
+        ]
 
     @cached_property
     def domains(self) -> tuple[list[str], Ints]:
@@ -228,11 +235,11 @@ class Batch:
     def are_listed(self, rows: Ints, *lists: Any) -> list[Mask]:
         """For each ascending array of `piece_key`s, marks the records that have a piece in it."""
         keys, owners = list[int](), list[int]()
-        for place, (pieces, key) in enumerate(
-            zip(self.originals(rows), self.keys(rows), strict=True)
+        for place, (pieces, own) in enumerate(
+            zip(self.originals(rows), self.ids(rows), strict=True)
         ):
             # A reader may have made the id up.
-            keys += [piece_key(piece, one) for piece in pieces for one in {key.id, None}]
+            keys += [piece_key(piece, one) for piece in pieces for one in {own, None}]
             owners += [place] * (len(keys) - len(owners))
         found = (find(listed, np.array(keys, np.uint64)) >= 0 for listed in lists)
         return [np.bincount(np.array(owners, int), one, len(rows)) > 0 for one in found]

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,12 @@ from datatrove.pipeline.dedup import MinhashConfig, MinhashDedupBuckets
 from datatrove.utils.hashing import HashConfig
 from xxhash import xxh3_128_digest
 
-from data_interventions.apply.batch import Batch
+from data_interventions.apply.batch import Batch, find
 from data_interventions.apply.places import Output
 from data_interventions.apply.recipe import DedupStep, Recipe, lost
-from data_interventions.arrays import Array, Ints
+from data_interventions.arrays import Array, Ints, Mask
 from data_interventions.corpus.fields import is_null
+from data_interventions.sources.documents import id_hash
 from data_interventions.text.minhash import SKETCH, are_duplicates, bucket_keys, sketch
 from data_interventions.text.words import normalised
 
@@ -63,13 +65,12 @@ class Duplicates:
     def sign(self, shards: Iterable[Iterator[Batch]], task: int) -> None:
         """The first pass, over the records of a task that have come as far as this step."""
         parts, starts = defaultdict[tuple[int, int], list[Array]](list), [0]
-        dropped = self.recipe.array(self.step.key, "dropped")
         with self.folder.writing(f"sketches/{task}", self.scratch) as path, path.open("wb") as file:
             for batches in shards:
                 starts.append(starts[-1])
                 for batch in batches:
                     rows = self._compared(batch)
-                    is_late = batch.are_listed(rows, dropped)[0] if len(dropped) else rows < 0
+                    is_late = self._were_dropped(batch, rows)
                     for bucket, which, keys in self._keys(batch, rows, file):
                         signatures = np.empty(len(keys), _SIGNATURE)
                         # datatrove reads keys below a prime of 61 bits.
@@ -85,6 +86,15 @@ class Duplicates:
                 name = f"signatures/bucket_{bucket:03d}/{number:05d}.minhash.sig"
                 self.folder.write(name, signatures[order].tobytes(), self.scratch)
         self.folder.write(f"starts/{task}", np.array(starts, "<i8").tobytes(), self.scratch)
+
+    def _were_dropped(self, batch: Batch, rows: Ints) -> Mask:
+        """By the study. Cutting a text is slow, so its id is looked up first."""
+        marks, array = np.zeros(len(rows), bool), partial(self.recipe.array, self.step.key)
+        if len(dropped := array("dropped")):
+            ids = np.fromiter(map(id_hash, batch.ids(rows)), np.uint64)
+            likely = find(array("dropped_ids"), ids) >= 0
+            marks[likely] = batch.are_listed(rows[likely], dropped)[0]
+        return marks
 
     def _compared(self, batch: Batch) -> Ints:
         """The rows to compare, once those without the field are settled."""

@@ -41,7 +41,7 @@ from data_interventions.operations import is_users_class
 from data_interventions.operations.custom import Function, Rewrite
 from data_interventions.operations.filter import FAILS, Filter, groups_of
 from data_interventions.pool.attributes import UNMIRRORED
-from data_interventions.sources.documents import record_id
+from data_interventions.sources.documents import NO_ID, id_hash, record_id
 from data_interventions.text.words import normalised
 from shadows_core.errors import InputError
 from shadows_core.hub import model_folder
@@ -400,6 +400,11 @@ class _Freezer:
         self.steps.append(DedupStep("dedup", step.key, settings))
         dropped = seen.offered[~arrays.isin(seen.offered.documents, seen.result.documents)]
         self._list(step, "dropped", dropped.documents, seen.context)
+        found = seen.context.documents(dropped)
+        ids = {id_hash(record_id(one.fields, self.source.id_field)) for _, one in found}
+        if settings.get("method", "exact") == "exact" and "field" not in settings:
+            ids.discard(NO_ID)  # nothing tells such copies apart
+        self.arrays[f"{step.key}.dropped_ids"] = encoded(np.array(sorted(ids), np.uint64))
 
     def _resample(self, step: Step, copies: dict[str, float], domains: dict[str, Any]) -> None:
         self.steps.append(frozen := ResampleStep("resample", step.key, copies, domains))

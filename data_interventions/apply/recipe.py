@@ -25,6 +25,7 @@ from data_interventions.operations.custom import TRUE, Function, Keep, Rewrite
 from data_interventions.operations.dedup import Dedup
 from data_interventions.operations.filter import EMPTY, FAILS, Filter, plain_value
 from data_interventions.overlap import Finder
+from data_interventions.pool.intake import SECTION_BYTES
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.sources.documents import Document
 from data_interventions.sources.files import Files
@@ -117,8 +118,8 @@ class FilterStep:
         self, batch: Batch, rows: Ints, pieces: Sequence[Sequence[str | None]], recipe: "Recipe"
     ) -> Floats:
         """A score's last digits depend on its batch, so the sample's are taken as they were."""
-        pairs = zip(pieces, batch.keys(rows), strict=True)
-        texts = [(text, key.id) for some, key in pairs for text in some if text is not None]
+        pairs = zip(pieces, batch.ids(rows), strict=True)
+        texts = [(text, own) for some, own in pairs for text in some if text is not None]
         keys = np.array([[piece_key(t, i), piece_key(t, None)] for t, i in texts], np.uint64)
         known = recipe.array(self.key, "scored")
         places = find(known, keys.ravel()).reshape(-1, 2).max(axis=1)
@@ -322,15 +323,20 @@ class DecontaminateStep:
     min_words: int
 
     def run(self, batch: Batch, recipe: "Recipe") -> None:
-        rows, texts, owners = batch.rows, list[str](), list[int]()
-        reach = self.ngram * _WORD_CHARACTERS
-        for row, text in zip(rows.tolist(), batch.texts(rows), strict=True):
-            pieces = batch.cut(text)
+        rows, finder = batch.rows, recipe.finder(self.min_words)
+        wholes = batch.texts(rows)
+        # Few records hold an item. Only those are cut, and those too long to be searched at once.
+        is_suspect = np.array([len(text) > SECTION_BYTES for text in wholes], bool)
+        short = (text if len(text) <= SECTION_BYTES else "" for text in wholes)
+        is_suspect[finder.matches(short)[:, 1]] = True
+        texts, owners, reach = list[str](), list[int](), self.ngram * _WORD_CHARACTERS
+        for place in np.flatnonzero(is_suspect).tolist():
+            pieces = batch.cut(wholes[place])
             # A whole record also shows an item that the pool's cuts divided.
             texts += [*pieces, *(f"{a[-reach:]} {b[:reach]}" for a, b in pairwise(pieces))]
-            owners += [row] * (len(texts) - len(owners))
-        found = recipe.finder(self.min_words).matches(texts)[:, 1]
-        batch.drop(np.unique(np.array(owners, np.int64)[found]), self.key)
+            owners += [place] * (len(texts) - len(owners))
+        found = np.array(owners, np.int64)[finder.matches(texts)[:, 1]]
+        batch.drop(rows[np.unique(found)], self.key)
 
 
 Step = FilterStep | FunctionStep | ReplaceStep | ResampleStep | DedupStep | DecontaminateStep
