@@ -1,17 +1,17 @@
 """Records on their way through a recipe, seen as the study's pool saw them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from data_interventions.apply.shards import Rows
 from data_interventions.apply.twins import Twins
-from data_interventions.arrays import Floats, Ints, Mask
+from data_interventions.arrays import Ints, Mask
 from data_interventions.attributes.files import joined_domain, with_attributes
 from data_interventions.attributes.join import Join, Key
 from data_interventions.config import Source
@@ -26,11 +26,16 @@ from data_interventions.sources.documents import (
     first_of,
     record_id,
 )
+from data_interventions.text.words import normalised
 from shadows_core.locations import Location
 from shadows_core.records import Record, field_value, has_field
 
 #: In counts, beside the keys of the steps that dropped records.
 READ, NO_TEXT, KEPT, WRITTEN = "read", "no text", "kept", "written"
+#: The share of a record's text that must pass, where the sample does not tell.
+HALF = 0.5
+#: A row of the files that mirror no shard, and an odd hash of the text that was joined to it.
+CLAIM = np.dtype([("row", "<i8"), ("text", "<u4")])
 
 
 def piece_key(text: str, own_id: str | None) -> int:
@@ -69,12 +74,16 @@ class Batch:
         self._pieces: dict[int, list[str | None]] = {}
         self._originals: dict[int, list[str]] = {}
         self._attributes: list[dict[str, Any]] = []
+        #: By the kind of file, what `claim` was given.
+        self._claims: dict[str, list[tuple[int, int]]] = {}
         has_text = self.records.has_text(self.text_field)
         #: How often each record is to be written.
         self.copies = has_text.astype(np.int64)
         self._check(has_text)
         if self.join:
             self._attributes = self.join.values(self.keys(np.arange(len(self.records))))
+            if not self.origin.source.doubled_ids:
+                self.claim("attributes", [p for p in self.join.loose_pairs if has_text[p[0]]])
         self.count(NO_TEXT, np.flatnonzero(~has_text))
         self.count(READ, np.arange(len(self.records)))
 
@@ -85,10 +94,12 @@ class Batch:
 
     @cached_property
     def text_field(self) -> str:
-        if name := self.origin.source.text_field:
-            return name
+        return self.origin.source.text_field or self.detected_text_field or "text"
+
+    @cached_property
+    def detected_text_field(self) -> str | None:
         rows = (self.records.fields(np.array([row]))[0] for row in range(len(self.records)))
-        return next(filter(None, (first_of(TEXT_FIELDS, fields) for fields in rows)), "text")
+        return next(filter(None, (first_of(TEXT_FIELDS, fields) for fields in rows)), None)
 
     @property
     def _joins_domain(self) -> bool:
@@ -148,6 +159,22 @@ class Batch:
         pairs = zip(map(names.get, shapes), records, strict=True)
         return [name and field_value(fields, name) for name, fields in pairs]
 
+    def claim(self, kind: str, pairs: list[tuple[int, int]]) -> None:
+        """Note pairs of a record and a row that it was joined to, which any shard may reach."""
+        self._claims[kind] = pairs
+
+    def claims(self) -> Iterator[tuple[str, bytes]]:
+        """By the kind of file, `CLAIM`s."""
+        for kind, pairs in self._claims.items():
+            rows, numbers = np.array(pairs, np.int64).reshape(-1, 2).T
+            claims = np.empty(len(rows), CLAIM)
+            texts = self.texts(rows, as_read=True)
+            claims["row"], claims["text"] = (
+                numbers,
+                [xxh32_intdigest(t.encode()) | 1 for t in texts],
+            )
+            yield kind, claims.tobytes()
+
     def count(self, what: str, rows: Ints) -> None:
         names, places = self.domains
         for name, count in zip(names, np.bincount(places[rows]).tolist(), strict=False):
@@ -194,12 +221,6 @@ class Batch:
             return texts
         return [self.rewritten.get(r, text) for r, text in zip(rows.tolist(), texts, strict=True)]
 
-    def chance(self, rows: Ints, salt: str) -> Floats:
-        """For each record a number from 0 to below 1, which its text and `salt` alone determine."""
-        seed = xxh3_64_intdigest(salt.encode())
-        hashes = [xxh3_64_intdigest(t.encode(), seed) >> 11 for t in self.texts(rows, as_read=True)]
-        return np.array(hashes, np.float64) / 2**53
-
     def originals(self, rows: Ints) -> list[list[str]]:
         """The documents that the pool would cut each record into."""
         new = np.array([row for row in rows.tolist() if row not in self._originals], np.int64)
@@ -217,13 +238,21 @@ class Batch:
         pairs = zip(rows.tolist(), self.originals(rows), strict=True)
         return [self._pieces.setdefault(row, [*originals]) for row, originals in pairs]
 
-    def drop_mostly_failed(self, rows: Ints, key: str) -> None:
-        """Records stay whole, so one stays if its pieces that have passed are half of its text."""
-        failed = [
-            sum(len(old) * (1 if new is None else -1) for old, new in zip(*both, strict=True)) > 0
-            for both in zip(self.originals(rows), self.pieces(rows), strict=True)
-        ]
-        self.drop(rows[np.array(failed, bool)], key)
+    def left(self, rows: Ints) -> tuple[Ints, list[str]]:
+        """For each piece that has not failed, its record's row and its text as it was read."""
+        triples = zip(rows.tolist(), self.originals(rows), self.pieces(rows), strict=True)
+        found = [(row, a) for row, *both in triples for a, b in zip(*both, strict=True) if b]
+        return np.array([row for row, _ in found], np.int64), [text for _, text in found]
+
+    def drop_failed(self, rows: Ints, passes: Mask, least: Mapping[str, float], key: str) -> None:
+        """`passes` marks the pieces that are `left`. A record stays whole if enough pass."""
+        marks, shares, (names, places) = iter(passes.tolist()), [], self.domains
+        for some in self.pieces(rows):
+            before = sum(map(len, filter(None, some)))
+            some[:] = [piece if piece and next(marks) else None for piece in some]
+            shares.append(sum(map(len, filter(None, some))) / before)
+        needed = np.array([least.get(normalised(name), HALF) for name in names])
+        self.drop(rows[np.array(shares) < needed[places[rows]]], key)
 
     def documents(self, rows: Ints, texts: Sequence[Sequence[str | None]]) -> Iterator[Document]:
         """A document for each of a record's texts but None."""
@@ -232,12 +261,10 @@ class Batch:
             others = {name: value for name, value in fields.items() if name.casefold() != own}
             yield from (Document(t, names[places[row]], others) for t in some if t is not None)
 
-    def are_listed(self, rows: Ints, *lists: Any) -> list[Mask]:
-        """For each ascending array of `piece_key`s, marks the records that have a piece in it."""
+    def are_listed(self, rows: Ints, texts: Sequence[Sequence[str]], *lists: Any) -> list[Mask]:
+        """For each ascending array of `piece_key`s, marks the rows that have a text in it."""
         keys, owners = list[int](), list[int]()
-        for place, (pieces, own) in enumerate(
-            zip(self.originals(rows), self.ids(rows), strict=True)
-        ):
+        for place, (pieces, own) in enumerate(zip(texts, self.ids(rows), strict=True)):
             # A reader may have made the id up.
             keys += [piece_key(piece, one) for piece in pieces for one in {own, None}]
             owners += [place] * (len(keys) - len(owners))

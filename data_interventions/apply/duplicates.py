@@ -93,7 +93,9 @@ class Duplicates:
         if len(dropped := array("dropped")):
             ids = np.fromiter(map(id_hash, batch.ids(rows)), np.uint64)
             likely = find(array("dropped_ids"), ids) >= 0
-            marks[likely] = batch.are_listed(rows[likely], dropped)[0]
+            marks[likely] = batch.are_listed(rows[likely], batch.originals(rows[likely]), dropped)[
+                0
+            ]
         return marks
 
     def _compared(self, batch: Batch) -> Ints:
@@ -149,8 +151,8 @@ class Duplicates:
                 f"pairs/{task}/{bucket}", pairs[tasks == task].tobytes(), self.scratch
             )
 
-    def of_shards(self, task: int) -> list[Ints]:
-        """For each shard of a task, the places of its duplicates."""
+    def of_shards(self, task: int, shards: range) -> Iterator[Ints]:
+        """For each shard of a task, the places of the duplicates to remove."""
         own = self.folder / f"pairs/{task}"
         pairs = np.unique(np.frombuffer(b"".join(own.read(n) or b"" for n in own.names()), _PAIR))
         if self._is_near:
@@ -159,7 +161,10 @@ class Duplicates:
         later = np.unique(pairs["later"]).astype(np.int64)
         starts = np.frombuffer(self.folder.read(f"starts/{task}") or b"", "<i8")
         parts = np.split(later, later.searchsorted(starts[1:-1]))
-        return [part - start for part, start in zip(parts, starts[:-1], strict=True)]
+        for shard, part, start in zip(shards, parts, starts[:-1], strict=True):
+            # By their places, since the copies of one text are not to stay or go together.
+            rng = np.random.default_rng([self.recipe.salt(self.step.key), shard])
+            yield part[rng.random(len(part)) < self.step.dedup.fraction] - start
 
     def _confirmed(self, pairs: Array) -> Array:
         def sketches(files: Array, records: Array) -> Array:
@@ -180,6 +185,4 @@ class Duplicates:
         self._compared(batch)
         low, high = places.searchsorted([batch.first, batch.first + len(batch.records)])
         rows = places[low:high] - batch.first
-        rows = rows[batch.copies[rows] > 0]
-        chosen = batch.chance(rows, self.recipe.salt(self.step.key)) < self.step.dedup.fraction
-        batch.drop(rows[chosen], self.step.key)
+        batch.drop(rows[batch.copies[rows] > 0], self.step.key)

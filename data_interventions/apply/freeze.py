@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from data_interventions import arrays
-from data_interventions.apply.batch import piece_key
+from data_interventions.apply.batch import HALF, piece_key
 from data_interventions.apply.recipe import (
     TOKENIZER,
     Cutoff,
@@ -29,7 +29,7 @@ from data_interventions.arrays import Array, Floats, Ints
 from data_interventions.config import Source
 from data_interventions.corpus.context import Context, Event, Setting
 from data_interventions.corpus.draw import Draw
-from data_interventions.corpus.fields import values_of
+from data_interventions.corpus.fields import LENGTHS, values_of
 from data_interventions.corpus.plan import Layer
 from data_interventions.corpus.recipe import Step
 from data_interventions.corpus.shuffle import in_training_order
@@ -62,6 +62,8 @@ _REFUSED = {
         "with {op: replace}"
     ),
 }
+#: A share of a record that any piece of it reaches.
+_ANY = 1e-12
 _MIXING = ("balance", "mix", "reweight", "sample_mixture")
 
 
@@ -166,6 +168,16 @@ def cutoff_of(numbers: Floats, kept: Array) -> Cutoff:
     return Cutoff(value, float(kept[numbers == value].mean()))
 
 
+def least_passing(shares: Floats, sizes: Floats) -> float:
+    """The share from which whole records have as much text as the passing parts of all have."""
+    order = np.argsort(-shares)
+    edges, totals = np.r_[1.0, shares[order], 0.0], np.r_[0.0, np.cumsum(sizes[order])]
+    counts = np.flatnonzero(np.diff(edges))  # records with one share stay or go together
+    count = counts[np.abs(totals[counts] - shares @ sizes).argmin()]
+    high, low = edges[count : count + 2].tolist()
+    return HALF if low < HALF <= high else (low + high) / 2
+
+
 def copies_at(rate: float, share: float = 1.0) -> dict[str, float]:
     """For each number of copies its part of the records, if `share` get `rate` on average."""
     whole, rest = divmod(round(rate, 9), 1)
@@ -181,6 +193,8 @@ class _Freezer:
         self.steps, self.needs = list[Frozen](), list[Fingerprinted]()
         self.notes, self.arrays = list[str](), dict[str, str]()
         self._rewriters: list[str] = []
+        #: The keys of all steps, and of those whose failed pieces a later rewrite leaves out.
+        self._keys_seen, self._trimmed = list[str](), set[str]()
         sources = tested.sources
         if source is not None and source not in sources:
             raise InputError(f'--source: the study has no "{source}". Give {" or ".join(sources)}.')
@@ -232,6 +246,9 @@ class _Freezer:
         earlier = list(self._rewriters)
         if name == "replace" or isinstance(step.operation, Rewrite):
             self._rewriters.append(name)
+        if isinstance(step.operation, Rewrite):
+            self._trimmed.update(self._keys_seen)
+        self._keys_seen.append(step.key)
         if (judges and "replace" in earlier) or (name == "replace" and earlier):
             cause = "it would act on new text that has no record. Put it before the new text"
         elif is_function:
@@ -270,10 +287,47 @@ class _Freezer:
         keys = self._keys(np.unique(self.registry.unwritten(documents)), context)
         self.arrays[f"{step.key}.{name}"] = encoded(np.unique(keys))
 
-    def _count_kept(self, step: Step, offered: Draw, kept: Array, by_piece: bool) -> None:
-        """A record counts by the part of its tokens that was kept."""
+    def _passing(
+        self, step: Step, offered: Draw, kept: Array, context: Context
+    ) -> dict[str, float]:
+        """Count what a step kept piece by piece, and find what keeps as much in whole records."""
         firsts, members = arrays.distinct(self.registry.records(offered.documents))
-        parts = np.bincount(members, offered.lengths * kept) / np.bincount(members, offered.lengths)
+        shares = np.bincount(members, kept) / np.bincount(members)
+        is_split, least = (shares > 0) & (shares < 1), {}
+        if step.key in self._trimmed:
+            least, shares = dict.fromkeys(self.labels, _ANY), shares > 0
+        elif is_split.any():
+            own = np.flatnonzero(is_split[members])
+            own = own[np.argsort(offered.documents[own])]
+            found = context.documents(Draw(offered.documents[own], offered.lengths[own]))
+            lengths = np.fromiter((len(document.text) for _, document in found), np.float64)
+            sizes, passed = (
+                np.bincount(members[own], n, len(firsts)) for n in (lengths, lengths * kept[own])
+            )
+            shares[is_split] = passed[is_split] / sizes[is_split]
+            groups = self._groups(offered.documents[firsts])
+            for name, place in self.labels.items():
+                if (some := is_split & (groups == place)).any():
+                    least[name] = least_passing(shares[some], sizes[some])
+                    shares[some] = shares[some] >= least[name]
+            same = np.average(shares, weights=np.bincount(members, offered.lengths * kept))
+            self.notes.append(
+                f"{step.key} kept only a part of {is_split.sum():,} of the sample's "
+                f"{len(shares):,} records. Records stay whole, so those of which most passed stay, "
+                f"up to as much text as the study kept. They hold {same:.0%} of"
+                " the text that it kept. To test just what is applied, use a filter with "
+                "`unit: record`."
+            )
+        self._count_kept(offered, kept, shares)
+        return least
+
+    def _count_kept(self, offered: Draw, kept: Array, parts: Array | None = None) -> None:
+        """A record counts by its entry in `parts`, or else by the share of it that was kept."""
+        firsts, members = arrays.distinct(self.registry.records(offered.documents))
+        if parts is None:
+            parts = np.bincount(members, offered.lengths * kept) / np.bincount(
+                members, offered.lengths
+            )
         records = self._by_label(offered.documents[firsts], np.ones(len(firsts)))
         has_some = (records > 0) & (self.kept > 0)
         before, after = (self._by_label(offered.documents, offered.lengths * k) for k in (1, kept))
@@ -282,12 +336,6 @@ class _Freezer:
         self.kept[has_some] *= (self._by_label(offered.documents[firsts], parts) / records.clip(1))[
             has_some
         ]
-        if by_piece and (split := int(((parts > 0) & (parts < 1)).sum())):
-            self.notes.append(
-                f"{step.key} kept only a part of {split:,} of the sample's {len(parts):,} records. "
-                "A record stays whole, if at least half of its text passes. To test just that, "
-                "give the filter `unit: record`."
-            )
 
     def _need(self, name: str, settings: dict[str, Any] | None) -> None:
         opened = () if settings is None else tuple(UserCode(name, settings).opened_files())
@@ -306,9 +354,19 @@ class _Freezer:
         frozen = FilterStep("filter", step.key, settings)
         if own.fraction is not None and own.fraction < 1:
             frozen = self._with_cutoffs(frozen, step, offered, kept, context)
+        if own.unit == "document" and normalised(own.field or "text") in ("text", *LENGTHS):
+            frozen = replace(frozen, passing=self._passing(step, offered, kept, context))
+        else:
+            self._count_kept(offered, kept)
+            records = self.registry.records(offered.documents)
+            # Most cut-offs fall within one record.
+            if (tied := len(np.intersect1d(records[kept], records[~kept]))) > len(self.labels):
+                self.notes.append(
+                    f"{step.key} kept only a part of {tied:,} of the sample's records, which tie "
+                    "at a cut-off. They stay whole, so the sample's own shards keep more than was "
+                    "tested. To test just what is applied, give the filter `unit: record`."
+                )
         self.steps.append(frozen)
-        by_piece = own.field is None or normalised(own.field) in ("text", "_bytes", "_words")
-        self._count_kept(step, offered, kept, by_piece and own.unit == "document")
 
     def _scorer(self, step: Step, own: Filter, offered: Draw, context: Context) -> dict[str, str]:
         registry, name = self.registry, str(own.model)
@@ -374,18 +432,19 @@ class _Freezer:
     def _function(self, step: Step, seen: _Seen) -> None:
         code: UserCode = vars(step.operation)["code"]
         self._need(code.name, dict(code.settings))
+        frozen = FunctionStep("function", step.key, {"op": code.name, **code.settings})
         if isinstance(step.operation, Rewrite):
             self.decontaminate()
             # It was given only as many documents as the run needed, and took them from the front.
             done = self.registry.unwritten(seen.result.documents)
             kept = arrays.isin(self.registry.unwritten(seen.offered.documents), done)
             end = np.flatnonzero(kept)[-1] + 1
-            self._count_kept(step, seen.offered[:end], kept[:end], by_piece=False)
+            self._count_kept(seen.offered[:end], kept[:end])
         else:
             offered = seen.offered.distinct()
             kept = arrays.isin(offered.documents, seen.result.documents)
-            self._count_kept(step, offered, kept, by_piece=True)
-        self.steps.append(FunctionStep("function", step.key, {"op": code.name, **code.settings}))
+            frozen = replace(frozen, passing=self._passing(step, offered, kept, seen.context))
+        self.steps.append(frozen)
 
     def _replace(self, step: Step, seen: _Seen) -> None:
         self.decontaminate()
@@ -393,7 +452,7 @@ class _Freezer:
         if vars(step.operation)["missing"] == "drop":
             offered, left = seen.offered.distinct(), self.registry.records(seen.result.documents)
             kept = arrays.isin(self.registry.records(offered.documents), left)
-            self._count_kept(step, offered, kept, by_piece=False)
+            self._count_kept(offered, kept)
 
     def _dedup(self, step: Step, seen: _Seen) -> None:
         settings = {name: value for name, value in plain(step.operation).items() if value}

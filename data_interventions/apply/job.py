@@ -1,7 +1,7 @@
 """Running a recipe over shards, in stages whose tasks datatrove's executors run."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir
@@ -10,21 +10,24 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from data_interventions.apply.batch import KEPT, Batch
+import numpy as np
+
+from data_interventions.apply.batch import CLAIM, KEPT, Batch
 from data_interventions.apply.duplicates import Duplicates
 from data_interventions.apply.places import BOOKS, Output, Shard, state
-from data_interventions.apply.recipe import DedupStep, Recipe
+from data_interventions.apply.recipe import DedupStep, Recipe, ResampleStep
 from data_interventions.apply.shards import open_shard
 from data_interventions.apply.twins import Twins
 from data_interventions.arrays import Ints
 from data_interventions.attributes.files import Attributes, folder_fields
-from data_interventions.attributes.join import Join, write_index
+from data_interventions.attributes.join import Index, Join, write_index
 from data_interventions.workers import cached
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import Format
 from shadows_core.imports import user_modules
 from shadows_core.locations import Location
+from shadows_core.records import file_kind
 
 INPUTS = Format("benchmark-shadows-applied-inputs", 1)
 _READERS = 16
@@ -106,6 +109,7 @@ class Job:
 
     def begin(self, recipe: Recipe) -> None:
         """Claim `out`, or make sure that what it holds is a part of this very result."""
+        self._require_formats(recipe)
         inputs = {str(s.path.resolve()): f"{s.name} {s.state}" for s in self.shards}
         inputs |= {str(path.resolve()): state(path) for path in self.other_inputs}
         names, text = self.out.names(), recipe.text.encode()
@@ -145,6 +149,15 @@ class Job:
                 (self.books / f"done/{number}").remove()
                 (self.work / "write").remove()
 
+    def _require_formats(self, recipe: Recipe) -> None:
+        texts = [shard.path for shard in self.shards if file_kind(shard.path) == "text"]
+        for step in recipe.steps if texts else ():
+            if isinstance(step, ResampleStep) and step.repeats:
+                raise InputError(
+                    f"{step.key} repeats records, and the text file {texts[0]} can hold only one. "
+                    "Convert the corpus to JSON Lines or Parquet."
+                )
+
     def _done(self) -> dict[int, Counts]:
         done = self.books / "done"
         with ThreadPoolExecutor(_READERS) as readers:
@@ -178,12 +191,34 @@ class Job:
             raise InputError(
                 f"Only {len(done):,} of {len(self.shards):,} shards are done. Run this again."
             )
+        for kind in self._joined:
+            self._require_one_text_an_id(kind)
         self.work.remove()
         Output(self.scratch).remove()
         total = Counts()
         for number in sorted(done):
             total.update(done[number])
         return total
+
+    def _require_one_text_an_id(self, kind: str) -> None:
+        """A task sees only its own shards, so ids that start anew in each would pass unnoticed."""
+        folder, path = self.work / f"claims/{kind}", self._index(kind)
+        if not (path and (names := sorted(folder.names(), key=int))):
+            return
+        index = Index.read(cached(path, partial(write_index, self._joined[kind])))
+        texts = np.zeros(len(index.hashes), np.uint32)
+        for name in names:
+            claims = np.frombuffer(folder.read(name) or b"", CLAIM)
+            rows = claims["row"]
+            texts[rows] = np.where(texts[rows], texts[rows], claims["text"])
+            if len(doubled := rows[texts[rows] != claims["text"]]):
+                raise InputError(
+                    f"The result in {self.out} is wrong: {len(doubled):,} records of "
+                    f"{self.shards[int(name)].path} have the id of another text, such as "
+                    f'"{index.rows(doubled[:1])[0][0][:80]}", and were given its {kind}. Make the '
+                    f"ids unique, or put each shard's {kind} in a file of its name. Then give a "
+                    "new --out."
+                )
 
     def _duplicates(self) -> dict[int, Duplicates]:
         return {
@@ -199,9 +234,10 @@ class Job:
 
     def _found(self, task: int, before: int) -> Iterator[tuple[int, dict[int, Ints]]]:
         """Each shard of a task, with the places of its duplicates for each step before one."""
-        found = {n: one.of_shards(task) for n, one in self._duplicates().items() if n < before}
-        for place, number in enumerate(self._own(task)):
-            yield number, {n: places[place] for n, places in found.items()}
+        own = self._own(task)
+        found = {n: one.of_shards(task, own) for n, one in self._duplicates().items() if n < before}
+        for number in own:
+            yield number, {n: next(places) for n, places in found.items()}
 
     def _in_root(self, work: Callable[[int], None], task: int) -> None:
         with chdir(self.root), user_modules(self.root):
@@ -223,7 +259,7 @@ class Job:
             if self.books.read(f"done/{number}") is not None:
                 continue
             shard, counts, write = self.shards[number], Counts(), None
-            reader = open_shard(shard.path, self.recipe.source)
+            reader, claims = open_shard(shard.path, self.recipe.source), defaultdict(bytearray)
             with self.out.writing(shard.name, self.scratch) as path, ExitStack() as stack:
                 for batch in self._batches(shard, reader, duplicates, len(self.recipe.steps)):
                     order, size = batch.order(), max(len(batch.records), 1)
@@ -231,6 +267,10 @@ class Job:
                         write = write or stack.enter_context(reader.writer(path))
                         write(batch.records, rows, batch.text_field, batch.rewritten)
                     counts.update(batch.counts)
+                    for kind, some in batch.claims():
+                        claims[kind] += some
+            for kind in filter(claims.get, claims):
+                self.work.write(f"claims/{kind}/{number}", bytes(claims[kind]), self.scratch)
             rows_done = [[*key, count] for key, count in counts.items() if count]
             self.books.write(f"done/{number}", json.dumps(rows_done).encode(), self.scratch)
 
@@ -254,6 +294,8 @@ class Job:
                 elif batch.copies.any():
                     step.run(batch, recipe)
             yield batch
+            if not origin.source.text_field and batch.detected_text_field:  # it holds for a file
+                origin = replace(origin, source=replace(origin.source, text_field=batch.text_field))
             first += len(records)
         if join:
             join.close(first)

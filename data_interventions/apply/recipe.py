@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from data_interventions.apply.batch import Batch, Origin, find, piece_key
 from data_interventions.apply.twins import Twins, twin_files
@@ -76,6 +77,8 @@ class FilterStep:
     cutoff: Cutoff | None = None
     #: By the value of `per`.
     cutoffs: dict[str, Cutoff] = field(default_factory=dict)
+    #: By domain, the share of its text that must pass if a record is judged piece by piece.
+    passing: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def filter(self) -> Filter:
@@ -88,14 +91,13 @@ class FilterStep:
             judged = self._of_records(batch, rows, recipe, reads_text)
             batch.drop(rows[~self._passes(judged, rows, batch, recipe)], self.key)
             return
-        pieces = batch.pieces(rows)
-        owners = np.repeat(rows, [len(some) - some.count(None) for some in pieces])
+        pieces, (owners, texts) = batch.pieces(rows), batch.left(rows)
         if own.model:
             judged = own.of_numbers(self._scores(batch, rows, pieces, recipe))
         else:
             judged = own.of_values(own.reader(self.key)(batch.documents(rows, pieces)), self.key)
-        _fail(pieces, self._passes(judged, owners, batch, recipe))
-        batch.drop_mostly_failed(rows, self.key)
+        passes = self._passes(judged, owners, batch, recipe, texts)
+        batch.drop_failed(rows, passes, self.passing, self.key)
 
     def _of_records(self, batch: Batch, rows: Ints, recipe: "Recipe", reads_text: bool) -> Array:
         own = self.filter
@@ -132,8 +134,15 @@ class FilterStep:
             )
         return scores
 
-    def _passes(self, judged: Array, owners: Ints, batch: Batch, recipe: "Recipe") -> Mask:
-        """For each value that was judged; `owners` has the row of its record."""
+    def _passes(
+        self,
+        judged: Array,
+        owners: Ints,
+        batch: Batch,
+        recipe: "Recipe",
+        pieces: Sequence[str] = (),
+    ) -> Mask:
+        """For each value that was judged, of a record or of one of `pieces`. `owners` are rows."""
         own, numbers = self.filter, judged["number"]
         lacks = judged["verdict"] == EMPTY
         passes: Mask = (judged["verdict"] != FAILS) & ~self._lost(
@@ -154,9 +163,11 @@ class FilterStep:
         passes &= ~(numbers < edges if own.top else numbers > edges)
         if len(tied := np.flatnonzero(passes & (numbers == edges))):
             rows = owners[tied]
+            texts = [pieces[n] for n in tied] if pieces else batch.texts(rows, as_read=True)
+            parts = [[text] for text in texts] if pieces else batch.originals(rows)
             lists = (recipe.array(self.key, name) for name in ("ties_kept", "ties_dropped"))
-            was_kept, was_dropped = batch.are_listed(rows, *lists)
-            wins = batch.chance(rows, recipe.salt(self.key)) < [cutoffs[n].ties for n in tied]
+            was_kept, was_dropped = batch.are_listed(rows, parts, *lists)
+            wins = recipe.chance(texts, self.key) < [cutoffs[n].ties for n in tied]
             passes[tied] = was_kept | (wins & ~was_dropped)
         return passes
 
@@ -193,13 +204,6 @@ def lost(
     return lacks & (missing == "drop")
 
 
-def _fail(pieces: list[list[str | None]], passes: Mask) -> None:
-    """`passes` has a mark for each piece that is not None."""
-    marks = iter(passes.tolist())
-    for some in pieces:
-        some[:] = [None if piece is None or not next(marks) else piece for piece in some]
-
-
 @dataclass(frozen=True)
 class FunctionStep:
     """A user's function, which keeps or rewrites each piece."""
@@ -207,6 +211,8 @@ class FunctionStep:
     op: Literal["function"]
     key: str
     settings: dict[str, Any]
+    #: As a filter's.
+    passing: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def function(self) -> Function:
@@ -228,9 +234,9 @@ class FunctionStep:
                 new[:] = [piece and next(usable) for piece in new]
                 if new != old or row in batch.rewritten:
                     batch.rewritten[row] = _spliced(text, old, new)
+            batch.drop(rows[~np.array(list(map(any, pieces)), bool)], self.key)
         else:
-            _fail(pieces, self._keeps(function, documents))
-        batch.drop_mostly_failed(rows, self.key)
+            batch.drop_failed(rows, self._keeps(function, documents), self.passing, self.key)
 
     def _keeps(self, function: Function, documents: Iterator[Document]) -> Mask:
         assert isinstance(function, Keep)
@@ -263,17 +269,22 @@ class ReplaceStep:
     def run(self, batch: Batch, recipe: "Recipe") -> None:
         assert batch.origin.twins
         rows = batch.rows
-        twins = batch.origin.twins.texts(batch.keys(rows))
+        twins = batch.origin.twins.find(batch.keys(rows))
         counts = np.array(list(map(len, twins)))
-        if self.doubled is None and (counts > 1).any():
-            raise InputError(
-                f"{batch.origin.path} line {batch.records.lines[rows[counts.argmax()]]}: it has "
-                f"several twins. Make the ids unique, or add `doubled: first` to {self.key}."
-            )
+        if self.doubled is None:
+            for row, some in zip(rows.tolist(), twins, strict=True):
+                if len(some) > 1 or any(map(batch.origin.twins.is_taken, some)):
+                    cause = "several twins" if len(some) > 1 else "the id of an earlier record"
+                    raise InputError(
+                        f"{batch.origin.path} line {batch.records.lines[row]}: it has {cause}. "
+                        f"Make the ids unique, or add `doubled: first` to {self.key}."
+                    )
+            pairs = zip(rows.tolist(), twins, strict=True)
+            batch.claim("twins", [(r, t.number) for r, some in pairs for t in some if t.is_loose])
         batch.drop(rows[lost(counts == 0, rows, batch, self.key, None, self.missing)], self.key)
-        is_chosen = batch.chance(rows, recipe.salt(self.key)) < self.share
+        is_chosen = recipe.chance(batch.texts(rows, as_read=True), self.key) < self.share
         for place in np.flatnonzero(is_chosen & (counts > 0)).tolist():
-            batch.rewritten[int(rows[place])] = twins[place][-(self.doubled == "last")]
+            batch.rewritten[int(rows[place])] = twins[place][-(self.doubled == "last")].text
 
 
 @dataclass(frozen=True)
@@ -289,13 +300,18 @@ class ResampleStep:
 
     def run(self, batch: Batch, recipe: "Recipe") -> None:
         rows, (names, places) = batch.rows, batch.domains
-        chance, times = batch.chance(rows, recipe.salt(self.key)), np.zeros(len(rows), np.int64)
+        chance = recipe.chance(batch.texts(rows, as_read=True), self.key)
+        times = np.zeros(len(rows), np.int64)
         for place, name in enumerate(names):
             shares, own = self.shares(name), places[rows] == place
             outcomes = np.cumsum(list(shares.values())).searchsorted(chance[own], "right")
             times[own] = np.array([*map(int, shares), 0])[outcomes]
         batch.copies[rows] *= times
         batch.drop(rows[times == 0], self.key)
+
+    @property
+    def repeats(self) -> bool:
+        return any(int(n) > 1 for shares in (self.copies, *self.domains.values()) for n in shares)
 
     def shares(self, domain: str) -> dict[str, float]:
         return self.domains.get(normalised(domain), self.copies)
@@ -426,8 +442,14 @@ class Recipe:
     def origin(self, path: Location, file_name: str, twins: Twins | None) -> Origin:
         return Origin(path, self.source, self.document_bytes, file_name, twins, self.joins_domain)
 
-    def salt(self, key: str) -> str:
-        return f"{self.seed} {key}"
+    def salt(self, key: str) -> int:
+        return xxh3_64_intdigest(f"{self.seed} {key}".encode())
+
+    def chance(self, texts: Sequence[str], key: str) -> Floats:
+        """For each text a number from 0 to below 1, which it, the seed and the step determine."""
+        salt = self.salt(key)
+        hashes = [xxh3_64_intdigest(text.encode(), salt) >> 11 for text in texts]
+        return np.array(hashes, np.float64) / 2**53
 
     @cached_property
     def _loaded(self) -> dict[str, Any]:

@@ -191,7 +191,9 @@ class LineShard:
         kind: Any = _COMPRESSIONS.get(self.path.suffix.lower())
 
         def write(batch: Rows, rows: Ints, name: str, texts: Mapping[int, str]) -> None:
-            raw = [*batch.raw[:-1], batch.raw[-1] + b"\n" * (batch.raw[-1][-1:] not in b"\r\n")]
+            raw = list(batch.raw)
+            if raw[-1][-1:] not in b"\r\n" and file_kind(self.path) != "text":
+                raw[-1] += b"\n"
             for row, text in texts.items():
                 raw[row] = self._rewritten(raw[row], name, text)
             file.write(b"".join([self._header, *(raw[row] for row in rows.tolist())]))
@@ -204,10 +206,13 @@ class LineShard:
             yield write
 
     def _rewritten(self, line: bytes, name: str, text: str) -> bytes:
-        encoding = self._source.encoding or "utf-8"
+        is_utf_8 = Encoding(self._source.encoding).is_utf_8
+        encoding = "utf-8" if is_utf_8 else str(self._source.encoding)
         fields = json.loads(line.decode(encoding), strict=False) if self._is_json else {}
         fields[_column_of_text(self.path, name, list(fields))] = text
-        return json.dumps(fields, ensure_ascii=False).encode(encoding, "backslashreplace") + b"\n"
+        return (
+            json.dumps(fields, ensure_ascii=not is_utf_8).encode(errors="backslashreplace") + b"\n"
+        )
 
 
 class ColumnShard:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from data_interventions.attributes.files import AttributeFile, Attributes, Row, dolma_source
 from data_interventions.attributes.join import Index, Key
@@ -28,18 +29,34 @@ def twin_files(source: Source, shards: Sequence[Location], files: Files, key: st
     return replace(found, own=own, loose=[_TwinFile(f.path) for f in (*found.loose, *found.stray)])
 
 
+class Twin(NamedTuple):
+    text: str
+    source: str | None
+    #: Its row among the files that mirror no shard if it `is_loose`, or else among the shard's own.
+    number: int
+    is_loose: bool
+
+
 class Twins:
     def __init__(self, files: Attributes, shard: Location | None, index: Path | None) -> None:
         """`index` is the folder that `write_index` filled, if there is one."""
         own = files.own.get(shard, ()) if shard else ()
         loose = Index.read(index) if index else Index.of(files.loose, files)
-        self._indexes = (Index.of(own, files), loose)
+        self._own, self._loose = Index.of(own, files), loose
+        self._taken: set[int] = set()
 
-    def texts(self, keys: Sequence[Key]) -> list[list[str]]:
-        """Of each record's twins, in the order of their files."""
+    def find(self, keys: Sequence[Key]) -> list[list[Twin]]:
+        """Each record's twins, in the order of their files."""
         found = defaultdict(list)
-        for index in self._indexes:
-            for place, _, twin in index.find(keys):
-                found[place].append(twin)
-        alike = ([t for t in found[n] if t["source"] == key.source] for n, key in enumerate(keys))
-        return [[twin["text"] for twin in some or found[n]] for n, some in enumerate(alike)]
+        for index in (self._own, self._loose):
+            for place, number, twin in index.find(keys):
+                found[place].append(Twin(**twin, number=number, is_loose=index is self._loose))
+        alike = ([t for t in found[n] if t.source == key.source] for n, key in enumerate(keys))
+        return [some or found[n] for n, some in enumerate(alike)]
+
+    def is_taken(self, twin: Twin) -> bool:
+        """Whether it is one of the shard's own, and was asked about before."""
+        if twin.is_loose or twin.number in self._taken:
+            return not twin.is_loose
+        self._taken.add(twin.number)
+        return False

@@ -137,6 +137,8 @@ class Join:
         self._loose = Index.read(index) if index else Index.of(attributes.loose, attributes)
         #: Marks the loose rows that have found a record.
         self.matched = np.zeros(len(self._loose.hashes), bool)
+        #: For the latest `values`, pairs of a key's place and a loose row that it found.
+        self.loose_pairs: list[tuple[int, int]] = []
         self.open(None)
 
     def open(self, shard: Location | None) -> None:
@@ -150,13 +152,15 @@ class Join:
     def values(self, keys: Sequence[Key]) -> list[dict[str, Any]]:
         """What `with_attributes` adds to each record, from its rows and its shard's folders."""
         found: list[list[dict[str, Any]]] = [[] for _ in keys]
-        doubled: dict[int, str] = {}
+        doubled, self.loose_pairs = dict[int, str](), []
         for index, matched in ((self._own, self._own_matched), (self._loose, self.matched)):
             for place, number, values in index.find(keys):
                 if matched[number]:
                     doubled[place] = "which two records have"
                 matched[number] = True
                 found[place].append(values)
+                if index is self._loose:
+                    self.loose_pairs.append((place, number))
         for file, array in self._arrays:
             rows = np.array([key.row for key in keys], np.int64)
             if rows.max(initial=-1) >= len(array):

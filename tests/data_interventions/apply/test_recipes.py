@@ -89,18 +89,35 @@ def test_float32_columns_and_dates_are_judged_as_the_pool_saw_them(
         assert_as_in_the_study(made, result)
 
 
-def test_a_record_that_was_kept_in_part_goes_by_most_of_its_text(sample, frozen, applied):
-    made = frozen(sample, {"op": "filter", "field": "_words", "top": 0.4})
+@pytest.fixture(scope="module")
+def books(bench, make_texts, tmp_path_factory):
+    """Records of about a dozen documents each."""
+    texts, folder = make_texts(1200, words=(25, 40)), tmp_path_factory.mktemp("books")
+    records = [
+        {"id": n, "text": "\n\n".join(texts[n::120]), "domain": "ab"[n % 2]} for n in range(120)
+    ]
+    books = type(bench)(folder, records, pool={"document_bytes": 256, "heldout_fraction": 0.02})
+    books.file = folder / "texts.jsonl"
+    return books
+
+
+@pytest.mark.parametrize("top", [0.2, 0.8])
+def test_whole_records_have_as_much_text_as_the_pieces_that_the_study_kept(
+    books, frozen, applied, top
+):
+    made = frozen(books, {"op": "filter", "field": "_words", "top": top, "per": "domain"})
     offered, left = Counter(), Counter()
     for sizes, documents in ((offered, made.offered), (left, made.left)):
         for document in documents:
             sizes[document.fields["id"]] += len(document.text)
-    result = applied(made, sample.file)
-    edge = made.recipe.steps[0].cutoff.value
-    tied = {d.fields["id"] for d in made.offered if len(d.text.split()) == edge}
-    expected = {own for own in offered if 2 * left[own] >= offered[own]}
-    assert (set(result.ids) & set(offered)) - tied == expected - tied
-    assert set(left) - expected and "unit: record" in result.printed
+    result = applied(made, books.file)
+    for domain in (0, 1):
+        own = sorted((n for n in offered if n % 2 == domain), key=lambda n: -left[n] / offered[n])
+        kept = [n for n in own if n in result.ids]
+        assert kept == own[: len(kept)]
+        missed = sum(offered[n] for n in kept) - sum(left[n] for n in own)
+        assert abs(missed) <= max(offered.values())
+    assert "unit: record" in result.printed and "DRIFT" not in result.printed
 
 
 @pytest.mark.parametrize("unit", ["document", "record"])
@@ -320,6 +337,8 @@ def own_module(tmp_path, monkeypatch):
         "    return document.text.count('a') / len(document.text)\n"
         "def shout(document) -> str:\n"
         "    return document.text.upper()\n"
+        "def some(document) -> str | None:\n"
+        "    return None if len(document.text) % 3 else document.text\n"
     )
     yield path
     sys.modules.pop("applied_ops", None)
@@ -343,6 +362,52 @@ def test_functions_keep_and_rewrite_and_must_be_unchanged(
         with pytest.raises(InputError, match=r"applied_ops\.starred, or a file that it reads"):
             applied(made, "texts.jsonl")
         path.write_text(before)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [{"op": "applied_ops.some"}],
+        [{"op": "filter", "field": "_words", "top": 0.3}, {"op": "applied_ops.shout"}],
+    ],
+)
+def test_a_rewritten_record_has_just_the_pieces_that_the_study_had(
+    books, frozen, applied, own_module, data
+):
+    made, whole = frozen(books, *data), frozen(books, *data[:-1])
+    seen = ids(whole.offered)
+    records = [r for r in applied(made, books.file).records if r["id"] in seen]
+    expected = [d.text.upper() for d in whole.left if len(data) > 1 or len(d.text) % 3 == 0]
+    words = Counter(" ".join(r["text"].upper() for r in records).split())
+    assert words == Counter(" ".join(expected).split())
+
+
+def test_a_fraction_of_duplicates_is_one_of_each_texts_copies(
+    sample, frozen, applied, write_jsonl, tmp_path
+):
+    file = write_jsonl(tmp_path / "a.jsonl", ["One.", "Two."] * 500)
+    result = applied(frozen(sample, {"op": "dedup", "fraction": 0.7}), file)
+    copies = Counter(record["text"] for record in result.records)
+    assert copies == pytest.approx({"One.": 150, "Two.": 150}, abs=35)
+
+
+@pytest.mark.parametrize("kind", ["attributes", "twins"])
+def test_ids_that_start_anew_in_each_shard_are_refused(
+    make_bench, make_texts, write_jsonl, frozen, applied, tmp_path, monkeypatch, kind
+):
+    monkeypatch.chdir(tmp_path)
+    records = [{"id": n, "text": text} for n, text in enumerate(make_texts(100))]
+    write_jsonl(tmp_path / "more.jsonl", [{"id": n, "text": "So.", "edu": n} for n in range(100)])
+    bench = make_bench(records, attributes=("more.jsonl",) * (kind == "attributes"))
+    bench.pool = joined_pool(bench.pool, bench.source, bench.config, bench.execution)
+    swap = {"op": "replace", "source": {"paths": ["more.jsonl"]}, "share": 0.1}
+    made = frozen(bench, swap if kind == "twins" else TOP | {"field": "edu"})
+    write_jsonl(tmp_path / "copy.jsonl", records)
+    once = applied(made, "texts.jsonl").records
+    assert applied(made, "texts.jsonl", "copy.jsonl").records == once * 2
+    write_jsonl(tmp_path / "z.jsonl", [r | {"text": f"No {r['text']}"} for r in records[7:]])
+    with pytest.raises(InputError, match=rf'93 records of .*z\.jsonl .*"7", .* its {kind}'):
+        applied(made, "texts.jsonl", "z.jsonl")
 
 
 def test_a_share_of_the_records_get_their_twins(

@@ -10,6 +10,8 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pyarrow as pa
@@ -87,6 +89,23 @@ def test_tables_keep_their_schema_values_and_compression(good, applied, tmp_path
         )
     assert pq.read_metadata(out / "a.parquet").row_group(0).column(0).compression == "ZSTD"
     assert (out / "a.csv").read_bytes() == b'text;quality\r\n"a\r\nb";1\r\nd;2\r\n'
+
+
+def test_a_text_file_stays_as_it_is_and_is_never_doubled(sample, frozen, applied, tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"One.\r\n\r\nTwo.")
+    assert applied(frozen(sample), tmp_path).files == {"a.txt": b"One.\r\n\r\nTwo."}
+    with pytest.raises(InputError, match=r"a\.txt can hold only one"):
+        applied(frozen(sample, {"op": "repeat", "times": 2}), tmp_path)
+
+
+def test_a_files_first_record_names_the_field_of_its_text(good, applied, write_jsonl, tmp_path):
+    """A stray record that begins a batch must not make all others of that batch look empty."""
+    source = replace(good.recipe.source, skip_bad_rows=True)
+    (path := tmp_path / "recipe.json").write_text(replace(good.recipe, source=source).text)
+    texts = [{"text": "a" * 2**20}, {"body": "b"}, {"text": "c"}]
+    file = write_jsonl(tmp_path / "a.jsonl", [one | {"quality": 1} for one in texts])
+    records = applied(SimpleNamespace(path=path), file).records
+    assert [record["text"][0] for record in records] == ["a", "c"]
 
 
 @pytest.mark.parametrize(
