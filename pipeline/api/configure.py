@@ -11,6 +11,7 @@ from pipeline.config.overrides import read_overrides, write_overrides
 from pipeline.config.params import add_overrides, compose, read_params, write_params
 from pipeline.config.study import Study, parse_study
 from pipeline.execution.activity import read_activity, refuse_change
+from pipeline.execution.rounds import command_in_rounds
 from pipeline.layout import Layout
 from pipeline.stages.resolve import resolve
 from pipeline.upgrade import upgrade
@@ -45,5 +46,5 @@ def configure(layout: Layout, overrides: Sequence[str], reset: bool = False) -> 
 def check_specs(study: Study) -> None:
     """Each stage validates its own settings, and none may change while the study has jobs."""
     specs = resolve(study).specs
-    if read_activity(study.layout):
+    if read_activity(study.layout) or command_in_rounds(study.layout):
         refuse_change(study.layout, specs)

@@ -41,7 +41,7 @@ class StudyPlan:
         width = max(len(node.name) for node in self.outdated)
         lines = [f"{node.name:{width}}  {node.reason}" for node in self.outdated]
         lines.append(f"\n{len(self.outdated)} of {self.stages} stages would run.")
-        if any(str(node.reason).startswith("follows") for node in self.outdated):
+        if any(node.only_follows for node in self.outdated):
             lines.append(
                 "One that only follows others is skipped if their outputs come out the same."
             )

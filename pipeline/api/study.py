@@ -138,17 +138,21 @@ class Study:
         """
         with self._layout.entered():
             from pipeline.api.tune import tune
+            from pipeline.execution.rounds import in_rounds
 
             keys, run = [key] if isinstance(key, str) else key, self._runner(not slurm, jobs)
-            chosen = tune(self._layout, keys, values, seeds, confirm, run, self._say)
+            with in_rounds(self._layout, "tune"):
+                chosen = tune(self._layout, keys, values, seeds, confirm, run, self._say)
             return next(iter(chosen.values()))
 
     def decide(self, budget: str, local: bool = True, jobs: int | None = None) -> "Study":
         """Add seeds where a verdict is open, for at most `budget`: "40runs", "30m" or "12h"."""
         with self._layout.entered():
             from pipeline.api.decide import decide
+            from pipeline.execution.rounds import in_rounds
 
-            decide(self._layout, budget, self._runner(local, jobs), self._say, local, jobs)
+            with in_rounds(self._layout, "decide"):
+                decide(self._layout, budget, self._runner(local, jobs), self._say, local, jobs)
         return self
 
     def explain(

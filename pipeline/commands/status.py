@@ -36,7 +36,7 @@ def command(
 
 def screen(study: "StudyState", columns: int, rows: int) -> list[str]:
     """Running stages get the rows that the rest leaves, and runs come first among them."""
-    head, tail = list(_totals(study)), [*_failures(study.stages), *_remarks(study.stages)]
+    head, tail = list(_totals(study)), [*_failures(study.stages), *_remarks(study)]
     running = [one for one in study.stages if one.state == "running"]
     running.sort(key=lambda one: (not one.progress, not one.detail))
     taken = sum(max(1, -(-len(line) // columns)) for line in (*head, *tail))
@@ -57,11 +57,14 @@ def _totals(study: "StudyState") -> Iterator[str]:
     done = Counter(kind_of(one.name) for one in study.stages if one.state == "done")
     if kinds and counts["done"] < len(study.stages):
         yield "Done: " + ", ".join(f"{kind} {done[kind]}/{total}" for kind, total in kinds.items())
+    if study.in_rounds:
+        yield f"`shadows {study.in_rounds}` is at work, and may add further rounds."
     if study.seconds_left is not None:
-        queued = any(one.job or one.state == "running" for one in study.stages)
-        may_stay = any("; follows" in one.detail for one in study.stages if "train@" in one.name)
-        left = f"{'up to' if may_stay else 'about'} {duration(study.seconds_left)}"
-        yield f"Time left: {left}" if queued else f"Time left: {left}, once submitted"
+        left = f"{'up to' if study.may_be_less else 'about'} {duration(study.seconds_left)}"
+        if counts["running"] or any(one.waits_for == "turn" for one in study.stages):
+            yield f"Time left{' in this round' * bool(study.in_rounds)}: {left}"
+        elif not study.in_rounds:
+            yield f"Time left: {left}, once submitted"
 
 
 def _listed(stages: Sequence["StageState"], in_full: bool) -> Iterator[str]:
@@ -88,10 +91,10 @@ def _failures(stages: Sequence["StageState"]) -> Iterator[str]:
         yield f"{others:,} more failed; `shadows status --all` lists them"
 
 
-def _remarks(stages: Sequence["StageState"]) -> Iterator[str]:
+def _remarks(study: "StudyState") -> Iterator[str]:
     """Of the runs that diverged, and of the stages that nothing will start."""
-    ended = [one for one in stages if one.state == "done" and one.detail]
-    idle = [one for one in stages if one.detail.startswith("not submitted")]
+    ended = [one for one in study.stages if one.state == "done" and one.detail]
+    idle = [one for one in study.stages if one.waits_for == "submission" and not study.in_rounds]
     yield from [""] * bool(ended or idle)
     for group in filter(None, (ended, idle)):
         yield f"{_named(group)}: {_cut(group[0].detail)}"

@@ -46,6 +46,7 @@ from pipeline.execution.locks import exclusive, no_stage_runs
 from pipeline.execution.machine import check_fits
 from pipeline.execution.prune import remove_damaged, remove_leftovers
 from pipeline.execution.repository import Repository, Stage, open_repository
+from pipeline.execution.rounds import rounds_are_cancelled
 from pipeline.execution.slurm import client
 from pipeline.execution.slurm.backend import Slurm
 from pipeline.execution.states import cause_in
@@ -128,6 +129,8 @@ def submit(
         client.require("sbatch")
     with open_repository(layout) as repository:
         with exclusive(layout, "submit"):
+            if rounds_are_cancelled(layout):
+                raise InputError(_STOPPED)
             activity = read_activity(layout, submits_to_slurm=not local)
             if activity and (local or activity.is_local):
                 raise still_running("and none may run twice")

@@ -11,14 +11,13 @@ from pipeline.execution.activity import Activity, read_activity
 from pipeline.execution.backend import PENDING
 from pipeline.execution.graph import Node, read_graph, with_trials
 from pipeline.execution.job_records import finished_stages, log_path, read_submitted_graph
+from pipeline.execution.rounds import command_in_rounds
 from pipeline.execution.timetable import Progress, time_left
 from pipeline.layout import Layout
 from shadows_core.formats import RUN
 from shadows_core.numbers import duration
 
 _TAIL_BYTES = 16_384
-#: How the detail of a stage begins that has a job, and nothing in its way but time.
-_QUEUED = "for "
 _CAUSE = re.compile(r"^Error: |^[\w.]*(Error|Exception)\b|DUE TO |oom[-_]kill")
 
 
@@ -31,6 +30,8 @@ class StageState:
     log: str | None = None
     #: Of a run that is training.
     progress: Progress | None = None
+    #: Of a stage that is waiting: it has a job, follows a failed stage, or has no job.
+    waits_for: Literal["turn", "failure", "submission"] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class StudyState:
     stages: list[StageState]
     #: Until those that run or wait have ended, but for any behind a failure; None if not known.
     seconds_left: float | None
+    #: `decide` or `tune`, while it is at work.
+    in_rounds: str | None = None
+    #: Whether that time includes runs that only follow other stages, and may prove up to date.
+    may_be_less: bool = False
 
 
 def study_state(layout: Layout) -> StudyState:
@@ -47,20 +52,21 @@ def study_state(layout: Layout) -> StudyState:
     still holds, which spares a large study the seconds that DVC takes to read it.
     """
     rows, activity = read_submitted_graph(layout), read_activity(layout)
+    in_rounds = command_in_rounds(layout)
     if not (activity and rows):
-        return _from_the_graph(layout, activity)
+        return _from_the_graph(layout, activity, in_rounds)
     left = {name for name, *_ in rows} - finished_stages(layout, activity.records)
     nodes = [
         Node(name, tuple(up for up in upstream if up in left), reason if name in left else None)
         for name, upstream, reason, _ in rows
     ]
-    stages = stage_states(layout, nodes, activity)
+    stages = stage_states(layout, nodes, activity, in_rounds)
     running = [one.name for one in stages if one.state == "running"]
-    waiting = [one.name for one in stages if one.detail.startswith(_QUEUED)]
-    return StudyState(stages, time_left(layout, running, waiting))
+    waiting = [one.name for one in stages if one.waits_for == "turn"]
+    return StudyState(stages, time_left(layout, running, waiting), in_rounds)
 
 
-def _from_the_graph(layout: Layout, activity: Activity) -> StudyState:
+def _from_the_graph(layout: Layout, activity: Activity, in_rounds: str | None) -> StudyState:
     from pipeline.config.params import load_study
     from pipeline.execution.estimate import is_for_slurm, timetable
     from pipeline.stages.resolve import resolve
@@ -70,15 +76,18 @@ def _from_the_graph(layout: Layout, activity: Activity) -> StudyState:
     nodes = read_graph(layout, resolve(study).specs)
     finished = finished_stages(layout, activity.records)
     nodes = with_trials(nodes, study, list(activity.records), finished)
-    stages, due = stage_states(layout, nodes, activity), [node for node in nodes if node.reason]
-    if not due:
-        return StudyState(stages, None)
+    stages = stage_states(layout, nodes, activity, in_rounds)
+    if not (due := [node for node in nodes if node.reason]):
+        return StudyState(stages, None, in_rounds)
     by_dvc = any(node.in_dvc for node in nodes)  # which runs one stage at a time
     table = timetable(study, due, by_dvc or not is_for_slurm(study), 1 if by_dvc else None)
-    return StudyState(stages, table.total or None)
+    may_be_less = any(node.only_follows for node in due if node.stage == "train")
+    return StudyState(stages, table.total or None, in_rounds, may_be_less)
 
 
-def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> list[StageState]:
+def stage_states(
+    layout: Layout, nodes: Sequence[Node], activity: Activity, in_rounds: str | None = None
+) -> list[StageState]:
     """`activity` must be older than `nodes`, or a stage that ends in between would look failed."""
     jobs = {job.name: job for job in activity.jobs}
     states: dict[str, StageState] = {}
@@ -98,14 +107,17 @@ def stage_states(layout: Layout, nodes: Sequence[Node], activity: Activity) -> l
             states[name] = StageState(name, "failed", cause_in(log), *where)
             blocked_by[name] = name
         elif blocker := next((blocked_by[up] for up in node.upstream if up in blocked_by), None):
-            states[name] = StageState(name, "waiting", f"blocked: {blocker} failed")
+            detail = f"blocked: {blocker} failed"
+            states[name] = StageState(name, "waiting", detail, waits_for="failure")
             blocked_by[name] = blocker
         elif job:
             turn = f"Slurm ({job.reason})" if job.id else job.reason
-            detail = f"{_QUEUED}{node.upstream[0] if node.upstream else turn}"
-            states[name] = StageState(name, "waiting", detail, *where)
-        else:
-            states[name] = StageState(name, "waiting", f"not submitted; {node.reason}")
+            detail = f"for {node.upstream[0] if node.upstream else turn}"
+            states[name] = StageState(name, "waiting", detail, *where, waits_for="turn")
+        else:  # `decide` brings every stage up to date, and `tune` only its trials
+            cause = "for `shadows decide`" if in_rounds == "decide" else "not submitted"
+            detail = f"{cause}; {node.reason}"
+            states[name] = StageState(name, "waiting", detail, waits_for="submission")
     return list(states.values())
 
 

@@ -1,9 +1,15 @@
+import os
+
+import pytest
+
 from pipeline.api.configure import configure
 from pipeline.api.rounds import append
+from pipeline.commands import cancel
 from pipeline.commands.status import screen
 from pipeline.config.ledger import Trials, settings_of
 from pipeline.execution.activity import Activity
 from pipeline.execution.backend import QueuedJob
+from pipeline.execution.executor import submit
 from pipeline.execution.graph import Node
 from pipeline.execution.job_records import (
     JobRecord,
@@ -12,9 +18,11 @@ from pipeline.execution.job_records import (
     write_job_record,
     write_submitted_graph,
 )
+from pipeline.execution.rounds import in_rounds
 from pipeline.execution.states import stage_states, study_state
 from pipeline.execution.timetable import Timetable
 from pipeline.layout import Layout, Run
+from shadows_core.errors import InputError
 from shadows_core.formats import RUN
 from train.state import RunState
 
@@ -128,3 +136,28 @@ def test_a_trial_that_failed_is_shown_once_no_job_is_left(make_study, tmp_path, 
         (name, "Error: no memory.")
     ]
     assert found.seconds_left > 0
+
+
+def test_between_its_rounds_decide_is_seen_guarded_and_cancelled(make_study, tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path / "dvc-site"))
+    layout = Layout(make_study().root)
+    study = configure(layout, ["preset=smoke"])
+    monkeypatch.chdir(layout.root)
+
+    def shown():
+        return "\n".join(screen(study_state(layout), 80, 24))
+
+    with in_rounds(layout, "decide"):
+        with monkeypatch.context() as another_terminal:
+            another_terminal.delitem(os.environ, "SHADOWS_ROUNDS")
+            assert "`shadows decide` is at work" in (text := shown()) and "submitted" not in text
+            with pytest.raises(InputError, match="decide` is at work"), in_rounds(layout, "tune"):
+                pass
+            with pytest.raises(InputError, match="would change"):
+                configure(layout, ["training.steps=7"])
+            cancel.command()
+        with pytest.raises(InputError, match="was stopped"):
+            submit(study, ["pool"], local=True, wait=False, jobs=1, say=print)
+    with in_rounds(layout, "decide"):
+        pass
+    assert "at work" not in (text := shown()) and "not submitted" in text
