@@ -7,7 +7,7 @@ import typer
 
 from pipeline.execution.lifetime import end_with, find_owner
 from pipeline.execution.locks import stage_runs
-from pipeline.execution.machine import is_small
+from pipeline.execution.machine import has_small_model
 from pipeline.execution.warm import run_warm
 from pipeline.layout import Layout, Run
 from pipeline.upgrade import current_stage, upgrade
@@ -26,7 +26,7 @@ def command(
         return
     name = current_stage(layout, name)
     run = Run(condition, seed) if condition else None
-    if run and not asked_threads() and is_small(layout, run):
+    if run and not asked_threads() and has_small_model(layout, run):
         os.environ.update(thread_limits(1))
     if owner := find_owner(layout):
         end_with(owner)

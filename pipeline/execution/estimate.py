@@ -20,7 +20,7 @@ from pipeline.config.runs.table import Condition
 from pipeline.config.study import Study
 from pipeline.execution.data_work import corpus_size, overlap_seconds, pool_seconds
 from pipeline.execution.graph import Node
-from pipeline.execution.machine import SMALL_WIDTH, Machine
+from pipeline.execution.machine import Machine, is_small
 from pipeline.execution.probe import Shape, probe, slowness
 from pipeline.execution.timetable import (
     OF_A_RUN,
@@ -194,7 +194,7 @@ class Estimator:
         self._on_gpus = self._has_gpus("train")
         self.at_once = launcher.slurm.max_jobs
         if local:
-            are_small = all(map(_is_small, study.conditions.values()))
+            are_small = all(is_small(vars(one.model)) for one in study.conditions.values())
             self.at_once = jobs or self._machine.default_jobs(launcher, are_small)
         self._speeds: dict[str, tuple[float, str]] = {}
 
@@ -436,9 +436,8 @@ class Estimator:
             return tasks or slurm.resources(kind).cpus or 1
         if not condition:
             return self._machine.threads(1)
-        if _is_small(condition) and not self._machine.most_threads:
-            return 1
-        return self._machine.threads(min(self.at_once or 1, len(self._to_train) or 1))
+        side_by_side = min(self.at_once or 1, len(self._to_train) or 1)
+        return self._machine.threads(side_by_side, is_small(vars(condition.model)))
 
     def _shape(self, condition: Condition) -> Shape:
         size, threads = self.sizes[condition.name], self._cores("train", condition)
@@ -446,10 +445,6 @@ class Estimator:
 
     def _flops_a_token(self, condition: Condition) -> int:
         return self.sizes[condition.name].flops_per_token(condition.training.sequence_length)
-
-
-def _is_small(condition: Condition) -> bool:
-    return not condition.model.pretrained and condition.model.hidden_size <= SMALL_WIDTH
 
 
 def _is_timed(record: dict[str, Any], processes: int) -> bool:

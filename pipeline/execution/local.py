@@ -18,7 +18,7 @@ from pipeline.execution.backend import PENDING, RUNNING, QueuedJob, Submission
 from pipeline.execution.graph import Node
 from pipeline.execution.job_records import JobRecord, Scheduler, log_path, write_job_record
 from pipeline.execution.lifetime import handling
-from pipeline.execution.machine import Machine, gpu_shares, gpus_wanted, is_small
+from pipeline.execution.machine import Machine, gpu_shares, gpus_wanted, has_small_model
 from pipeline.execution.repository import Repository
 from pipeline.execution.warm import warm_up
 from pipeline.layout import Layout
@@ -91,7 +91,7 @@ class _Queue:
         self.unfinished = dict(records)
         self.waiting = {name: Node(name, (), None) for name in records}
         self.runs = {node.run for node in self.waiting.values() if node.run}
-        self.small = {run for run in self.runs if is_small(self.layout, run)}
+        self.small = {run for run in self.runs if has_small_model(self.layout, run)}
         self.at_once = at_once or self.machine.default_jobs(self.launcher, self.small == self.runs)
         self.free_gpus = Counter(dict.fromkeys(self.machine.gpus, self.launcher.runs_per_gpu))
         self.running: dict[Future[None], tuple[Attempt, Counter[str]]] = {}
@@ -143,8 +143,7 @@ class _Queue:
     def _threads(self, node: Node, side_by_side: int) -> int:
         """A run's threads do not depend on what happens to be running, since its rounding does."""
         if node.run:
-            is_single = node.run in self.small and not self.machine.most_threads
-            return 1 if is_single else self.machine.threads(min(self.at_once, len(self.runs)))
+            return self.machine.threads(min(self.at_once, len(self.runs)), node.run in self.small)
         return self.machine.threads(min(self.at_once, side_by_side))
 
     def _warm_up_next(self) -> None:

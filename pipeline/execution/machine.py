@@ -5,10 +5,10 @@ import os
 import shutil
 import subprocess
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -26,7 +26,7 @@ _BYTES_A_JOB = 3 * 2**29
 _CORES_A_LARGE_JOB = 8
 #: Up to this width, threads wait for each other at every operator. They gain little on an idle
 #: machine, and on a busy one two are several times slower than one.
-SMALL_WIDTH = 256
+_SMALL_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,23 @@ class Machine:
             jobs = min(self.cores, gpus * launcher.runs_per_gpu + self.cores // _CORES_A_LARGE_JOB)
         return max(1, min(jobs, self.free_bytes // _BYTES_A_JOB))
 
-    def threads(self, side_by_side: int) -> int:
+    def threads(self, side_by_side: int, model_is_small: bool = False) -> int:
         """For each of so many stages at a time."""
+        if model_is_small and not self.most_threads:
+            return 1
         return max(1, min(self.cores, self.most_threads or self.cores) // side_by_side)
 
 
-def is_small(layout: Layout, run: Run) -> bool:
+def is_small(model: Mapping[str, Any]) -> bool:
+    """By the fields of its `ModelConfig`."""
+    return not model["pretrained"] and model["hidden_size"] <= _SMALL_WIDTH
+
+
+def has_small_model(layout: Layout, run: Run) -> bool:
     """By the run's spec, which is read as plain JSON because every stage asks as it starts."""
     with suppress(OSError, ValueError, KeyError):
         settings = json.loads(layout.spec("train", run).read_bytes())["settings"]
-        model = settings.get("run", settings)["model"]
-        return not model["pretrained"] and model["hidden_size"] <= SMALL_WIDTH
+        return is_small(settings.get("run", settings)["model"])
     return False
 
 

@@ -15,7 +15,7 @@ from pipeline.execution.executor import StagesFailed, run_stages
 from pipeline.execution.graph import Node
 from pipeline.execution.job_records import Scheduler
 from pipeline.execution.lifetime import is_alive
-from pipeline.execution.machine import Machine, gpus_wanted, is_small
+from pipeline.execution.machine import Machine, gpus_wanted, has_small_model
 from pipeline.layout import Layout, Run
 from shadows_core.process import machine_cores
 
@@ -51,7 +51,7 @@ def test_run_stages_runs_its_targets_from_any_thread_and_names_the_failures(with
     assert (root / "good").read_text() == "good\nagain\n"
     assert set(yaml.safe_load((root / "dvc.lock").read_text())["stages"]) == {"resolve", "good"}
     assert Path.cwd() == folder
-    assert all(is_small(study.layout, Run(name, 0)) for name in ("coverage", "duplicated"))
+    assert all(has_small_model(study.layout, Run(name, 0)) for name in ("coverage", "duplicated"))
 
 
 @pytest.mark.long
