@@ -19,7 +19,7 @@ from commands import Call, measure
 
 from pipeline.api.configure import configure
 from pipeline.api.plan import plan
-from pipeline.execution.timetable import Timetable, kind_of, noted_seconds
+from pipeline.execution.timetable import Timetable, kind_of, timings
 from pipeline.layout import Layout
 
 WIDER = ("model.hidden_size=128", "model.intermediate_size=384", "model.layers=3")
@@ -45,7 +45,7 @@ def check(name: str, by_processor: bool) -> bool:
     taken = measure(call)[by_processor]
     print(f"{name}: expected {expected:.0f} s, took {taken:.0f} s, {taken / expected:.2f} times")
     stages, sums = Timetable.read(layout).seconds, Counter()
-    for stage, seconds in noted_seconds(layout, stages).items():
+    for stage, (seconds, _) in timings(layout, stages).items():
         sums.update({(kind_of(stage), 0): stages[stage], (kind_of(stage), 1): seconds})
     for kind in dict.fromkeys(map(kind_of, stages)):
         print(f"  {kind:14}{sums[kind, 0]:7.1f} s{sums[kind, 1]:7.1f} s on the clock", flush=True)

@@ -15,7 +15,7 @@ import psutil
 from pipeline.execution.job_records import JOB_RECORD_VARIABLE, job_record_path
 from pipeline.execution.lifetime import OWNER_VARIABLE
 from pipeline.execution.repository import Repository, Stage
-from pipeline.execution.timetable import note_seconds
+from pipeline.execution.timetable import note_attempt, note_seconds
 from pipeline.execution.warm import Worker, start_worker
 from shadows_core.errors import InputError
 
@@ -35,13 +35,15 @@ class Attempt:
         self._record = job_record_path(repository.layout, stage.name)
         #: None unless the stage is outdated.
         self._commands: list[str] | None = None
-        self._status, self._began = 0, time.monotonic()
+        self._status, self._began, self._is_rerun = 0, time.monotonic(), False
 
     def begin(self) -> None:
         with self._logging_errors():
             self._commands = self.repository.prepare(self.stage)
             if self._commands is None:
                 self._say(f"{self.stage.name} is up to date.")
+            elif self._commands:
+                self._is_rerun = note_attempt(self.repository.layout, self.stage.name)
 
     def run(self, variables: Mapping[str, str], must_stop: Callable[[], bool]) -> None:
         """Run the commands with these further variables. Once it `must_stop`, they get SIGTERM."""
@@ -65,7 +67,7 @@ class Attempt:
         if not self._status:
             if self._commands:
                 seconds = time.monotonic() - self._began
-                note_seconds(self.repository.layout, self.stage.name, seconds)
+                note_seconds(self.repository.layout, self.stage.name, seconds, self._is_rerun)
             self._record.unlink(missing_ok=True)
         return self._status
 

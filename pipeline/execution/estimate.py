@@ -28,11 +28,10 @@ from pipeline.execution.timetable import (
     Timetable,
     corrections,
     kind_of,
-    noted_seconds,
+    timings,
 )
 from pipeline.layout import Run
 from pipeline.stages.pool import tokens_available
-from pipeline.stages.specs import STAGES
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
 from shadows_core.formats import RUN
@@ -224,7 +223,6 @@ class Estimator:
         """On the clock, once it has started. A run of a seed that the study lacks will do."""
         kind, run = kind_of(stage), Run.of_stage(stage)
         training = self._training(run) if run and kind == "train" else 0
-        # One that found its work in the cache, or was requeued, was timed for a part of it.
         factor = max(self._corrections.get(kind, 1), 1 if self._cautious else 0)
         return training + self._besides_steps(stage) * factor
 
@@ -328,13 +326,10 @@ class Estimator:
     @cached_property
     def _corrections(self) -> dict[str, float]:
         """What a stage that is due took before says nothing: its work may have been any other."""
-        names = [
-            f"{kind}@{run}" if run else kind
-            for kind, stage in STAGES.items()
-            for run in (self.finished if stage.per_run else [None])
-        ]
         due = {node.name for node in self.due}
-        taken = noted_seconds(self.study.layout, (name for name in names if name not in due))
+        names = [f"{kind}@{run}" for kind in OF_A_RUN for run in self.finished]
+        timed = timings(self.study.layout, (name for name in names if name not in due))
+        taken = {name: timing.seconds for name, timing in timed.items()}
         for run, record in self.finished.items():
             # One that was resumed, or only put back, was timed for a part of its steps.
             if (seconds := taken.pop(f"train@{run}", 0)) > record["seconds"]:
@@ -342,6 +337,8 @@ class Estimator:
         expected = {name: self._besides_steps(name) for name in taken}
         for name in self._first_of_their_kinds(taken):
             expected[name] += _IMPORTS[kind_of(name)] * self._slowness
+        # A rerun can show only that the work takes longer than expected.
+        taken = {n: s for n, s in taken.items() if not timed[n].is_rerun or s > expected[n]}
         return corrections(expected, taken)
 
     def _first_of_their_kinds(self, stages: Collection[str]) -> list[str]:

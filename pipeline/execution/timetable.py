@@ -11,10 +11,13 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.layout import Layout, Run
+from pipeline.stages.specs import SPEC
 from shadows_core.atomic import atomic_file
-from shadows_core.formats import Format
+from shadows_core.fingerprint import fingerprint
+from shadows_core.formats import RUN, Format
 from train.state import PROGRESS
 
 _FORMAT = Format("benchmark-shadows-timetable", 1)
@@ -111,24 +114,54 @@ def kind_of(stage: str) -> str:
     return stage.partition("@")[0]
 
 
-def note_seconds(layout: Layout, stage: str, seconds: float) -> None:
-    """Keep what a stage that has succeeded took on the clock."""
-    with suppress(OSError), atomic_file(_seconds_path(layout, stage)) as scratch:
-        scratch.write_text(f"{seconds:.2f}\n")
+class Timing(NamedTuple):
+    """What a stage that succeeded took on the clock."""
+
+    seconds: float
+    #: Whether it may have found some of its work in the cache, so that the whole takes longer.
+    is_rerun: bool = False
 
 
-def noted_seconds(layout: Layout, stages: Iterable[str]) -> dict[str, float]:
-    """What those of these stages that were timed took, the last time that they ran."""
+def note_attempt(layout: Layout, stage: str) -> bool:
+    """Keep that the stage's work has begun. Give whether it had before, under any name.
+
+    Scores and spectra are cached by the run's weights, and a corpus's text by its settings.
+    """
+    kind, run = kind_of(stage), Run.of_stage(stage)
+    with suppress(OSError):
+        if run and kind == "corpus":
+            subject = SPEC.read_if_valid(layout.spec(kind, run), "settings")
+        elif run and kind in ("spectra", "evaluate"):
+            record = RUN.read_if_valid(layout.run(run) / "run.json") or {}
+            subject = record.get("checkpoint_files") or record
+        else:
+            return False
+        mark = _timing_path(layout, f"begun/{fingerprint([kind, subject])}")
+        if mark.exists():
+            return True
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    return False
+
+
+def note_seconds(layout: Layout, stage: str, seconds: float, is_rerun: bool = False) -> None:
+    with suppress(OSError), atomic_file(_timing_path(layout, stage)) as scratch:
+        scratch.write_text(f"{seconds:.2f}{' rerun' * is_rerun}\n")
+
+
+def timings(layout: Layout, stages: Iterable[str]) -> dict[str, Timing]:
+    """Of those of these stages that were timed, the last time that they ran."""
     found = {}
     for stage in stages:
         with suppress(OSError, ValueError):
-            if 0 <= (seconds := float(_seconds_path(layout, stage).read_bytes())) < math.inf:
-                found[stage] = seconds
+            seconds, *is_rerun = _timing_path(layout, stage).read_bytes().split()
+            if 0 <= float(seconds) < math.inf:
+                found[stage] = Timing(float(seconds), bool(is_rerun))
     return found
 
 
-def _seconds_path(layout: Layout, stage: str) -> Path:
-    return layout.jobs / "seconds-v1" / stage
+def _timing_path(layout: Layout, name: str) -> Path:
+    return layout.jobs / "seconds-v1" / name
 
 
 def corrections(expected: Mapping[str, float], taken: Mapping[str, float]) -> dict[str, float]:
@@ -145,7 +178,8 @@ def time_left(layout: Layout, running: Collection[str], waiting: Collection[str]
     table, unfinished = Timetable.read(layout), {*running, *waiting}
     if not table or not unfinished & table.seconds.keys():
         return None
-    taken = noted_seconds(layout, table.seconds.keys() - unfinished)
+    ended = timings(layout, table.seconds.keys() - unfinished)
+    taken = {name: timing.seconds for name, timing in ended.items()}
     under_way = {name: Progress.read(layout, name) for name in running if name in table.seconds}
     paced = {name: one for name, one in under_way.items() if one and one.seconds_a_step}
     if not any(kind_of(name) == "train" for name in taken):

@@ -1,5 +1,6 @@
 """The time of a study: of each stage, of all together, and of what is left."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -12,7 +13,7 @@ from pipeline.execution import estimate as estimating
 from pipeline.execution import probe
 from pipeline.execution.estimate import Estimator, model_sizes
 from pipeline.execution.graph import Node
-from pipeline.execution.timetable import Timetable, note_seconds, time_left
+from pipeline.execution.timetable import Timetable, note_attempt, note_seconds, time_left
 from pipeline.layout import Layout, Run
 from shadows_core.errors import InputError
 from shadows_core.formats import RUN, Format
@@ -81,6 +82,22 @@ def test_stages_that_have_finished_correct_those_of_their_kind(study_with):
     RunState(layout.resume(Run("coverage", 4)) / "x", layout.root).note_progress(910, 1200)
     resumed = Estimator(study, left, None, local=False).timetable().seconds["train@coverage-4"]
     assert seconds["train@coverage-4"] - resumed == pytest.approx(75)  # it saved at step 900
+
+
+def test_scoring_that_may_have_come_from_the_cache_makes_no_other_look_faster(study_with):
+    study = study_with()
+    layout, new = study.layout, "evaluate@coverage-4"
+
+    def expected_after(run, weights, seconds):
+        finish(study, run, 1000, checkpoint_files={"step1/model.safetensors": weights})
+        note_seconds(layout, name := f"evaluate@{run}", seconds, note_attempt(layout, name))
+        return Estimator(study, due(new), None, local=False).seconds(new)
+
+    unmeasured = expected_after(Run("coverage", 0), "a", math.nan)
+    assert expected_after(Run("coverage", 0), "a", 0.1) == unmeasured
+    assert expected_after(Run("aligned", 0), "a", 0.1) == unmeasured  # an equal run
+    assert expected_after(Run("coverage", 0), "a", 9 * unmeasured) > 2 * unmeasured
+    assert expected_after(Run("coverage", 0), "trained anew", 0.1) < unmeasured / 2
 
 
 def test_plan_probes_once_and_gives_the_time_of_every_stage(study_with, monkeypatch):
