@@ -1,10 +1,12 @@
 """`shadows stage`: what each stage of `dvc.yaml` runs."""
 
 import os
+import signal
 from typing import Annotated
 
 import typer
 
+from pipeline.execution.job_records import JOB_RECORD_VARIABLE
 from pipeline.execution.lifetime import end_with, find_owner
 from pipeline.execution.locks import stage_runs
 from pipeline.execution.machine import has_small_model
@@ -30,6 +32,11 @@ def command(
         os.environ.update(thread_limits(1))
     if owner := find_owner(layout):
         end_with(owner)
+        if name == "train":
+            # A terminal's signals reach the owner too. The SIGTERM that follows lets a run save.
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            if JOB_RECORD_VARIABLE in os.environ:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
         if (status := run_warm(owner)) is not None:
             raise typer.Exit(status)
 

@@ -45,14 +45,23 @@ class Attempt:
             elif self._commands:
                 self._is_rerun = note_attempt(self.repository.layout, self.stage.name)
 
-    def run(self, variables: Mapping[str, str], must_stop: Callable[[], bool]) -> None:
-        """Run the commands with these further variables. Once it `must_stop`, they get SIGTERM."""
+    def run(
+        self,
+        variables: Mapping[str, str],
+        must_stop: Callable[[], bool],
+        patience: float | None = None,
+    ) -> None:
+        """Run the commands with these further variables.
+
+        Once it `must_stop`, they get SIGTERM, and after `patience` seconds SIGKILL.
+        """
         with self._logging_errors():
             for number, command in enumerate(self._commands or ()):
                 if number and must_stop():
                     self._status = -signal.SIGTERM
                 else:
-                    self._status = _wait(self._start(command, variables), must_stop)
+                    process = self._start(command, variables)
+                    self._status = _wait(process, must_stop, patience, "shadows stage" in command)
                 if self._status < 0:
                     name = signal.Signals(-self._status).name
                     self._say(f"{self.stage.name} was ended by {name}.")
@@ -114,13 +123,30 @@ def environment_of(stage: Stage, variables: Mapping[str, str]) -> dict[str, str]
     return {**os.environ, **ours, **stage.environment, **variables}
 
 
-def _wait(process: "Worker | subprocess.Popen[bytes]", must_stop: Callable[[], bool]) -> int:
+def _wait(
+    process: "Worker | subprocess.Popen[bytes]",
+    must_stop: Callable[[], bool],
+    patience: float | None,
+    tells_its_children: bool,
+) -> int:
     try:
         while not must_stop():
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(_POLL_SECONDS)
     finally:
         if process.returncode is None:
-            process.terminate()
-            process.wait()
+            _signal(process.pid, signal.SIGTERM, and_descendants=not tells_its_children)
+            try:
+                process.wait(patience)
+            except subprocess.TimeoutExpired:
+                _signal(process.pid, signal.SIGKILL, and_descendants=True)
     return process.wait()
+
+
+def _signal(pid: int, number: int, and_descendants: bool) -> None:
+    """A shell passes no signal on to its commands."""
+    with suppress(psutil.NoSuchProcess):
+        first = psutil.Process(pid)
+        for process in (first, *(first.children(recursive=True) if and_descendants else ())):
+            with suppress(psutil.Error):
+                process.send_signal(number)

@@ -133,7 +133,7 @@ def write_job_record(layout: Layout, name: str, record: JobRecord) -> None:
 
 
 def issue_job_record(layout: Layout, name: str, record: JobRecord) -> None:
-    """Start afresh: from now on, a log means that this submission's job has begun."""
+    """Start afresh: from now on, a log means that a new job has begun."""
     log = log_path(layout, name)
     if log.exists():
         log.replace(log.with_suffix(".previous.log"))

@@ -23,7 +23,7 @@ SHADOWS = (sys.executable, "-P", "-m", "pipeline")
 OWNER_VARIABLE = "SHADOWS_OWNER"
 
 POLL_SECONDS = 0.5
-_SECONDS_TO_SAVE = 300
+SECONDS_TO_SAVE = 300
 
 
 def find_owner(layout: Layout) -> psutil.Process | None:
@@ -56,7 +56,7 @@ def end_with(owner: psutil.Process) -> None:
         while is_alive(owner):
             time.sleep(POLL_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(_SECONDS_TO_SAVE)
+        time.sleep(SECONDS_TO_SAVE)
         os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()

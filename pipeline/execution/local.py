@@ -16,18 +16,24 @@ import psutil
 from pipeline.execution.attempt import Attempt, environment_of
 from pipeline.execution.backend import PENDING, RUNNING, QueuedJob, Submission
 from pipeline.execution.graph import Node
-from pipeline.execution.job_records import JobRecord, Scheduler, log_path, write_job_record
-from pipeline.execution.lifetime import handling
+from pipeline.execution.job_records import (
+    JobRecord,
+    Scheduler,
+    issue_job_record,
+    log_path,
+    write_job_record,
+)
+from pipeline.execution.lifetime import SECONDS_TO_SAVE, handling
 from pipeline.execution.machine import Machine, gpu_shares, gpus_wanted, has_small_model
 from pipeline.execution.repository import Repository
 from pipeline.execution.warm import warm_up
 from pipeline.layout import Layout
-from shadows_core.errors import InputError
+from shadows_core.errors import InputError, note
 from shadows_core.process import thread_limits
 
 _SECONDS_A_BEAT = 10
 _POLL_SECONDS = 0.1
-_STOPS = (signal.SIGTERM, signal.SIGINT)
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Local:
@@ -107,7 +113,12 @@ class _Queue:
             ThreadPoolExecutor(self.at_once) as threads,
         ):
             try:
-                while self._start_next(threads) or self._end_next():
+                while not self.stopped_by and (self._start_next(threads) or self._end_next()):
+                    pass
+                if self.stopped_by:
+                    with suppress(OSError):  # the terminal has closed
+                        note("Stopping. Runs save first, and the same command resumes them.")
+                while self._end_next(even_if_stopped=True):
                     pass
             except BaseException:
                 self.stopped_by = signal.SIGTERM
@@ -115,8 +126,11 @@ class _Queue:
         if self.stopped_by:
             sys.exit(128 + self.stopped_by)
 
+    def _is_stopped(self) -> bool:
+        return bool(self.stopped_by)
+
     def _start_next(self, threads: ThreadPoolExecutor) -> bool:
-        if self.stopped_by or len(self.running) >= self.at_once:
+        if len(self.running) >= self.at_once:
             return False
         ready = [
             node
@@ -135,7 +149,7 @@ class _Queue:
                 stage = self.stages.get(node.name) or self.repository.stage(node.name)
                 attempt = Attempt(self.repository, stage, log)
                 attempt.begin()
-                running = threads.submit(attempt.run, variables, lambda: bool(self.stopped_by))
+                running = threads.submit(attempt.run, variables, self._is_stopped, SECONDS_TO_SAVE)
                 self.running[running] = attempt, gpus
                 return True
         return False
@@ -161,12 +175,14 @@ class _Queue:
                     warm_up(psutil.Process(), node.stage, environment, stage.folder)
                 return
 
-    def _end_next(self) -> bool:
+    def _end_next(self, even_if_stopped: bool = False) -> bool:
         """Wait for one stage. After a stop its run saves first, and one that finishes is kept."""
         if not self.running:
             return False
         # Any thread may be handed a signal, and only this one runs its handler: so it keeps waking.
         while not (over := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
+            if self.stopped_by and not even_if_stopped:
+                return False
             self._warm_up_next()
         first = next(future for future in self.running if future in over)
         attempt, gpus = self.running.pop(first)
@@ -178,7 +194,9 @@ class _Queue:
         if not status:
             del self.unfinished[name]
             self.ended(name)
-        elif not self.stopped_by:
+        elif self.stopped_by:  # it has not failed, so it is as if it had not begun
+            issue_job_record(self.layout, name, self.unfinished[name])
+        else:
             write_job_record(self.layout, name, self.unfinished[name].released())
             self.ended(name)
         return True

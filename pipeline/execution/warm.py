@@ -96,9 +96,6 @@ class Worker:
         with suppress(ProcessLookupError):
             os.kill(self.pid, number)
 
-    def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
-
     def wait(self, timeout: float | None = None) -> int:
         if self.returncode is None:
             self._server.settimeout(timeout)
@@ -272,7 +269,7 @@ def _serve(listener: socket.socket, owner: psutil.Process) -> socket.socket | No
     wake.setblocking(False)
     signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
     # A signal to the whole group is for the workers. The server stays to report how they end.
-    handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT)
+    handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     earlier = {number: signal.signal(number, lambda *_: None) for number in handled}
     last_busy = time.monotonic()
     while True:

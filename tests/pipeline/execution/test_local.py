@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import yaml
 
 from pipeline.config.launcher import LauncherConfig
 from pipeline.config.params import load_study
+from pipeline.execution.attempt import Attempt
 from pipeline.execution.executor import StagesFailed, run_stages
 from pipeline.execution.graph import Node
 from pipeline.execution.job_records import Scheduler
@@ -77,6 +79,21 @@ def test_stages_end_with_a_script_that_has_no_main_guard(with_own_stages, wait_f
     said = {"cancel": "InputError: The study was stopped", "interrupt": "KeyboardInterrupt"}
     assert said.get(ending, "") in script.communicate(timeout=120)[0]
     wait_for(lambda: not any(map(is_alive, started)), seconds=60)
+
+
+@pytest.mark.parametrize("deaf", ["", "trap '' TERM;"])
+def test_a_stop_ends_what_a_shell_has_started_even_if_it_does_not_listen(tmp_path, wait_for, deaf):
+    command = f"{deaf} sleep 600 & echo $! > pid.new; mv pid.new pid; wait"
+    repository = SimpleNamespace(layout=Layout(tmp_path), prepare=lambda _: [command])
+    with (tmp_path / "log").open("w") as log:
+        attempt = Attempt(
+            repository, SimpleNamespace(name="a", folder=tmp_path, environment={}), log
+        )
+        attempt.begin()
+        attempt.run({}, (tmp_path / "pid").exists, patience=0.5)
+    assert attempt.end() == -(signal.SIGKILL if deaf else signal.SIGTERM)
+    pid = int((tmp_path / "pid").read_text())
+    wait_for(lambda: not any(p.pid == pid and is_alive(p) for p in psutil.process_iter()), 30)
 
 
 @pytest.mark.parametrize(

@@ -54,10 +54,10 @@ class Toy:
     def stage_is(self, *lines):
         (self.root / "stage.py").write_text(STAGE + "\n    ".join(lines) + "\n")
 
-    def submits(self, *lines):
+    def submits(self, *lines, command="shadows stage toy"):
         stages = {
             "resolve": {"cmd": "true", "always_changed": True},
-            "toy": {"cmd": "shadows stage toy", "outs": ["out"]},
+            "toy": {"cmd": command, "outs": ["out"]},
         }
         (self.root / "dvc.yaml").write_text(yaml.safe_dump({"stages": stages}))
         self.stage_is(*lines)
@@ -247,6 +247,22 @@ def test_a_stage_saves_when_its_scheduler_is_killed_and_the_next_one_waits_for_i
     assert "saving their work" in again.stdout.readline()
     (toy.root / "go").touch()
     assert "[1/1] toy" in again.communicate(timeout=120)[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_a_run_saves_on_a_signal_from_the_terminal_and_has_not_failed(toy, wait_for, number):
+    del toy.study.env["SHADOWS_OWNER"]
+    # Without torch, which the server would import for this stage.
+    (Path(toy.study.env["PYTHONPATH"]) / "torch.py").write_text("raise ModuleNotFoundError\n")
+    toy.submits("signal.signal(signal.SIGTERM, save)", "wait()", command="shadows stage train")
+    submit = toy.study.start(
+        *SUBMIT, start_new_session=True, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    )
+    toy.worker(wait_for)
+    os.killpg(submit.pid, number)
+    assert "Stopping" in submit.communicate(timeout=120)[0]
+    assert submit.returncode == 128 + number and (toy.root / "saved").exists()
+    assert toy.study.states()["toy"]["state"] == "waiting"
 
 
 def test_only_a_small_model_gets_one_thread_unasked(toy):
