@@ -78,8 +78,9 @@ class Toy:
 def toy(study_folder, tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(SITE)
+    path = os.pathsep.join([str(tmp_path / "site"), str(Path(pipeline.__file__).parents[1])])
     with subprocess.Popen(["sleep", "900"]) as owner:
-        study_folder.env |= {"PYTHONPATH": str(tmp_path / "site"), "SHADOWS_OWNER": str(owner.pid)}
+        study_folder.env |= {"PYTHONPATH": path, "SHADOWS_OWNER": str(owner.pid)}
         yield Toy(study_folder, owner)
         owner.kill()
 
@@ -252,8 +253,8 @@ def test_a_stage_saves_when_its_scheduler_is_killed_and_the_next_one_waits_for_i
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_a_run_saves_on_a_signal_from_the_terminal_and_has_not_failed(toy, wait_for, number):
     del toy.study.env["SHADOWS_OWNER"]
-    # Without torch, which the server would import for this stage.
-    (Path(toy.study.env["PYTHONPATH"]) / "torch.py").write_text("raise ModuleNotFoundError\n")
+    for slow in ("torch", "transformers", "accelerate", "dvclive"):  # the server would import them
+        (toy.root.parent / f"site/{slow}.py").write_text("raise ModuleNotFoundError\n")
     toy.submits("signal.signal(signal.SIGTERM, save)", "wait()", command="shadows stage train")
     submit = toy.study.start(
         *SUBMIT, start_new_session=True, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
