@@ -2,16 +2,14 @@
 
 import multiprocessing
 import os
-import shutil
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from shadows_core.atomic import SCRATCH_PREFIX
+from shadows_core.atomic import first_to_finish
 from shadows_core.inputs import require_unchanged
 from shadows_core.progress import progress
 
@@ -68,21 +66,10 @@ def run_tasks(description: str, tasks: Mapping[Path, Task], executor: Executor) 
 
 def cached(folder: Path, task: Task) -> Path:
     """`folder`, made by `task` here and now unless it exists."""
-    if folder.exists():
-        return folder
-    scratch = folder.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}-{folder.name}")
-    scratch.mkdir(parents=True)
-    try:
-        task(scratch)
-        require_unchanged()
-        try:
-            scratch.rename(folder)
-        except OSError:
-            # Two stages raced for it. The winner's folder is the same, and may be in use.
-            if not folder.exists():
-                raise
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    if not folder.exists():
+        with first_to_finish(folder) as scratch:
+            task(scratch)
+            require_unchanged()
     return folder
 
 

@@ -10,16 +10,16 @@ from pathlib import Path
 SCRATCH_PREFIX = ".partial-"
 
 
-def _scratch_beside(path: Path) -> Path:
+def scratch_beside(path: Path, ending: str = "") -> Path:
+    """A free name, which by default no search for the ending of `path` finds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The name ends as the target's does, for writers that choose a format by suffix.
-    return path.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
+    return path.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}{ending}")
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path` if the block succeeds."""
-    scratch = _scratch_beside(path)
+    scratch = scratch_beside(path, f"-{path.name}")  # some writers choose a format by suffix
     try:
         yield scratch
         scratch.replace(path)
@@ -30,7 +30,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder, which replaces the folder `path` if the block succeeds."""
-    scratch, replaced = _scratch_beside(path), _scratch_beside(path)
+    scratch, replaced = (scratch_beside(path, f"-{path.name}") for _ in range(2))
     scratch.mkdir()
     try:
         yield scratch
@@ -40,6 +40,25 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         shutil.rmtree(replaced, ignore_errors=True)
+
+
+@contextmanager
+def first_to_finish(path: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `path` unless another process has made that meanwhile.
+
+    The winner's folder stays, since it may be in use.
+    """
+    scratch = scratch_beside(path)
+    scratch.mkdir()
+    try:
+        yield scratch
+        try:
+            scratch.rename(path)
+        except OSError:
+            if not path.is_dir():
+                raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def link_or_copy(source: Path, target: Path) -> None:

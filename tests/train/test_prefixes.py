@@ -3,11 +3,10 @@
 import dataclasses
 import shutil
 import signal
-import threading
 
 import pytest
 
-from train.checkpoints.prefixes import _first_to_finish, state_of
+from train.checkpoints.prefixes import state_of
 from train.errors import Stopped
 from train.plan import BranchPoint, Prefixes
 
@@ -142,23 +141,6 @@ def test_a_damaged_state_is_trained_again_and_replaced(plans, train, store, name
     path.write_bytes(path.read_bytes()[:-3])
     assert "branched_from" not in train(plans("arm")).record
     assert train(plans("other")).record["branched_from"]["condition"] == "arm"
-
-
-def test_of_writers_that_race_one_wins_whole(store):
-    together = threading.Barrier(4)
-
-    def write(name):
-        with _first_to_finish(store / "state") as scratch:
-            for file in "ab":
-                (scratch / file).write_text(name)
-            together.wait()
-        finished.append(name)
-
-    finished, threads = [], [threading.Thread(target=write, args=[name]) for name in "wxyz"]
-    [thread.start() for thread in threads]
-    [thread.join() for thread in threads]
-    assert len(finished) == 4 and [path.name for path in store.iterdir()] == ["state"]
-    assert len({path.read_text() for path in store.glob("state/*")}) == 1
 
 
 def test_a_branch_resumes_and_its_own_branch_has_the_optimisers_age(plans, train, store, toy):

@@ -14,14 +14,13 @@ replaced. Runs that start together each train the prefix, which costs only time.
 import csv
 import logging
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shadows_core.atomic import SCRATCH_PREFIX, link_or_copy
+from shadows_core.atomic import first_to_finish, link_or_copy, scratch_beside
 from shadows_core.fingerprint import file_fingerprint, fingerprint
 from shadows_core.formats import RUN
 from train.checkpoints.history import StepRecord
@@ -126,7 +125,7 @@ class Sharing:
         self, place: Path, state: RunState, history: Sequence[StepRecord], optimizer_steps: int
     ) -> Iterator[Path]:
         """Yield a folder to fill as a resume checkpoint, which then becomes the kept state."""
-        with _first_to_finish(place) as scratch:
+        with first_to_finish(place) as scratch:
             yield scratch
             files, checkpoints = seal(scratch), state.trained_files
             for name in checkpoints:
@@ -149,7 +148,7 @@ def keep_run(store: Path, prefix: str, run: Path, curves: Path) -> None:
     place = store / f"{_WHOLE}-{prefix}-{file_fingerprint(run / 'run.json')}"
     if place.exists():
         return
-    with _first_to_finish(place) as scratch:
+    with first_to_finish(place) as scratch:
         link_or_copy(run, scratch / "outputs")
         (scratch / "curves").mkdir()
         if curves.is_dir():
@@ -178,7 +177,7 @@ def whole_runs(runs: Iterable[KeptRun]) -> Iterator[KeptRun]:
 
 def discard(folder: Path) -> None:
     with suppress(OSError):  # another run has removed it, or it is another user's
-        shutil.rmtree(folder.rename(_scratch_beside(folder)))
+        shutil.rmtree(folder.rename(scratch_beside(folder)))
 
 
 def state_of(run: Path, step: int, stores: Sequence[Path]) -> KeptState | None:
@@ -195,7 +194,7 @@ def kept_for(run: Path, step: int, stores: Sequence[Path]) -> list[Path]:
 
 def keep_stand_in(state: KeptState, run: Path, store: Path) -> None:
     """Let a state that was trained again stand for that of `run`, whose rounding was another."""
-    with _first_to_finish(store / f"{_STAND_IN}-{course_of(run, state.step)}") as scratch:
+    with first_to_finish(store / f"{_STAND_IN}-{course_of(run, state.step)}") as scratch:
         link_or_copy(state.folder, scratch)
 
 
@@ -248,24 +247,3 @@ def _is_whole(folder: Path, files: Path, *keys: str) -> bool:
         _log.warning(f"{damaged} is damaged or missing, so that kept state is not used.")
         discard(folder)
     return not damaged
-
-
-@contextmanager
-def _first_to_finish(place: Path) -> Iterator[Path]:
-    """Yield an empty folder, which becomes `place` unless another run has made that meanwhile."""
-    scratch = _scratch_beside(place)
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        try:
-            scratch.rename(place)
-        except OSError:
-            if not place.is_dir():
-                raise
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _scratch_beside(path: Path) -> Path:
-    """Its name ends in no course, so that no search finds it."""
-    return path.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}")
