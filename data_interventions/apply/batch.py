@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -64,8 +64,6 @@ class Batch:
     #: The place of its first record in the shard.
     first: int = 0
     join: Join | None = None
-    #: By what happened to them and by domain, the records.
-    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         #: The new text of each record that was rewritten.
@@ -74,6 +72,7 @@ class Batch:
         self._pieces: dict[int, list[str | None]] = {}
         self._originals: dict[int, list[str]] = {}
         self._attributes: list[dict[str, Any]] = []
+        self._counted: list[tuple[str, Ints]] = []
         #: By the kind of file, what `claim` was given.
         self._claims: dict[str, list[tuple[int, int]]] = {}
         has_text = self.records.has_text(self.text_field)
@@ -176,9 +175,16 @@ class Batch:
             yield kind, claims.tobytes()
 
     def count(self, what: str, rows: Ints) -> None:
-        names, places = self.domains
-        for name, count in zip(names, np.bincount(places[rows]).tolist(), strict=False):
-            self.counts[what, name] += count
+        self._counted.append((what, rows))
+
+    @property
+    def counts(self) -> Counter[tuple[str, str]]:
+        """By what happened to them and by domain, the records."""
+        counts, (names, places) = Counter[tuple[str, str]](), self.domains
+        for what, rows in self._counted:
+            for name, count in zip(names, np.bincount(places[rows]).tolist(), strict=False):
+                counts[what, name] += count
+        return counts
 
     def drop(self, rows: Ints, key: str) -> None:
         self.copies[rows] = 0

@@ -1,6 +1,9 @@
 """Running a stage on this machine."""
 
+import os
+import signal
 from concurrent.futures import BrokenExecutor
+from functools import partial
 
 from datatrove.executor import LocalPipelineExecutor
 
@@ -10,9 +13,20 @@ from shadows_core.errors import InputError
 
 
 class _Executor(LocalPipelineExecutor):
+    """With datatrove's tasks, logs and markers, but the standard library's pool.
+
+    Its own waits for ever for a worker that was killed, and writes on after a killed command.
+    """
+
     def run(self) -> None:
-        """datatrove's own pool would outlive a killed command, and wait for a killed worker."""
-        list(Processes(self.workers, "fork").map(self._run_for_rank, self.get_incomplete_ranks()))
+        run = partial(self._run, os.getpid())
+        list(Processes(self.workers, "fork").map(run, self.get_incomplete_ranks()))
+
+    def _run(self, command: int, rank: int) -> None:
+        if os.getpid() != command:
+            # After Ctrl-C, a worker would take up the next task, and the command wait for it.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        self._run_for_rank(rank)
 
 
 def run_locally(stage: Stage, workers: int) -> None:

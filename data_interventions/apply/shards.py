@@ -70,7 +70,10 @@ class Columns(Rows):
 
     def __init__(self, batch: Any, first: int) -> None:
         super().__init__([], lines=range(first, first + len(batch)))
-        self.batch = batch
+        self.schema = batch.schema
+        # Arrow cannot take rows from a column of views, which Polars writes.
+        plain = pa.schema(map(_without_views, self.schema), self.schema.metadata)
+        self.batch = batch if plain == self.schema else batch.cast(plain)
 
     def fields(self, rows: Ints, names: Sequence[str] | None = None) -> list[dict[str, Any]]:
         tops = {(name.casefold() + ".") for name in names or ()}
@@ -104,6 +107,18 @@ class Columns(Rows):
     def _column(self, name: str) -> Any:
         place = self.batch.schema.get_field_index(name)
         return None if place < 0 else self.batch.column(place)
+
+
+def _without_views(field: Any) -> Any:
+    kind, types = field.type, pa.types
+    if types.is_struct(kind):
+        return field.with_type(pa.struct(map(_without_views, kind)))
+    if types.is_list(kind) or types.is_large_list(kind):
+        of = pa.list_ if types.is_list(kind) else pa.large_list
+        return field.with_type(of(_without_views(kind.value_field)))
+    if types.is_string_view(kind):
+        return field.with_type(pa.large_string())
+    return field.with_type(pa.large_binary()) if types.is_binary_view(kind) else field
 
 
 def _is_text(kind: Any) -> bool:
@@ -267,7 +282,9 @@ class ColumnShard:
                 old = zip(rows.tolist(), batch[field.name].to_pylist(), strict=True)
                 new = pa.array([texts.get(row, text) for row, text in old], field.type)
                 batch = batch.set_column(batch.schema.get_field_index(field.name), field, new)
-            file.write_batch(batch)
+            file.write_batch(
+                batch if batch.schema == columns.schema else batch.cast(columns.schema)
+            )
 
         with self._writer(str(target)) as file:
             yield write

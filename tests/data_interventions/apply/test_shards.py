@@ -108,6 +108,24 @@ def test_a_files_first_record_names_the_field_of_its_text(good, applied, write_j
     assert [record["text"][0] for record in records] == ["a", "c"]
 
 
+def test_columns_of_views_stay_such_and_hold_no_dropped_text(good, applied, tmp_path):
+    view = pa.string_view()
+    nested = pa.large_list(pa.struct({"url": view, "raw": pa.binary_view()}))
+    schema = pa.schema({"text": view, "quality": pa.int8(), "links": nested})
+    rows = [
+        {"text": word * 9, "quality": n, "links": [{"url": word * 9, "raw": b"1"}]}
+        for n, word in enumerate(["dropped", "kept"])
+    ]
+    table = pa.Table.from_pylist(rows, schema)
+    pq.write_table(table.select([0, 1]), tmp_path / "a.parquet")
+    with pa.ipc.new_file(tmp_path / "a.arrow", schema) as file:
+        file.write_table(table)
+    result = applied(good, tmp_path)
+    assert pa.ipc.open_file(result.out / "a.arrow").read_all().equals(table[1:])
+    assert pq.read_table(result.out / "a.parquet").equals(table.select([0, 1])[1:])
+    assert b"dropped" not in result.files["a.arrow"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
