@@ -336,7 +336,7 @@ matrix:
         seed: 4
         data: work/instructions
         start: runs/coverage/seed4
-conf_fingerprint: e7f212652bbe3bd6c199409c7ebb24fd
+conf_fingerprint: c8900ad97165315f86826db66b18a447
 source:
   kind: sotu
   paths: []
@@ -371,6 +371,7 @@ pool:
   domain_bytes: 64000
   validation_bytes: 96000
   heldout_by: domain
+  twins_by_id: true
   shard_mb: 32.0
 decontamination:
   ngram: 13

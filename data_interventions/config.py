@@ -149,11 +149,6 @@ class Source:
         """An operation has its own way to say how much is read, and takes all of its source."""
         if self.weight != Source.weight:
             raise InputError("source.weight does nothing in an operation. Remove it.")
-        if self.attributes:
-            raise InputError(
-                "source.attributes are joined only to the study's own text. Remove them, or move "
-                "this source to source.mix."
-            )
 
     def text_only(self) -> Self:
         """Without its attributes, which change neither the pool nor what it holds out."""
@@ -243,6 +238,8 @@ class PoolConfig:
     validation_bytes: int = added_later(0)
     #: What counts as a domain in both.
     heldout_by: Literal["domain", "source"] = added_later("domain")
+    #: Whether a held-out record's id marks twins even if it is a bare number, or recurs.
+    twins_by_id: bool = added_later(False)
 
     def __post_init__(self) -> None:
         if not 64 <= self.document_bytes <= LARGEST_DOCUMENT_BYTES:

@@ -10,4 +10,5 @@ heldout_documents: 200  # how many are kept for scoring, in and out of domain ea
 domain_bytes: 64000     # more records are held out until each domain has this much; 0 for none
 validation_bytes: 96000 # of other records again, for choosing settings on; 0 for none
 heldout_by: domain      # or source: what counts as a domain in these two
+twins_by_id: true       # false: ids that are bare numbers mark twins only if the texts are alike
 shard_mb: 32.0          # text in a shard: the unit of parallel and resumed work

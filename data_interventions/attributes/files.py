@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from data_interventions.config import Source, SourceConfig, override
+from data_interventions.config import Source, override
 from data_interventions.sources.corrections import remembered
 from data_interventions.sources.documents import ID_FIELDS, TEXT_FIELDS, domain_name, record_id
 from data_interventions.sources.files import Files
@@ -45,6 +45,8 @@ class AttributeFile:
     prefix: str = ""
     #: Of an array: the name of its attribute.
     name: str = ""
+    #: The records' fields that look like ids, besides the one that is read as their id.
+    other_ids: tuple[str, ...] = ()
 
     @property
     def is_array(self) -> bool:
@@ -58,6 +60,11 @@ class AttributeFile:
             fields = record.fields
             if column not in fields or not column:
                 column = next((name for name in names if record_id(fields, name)), "id")
+                if column in self.other_ids:
+                    raise InputError(
+                        f'{self.path} names its records by "{column}", but their ids are read from '
+                        f"another field. Set {override(key, 'id_field')}{column}."
+                    )
             if (own := record_id(fields, column)) is None:
                 cause = f"it has no id (found: {', '.join(list(fields)[:20])})"
                 remedy = f"Give each row one, or name its field: {override(key, 'id_field')}FIELD."
@@ -187,18 +194,33 @@ def attribute_files(source: Source, files: Files, key: str) -> list[AttributeFil
     return list(found.values())
 
 
-def attributes_fingerprint(config: SourceConfig, files: Files) -> str:
+def attributes_fingerprint(sources: Mapping[str, Source], files: Files) -> str:
     """Changes with any attribute file, its place, or the text's files and folders."""
     parts: list[Any] = []
-    for key, source in config.sources().items():
-        paths = [file.path for file in attribute_files(source, files, key)]
+    for key, source in sources.items():
+        found = attribute_files(source, files, key)
+        paths = [file.path for file in found]
         common = _shared_depth(paths)
         parts += [[path.parts[common:] for path in paths], files.fingerprints(paths)]
         parts.append(source_folders(source, files, key))
         if paths:  # an empty record more leaves the pool as it was, and moves every later row
-            shards = _places(source_files(source, files, key))
-            parts += [list(shards), content_fingerprint(source, files, key)]
+            shards = source_files(source, files, key)
+            parts += [list(_places(shards)), content_fingerprint(source, files, key)]
+            parts.append(sorted(array_names(found, shards)))
     return fingerprint(parts)
+
+
+def has_attributes(source: Source, files: Files, key: str) -> bool:
+    """From other files, or from its folders."""
+    return bool(source.attributes) or any(source_folders(source, files, key))
+
+
+def source_fingerprint(source: Source, files: Files, key: str) -> str:
+    """Of an operation's source: its text, and any attributes."""
+    content = content_fingerprint(source, files, key)
+    if not has_attributes(source, files, key):
+        return content
+    return fingerprint([content, attributes_fingerprint({key: source}, files)])
 
 
 def source_folders(source: Source, files: Files, key: str) -> list[dict[str, str]]:
@@ -231,6 +253,9 @@ class Attributes:
     ) -> "Attributes":
         """`shards` are all of the source's files. Three are read, if others mirror them."""
         found, places = attribute_files(source, files, key), _places(shards)
+        if found and source.reader == "files" and not source.id_field:
+            other_ids = _other_ids(shards, source)
+            found = [replace(file, other_ids=other_ids) for file in found]
         own: dict[Location, list[AttributeFile]] = defaultdict(list)
         sets: dict[tuple[str, ...], dict[Location, AttributeFile]] = defaultdict(dict)
         for file in found:
@@ -263,6 +288,12 @@ class Attributes:
         tables = [file for own in self.own.values() for file in own if not file.is_array]
         arrays = {shard: [f for f in own if f.is_array] for shard, own in self.own.items()}
         return replace(self, own=arrays, loose=[*tables, *self.loose, *self.stray], stray=())
+
+
+def _other_ids(shards: Sequence[Location], source: Source) -> tuple[str, ...]:
+    for fields in (record.fields for shard in shards for record in records_of(shard, source)):
+        return tuple(n for n in ID_FIELDS if record_id(fields, n) not in (None, record_id(fields)))
+    return ()
 
 
 def array_names(found: Sequence[AttributeFile], shards: Sequence[Location]) -> set[str]:

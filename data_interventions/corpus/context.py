@@ -17,7 +17,7 @@ from data_interventions.overlap import Overlap
 from data_interventions.pool.heldout import HeldOutGroups
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
-from data_interventions.sources.documents import Document, record_id
+from data_interventions.sources.documents import NO_ID, Document, record_id
 from shadows_core.errors import InputError
 
 #: The action of an event whose reason says why an operation gave too few tokens.
@@ -164,13 +164,33 @@ class Context:
                 yield from zip(numbers[places].tolist(), read_documents(pool, local), strict=True)
 
     def decontaminate(self, draw: Draw, pool: Pool, keep: frozenset[str] = frozenset()) -> Draw:
-        """Of all of a pool's documents, in its order, those that overlap no test item."""
-        setting = self.setting
-        found = setting.overlap.find(pool, self.registry.execution) if setting.overlap else {}
+        """Of all of a pool's documents, in its order, those that overlap no test item.
+
+        The twins of a record that overlaps one go too, since they may hold it in other words.
+        """
         unwanted = np.empty(0, np.int64)
-        for name, documents in found.items():
-            new = documents[~np.isin(documents, unwanted)]
-            if len(new) and name not in setting.kept_overlap | keep:
+        found = {f"overlaps {name}": own for name, own in self.overlapping(pool, keep).items()}
+        if any(notes.get("twins_of") for notes in pool.manifest.get("sources", {}).values()):
+            for name, originals in self.overlapping(self.registry.main, keep).items():
+                found[f"its twin overlaps {name}"] = self._twins(pool, originals)
+        for reason, documents in found.items():
+            if len(new := documents[~np.isin(documents, unwanted)]):
                 unwanted = np.concatenate([unwanted, new])
-                self.note("dropped", f"overlaps {name}", draw[new])
+                self.note("dropped", reason, draw[new])
         return draw[~arrays.marks(len(draw), unwanted)] if len(unwanted) else draw
+
+    def overlapping(self, pool: Pool, keep: frozenset[str] = frozenset()) -> dict[str, Ints]:
+        """For each benchmark whose overlap is to go and is there, a pool's documents with it."""
+        overlap, kept = self.setting.overlap, self.setting.kept_overlap | keep
+        found = overlap.find(pool, self.registry.execution) if overlap else {}
+        return {name: own for name, own in found.items() if len(own) and name not in kept}
+
+    def _twins(self, pool: Pool, originals: Ints) -> Ints:
+        """The documents of other records that have the ids of these of the main pool."""
+        main = self.registry.main
+        ids = self.registry.ids(main)["id"][originals]
+        twins = np.flatnonzero(arrays.isin(self.registry.ids(pool)["id"], ids[ids != NO_ID]))
+        if pool is not main:
+            return twins
+        records = main.column("records")
+        return twins[~np.isin(records[twins], records[originals])]

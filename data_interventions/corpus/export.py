@@ -20,7 +20,7 @@ from data_interventions.arrays import Ints
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.token_export import export_tokens
 from data_interventions.corpus.view import Corpus
-from data_interventions.pool.store import Pool
+from data_interventions.pool.store import Pool, stored_attributes
 from data_interventions.pool.text_shards import dump_fields, read_columns, read_documents
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.tables import Row, check_json_lines_name, write_json_lines
@@ -301,5 +301,11 @@ def _with_text(pool: Pool, cache: Path | None) -> Pool | None:
     """A view keeps only the tokens of the pools that operations added. The cache has the rest."""
     if pool.text_file(0).exists():
         return pool
-    others = (Pool(path.parent) for path in cache.glob("pools/[!.]*/pool.json")) if cache else ()
-    return next((other for other in others if other.content == pool.content), None)
+    if cache is None:
+        return None
+    attributes = stored_attributes(pool.manifest, cache)
+    if attributes and not attributes.exists():
+        return None
+    others = (Pool(p.parent, attributes=attributes) for p in cache.glob("pools/[!.]*/pool.json"))
+    wanted = (pool.content, pool.manifest.get("attributes"))
+    return next((o for o in others if (o.content, o.manifest.get("attributes")) == wanted), None)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from data_interventions import arrays
 from data_interventions.arrays import Floats, Ints
+from data_interventions.config import UNGROUPED, Source
 from data_interventions.corpus.context import Setting, intake_events
 from data_interventions.corpus.draw import Draw
 from data_interventions.corpus.plan import CorpusPlan
@@ -150,7 +151,7 @@ def _twins_read(stream: Stream, setting: Setting, unrelated: Sequence[str]) -> i
             if not ids["id"].any():
                 continue
             heldout, is_twin = setting.heldout_groups().records(), np.zeros(len(ids), bool)
-            if is_main and name in heldout.unrelated:
+            if is_main and heldout.sources.get(name, Source()).group_field == UNGROUPED:
                 continue
             for source in heldout.ids:
                 is_shared, held = heldout.with_id(source, ids["id"])

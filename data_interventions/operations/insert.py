@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 import orjson
 
 from data_interventions import arrays
+from data_interventions.attributes.files import source_fingerprint
 from data_interventions.config import LARGEST_DOCUMENT_BYTES, Source
 from data_interventions.corpus.context import Context, intake_events
 from data_interventions.corpus.draw import Draw
@@ -16,7 +17,6 @@ from data_interventions.operations.align import benchmark_pool, split_file
 from data_interventions.pool.build import read_side_source, side_pool
 from data_interventions.pool.store import Pool
 from data_interventions.sources.files import Files
-from data_interventions.sources.parts import content_fingerprint
 from data_interventions.workers import cached
 from shadows_core.errors import InputError
 from shadows_core.fingerprint import fingerprint
@@ -55,7 +55,7 @@ class Insert:
         return frozenset([self.benchmark] if self.benchmark and self.split == "test" else [])
 
     def inputs(self, files: Files, key: str) -> str | None:
-        return content_fingerprint(self.source, files, f"{key}.source") if self.source else None
+        return source_fingerprint(self.source, files, f"{key}.source") if self.source else None
 
     def fetch(self, execution: ExecutionContext, key: str, document_bytes: int) -> None:
         if self.source and self.source.reader == "hub":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from data_interventions.attributes.files import source_fingerprint
 from data_interventions.config import Source
 from data_interventions.corpus.context import Context
 from data_interventions.corpus.draw import Draw
@@ -9,7 +10,6 @@ from data_interventions.corpus.mixing import check_mixing, mix_in, own_tokens
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.build import read_side_source, side_pool
 from data_interventions.sources.files import Files
-from data_interventions.sources.parts import content_fingerprint
 from shadows_core.errors import InputError
 from shadows_core.schema import added_later
 
@@ -32,7 +32,7 @@ class Mix:
             raise InputError(f"size is {self.size:g}, but should be 1 token or more.")
 
     def inputs(self, files: Files, key: str) -> str:
-        return content_fingerprint(self.source, files, f"{key}.source")
+        return source_fingerprint(self.source, files, f"{key}.source")
 
     def fetch(self, execution: ExecutionContext, key: str, document_bytes: int) -> None:
         if self.source.reader == "hub":

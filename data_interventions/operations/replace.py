@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from data_interventions import arrays
 from data_interventions.arrays import Ints, Mask
+from data_interventions.attributes.files import source_fingerprint
 from data_interventions.config import UNGROUPED, Source, override
 from data_interventions.corpus.context import Context, Missing, intake_events
 from data_interventions.corpus.draw import Draw
@@ -21,7 +22,6 @@ from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import read_documents
 from data_interventions.sources.documents import NO_ID, record_id
 from data_interventions.sources.files import Files
-from data_interventions.sources.parts import content_fingerprint
 from shadows_core.errors import InputError
 
 _NONE = -1
@@ -63,7 +63,7 @@ class Replace:
             raise InputError(f"its records are twins, so remove source.group_field={UNGROUPED}.")
 
     def inputs(self, files: Files, key: str) -> str:
-        return content_fingerprint(self.source, files, f"{key}.source")
+        return source_fingerprint(self.source, files, f"{key}.source")
 
     def fetch(self, execution: ExecutionContext, key: str, document_bytes: int) -> None:
         if self.source.reader == "hub":
@@ -81,23 +81,31 @@ class Replace:
         theirs = _Records.of(pool, context)
         twins = self._twins(ours, theirs, pool, context)
 
+        def record_of(documents: Ints) -> Ints:
+            return ours.firsts.searchsorted(documents, "right") - 1
+
+        # If a part of a record is held out or a test item, its twin has that part in other words.
+        stays = np.zeros(len(twins), bool)
+        for source in heldout.records().ids:
+            stays |= heldout.records().with_id(source, ours.ids["id"])[0]
+        for documents in context.overlapping(main).values():
+            stays[record_of(documents)] = True
+        lacks, twins = (twins == _NONE) & ~stays, np.where(stays, _NONE, twins)
+
         # Ranks are drawn for the whole pool, so a larger share has all of a smaller one's records.
         order = arrays.permutation(len(twins), context.rng)
         order = arrays.compress(arrays.take(twins, order) != _NONE, order)
         is_chosen = arrays.marks(len(twins), order[: round(self.share * len(order))])
-        # A record of which a section is held out has lost its twin, and stays as it is.
-        lacks = twins == _NONE
-        for source in heldout.records().ids:
-            lacks &= ~heldout.records().with_id(source, ours.ids["id"])[0]
-
-        def record_of(documents: Ints) -> Ints:
-            return ours.firsts.searchsorted(documents, "right") - 1
 
         def marked(records: Mask, some: Draw) -> Mask:
             """Text that an earlier operation brought in has no twins, and lacks none."""
             own = arrays.blockwise(record_of, some.documents)
             return arrays.take(records, own) & (some.documents < main.documents)
 
+        if (is_staying := marked(stays, draw)).any():
+            context.note(
+                "kept", "a part of its record is held out or a test item", draw[is_staying]
+            )
         if (is_lacking := marked(lacks, draw)).any():
             keep = "to train on them as they are"
             draw = context.settle_missing(

@@ -13,7 +13,7 @@ from data_interventions import arrays
 from data_interventions.arrays import Array, Ints
 from data_interventions.attributes.files import Attributes, attributes_fingerprint, joined_domain
 from data_interventions.attributes.join import BATCH, Join, Key, packed
-from data_interventions.config import Source, SourceConfig, override
+from data_interventions.config import Source, override
 from data_interventions.execution import ExecutionContext
 from data_interventions.pool.intake import INTAKE, TextShard, keys_in
 from data_interventions.pool.text_shards import attributes_in, copy_rows, read_columns, read_origins
@@ -37,22 +37,20 @@ _KINDS = {
 
 
 def attributes_folder(
-    source: SourceConfig, parts: Mapping[str, Parts], execution: ExecutionContext
+    sources: Mapping[str, Source], parts: Mapping[str, Parts], execution: ExecutionContext
 ) -> Path:
     """It has the attributes and the folders' fields of each record. `parts` are by source's key."""
 
     def write(folder: Path) -> None:
         columns = [(np.zeros(1, np.int64), np.empty(0, np.uint8))]
-        columns += [
-            _joined(one, k, parts[k], folder, execution) for k, one in source.sources().items()
-        ]
+        columns += [_joined(one, k, parts[k], folder, execution) for k, one in sources.items()]
         sizes, text = arrays.collect_columns(columns)
         np.save(folder / "offsets.npy", arrays.cumsum(sizes))
         text.tofile(folder / "values.json")
 
     read = [folder.name for some in parts.values() for _, folder in some]
-    content = attributes_fingerprint(source, execution.files)
-    key = fingerprint([source, content, read, code_fingerprint(__name__)])
+    content = attributes_fingerprint(sources, execution.files)
+    key = fingerprint([*sources.values(), content, read, code_fingerprint(__name__)])
     with arrays.scratch_in(execution.cache):
         return cached(execution.cache / "attributes" / key, write)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -15,7 +15,7 @@ import numpy as np
 import orjson
 
 from data_interventions import arrays
-from data_interventions.attributes.files import joins_domain
+from data_interventions.attributes.files import has_attributes, joins_domain
 from data_interventions.config import (
     BUILTIN_BIBLE,
     NO_TOKENIZER,
@@ -46,11 +46,11 @@ from data_interventions.pool.intake import (
     heldout_shards_in,
     shards_in,
 )
-from data_interventions.pool.store import Pool
+from data_interventions.pool.store import Pool, stored_attributes
 from data_interventions.pool.text_shards import read_origins, read_units, sample_texts
 from data_interventions.pool.token_intake import TokenPart, list_token_parts
 from data_interventions.pool.tokenizer import copy_tokenizer, tokenizer_fingerprint, train_tokenizer
-from data_interventions.pool.twins import HeldOutRecords, count_marked, is_among
+from data_interventions.pool.twins import HeldOutRecords, count_marked, have_ids, is_among
 from data_interventions.sources.builtin import bible_text
 from data_interventions.sources.documents import JOINED, NO_ID, TEXT_FIELDS, DocumentReader
 from data_interventions.sources.parts import Part, content_fingerprint, list_parts, sample_of
@@ -112,7 +112,7 @@ def joined_pool(
                 f"The pool was built from other records than {name} has now. Delete "
                 f"{pool.folder}, and run `dvc repro`."
             )
-    return Pool(pool.folder, attributes=attributes_folder(source, read.parts, execution))
+    return Pool(pool.folder, attributes=attributes_folder(source.sources(), read.parts, execution))
 
 
 def heldout_groups(
@@ -134,12 +134,10 @@ def heldout_groups(
         with np.load(folder / "ids.npz") as stored:
             ids = {name: stored[f"arr_{n}"] for n, name in enumerate(stored["names"].tolist())}
         shards = [*read.heldout_shards, *read.shards]
-        unrelated = [source_name(key) for key, one in sources if one.group_field == UNGROUPED]
-        return HeldOutRecords(shards, np.load(folder / "units.npy"), ids, unrelated)
+        named = {source_name(key): one for key, one in sources}
+        return HeldOutRecords(shards, np.load(folder / "units.npy"), ids, named, config.twins_by_id)
 
-    if fields := _group_fields(source):
-        return HeldOutGroups(fields, records().units, records)
-    return HeldOutGroups(records=records)
+    return _groups(source, records)
 
 
 def _hold_out(
@@ -157,12 +155,15 @@ def _hold_out(
         for name, count in split.records.items():
             read.sources[name]["held_out"] = read.sources[name].get("held_out", 0) + count
     units, sources = np.unique(np.concatenate(hashes)), source.sources()
+    named = {source_name(key): one for key, one in sources.items()}
     ids = {
-        name: HeldOutRecords.ids_of([shard for shard in every if shard.source == name], units)
-        for name in (source_name(k) for k, s in sources.items() if s.group_field != UNGROUPED)
+        name: own
+        for name, one in named.items()
+        if one.group_field != UNGROUPED
+        and len(own := HeldOutRecords.ids_of([s for s in every if s.source == name], units))
     }
-    held = HeldOutRecords(every, units, {name: own for name, own in ids.items() if len(own)})
-    groups, training = HeldOutGroups(_group_fields(source), units, lambda: held), []
+    held = HeldOutRecords(every, units, ids, named, config.twins_by_id)
+    groups, training = _groups(source, lambda: held), []
     for key, one in sources.items():
         own = [shard for shard in shards if shard.source == source_name(key)]
         training += _less_twins(one, key, own, read.sources[source_name(key)], groups, execution)
@@ -177,30 +178,39 @@ def _less_twins(
     heldout: HeldOutGroups,
     execution: ExecutionContext,
     are_twins: bool = False,
-    is_quiet: bool = False,
 ) -> list[TextShard]:
     """A source's shards without the twins of held-out records, which are counted in its `notes`."""
-    has_ids = any(read_origins(shard.path)["id"].any() for shard in shards)
-    if has_ids and source.group_field != UNGROUPED:
+    setting = override(key, "group_field")
+    if source.group_field != UNGROUPED and have_ids(shards, heldout.id_fields):
         held = heldout.records()
+        held.check_id_fields(source, key, shards)
         if related := list(held.ids) if are_twins else held.sources_with_twins(shards):
             marks = partial(held.twins, related)
             count, shards = count_marked(shards, marks), without(shards, marks, execution)
             notes |= {"held_out": notes.get("held_out", 0) + count, "twins_of": related}
             if not shards:
                 raise InputError(f"{key} has only twins of held-out records. Give it other text.")
-            if count and not is_quiet:
+            if count and not are_twins:
                 note(
                     f"{key}: {count:,} records have the id of a held-out record, and are left out "
-                    "as its twins. If they are unrelated, set "
-                    f"{override(key, 'group_field')}{UNGROUPED}."
+                    f"as its twins. If they are unrelated, set {setting}{UNGROUPED}."
                 )
+        if count := count_marked(shards, partial(held.twins, held.ids.keys() - related)):
+            note(
+                f"{key}: {count:,} records have the id of a held-out record and are trained on, "
+                "since their texts show no tie to it. If they are its parts or versions, set "
+                f"{setting}FIELD to a field that they share, and the same in every other source."
+            )
     heldout.check(source, key, shards)
     return shards
 
 
-def _group_fields(source: SourceConfig) -> tuple[str, ...]:
-    return tuple(sorted({one.grouped_by for one in source.sources().values() if one.grouped_by}))
+def _groups(config: SourceConfig, records: Callable[[], HeldOutRecords]) -> HeldOutGroups:
+    sources = config.sources().values()
+    ids = tuple(one.id_field for one in sources if one.id_field)
+    if fields := tuple(sorted({one.grouped_by for one in sources if one.grouped_by})):
+        return HeldOutGroups(fields, records().units, records, ids)
+    return HeldOutGroups(records=records, id_fields=ids)
 
 
 def source_name(key: str) -> str:
@@ -229,9 +239,7 @@ def side_pool(
         notes["held_out"] = twins
         if not shards:
             raise InputError(f"{key} has only twins of held-out records. Give it other text.")
-    is_rewrite = twins_of is not None
-    are_twins = is_rewrite or bool(source.id_field) or source in heldout.twin_sources
-    shards = _less_twins(source, key, shards, notes, heldout, execution, are_twins, is_rewrite)
+    shards = _less_twins(source, key, shards, notes, heldout, execution, twins_of is not None)
     if twins_of is not None:
         known = arrays.unique(arrays.compress(twins_of != NO_ID, twins_of))
         shards = without(shards, lambda s: ~is_among(read_origins(s.path)["id"], known), execution)
@@ -241,7 +249,10 @@ def side_pool(
                 f"the ids on each side: source.id_field=FIELD and {override(key, 'id_field')}FIELD."
             )
     shards = [dataclasses.replace(shard, source=name) for shard in shards]
-    pool = cached_pool(shards, main, execution, {"sources": {name: notes}})
+    manifest: dict[str, Any] = {"sources": {name: notes}}
+    if has_attributes(source, execution.files, key):
+        manifest["attributes"] = attributes_folder({key: source}, read.parts, execution).name
+    pool = cached_pool(shards, main, execution, manifest)
     pool.trust_token_files(began)
     return pool
 
@@ -255,7 +266,8 @@ def cached_pool(
         [content, notes, tokenizer_fingerprint(tokenizer), code_fingerprint(__name__)]
     )
     build = partial(assemble, shards, tokenizer, execution=execution, notes=notes)
-    return Pool(cached(execution.cache / "pools" / key, build), tokenizer)
+    folder = cached(execution.cache / "pools" / key, build)
+    return Pool(folder, tokenizer, stored_attributes(notes, execution.cache))
 
 
 def fetch_pool(source: SourceConfig, config: PoolConfig, execution: ExecutionContext) -> None:
@@ -282,13 +294,7 @@ def read_side_source(
 
 def read_study(source: SourceConfig, config: PoolConfig, execution: ExecutionContext) -> _Read:
     """The first pass over a study's sources. It is done once, and then found in the cache."""
-    sources, below = source.text_only().sources(), int(config.heldout_fraction * HASHES)
-    joined = {
-        key: str(one.domain_field)
-        for key, one in source.sources().items()
-        if joins_domain(one, execution.files, key)
-    }
-    sources |= {key: dataclasses.replace(sources[key], domain_field=JOINED) for key in joined}
+    sources, below = source.sources(), int(config.heldout_fraction * HASHES)
     intake = Intake(config.document_bytes, config.shard_mb * 1e6, below, config.heldout_documents)
     has_tokens = any(one.reader == "tokens" for one in sources.values())
     tokenizer = _named_tokenizer(config, execution) if has_tokens else None
@@ -297,8 +303,23 @@ def read_study(source: SourceConfig, config: PoolConfig, execution: ExecutionCon
         # With few records, chance may hold none out. The nearest miss then is.
         intake = dataclasses.replace(intake, heldout_below=read.lowest_hash + 1)
         read = _read(sources, intake, execution, tokenizer)
-    for key, name in joined.items():
-        attributes = attributes_folder(source, read.parts, execution)
+    return read
+
+
+def _read(
+    sources: Mapping[str, Source],
+    intake: Intake,
+    execution: ExecutionContext,
+    tokenizer: Path | None,
+) -> _Read:
+    """With the domains that attributes give, if any do."""
+    joined = [key for key, one in sources.items() if joins_domain(one, execution.files, key)]
+    texts = {key: one.text_only() for key, one in sources.items()}
+    texts |= {key: dataclasses.replace(texts[key], domain_field=JOINED) for key in joined}
+    read = _read_text(texts, intake, execution, tokenizer)
+    for key in joined:
+        name = str(sources[key].domain_field)
+        attributes = attributes_folder(sources, read.parts, execution)
         own = [s for s in (*read.shards, *read.heldout_shards) if s.source == source_name(key)]
         new = dict(zip(own, with_domains(own, name, key, attributes, execution), strict=True))
         for shards in (read.shards, read.heldout_shards):
@@ -307,7 +328,7 @@ def read_study(source: SourceConfig, config: PoolConfig, execution: ExecutionCon
     return read
 
 
-def _read(
+def _read_text(
     sources: Mapping[str, Source],
     intake: Intake,
     execution: ExecutionContext,

@@ -60,8 +60,8 @@ class HeldOutGroups:
     hashes: Hashes = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
     #: Gives the records themselves, which may take reading the sources again.
     records: Callable[[], HeldOutRecords] = HeldOutRecords
-    #: Operations' sources that are known to hold twins, whatever their ids and texts show.
-    twin_sources: tuple[Source, ...] = ()
+    #: The `id_field` of each of the study's sources that has one.
+    id_fields: tuple[str, ...] = ()
 
     def check(self, source: Source, key: str, shards: Sequence[TextShard]) -> None:
         """Refuse a source that may hold such twins, and gives no way to leave them out."""

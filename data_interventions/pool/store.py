@@ -8,7 +8,7 @@ where each document starts there.
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,6 +39,11 @@ _WAIT_SECONDS = 0.002
 
 def shard_name(shard: int) -> str:
     return f"{shard:06d}"
+
+
+def stored_attributes(manifest: Mapping[str, Any], cache: Path) -> Path | None:
+    """The folder of the attributes of an operation's pool, whose manifest names it."""
+    return cache / "attributes" / name if (name := manifest.get("attributes")) else None
 
 
 class Pool:

@@ -4,7 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from data_interventions import arrays
 from data_interventions.arrays import Ints, Mask
 from data_interventions.attributes.files import with_attributes
+from data_interventions.config import UNGROUPED, Source, override
 from data_interventions.pool.intake import TextShard
 from data_interventions.pool.store import Pool
 from data_interventions.pool.text_shards import (
@@ -21,14 +24,28 @@ from data_interventions.pool.text_shards import (
     read_origins,
     read_units,
 )
-from data_interventions.sources.documents import NO_ID, Document, id_hash, record_id
+from data_interventions.sources.documents import (
+    ID_FIELDS,
+    NO_ID,
+    Document,
+    first_of,
+    id_hash,
+    record_id,
+)
 from data_interventions.sources.twins import PAIRS, are_twins, is_number
 from data_interventions.text.words import Hashes
+from shadows_core.errors import InputError
 
 Origins = NDArray[np.void]
 
 #: What a pool's stored fields say of a document.
 IDS = np.dtype([("id", "<u8"), ("is_number", "?"), ("source", "<u8")])
+
+#: Of a source's documents, the most that are left out for ids that may be equal by chance.
+MOST_LEFT_OUT = 1 / 3
+#: In which a rewrite that has an id of its own may name its original.
+_ORIGINAL_IDS = (*ID_FIELDS, "original_id", "orig_id", "source_id", "parent_id")
+_SHARDS_TRIED = 8
 
 
 def stored_ids(pool: Pool, shard: int) -> NDArray[np.void]:
@@ -53,8 +70,10 @@ class HeldOutRecords:
     units: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
     #: By source, one `ORIGIN` for each id, ascending. A source that has no ids is left out.
     ids: Mapping[str, Origins] = field(default_factory=dict)
-    #: The study's sources whose records are declared to have no twins.
-    unrelated: Sequence[str] = ()
+    #: The study's, by their names.
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    #: `pool.twins_by_id`.
+    by_id: bool = False
 
     @staticmethod
     def ids_of(shards: Sequence[TextShard], units: Hashes) -> Origins:
@@ -81,7 +100,41 @@ class HeldOutRecords:
 
     def sources_with_twins(self, shards: Sequence[TextShard]) -> list[str]:
         """Of the study's sources, those whose held-out records have twins in these shards."""
-        return [source for source in self.ids if self._has_twins(source, shards)]
+        sharing = [s for s in self.ids if any(self.twins([s], shard).any() for shard in shards)]
+        if self.by_id and sharing:
+            marks = (self.twins(sharing, shard) for shard in shards)
+            marked, documents = np.sum([(own.sum(), len(own)) for own in marks], axis=0)
+            if marked <= MOST_LEFT_OUT * documents:
+                return sharing
+        return [source for source in sharing if self._has_twins(source, shards)]
+
+    def check_id_fields(self, source: Source, key: str, shards: Sequence[TextShard]) -> None:
+        """Refuse a source that is paired with the study's text by a field not read as the id."""
+        for name in () if source.id_field else sorted(self.ids.keys() - {shards[0].source}):
+            names = [self.sources[name].id_field, *_ORIGINAL_IDS]
+            if found := self._naming(shards, names, partial(self.ids[name].__getitem__, "id")):
+                raise _paired_otherwise(key, key, *found)
+            own_field = first_of(ID_FIELDS, _first_fields(shards[0]))
+            ids = cache(lambda: arrays.unique(arrays.collect(_origins(s)["id"] for s in shards)))
+            theirs = [shard for shard in self.shards if shard.source == name][:_SHARDS_TRIED]
+            if found := self._naming(theirs, [own_field], ids):
+                its_key = name if name == "source" else f"source.mix.{name}"
+                raise _paired_otherwise(key, its_key, *found)
+
+    def _naming(
+        self, shards: Sequence[TextShard], names: Sequence[str | None], ids: Callable[[], Hashes]
+    ) -> tuple[str, str] | None:
+        """A field of these names, other than its record's id, that holds one of `ids`; and that."""
+        for shard in shards:
+            first, own = _first_fields(shard), _origins(shard)["id"]
+            for name in (n for n in names if n and id_hash(record_id(first, n)) not in (0, own[0])):
+                texts = read_columns(shard.path, "fields")["fields"].to_pylist()
+                values = [record_id(json.loads(text), name) for text in texts]
+                hashes = np.fromiter(map(id_hash, values), np.uint64)
+                for row in np.flatnonzero(is_among(hashes, ids()) & (hashes != own)):
+                    if values[row] and (self.by_id or not is_number(values[row])):
+                        return name, values[row]
+        return None
 
     def twins(self, sources: Iterable[str], shard: TextShard) -> Mask:
         """Marks the documents of other records that have the id of a held-out one."""
@@ -113,6 +166,26 @@ class HeldOutRecords:
         return are_twins(compared, [originals[record] for record in beside.tolist()])
 
 
+def have_ids(shards: Sequence[TextShard], id_fields: Sequence[str]) -> bool:
+    """Of their own, or in a field that may name an original."""
+    return any(_origins(shard)["id"].any() for shard in shards) or any(
+        map(partial(record_id, _first_fields(shards[0])), (*id_fields, *_ORIGINAL_IDS))
+    )
+
+
+def _first_fields(shard: TextShard) -> dict[str, Any]:
+    return dict(json.loads(read_columns(shard.path, "fields")["fields"][0].as_py()))
+
+
+def _paired_otherwise(key: str, holder: str, name: str, value: str) -> InputError:
+    return InputError(
+        f'{key} may hold twins of the study\'s records: "{value[:60]}" is an id on one side, and '
+        f'the "{name}" of a record of {holder}. Name the field that pairs them, as in '
+        f"{override(holder, 'id_field')}{name}. If they are unrelated, set "
+        f"{override(key, 'group_field')}{UNGROUPED}."
+    )
+
+
 def is_among(values: Hashes, ascending: Hashes) -> Mask:
     """Unlike `numpy.isin`, it does not sort all of a pool's hashes again for each shard."""
     return np.asarray(ascending.searchsorted(values, "right") > ascending.searchsorted(values))
@@ -126,7 +199,8 @@ def _origins(shard: TextShard) -> Origins:
 
 def count_marked(shards: Sequence[TextShard], marks: Callable[[TextShard], Mask]) -> int:
     """The records of the documents that `marks` finds in each shard."""
-    return len({n for s in shards for n in _origins(s)["record"][marks(s)].tolist()})
+    records = arrays.collect(_origins(shard)["record"][marks(shard)] for shard in shards)
+    return int(arrays.is_new(records).sum())
 
 
 def _texts(shards: Sequence[TextShard], records: Ints) -> dict[int, str]:

@@ -1,7 +1,7 @@
 """Whether records that share an id are twins, as a rewrite and its original are.
 
 An id such as a URL or a UUID settles it. Unrelated sources number their records alike, and so may
-the files of one source, so there the texts must show it.
+the files of one source. Where it costs too much to take them for twins, the texts must show it.
 """
 
 import math

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from data_interventions.attributes.files import attributes_fingerprint, joins_domain
+from data_interventions.attributes.files import attributes_fingerprint, has_attributes, joins_domain
 from data_interventions.config import (
     BUILTIN_BIBLE,
     NO_TOKENIZER,
@@ -128,7 +128,7 @@ def _files(config: SourceConfig, pool: PoolConfig, layout: "Layout") -> dict[str
     found["source.out_of_domain"] = fingerprint(files.fingerprints(out_of_domain))
     found["pool.tokenizer.name"] = files.model_fingerprint(pool.tokenizer.name, TOKENIZER_FILES)
     if any(joins_domain(one, files, key) for key, one in config.sources().items()):
-        found[_ATTRIBUTES] = attributes_fingerprint(config, files)
+        found[_ATTRIBUTES] = attributes_fingerprint(config.sources(), files)
     return found
 
 
@@ -162,9 +162,10 @@ def with_todays_attributes(layout: "Layout", pool: "Pool") -> "Pool":
 
     with layout.entered():
         source = load_study(layout).source
-    if source == source.text_only():
+    execution = execution_context(layout)
+    if not any(has_attributes(one, execution.files, k) for k, one in source.sources().items()):
         return pool
-    return joined_pool(pool, source, built_from(layout).pool, execution_context(layout))
+    return joined_pool(pool, source, built_from(layout).pool, execution)
 
 
 def heldout_documents(layout: "Layout") -> Iterator[tuple[str, str | None, Document]]:

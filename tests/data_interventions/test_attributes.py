@@ -247,11 +247,55 @@ def test_attributes_in_a_bucket(corpus, bucket, s3, tmp_path):
     assert all(own["edu"] == own["q"] * 8 == own["n"] for own in fields(corpus, bucket))
 
 
+@pytest.mark.parametrize("operation", [{"op": "mix", "share": 1}, {"op": "replace"}])
+def test_an_operations_source_has_attributes_too(make_bench, make_texts, tmp_path, operation):
+    def rows(domain):
+        return [{"id": f"p{n}", "n": n, "text": t} for n, t in enumerate(make_texts(120, domain))]
+
+    write(tmp_path / "more/kind=qa/0.jsonl", rows("law")[::-1])
+    bench = make_bench(rows("news"))
+
+    def kept(score, **settings):
+        labels = [{"id": f"p{n}", "q": score(n), "topic": "ab"[n % 2]} for n in range(120)]
+        write(tmp_path / "q.jsonl", labels)
+        source = {"paths": ["more"], "attributes": ["q.jsonl"], **settings}
+        data = (operation | {"source": source}, {"op": "filter", "field": "q", "min": 60})
+        built = bench.build(*data, controls=(), shape=Shape(4, 2, 64))
+        built.cache = bench.execution.cache
+        found = built.documents()
+        assert all(row["q"] == score(row["n"]) >= 60 and row["kind"] == "qa" for row in found)
+        return found
+
+    assert kept(lambda n: n)
+    tokenised = set(bench.execution.cache.glob("tokens/*/*"))
+    assert kept(lambda n: 119 - n)
+    assert set(bench.execution.cache.glob("tokens/*/*")) == tokenised
+    if operation["op"] == "mix":
+        assert all(r["domain"] == "ab"[r["n"] % 2] for r in kept(int, domain_field="topic"))
+
+
+def test_rows_are_not_joined_to_another_of_the_records_ids(make_bench, make_texts, tmp_path):
+    rows = [{"id": n, "doc_id": 49 - n, "text": text} for n, text in enumerate(make_texts(50))]
+    path = write(tmp_path / "q.jsonl", [{"doc_id": n, "q": n} for n in range(50)])
+    with pytest.raises(InputError, match=r'by "doc_id".*source\.id_field=doc_id'):
+        fields(make_bench(rows), path)
+    assert all(
+        f["q"] == f["doc_id"] for f in fields(make_bench(rows, "b", id_field="doc_id"), path)
+    )
+
+
+def test_an_array_is_named_after_its_folder_as_that_is_now(make_bench, make_texts, tmp_path):
+    bench = make_bench(make_texts(50))
+    (tmp_path / "scores/edu").mkdir(parents=True)
+    np.save(tmp_path / "scores/edu/texts.npy", np.arange(50))
+    assert "edu" in fields(bench, "scores")[0]
+    (tmp_path / "scores/edu").rename(tmp_path / "scores/toxic")
+    assert "toxic" in fields(bench, "scores")[0]
+
+
 def test_keys_that_would_do_nothing_are_refused(tmp_path):
     with pytest.raises(InputError, match="nothing without attributes"):
         SourceConfig(unmatched_ids="ignore")
-    with pytest.raises(InputError, match="only to the study's own text"):
-        Source(attributes=("a",)).check_for_operation()
     source = Source(attributes=(str(write(tmp_path / "q.csv", [{"key": 1, "q": 2}])),))
     with pytest.raises(InputError, match=r"q\.csv line 2: it has no id.*source\.id_field="):
         join.Join(Attributes.find(source, [], Files(tmp_path), "source"))

@@ -83,16 +83,6 @@ def test_the_pool_follows_only_what_gives_its_domains(study):
         study.configure("source.domain_field=qualty")
 
 
-def test_files_in_which_replace_finds_twins_hold_twins_for_mix_too(study):
-    for name in ("twins/0", "other"):
-        write(study.root / f"{name}.jsonl", [{"id": 7, "text": "Another text."}])
-    mix = "+conditions.%s={data:[{op:mix,share:0.1,source:{paths:[%s]}}]}"
-    before = specs(study, mix % ("a", "twins/0.jsonl"), mix % ("b", "other.jsonl"))
-    after = specs(study, "+conditions.c={data:[{op:replace,source:{paths:[./twins]}}]}")
-    assert changed(before, after) == {("corpus", "a")}
-    assert after["corpus", "a"].parsed("corpus").twin_sources[0].paths == ("twins/0.jsonl",)
-
-
 @pytest.mark.long
 def test_an_export_has_attributes_and_the_domains_that_they_give(make_study, tmp_path):
     study, texts = make_study(), [r.fields["text"] for r in sotu_records(sotu_files()[-12:])]

@@ -118,7 +118,7 @@ def _twins(run: RunRecord) -> Outcome | None:
         )
     if not is_proven(run):
         return "unknown", "It was not trained on the corpus that was searched."
-    return "passed", "No document of its corpus has the id of a held-out record."
+    return "passed", "No document of its corpus is marked by its id as a held-out record's twin."
 
 
 def _batches_of_corpus(run: RunRecord) -> Outcome:

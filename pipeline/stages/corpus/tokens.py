@@ -1,19 +1,17 @@
 """The corpus of a run that reads the pool's tokens."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from data_interventions.attributes.files import attributes_fingerprint, source_folders
-from data_interventions.config import UNGROUPED, Source, SourceConfig
+from data_interventions.config import SourceConfig
 from data_interventions.corpus.recipe import Recipe, Step, Trunk
 from data_interventions.corpus.target import Target
 from data_interventions.corpus.view import Shape
-from data_interventions.operations import fields_read, parse_operation
+from data_interventions.operations import fields_read
 from data_interventions.sources.corrections import GROUPS, corrections, may_hold_twins
-from data_interventions.sources.parts import source_files
 from data_interventions.sources.twins import TWINS, show_twins
 from pipeline.config.runs.table import Branch
 from pipeline.stages.pool import built_from
@@ -63,8 +61,6 @@ class Spec:
     #: What an earlier release got wrong for the text that operations bring in.
     corrections: tuple[str, ...] = added_later(())
     attributes: Joined | None = added_later(None)
-    #: Of its operations' sources, those in which a `replace` of the study finds twins.
-    twin_sources: tuple[Source, ...] = added_later(())
 
 
 def specify(study: "Study", run: "Run") -> Spec:
@@ -80,7 +76,6 @@ def specify(study: "Study", run: "Run") -> Spec:
             )
     training, control = condition.training, condition.compare_to
     sizes = (training.steps, training.batch_size, training.sequence_length)
-    recipes = (*lineage, *_recipes(study, control))
     spec = Spec(
         lineage=lineage,
         operations=tuple(step.fingerprint for step in steps),
@@ -91,8 +86,7 @@ def specify(study: "Study", run: "Run") -> Spec:
         control=_recipes(study, control) if control != condition.base else None,
         target=target_of(study, run),
         corrections=_corrections(study, steps),
-        attributes=_attributes(study, recipes),
-        twin_sources=_twin_sources(study, recipes),
+        attributes=_attributes(study, (*lineage, *_recipes(study, control))),
     )
     start = condition.start
     if not isinstance(start, Branch):
@@ -111,7 +105,6 @@ def specify(study: "Study", run: "Run") -> Spec:
         other_study=earlier.other_study,
         corrections=tuple(sorted({*earlier.corrections, *spec.corrections})),
         attributes=spec.attributes or earlier.attributes,
-        twin_sources=tuple(dict.fromkeys((*earlier.twin_sources, *spec.twin_sources))),
     )
 
 
@@ -147,25 +140,6 @@ def _corrections(study: "Study", steps: Sequence[Step]) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
-def _twin_sources(study: "Study", recipes: Sequence[Recipe]) -> tuple[Source, ...]:
-    def sources(data: Iterable[Any], *names: str) -> dict[Source, None]:
-        operations = (parse_operation(op) for one in data for op in one.data if op["op"] in names)
-        return dict.fromkeys(filter(None, (vars(operation)["source"] for operation in operations)))
-
-    def places(source: Source) -> set[object]:
-        with suppress(InputError):  # the condition that has it reports it
-            if source.reader == "files":
-                return {path.resolve() for path in source_files(source, files, "source")}
-        return {(source.name, source.subset, source.paths)}
-
-    added = [one for one in sources(recipes, "mix", "insert") if one.group_field != UNGROUPED]
-    files, rewrites = (
-        execution_context(study.layout).files,
-        sources(study.conditions.values(), "replace") if added else {},
-    )
-    return tuple(one for one in added if any(places(one) & places(other) for other in rewrites))
-
-
 def _attributes(study: "Study", recipes: Sequence[Recipe]) -> Joined | None:
     """Only for a run that reads fields, so that an edit to them leaves all others alone."""
     names = {name for recipe in recipes for op in recipe.data for _, name in fields_read(op)}
@@ -177,7 +151,7 @@ def _attributes(study: "Study", recipes: Sequence[Recipe]) -> Joined | None:
         keys = {key.casefold() for own in folders for key in own}
         if not any(name is None or name.casefold() in keys for name in names) or not keys:
             return None
-    return Joined(study.source, attributes_fingerprint(study.source, files))
+    return Joined(study.source, attributes_fingerprint(sources, files))
 
 
 def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
@@ -189,7 +163,7 @@ def inputs(spec: Spec, layout: "Layout") -> Iterator[Input]:
     for recipe in spec.control or ():  # the proof applies these too, so their files are watched
         recipe.steps(files)
     if joined := spec.attributes:
-        now = attributes_fingerprint(joined.source, files)
+        now = attributes_fingerprint(joined.source.sources(), files)
         yield Input("The content of source.attributes", joined.content, now)
     if spec.other_study:
         start, read = spec.other_study
@@ -265,19 +239,16 @@ def setting_of(spec: Spec, layout: "Layout", job: "Job | None" = None) -> "Setti
     registry = PoolRegistry(pool, execution)
     overlap = Overlap(layout.overlap) if job or layout.overlap.exists() else None
     scored = partial(_scored_items, layout)
-    groups = cache(partial(_heldout_groups, layout, registry, spec.twin_sources))
+    groups = cache(partial(_heldout_groups, layout, registry))
     kept = frozenset(spec.kept_overlap)
     return Setting(registry, overlap, kept, layout.tasks, scored, groups, target=spec.target)
 
 
-def _heldout_groups(
-    layout: "Layout", registry: "PoolRegistry", twin_sources: tuple[Source, ...]
-) -> "HeldOutGroups":
+def _heldout_groups(layout: "Layout", registry: "PoolRegistry") -> "HeldOutGroups":
     from data_interventions.pool.build import heldout_groups
 
     spec = built_from(layout)
-    groups = heldout_groups(spec.source, spec.pool, registry.main, registry.execution)
-    return replace(groups, twin_sources=twin_sources)
+    return heldout_groups(spec.source, spec.pool, registry.main, registry.execution)
 
 
 def _scored_items(layout: "Layout", benchmark: str) -> dict[str, str]:

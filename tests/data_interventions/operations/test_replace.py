@@ -1,5 +1,4 @@
 import codecs
-import dataclasses
 import random
 import statistics
 from collections import Counter
@@ -18,6 +17,7 @@ from data_interventions.sources.twins import are_twins, show_twins
 from shadows_core.errors import InputError
 
 SIZES = {"heldout_fraction": 0.1, "document_bytes": 256, "validation_bytes": 1000}
+SIZES["twins_by_id"] = True
 BALANCED = Recipe("coverage", ({"op": "dedup"}, {"op": "balance"}))
 SMALL = Shape(10, 4, 64)
 
@@ -140,7 +140,7 @@ def test_missing_and_doubled_twins_are_refused_until_the_user_chooses(study, wri
 @pytest.mark.parametrize(
     "op", [{"op": "mix", "share": 1, "max_passes": 9}, {"op": "insert", "times": 1}]
 )
-def test_no_operation_brings_in_a_twin_by_default(study, make_texts, write_jsonl, monkeypatch, op):
+def test_no_operation_brings_in_a_twin_by_default(study, make_texts, write_jsonl, op):
     ours = {own["id"] for own in stored(study.pool)}
     short = [row | {"text": row["text"][:150]} for row in rewritten(study.rows)]
     write_jsonl(study.root / "short.jsonl", short)
@@ -153,16 +153,95 @@ def test_no_operation_brings_in_a_twin_by_default(study, make_texts, write_jsonl
 
     assert ids("short.jsonl") == ours != set(range(300))
     assert ids("short.jsonl", group_field="_record") == set(range(300))
-    numbered = [
-        {"id": n, "text": t, "twin": 1}
-        for n, t in enumerate(make_texts(300, seed=2, words=(9, 20)))
-    ]
-    write_jsonl(study.root / "numbered.jsonl", numbered)
-    assert ids("numbered.jsonl") == set(range(300))
-    assert ids("numbered.jsonl", id_field="id") == ours
-    known = dataclasses.replace(study.groups(), twin_sources=(Source(paths=("numbered.jsonl",)),))
-    monkeypatch.setattr(study, "groups", lambda: known)
-    assert ids("numbered.jsonl") == ours
+    # Such as questions in another language, whose words and lengths say nothing of the original.
+    texts = make_texts(300, seed=2, words=(9, 20))
+    write_jsonl(
+        study.root / "far.jsonl", [{"id": n, "text": t, "twin": 1} for n, t in enumerate(texts)]
+    )
+    assert ids("far.jsonl") == ours
+
+
+@pytest.mark.parametrize("paths", [("web.jsonl", "far.jsonl"), ("paired.jsonl",)])
+def test_numbers_mark_twins_within_a_source_too(
+    make_bench, make_texts, write_jsonl, tmp_path, paths
+):
+    web, far = (
+        [{"id": n, "text": text} for n, text in enumerate(make_texts(150, domain))]
+        for domain in ("news", "law")
+    )
+    write_jsonl(tmp_path / "web.jsonl", web)
+    write_jsonl(tmp_path / "far.jsonl", far)
+    write_jsonl(
+        tmp_path / "paired.jsonl", [row for pair in zip(web, far, strict=True) for row in pair]
+    )
+    bench = make_bench(paths=paths, pool=SIZES)
+    held = {document.fields["id"] for _, document in bench.groups().records().documents()}
+    assert held
+    assert {fields["id"] for fields in stored(bench.pool)} == set(range(150)) - held
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "study_field", "setting"),
+    [
+        (
+            ["id"],
+            ["own", "original_id"],
+            None,
+            "++conditions.mine.data.0.source.id_field=original_id",
+        ),
+        (["doc_id"], ["own", "doc_id"], None, "++conditions.mine.data.0.source.id_field=doc_id"),
+        (["url"], ["url"], "url", "++conditions.mine.data.0.source.id_field=url"),
+        (["own", "doc_id"], ["doc_id"], None, " source.id_field=doc_id"),
+    ],
+)
+def test_twins_that_another_field_pairs_are_refused_until_it_is_named(
+    make_bench, make_texts, write_jsonl, tmp_path, ours, theirs, study_field, setting
+):
+    def rows(names, domain):
+        """`own` is an `id` that numbers the rows, and pairs nothing."""
+        return [
+            {"text": text, "n": n, "twin": domain == "law"}
+            | dict(("id", (n + 7) % 100) if name == "own" else (name, n) for name in names)
+            for n, text in enumerate(make_texts(100, domain))
+        ]
+
+    write_jsonl(tmp_path / "twins.jsonl", rows(theirs, "law"))
+    bench = make_bench(rows(ours, "news"), pool=SIZES, id_field=study_field)
+    mix = {"op": "mix", "share": 1, "max_passes": 9, "source": {"paths": ["twins.jsonl"]}}
+    for operation in (mix, replace()):
+        with pytest.raises(InputError, match="may hold twins") as refusal:
+            build(bench, operation)
+        assert setting in str(refusal.value)
+    if setting.startswith("++"):
+        mix["source"]["id_field"] = theirs[-1]
+    else:
+        bench = make_bench(bench.rows, "named", pool=SIZES, id_field=theirs[-1])
+        mix["source"]["paths"] = ["../twins.jsonl"]
+    seen = {row["n"] for row in build(bench, mix, shape=Shape(80, 4, 64)).documents()}
+    assert seen == {fields["n"] for fields in stored(bench.pool)} != set(range(100))
+
+
+@pytest.mark.parametrize("way", ["replace", "mix", "source.mix"])
+def test_no_twin_brings_back_a_test_item_in_other_words(
+    make_bench, make_texts, write_jsonl, tmp_path, way
+):
+    """The item is the start of a long record, whose short twin takes the place of its middle."""
+    rows = originals(make_texts, "page-{}".format, 100)
+    twins = [row | {"text": row["text"][:200]} for row in rewritten(rows)]
+    write_jsonl(tmp_path / "twins.jsonl", twins)
+    mix = {"twins": Source(paths=("twins.jsonl",), weight=0.5)} if way == "source.mix" else {}
+    bench = make_bench(rows, pool=SIZES, mix=mix)
+    long = {f["id"] for f in stored(bench.pool)} & {row["id"] for row in rows[::10]}
+    items = [" ".join(row["text"].split()[:14]) for row in rows if row["id"] in long]
+    write_jsonl(tmp_path / "benchmarks/quiz/test.jsonl", items)
+    data = {
+        "replace": [replace()],
+        "mix": [{"op": "mix", "share": 0.5, "max_passes": 9, "source": {"paths": ["twins.jsonl"]}}],
+    }.get(way, [])
+    built = build(bench, *data, benchmarks=tmp_path / "benchmarks", shape=Shape(14, 4, 64))
+    seen = {(row["id"] in long, bool(row.get("twin"))) for row in built.documents()}
+    assert seen >= {(True, False), (False, True)}
+    assert (True, True) not in seen
 
 
 def test_the_proof_finds_twins_that_were_let_through(
@@ -201,15 +280,18 @@ def test_the_studys_sources_hold_twins_out_together(
     assert show_twins(*[bench.source.sources()] * 2, Files(tmp_path))
 
 
-def test_sources_that_only_number_their_records_alike_lose_nothing(
-    make_bench, make_texts, write_jsonl, tmp_path
+@pytest.mark.parametrize(("names", "by_id"), [("ab", False), ("abcdefgh", True)])
+def test_sources_that_only_number_their_records_alike_lose_nothing_if_that_would_be_much(
+    make_bench, make_texts, write_jsonl, tmp_path, names, by_id
 ):
-    for seed, name in enumerate("ab"):
-        rows = [{"id": n, "text": text} for n, text in enumerate(make_texts(200, seed=seed))]
+    """Nor do those of an earlier study, whose tokens must stay."""
+    for seed, name in enumerate(names):
+        rows = [{"id": n, "text": text} for n, text in enumerate(make_texts(100, seed=seed))]
         write_jsonl(tmp_path / f"{name}.jsonl", rows)
-    mix = {name: Source(paths=(f"{name}.jsonl",)) for name in "ab"}
-    bench = make_bench(mix=mix, pool=SIZES)
-    assert bench.pool.documents + len(list(bench.groups().records().documents())) == 400
+    mix = {name: Source(paths=(f"{name}.jsonl",)) for name in names}
+    bench = make_bench(mix=mix, pool=SIZES | {"twins_by_id": by_id})
+    held = list(bench.groups().records().documents())
+    assert bench.pool.documents + len(held) == 100 * len(names)
     assert not show_twins(mix, mix, Files(tmp_path))
 
 
