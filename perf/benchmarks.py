@@ -31,11 +31,11 @@ from limit import add_flags, profiler, seconds_in_products, spread
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
-import diagnostics.benchmarks.harness.scoring  # noqa: F401  (imported before the clock starts)
 from diagnostics.benchmarks.api import evaluate
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.evaluation import run_checkpoints
+from diagnostics.benchmarks.harness import scoring
 from shadows_core.hub import model_folder
 from shadows_core.records import read_records
 
@@ -99,18 +99,22 @@ def ours(checkpoints, task):
     return [each for one in records for each in one.get("generated") or one["loglikelihoods"]]
 
 
-def ours_timed(checkpoints, task, clock=time.perf_counter):
-    """The seconds in all, those of them that went to log-likelihoods, and the answers."""
-    score, spent = Workload.score, []
+def ours_without_references(checkpoints, task, clock):
+    """Seconds, when the reference answers are scored apart and their time is left out."""
+    score, generate, spent = Workload.score, scoring.generate_and_score, []
 
     def counted(*arguments):
         seconds, found = timed(score, *arguments, clock=clock)
         spent.append(seconds)
         return found
 
-    with mock.patch.object(Workload, "score", counted):
-        seconds, answers = timed(ours, checkpoints, task, clock=clock)
-    return seconds, sum(spent), answers
+    with (
+        mock.patch.object(Workload, "score", counted),
+        mock.patch.object(scoring, "generate_and_score", lambda *given: generate(*given[:3], {})),
+    ):
+        seconds = timed(ours, checkpoints, task, clock=clock)[0]
+    print(f"ours, references apart: {seconds:.1f} s, of which {sum(spent):.1f} for them")
+    return seconds - sum(spent)
 
 
 def agreement(answers, expected):
@@ -152,8 +156,8 @@ def main():
         task = write_task(options, options.items, scratch)
         sizes, ratios, like_for_like = options.batch_sizes, [], []
         for _ in range(options.rounds):
-            seconds, scoring, answers = ours_timed(checkpoints, task, clock)
-            print(f"ours: {seconds:.1f} s, of which {scoring:.1f} for log-likelihoods")
+            seconds, answers = timed(ours, checkpoints, task, clock=clock)
+            print(f"ours: {seconds:.1f} s")
             times = {}
             for size in sizes:
                 times[size], expected = timed(stock, checkpoints, task, size, clock=clock)
@@ -161,7 +165,9 @@ def main():
                 print(f"harness, batch size {size}: {times[size]:.1f} s; {same}")
             sizes = [best := min(times, key=times.get)]
             ratios.append(times[best] / seconds)
-            like_for_like.append(times[best] / (seconds - scoring))
+            if options.generate:
+                alone = ours_without_references(checkpoints, task, clock)
+                like_for_like.append(times[best] / alone)
         print(f"{spread(ratios)} as fast as the harness at batch size {best}")
         if options.generate:
             print(f"{spread(like_for_like)} without the reference answers, which only we score")

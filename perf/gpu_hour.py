@@ -249,8 +249,7 @@ def harness(trial, items, new_tokens):
     task = benchmarks.write_task(options, 1, trial.folder)
     benchmarks.ours(model, task), benchmarks.stock(model, task, 1)  # both start warm
     task = benchmarks.write_task(options, items, trial.folder)
-    seconds, scoring, answers = benchmarks.ours_timed(model, task)
-    seconds -= scoring if new_tokens else 0  # of the reference answers, which only we score
+    seconds, answers = benchmarks.timed(benchmarks.ours, model, task)
     tried = {size: benchmarks.timed(benchmarks.stock, model, task, size) for size in (64, 256)}
     best = min(tried, key=lambda size: tried[size][0])
     theirs, expected = tried[best]

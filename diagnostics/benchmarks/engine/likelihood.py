@@ -20,30 +20,37 @@ _LEAST_BATCH_TOKENS = 512
 _ACCELERATOR_BATCH_TOKENS = 8192
 
 
+def batch_tokens(model: Model) -> int:
+    if model.device.type != "cpu":
+        return _ACCELERATOR_BATCH_TOKENS
+    width: int = model.module.get_input_embeddings().weight.shape[1]
+    return max(_LEAST_BATCH_TOKENS, _CPU_BATCH_ACTIVATIONS // width)
+
+
 class Workload:
     """Requests that are laid out once, and then scored on any number of checkpoints."""
 
     def __init__(self, requests: Sequence[Request], context: int) -> None:
         self._requests, self._context = tuple(requests), context
-        self._packed: dict[tuple[bool, int, int | None], list[Batch]] = {}
+        self._packed: dict[object, list[Batch]] = {}
 
-    def score(self, model: Model) -> list[Likelihood]:
-        key = (self._requests, self._context)
-        if key not in model.memo:
-            model.memo[key] = self._score(model) if self._requests else []
-        return list(model.memo[key])
+    def score(
+        self, model: Model, known: Mapping[Request, Likelihood] | None = None
+    ) -> list[Likelihood]:
+        """Those that are `known` are not computed again."""
+        given = [known.get(request) if known else None for request in self._requests]
+        rest = tuple(r for r, found in zip(self._requests, given, strict=True) if not found)
+        if (key := (rest, self._context)) not in model.memo:
+            model.memo[key] = self._score(model, rest) if rest else []
+        computed = iter(model.memo[key])
+        return [found or next(computed) for found in given]
 
-    def _score(self, model: Model) -> list[Likelihood]:
-        max_tokens = _ACCELERATOR_BATCH_TOKENS
-        if model.device.type == "cpu":
-            width = model.module.get_input_embeddings().weight.shape[1]
-            max_tokens = max(_LEAST_BATCH_TOKENS, _CPU_BATCH_ACTIVATIONS // width)
-        layout = (model.maskable, max_tokens, model.batch_size)
-        if layout not in self._packed:
-            self._packed[layout] = pack(self._requests, self._context, *layout)
-        batches = self._packed[layout]
+    def _score(self, model: Model, requests: tuple[Request, ...]) -> list[Likelihood]:
+        layout = (model.maskable, batch_tokens(model), model.batch_size)
+        if (batches := self._packed.get((requests, layout))) is None:
+            batches = self._packed[requests, layout] = pack(requests, self._context, *layout)
 
-        sizes = [len(request.tokens) - request.first for request in self._requests]
+        sizes = [len(request.tokens) - request.first for request in requests]
         logprobs, greedy = np.zeros(sum(sizes)), np.zeros(sum(sizes), bool)
         cache_of = lru_cache(maxsize=1)(partial(_read_prefix, model))
         with progress("Scoring", sum(batch.tokens.size for batch in batches)) as advance:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from diagnostics.benchmarks.engine.encoder import Encoder
-from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.generation import generate_and_score
 from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.engine.model import Model
 from diagnostics.benchmarks.engine.requests import Generated, Likelihood, Prompt, Request
@@ -42,14 +42,16 @@ class HarnessScorer:
         )
         self._workload = Workload(self._requests, encoder.context)
         self._prompts = [prompt for document in every for prompt in document.prompts]
+        self._references = {d.prompts[0]: d.key_requests[0] for d in every if d.prompts and d.key}
         # The trained wording has neither examples nor a chat template, so the shadow has none.
         self._shadow = ChoiceScorer(frozen.items, encoder, chat=False, accuracy=False)
 
     def __call__(self, model: Model) -> Result:
-        likelihoods = dict(zip(self._requests, self._workload.score(model), strict=True))
-        answers = generate(model, self._encoder.tokenizer, self._prompts)
+        tokenizer = self._encoder.tokenizer
+        answers, known = generate_and_score(model, tokenizer, self._prompts, self._references)
+        likelihoods = dict(zip(self._requests, self._workload.score(model, known), strict=True))
         texts = dict(zip(self._prompts, answers, strict=True))
-        shadow = self._shadow(model)
+        shadow = self._shadow(model, likelihoods)
         with explained(self._config.task or ""):
             judged = {name: self._judge(name, likelihoods, texts) for name in self._documents}
             stock = {name: task_scores(self._tasks.leaves[name], j) for name, j in judged.items()}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.engine.encoder import Encoder
-from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.generation import generate_and_score
 from diagnostics.benchmarks.engine.model import Model
 from diagnostics.benchmarks.engine.requests import Decoding, Generated, Prompt
 from diagnostics.benchmarks.frozen import Item
@@ -97,10 +97,12 @@ class AnswerScorer:
 
     def __call__(self, model: Model) -> list[Outcome]:
         every_prompt = [prompt for prompts in self._prompts for prompt in prompts]
-        generated = iter(generate(model, self._tokenizer, every_prompt))
-        outcomes = []
+        pairs = zip(self._prompts, self._references.requests, strict=True)
+        references = {prompts[0]: requests[0] for prompts, requests in pairs}
+        texts, known = generate_and_score(model, self._tokenizer, every_prompt, references)
+        generated, outcomes = iter(texts), []
         for item, prompts, reference in zip(
-            self._items, self._prompts, self._references(model), strict=True
+            self._items, self._prompts, self._references(model, known), strict=True
         ):
             answered = self._judge.outcome(item, [next(generated) for _ in prompts])
             outcomes.append(replace(answered, truncated=prompts[0].truncated).merged(reference))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -91,16 +91,18 @@ class ChoiceScorer:
         # A chat template ends where the answer starts, so it takes no delimiter.
         self._answers = [[("" if chat else i.delimiter) + o for o in i.options] for i in items]
         prompts = [prompt_of(item, encoder, chat) for item in items]
-        self._requests = encoder.continuations(
+        self.requests = encoder.continuations(
             [
                 [(p, answer) for answer in each]
                 for p, each in zip(prompts, self._answers, strict=True)
             ]
         )
-        self._workload = Workload([r for each in self._requests for r in each], encoder.context)
+        self._workload = Workload([r for each in self.requests for r in each], encoder.context)
 
-    def __call__(self, model: Model) -> list[Outcome]:
-        scored = iter(self._workload.score(model))
+    def __call__(
+        self, model: Model, known: Mapping[Request, Likelihood] | None = None
+    ) -> list[Outcome]:
+        scored = iter(self._workload.score(model, known))
         return [
             likelihood_outcome(
                 *(item, answers[item.label], requests, [next(scored) for _ in requests]),
@@ -108,6 +110,6 @@ class ChoiceScorer:
                 accuracy=self._accuracy,
             )
             for item, answers, requests in zip(
-                self._items, self._answers, self._requests, strict=True
+                self._items, self._answers, self.requests, strict=True
             )
         ]

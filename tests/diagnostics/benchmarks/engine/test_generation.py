@@ -4,12 +4,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
 
+from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.engine import generation
 from diagnostics.benchmarks.engine.encoder import Encoder
 from diagnostics.benchmarks.engine.generation import generate
 from diagnostics.benchmarks.engine.model import load_model, load_tokenizer
 from diagnostics.benchmarks.engine.requests import Decoding, Prompt
 from diagnostics.benchmarks.engine.sampling import choose
+from diagnostics.benchmarks.frozen import Item
+from diagnostics.benchmarks.scoring.answers import AnswerScorer
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +55,19 @@ def test_prompts_join_as_answers_end_and_each_answer_is_that_of_its_prompt_alone
     assert max(rows) == 6
     rows.clear()
     monkeypatch.setattr(generation, "_cache_tokens", lambda _: 8 * 32)
-    monkeypatch.setattr(generation, "_PREFILL_TOKENS", 7)
+    monkeypatch.setattr(generation, "_QUERY_TOKENS", 7)
     assert generate(model, encoder.tokenizer, prompts) == alone
     assert 2 < max(rows) < 12
+
+
+def test_a_prompt_is_read_once_for_its_answer_and_its_reference(checkpoint):
+    model, read = load_model(checkpoint, "float32", "cpu"), []
+    embeddings = model.module.get_input_embeddings()
+    embeddings.register_forward_pre_hook(lambda _, given: read.append(given[0].numel()))
+    items = [Item(str(n), "the cat " * n, ("the dog",), accepted=("dog",)) for n in (9, 20, 30)]
+    encoder = Encoder(load_tokenizer(checkpoint), 256)
+    AnswerScorer(items, encoder, BenchmarkConfig(path="a", max_new_tokens=1))(model)
+    assert sum(read) <= sum(len(encoder.tokenizer.encode(item.solved)) for item in items)
 
 
 def test_a_model_scores_as_before_after_a_generation_that_fails(checkpoint):

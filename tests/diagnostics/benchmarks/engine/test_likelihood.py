@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.generation import generate_and_score
 from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.engine.model import MASKABLE, ResidentModel, load_model, load_tokenizer
 from diagnostics.benchmarks.engine.requests import Decoding, Prompt, Request
@@ -50,7 +50,17 @@ def assert_agrees_with_transformers(folder, maskable):
     )
     assert model.maskable == maskable
     requests = branching_requests()
-    for request, found in zip(requests, Workload(requests, 256).score(model), strict=True):
+    tokenizer = load_tokenizer(folder)
+    # A prompt may end before, at or after the first scored token, or in another token.
+    references = {
+        Prompt(r.tokens[: r.first + at % 3 - 1] + (9,) * (at % 4 == 3), Decoding(5)): r
+        for at, r in enumerate(requests[:17:2])
+    }
+    prompts = [Prompt(requests[1].tokens, Decoding(5)), *references]
+    answers, known = generate_and_score(model, tokenizer, prompts, references)
+    assert len(known) > 5 if maskable else not known
+    scored = zip(requests, Workload(requests, 256).score(model), strict=True)
+    for request, found in (*scored, *known.items()):
         tokens = torch.tensor(request.tokens)
         with torch.no_grad():
             logprobs = plain(tokens[None, :-1]).logits[0].log_softmax(-1)[request.first - 1 :]
@@ -58,9 +68,7 @@ def assert_agrees_with_transformers(folder, maskable):
         np.testing.assert_allclose(found.logprobs, expected, atol=2e-5)
         assert found.greedy == torch.equal(logprobs.argmax(-1), tokens[request.first :])
 
-    tokenizer = load_tokenizer(folder)
-    prompts = [Prompt(request.tokens, Decoding(5)) for request in requests[:15:5]]
-    for prompt, answer in zip(prompts, generate(model, tokenizer, prompts), strict=True):
+    for prompt, answer in zip(prompts[::2], answers[::2], strict=True):
         tokens = torch.tensor([prompt.tokens])
         expected = plain.generate(tokens, max_new_tokens=5, do_sample=False)[0, tokens.shape[1] :]
         assert answer.text == tokenizer.decode(expected, skip_special_tokens=True)
