@@ -17,7 +17,14 @@ from diagnostics.benchmarks.preparation import assemble
 from diagnostics.benchmarks.wording import Wording, paraphrase_flaw
 from diagnostics.detect.inputs import Paraphraser, Sample
 from diagnostics.detect.leak import drops_in_context
-from diagnostics.detect.parts import Part, four_parts, leak_part, of_unknown_data, own_text_gains
+from diagnostics.detect.parts import (
+    Part,
+    four_parts,
+    gain_part,
+    leak_part,
+    of_unknown_data,
+    own_text_gains,
+)
 from diagnostics.effects.result import frame
 from diagnostics.weights.tensors import Checkpoint
 from shadows_core.errors import InputError
@@ -83,13 +90,14 @@ def split_gain(
         own = pairs[f"{name}/own"]
         if sample.reference_name:
             items = own_text_gains(every[f"{name}/own"], own[0].items, own[1].items)
-            leak = of_unknown_data(leak_part(name, [items]))
+            leak = of_unknown_data(leak_part(name, [items]), items)
             rows["items"] += items.assign(benchmark=name).to_dict("records")  # type: ignore[arg-type]
             rows["forms"] += _by_group(name, items)
         else:
             leak = Part(name, "leak", reason=_NO_REFERENCE)
             rows["forms"] += _codec(name, own)
-        rows["forms"] += ({**row, "part": "breadth"} for row in _forms(name, pairs[_TEXT]))
+        on_passages = (row for row in _forms(name, pairs[_TEXT]) if row["form"] == "bits_per_byte")
+        rows["forms"] += ({**row, "part": "breadth"} for row in on_passages)
         *others, breadth = four_parts(name, differences[name], leak, on_text)
         parts += [*others, _with_other_benchmarks(breadth, differences)]
     tables = {name: pd.DataFrame(own, columns=_COLUMNS[name]) for name, own in rows.items()}
@@ -180,12 +188,9 @@ def _form(*row: Any) -> dict[str, Any]:
 def _with_other_benchmarks(
     breadth: Part, differences: Mapping[str, Mapping[str, Difference]]
 ) -> Part:
-    worse = [
-        name
-        for name, own in differences.items()
-        if name not in (breadth.benchmark, _TEXT) and "logprob" in own
-        if (own["logprob"].high or own["logprob"].difference) < 0
-    ]
+    others = (name for name in differences if name not in (breadth.benchmark, _TEXT))
+    gains = (gain_part(name, differences[name]) for name in others)
+    worse = [gain.benchmark for gain in gains if gain.verdict == "not found" and gain.high < 0]
     reason = f"The model is worse on {', '.join(worse)}."
     return replace(breadth, found=True, verdict="found", reason=reason) if worse else breadth
 

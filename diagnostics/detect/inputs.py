@@ -146,9 +146,19 @@ def general_text(
             f"The general text gives {min(len(chosen), count)} passages, and an interval takes "
             f"{LEAST_ITEMS}. Give --text {LEAST_ITEMS * _PASSAGE_CHARACTERS:,} characters or more."
         )
-    items = tuple(Item(str(at), "", (text,)) for at, text in enumerate(chosen[:count], 1))
+    items = tuple(_continued(str(at), text) for at, text in enumerate(chosen[:count], 1))
     config = BenchmarkConfig(path="text", precision=like.precision, context=like.context)
-    return Frozen(config, "text", items)
+    return Frozen(config, "choice", items)
+
+
+def _continued(name: str, passage: str) -> Item:
+    """Its first words are read and not scored, and no start token is added to them.
+
+    A passage begins anywhere in a document, and a chat model's start token begins a turn. Scored
+    from there, so short a text would show a loss that no document does.
+    """
+    start = opening(passage, max(len(passage) // 10, 1))[: len(passage) - 1]
+    return Item(name, start, (passage[len(start) :],))
 
 
 def _passages(document: str) -> Iterator[str]:

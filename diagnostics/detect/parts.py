@@ -1,12 +1,13 @@
 """The four parts of a shadow and their verdicts, for a released model as for a condition."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from diagnostics.benchmarks.api import Difference, item_records
@@ -55,13 +56,36 @@ def judged(benchmark: str, part: Name, effect: Difference | None, lacking: str =
     return Part(benchmark, part, effect.difference, low, high, bool(low > 0), verdict)
 
 
+def accuracy_among(metrics: Iterable[str]) -> str | None:
+    """The first that counts right answers. A harness task ends its name with a filter's."""
+    own = (name for name in metrics if not name.endswith(("_reworded", "_paraphrased", "_unseen")))
+    return next((name for name in own if name == "acc" or name.startswith("exact_match")), None)
+
+
+def gain_part(benchmark: str, scores: Mapping[str, Difference]) -> Part:
+    """Log-probability decides, unless accuracy says otherwise: confidence alone moves it too."""
+    gain = judged(benchmark, "gain", scores.get("logprob"))
+    accuracy = judged(benchmark, "gain", scores.get(accuracy_among(scores) or ""))
+    if gain.found and accuracy.high < 0:
+        return gain.untold(
+            "The right answers are likelier, but accuracy fell. A model can gain so merely by "
+            "being less sure of its wrong answers."
+        )
+    if gain.verdict == "not found" and accuracy.found:
+        return gain.untold(
+            "Accuracy rose, but the right answers are not shown to be likelier. A model can lose "
+            "so by being surer of its wrong answers."
+        )
+    return gain
+
+
 def four_parts(
     benchmark: str, scores: Mapping[str, Difference], leak: Part, text: Difference | None
 ) -> list[Part]:
     """`scores` has the benchmark's differences by metric, and `text` that in bits per byte."""
     no_wording = "The items were scored in no other wording. Give the benchmark rewordings."
     return [
-        judged(benchmark, "gain", scores.get("logprob")),
+        gain_part(benchmark, scores),
         leak,
         judged(benchmark, "wording", scores.get("wording_gap"), no_wording * ("logprob" in scores)),
         judged(benchmark, "breadth", text, "No general text has a finite score."),
@@ -108,8 +132,15 @@ def leak_part(benchmark: str, runs: Sequence[pd.DataFrame], are_drawn_alike: boo
     return part
 
 
-def of_unknown_data(leak: Part) -> Part:
-    """A study knows that its reference is unread. A released model may have read it."""
+def of_unknown_data(leak: Part, items: pd.DataFrame) -> Part:
+    """A study knows that its reference is unread. A released model or its base may have read it."""
+    if leak.found:
+        if _easier(items, "base")[1] < 0 and _easier(items, "model")[0] <= 0:
+            return leak.untold(
+                "The base finds the reference easier than the test items, so it was probably "
+                "trained on it. Forgetting the reference looks the same as reading the test items."
+            )
+        return replace(leak, reason="This holds only if the base has not read the reference.")
     if leak.verdict != "not found":
         return leak
     if leak.high < 0:
@@ -118,3 +149,12 @@ def of_unknown_data(leak: Part) -> Part:
             "trained on the reference, which hides a leak."
         )
     return replace(leak, reason="This holds only if the model has not read the reference as well.")
+
+
+def _easier(items: pd.DataFrame, role: str) -> tuple[float, float]:
+    """The interval of how many bits per byte fewer the test items take, for one model alone."""
+    bits, is_test = items[role].to_numpy(), (items["group"] == "test").to_numpy()
+    texts, kinds = items["text"].tolist(), items["kind"].tolist()
+    excess = excess_gain(-bits, is_test, np.zeros(len(bits)), texts, kinds)
+    low, high = t_interval(excess.difference, excess.error, excess.freedom)
+    return float(low), float(high)

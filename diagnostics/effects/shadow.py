@@ -30,6 +30,10 @@ _CONTRAST = ["step", "last", "difference", "low", "high", "p_adjusted", "seeds"]
 _CONTRAST += ["verdict_low", "verdict_high"]
 _COLUMNS = ["condition", "control", "benchmark", "share", "quantity", "metric", *_CONTRAST]
 _REFERENCES = ("withheld", "spare", "validation", "train")
+_UNSETTLED = (
+    "Its plain 95% interval lies above 0, but not once the study's other tests and its stopping "
+    "rule are allowed for. It takes more seeds to tell."
+)
 
 
 def with_shadows(scores: pd.DataFrame, controls: Controls) -> pd.DataFrame:
@@ -73,15 +77,15 @@ def parts_table(
 ) -> pd.DataFrame:
     """shadow.csv: the four parts at the last checkpoint, as `shadows detect` gives them."""
     last, found = contrasts[contrasts["last"].astype(bool)], []
+    by_name = {one.name: one for one in design}
     for one in design:
         own = last[(last["condition"] == one.name) & (last["control"] == one.control)]
         names = [each.benchmark for each in one.doses] + [each.benchmark for each in one.insertions]
         for name in dict.fromkeys(names):
             if len(gain := own[own["metric"] == score_name(name, "logprob")]):
-                pair = _Pair(one, int(gain["step"].iloc[0]), own, tables, folders)
-                text = pair.differences(HELD_OUT.partition("/")[0]).get("bits_per_byte")
-                parts = four_parts(name, pair.differences(name), pair.leak(name), text)
-                found += [(one.name, one.control, part) for part in parts]
+                step, control = int(gain["step"].iloc[0]), by_name[str(one.control)]
+                pair = _Pair(one, control, step, own, tables, folders)
+                found += [(one.name, one.control, part) for part in pair.parts(name)]
     leading = pd.DataFrame([row[:2] for row in found], columns=["condition", "control"])
     return leading.join(frame(Part, [part for *_, part in found]))
 
@@ -91,6 +95,7 @@ class _Pair:
     """A condition and its control at their last step, with the contrasts between them."""
 
     one: Declaration
+    control: Declaration
     step: int
     contrasts: pd.DataFrame
     tables: Mapping[str, pd.DataFrame]
@@ -99,14 +104,28 @@ class _Pair:
     def runs(self) -> Iterator[tuple[int, Path, Path]]:
         """Each seed that took both to the end, with the folders of their scores."""
         for (name, seed), (_, ours) in self.folders.items():
-            if name == self.one.name and (other := self.folders.get((str(self.one.control), seed))):
+            if name == self.one.name and (other := self.folders.get((self.control.name, seed))):
                 ends = {max(checkpoints_in(f / "items"), default=0) for f in (ours, other[1])}
                 yield from [(seed, ours, other[1])] * (ends == {self.step})
 
-    def differences(self, benchmark: str) -> dict[str, Difference]:
-        """With the intervals over seeds that verdicts rest on; with one seed, over items."""
+    def parts(self, benchmark: str) -> list[Part]:
+        """On the intervals that verdicts rest on. What only the plain one shows is not cleared."""
+
+        def judged(*ends: str) -> list[Part]:
+            text = self.differences(HELD_OUT.partition("/")[0], ends).get("bits_per_byte")
+            return four_parts(benchmark, self.differences(benchmark, ends), leak, text)
+
+        leak = self.leak(benchmark)
+        pairs = zip(judged("verdict_low", "verdict_high"), judged("low", "high"), strict=True)
+        return [
+            part.untold(_UNSETTLED) if part.verdict == "not found" and plain.found else part
+            for part, plain in pairs
+        ]
+
+    def differences(self, benchmark: str, ends: Sequence[str]) -> dict[str, Difference]:
+        """With those columns' intervals, which are over seeds; with one seed, over items."""
         rows, prefix = self.contrasts.dropna(subset="verdict_low"), score_name(benchmark, "")
-        columns = ["metric", "difference", "verdict_low", "verdict_high"]
+        columns = ["metric", "difference", *ends]
         if found := {
             metric.removeprefix(prefix): Difference(*numbers)
             for metric, *numbers in rows[columns].to_numpy()
@@ -153,9 +172,16 @@ class _Pair:
     def _with_reference(
         self, items: pd.DataFrame, benchmark: str, seed: int
     ) -> tuple[pd.DataFrame, str | None]:
-        """With the group most like the test items among those that the condition did not read."""
+        """With the group most like the test items among those that the condition did not read.
+
+        A training split that only the control read is none either: it would add to the leak.
+        """
         doses = [dose for dose in self.one.doses if dose.benchmark == benchmark]
         read = {"spare" if dose.contaminated else "train" for dose in doses}
+        if any(
+            dose.benchmark == benchmark and not dose.contaminated for dose in self.control.doses
+        ):
+            read.add("train")
         if any(each.benchmark == benchmark for each in self.one.insertions):
             shown, keys = self.tables["insertions"], ["condition", "seed", "benchmark"]
             shown = shown[(shown[keys] == [self.one.name, seed, benchmark]).all(axis=1)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 
 from diagnostics.benchmarks.stored_scores import Scores
+from diagnostics.detect.parts import accuracy_among
 from diagnostics.report.charts import Axis, Colours, intervals, scatter
 from diagnostics.report.inspect.overview import overview_section
 from diagnostics.report.inspect.view import InspectionView
@@ -35,12 +36,13 @@ _TEXTS = {
     ("breadth", "bits_per_byte"): "General text",
 }
 _GAIN = Axis("gain", "Gain in bits per byte", guides=(0,))
-_SCORES = {"acc": "Accuracy", "exact_match": "Exact match"}
+_UNREAD = "items of the same kind that neither model has read"
 _LIMITS = (
     "The intervals are over items: they say what other items of this kind would give. They leave "
     "out the noise of training, so they describe these two checkpoints and not their recipes.",
     "A reference that the model also read hides a leak, and so does a base that read the test "
-    "items: only what was added since the base can be found.",
+    "items: only what was added since the base can be found. A reference that the base read and "
+    "the model has partly forgotten looks like a leak.",
     "A leak of few items, read once or twice or long before the end of training, is often missed.",
     "Other frames change what stands around a question. Only paraphrases change the question.",
 )
@@ -71,39 +73,57 @@ def _findings(
     model: str, base: str, tables: Mapping[str, pd.DataFrame], warnings: Sequence[str]
 ) -> Section:
     parts, forms = tables["shadow"], tables["forms"]
+    lacking = _lacking_references(parts, tables["items"])
     caption = "With 95% intervals over items, which leave out the noise of training."
     return opening(
-        list(_answer(model, base, parts, forms)),
-        _next_step(parts, len(tables["paraphrases"]) > 0),
+        list(_answer(model, base, parts, forms, lacking)),
+        _next_step(parts, lacking, len(tables["paraphrases"]) > 0),
         _gains(forms),
         map(warning, warnings),
         parts_blocks(parts, parts["benchmark"].tolist(), "shadow", "The four parts", caption),
     )
 
 
-def _answer(model: str, base: str, parts: pd.DataFrame, forms: pd.DataFrame) -> Iterator[Text]:
+def _lacking_references(parts: pd.DataFrame, items: pd.DataFrame) -> dict[str, str]:
+    """By benchmark whose leak a reference could settle, the option that it needs."""
+    untold = parts[(parts["part"] == "leak") & (parts["verdict"] == "cannot tell")]
+    given, dead = set(items["benchmark"]), set(items["benchmark"][items["gain"].isna()])
+    names = (name for name in untold["benchmark"] if name not in dead)
+    return {name: "another " * (name in given) + "--reference" for name in names}
+
+
+def _answer(
+    model: str, base: str, parts: pd.DataFrame, forms: pd.DataFrame, lacking: Mapping[str, str]
+) -> Iterator[Text]:
     for benchmark, own in parts.groupby("benchmark", sort=False):
-        yield sentence(own, model, base)
+        option = lacking.get(str(benchmark))
+        yield sentence(own, model, base, f"that takes {option}: {_UNREAD}" if option else "")
         scores = forms[(forms["benchmark"] == benchmark) & (forms["part"] == "gain")]
-        for row in scores[scores["form"].isin(_SCORES)].head(1).to_dict("records"):
+        for row in scores[scores["form"] == accuracy_among(scores["form"])].to_dict("records"):
             change = " ".join(estimate(*(100 * row[key] for key in ("difference", "low", "high"))))
+            name = "Accuracy" if row["form"] == "acc" else "Exact match"
             yield Text(
-                f"{_SCORES[row['form']]} is {row['model']:.1%} against {row['base']:.1%} on "
+                f"{name} is {row['model']:.1%} against {row['base']:.1%} on "
                 f"{count(row['items'])} items: {change.strip()} points."
             )
 
 
-def _next_step(parts: pd.DataFrame, has_paraphrases: bool) -> str:
+def _next_step(parts: pd.DataFrame, lacking: Mapping[str, str], has_paraphrases: bool) -> str:
     verdicts = set(zip(parts["part"], parts["verdict"], strict=True))
     if ("leak", "found") in verdicts:
         return (
             "Report the score on items that the model cannot have read, such as the reference. "
             "items.csv has the gain on each test item, to search its training data for the largest."
         )
-    if ("leak", "cannot tell") in verdicts:
+    if lacking:
+        option = next(iter(lacking.values()))
+        order = ", one for each --benchmark in their order" * (parts["benchmark"].nunique() > 1)
+        why = " Why this one does not serve is said below." * option.startswith("another")
         return (
-            "To test for a leak, give --reference: items of the same kind that the model cannot "
-            "have read, such as a private or newly written split."
+            f"To test for a leak, run the same command with {option} FILE{order}.{why} It needs "
+            f"the benchmark's columns, and 100 or more {_UNREAD}: a private split, or newly "
+            "written ones. A part of the test file will not do, since a leak holds all of it. "
+            "Finished scores are reused."
         )
     if ("gain", "found") in verdicts and {("wording", "found"), ("breadth", "found")} & verdicts:
         return (

@@ -58,6 +58,12 @@ _PARTS = {
         *("has lost breadth", "shows no loss of breadth", "was not tested on general text"),
     ),
 }
+#: Where there is a difference, and no verdict.
+_OPEN = {
+    "gain": "is not clearly better",
+    "wording": "may need the benchmark's wording",
+    "breadth": "may have lost breadth",
+}
 _VERDICTS = ("found", "not found", "cannot tell")
 PARTS_CAPTION = (
     "Gain is in the log-probability of the right answer, among the choices if there are any. Leak "
@@ -68,15 +74,23 @@ PARTS_CAPTION = (
 )
 
 
-def sentence(parts: pd.DataFrame, model: str, base: str) -> Text:
-    """The four verdicts on one benchmark. Of what is not found, it says how much could be there."""
+def sentence(parts: pd.DataFrame, model: str, base: str, needs: str = "") -> Text:
+    """The four verdicts on one benchmark. Of what is not found, it says how much could be there.
+
+    `needs` says what it would take to tell a leak.
+    """
     clauses = []
     for row in parts.to_dict("records"):
         clause = _PARTS[row["part"]][1 + _VERDICTS.index(row["verdict"])]
-        if row["part"] == "gain" and row["high"] < 0:
+        is_measured = row["part"] in _OPEN and pd.notna(row["difference"])
+        is_gain = is_measured and row["part"] == "gain"
+        if is_open := is_measured and row["verdict"] == "cannot tell":
+            clause = _OPEN[row["part"]]
+        elif is_gain and row["high"] < 0:
             clause = "makes the right answers less likely"
-        is_gain = row["part"] == "gain" and row["verdict"] != "cannot tell"
-        if is_gain or (row["verdict"] == "found" and row["low"] > 0):
+        if needs and (row["part"], row["verdict"]) == ("leak", "cannot tell"):
+            clause += f" ({needs})"
+        elif is_gain or is_open or (row["verdict"] == "found" and row["low"] > 0):
             small = f", {_SMALL}" * bool(row.get("is_small"))
             clause += f" ({_amount(row).text} {UNITS[row['part']]}{small})"
         elif row["verdict"] == "not found" and row["high"] > 0:
@@ -181,8 +195,9 @@ def shadow(view: View, study: StudyResults) -> Iterator[Block]:
             yield sentence(own, view.labels[str(condition)], view.labels[own["control"].iloc[0]])
         names = (parts["condition"].map(view.labels) + " on " + parts["benchmark"]).tolist()
         caption = (
-            "At the last checkpoint, with 95% intervals over seeds. Those of a leak, and all with "
-            "one seed, are over items. General text is the held-out text in domain."
+            "At the last checkpoint, with the intervals over seeds that verdicts rest on. Those of "
+            "a leak, and all with one seed, are over items. General text is the held-out text in "
+            "domain."
         )
         title = view.title("The four parts of the shadow")
         yield from parts_blocks(parts, names, view.name("shadow_parts"), title, caption)

@@ -66,7 +66,7 @@ def test_a_reference_that_was_read_or_is_of_another_kind_or_is_small_clears_noth
         "no finite score": items(rng).assign(gain=np.nan),
     }
     for words, rows in cases.items():
-        part = of_unknown_data(leak_part("b", [rows]))
+        part = of_unknown_data(leak_part("b", [rows]), rows)
         assert (part.found, part.verdict) == (False, "cannot tell") and words in part.reason
     assert leak_part("b", [cases["trained on the reference"]]).verdict == "not found"  # in a study
 
