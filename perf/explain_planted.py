@@ -17,6 +17,7 @@ import json
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +41,9 @@ from diagnostics.explain.attribution import Losses, attribute
 from diagnostics.explain.slices import slices_of
 from diagnostics.explain.text import TokenScorer
 from diagnostics.weights.checkpoint import open_checkpoint
-from pipeline.api.explain import ITEMS_SHARE, origins_of
+from pipeline.api.explain import ITEMS_SHARE
 from pipeline.api.explain_data import Evidence
+from pipeline.api.explain_records import Records
 from pipeline.layout import Layout
 from shadows_core.process import keep_freed_memory
 
@@ -97,8 +99,9 @@ class Bench:
         self.scorer = TokenScorer(frozen, Scorer({}).encoder(open_checkpoint(self.trunks[0])))
         self.vocabulary, text = Vocabulary(self.pool.tokenizer), self.scorer.text
         opens = (self.vocabulary.opens_word(text.tokens) | text.opens_passage) & text.opens_piece
-        origins, _ = origins_of(text, Layout(study))
-        self.kinds = slices_of(text, origins, opens, np.load(self.pool.folder / "token_counts.npy"))
+        self.records = replace(Records.of(text, Layout(study)), cache=work / "cache")
+        token_counts = np.load(self.pool.folder / "token_counts.npy")
+        self.kinds = slices_of(text, self.records.origins, opens, token_counts)
 
     def runs(self, group, name, operation=None, draw=0):
         """The losses and the histories of its seeds. `draw` gives them other documents."""
@@ -143,9 +146,9 @@ def explained(bench, ours, theirs, leads=True):
     slices = attribute(losses, bench.kinds, "anytime", 1 - ITEMS_SHARE)
     if not leads:
         return slices, None
-    evidence = Evidence(text, Reading([ours[1], theirs[1]]), bench.vocabulary, 10**7)
+    evidence = Evidence(text, Reading([ours[1], theirs[1]]), bench.vocabulary, 10**7, bench.records)
     questions = evidence.questions(slices, bench.kinds, losses.changes.mean(0), [])
-    return slices, evidence.leads(questions, pool.tokens, bench.work / "cache")[0]
+    return slices, evidence.leads(questions, pool.tokens)[0]
 
 
 def judged(bench, kind, planted, first, leads):

@@ -4,12 +4,9 @@ Text is read a block at a time, and what has an entry a document is one of `arra
 """
 
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +14,6 @@ from data_interventions import arrays
 from data_interventions.arrays import Array, Floats, Ints, Mask
 from data_interventions.corpus.stream import ConcatenatedPools, Stream
 from data_interventions.corpus.view import Corpus
-from data_interventions.pool.store import Pool
 from data_interventions.pool.tokenizer import load_tokenizer
 from data_interventions.text.words import Hashes, Spans
 
@@ -30,7 +26,8 @@ class Vocabulary:
     """Tells words from tokens, so that no corpus need be decoded."""
 
     def __init__(self, folder: Path) -> None:
-        self.tokenizer, _ = load_tokenizer(folder)
+        #: `prefix` is the tokens that go before each document.
+        self.tokenizer, self.prefix = load_tokenizer(folder)
         ids = range(max(self.tokenizer.get_vocab().values()) + 1)
         # After another token, since some decoders drop a space at the start.
         lead = self.encode("a")[-1:].tolist()
@@ -98,8 +95,12 @@ class Counts:
     words: Floats
     #: Of the sequences of tokens that were asked for.
     ngrams: Floats
-    #: Tokens, by source and domain.
-    domains: dict[tuple[str, str], Floats]
+    #: Tokens, by how many of their document precede them in their row, and by whether they recur.
+    #: A row's first token is left out.
+    contexts: Floats
+    #: The documents that were counted, ascending, and the tokens of each.
+    documents: Ints
+    of_documents: Floats
     #: The part of the tokens that was counted. The rest is taken to be like it.
     part: float
 
@@ -117,103 +118,129 @@ class Reading:
         self.dataset = ConcatenatedPools(list(pools.values()), firsts)
 
     def lengths(self, documents: Ints) -> Array:
-        return self.dataset.gather(documents, lambda pool: pool.lengths)
+        def own(some: Ints) -> Array:
+            ends = self.dataset.gather(some, lambda pool: pool.offsets[1:])
+            return np.asarray(ends - self.dataset.gather(some, lambda pool: pool.offsets))
 
-    @cached_property
-    def _runs(self) -> list[tuple[int, list[Stream], Texts]]:
-        runs = []
-        for side, histories in enumerate(self._sides):
-            for history in histories:
-                streams = [self._stream(corpus, steps) for corpus, steps in history if steps]
-                documents, tokens = arrays.collect_columns(
-                    (s.documents, s.lengths) for s in streams
-                )
-                times = arrays.blockwise(np.divide, tokens, self.lengths(documents))
-                runs.append((side, streams, self._texts(documents, times[:, None])))
-        return runs
-
-    def _stream(self, corpus: Corpus, steps: int) -> Stream:
-        stream, own = corpus.stream.between(0, steps * corpus.shape.step_tokens), corpus.dataset
-        firsts = np.array(own.firsts)
-        shifts = np.array([self._firsts[pool.identity] for pool in own.pools]) - firsts
-        documents = arrays.blockwise(
-            lambda some: some + shifts[firsts.searchsorted(some, "right") - 1], stream.documents
-        )
-        return Stream(documents, stream.skips, stream.ends)
+        return arrays.blockwise(own, documents)
 
     def _hashes(self, documents: Ints) -> Hashes:
         return self.dataset.gather(documents, lambda pool: pool.column("hashes"))
 
-    def _texts(self, documents: Ints, times: Floats) -> Texts:
-        hashes = self._hashes(documents)
-        firsts, members = arrays.distinct(hashes)
-        width = times.shape[1]
-        totals = arrays.blockwise(lambda some: np.zeros((len(some), width)), firsts)
-        for places, some in arrays.blocks(members, times):
-            np.add.at(totals, places, some)
-        return Texts(arrays.take(hashes, firsts), arrays.take(documents, firsts), totals)
+    def _numbered(self, documents: Ints, corpus: Corpus) -> Ints:
+        """A corpus's documents, as numbers in `dataset`."""
+        firsts = np.array(corpus.dataset.firsts)
+        shifts = np.array([self._firsts[pool.identity] for pool in corpus.dataset.pools]) - firsts
+        return np.asarray(documents + shifts[firsts.searchsorted(documents, "right") - 1])
+
+    def _spans(self, history: History) -> Iterator[tuple[Ints, Floats]]:
+        """A block of a run's spans at a time: each one's document, and what part of that it is."""
+        for corpus, steps in history:
+            stream, end, before = corpus.stream, steps * corpus.shape.step_tokens, 0
+            count = int(stream.ends.searchsorted(end)) + 1
+            for own, ends in arrays.blocks(stream.documents[:count], stream.ends[:count]):
+                documents, ends = self._numbered(own, corpus), np.minimum(ends, end)
+                yield documents, np.diff(ends, prepend=before) / self.lengths(documents)
+                before = ends[-1]
 
     def texts(self) -> Texts:
         """All that any run read, with its mean times on each side."""
         shares = np.diag([1 / len(side) for side in self._sides])
-        parts = (
-            (documents, times * shares[side])
-            for side, _, texts in self._runs
-            for documents, times in arrays.blocks(texts.documents, texts.times)
+        documents, times = arrays.collect_columns(
+            (documents, np.outer(parts, share))
+            for side, share in zip(self._sides, shares, strict=True)
+            for history in side
+            for documents, parts in self._spans(history)
         )
-        return self._texts(*arrays.collect_columns(parts))
+        hashes = self._hashes(documents)
+        firsts, members = arrays.distinct(hashes)
+        totals = arrays.blockwise(lambda some: np.zeros((len(some), len(shares))), firsts)
+        for places, some in arrays.blocks(members, times):
+            np.add.at(totals, places, some)
+        return Texts(arrays.take(hashes, firsts), arrays.take(documents, firsts), totals)
 
     def counts(
-        self, vocabulary: Vocabulary, words: Hashes, ngrams: Sequence[Ints], most: int
+        self,
+        vocabulary: Vocabulary,
+        words: Hashes,
+        ngrams: Sequence[Ints],
+        recurs: Callable[[Array, Ints], Mask],
+        most: int,
     ) -> Counts:
-        """`words` ascend. Of a run with over `most` tokens, as many are read, evenly spread."""
-        pools, part = self.dataset.pools, 1.0
-        names = [name for pool in pools for name in pool.domains]
-        sizes = (len(vocabulary.texts), len(words) + 1, len(ngrams), len(names))
+        """`words` ascend. Of a run with over `most` tokens, as many are read, evenly spread.
+
+        `recurs` is given tokens and the lengths of their contexts, and marks those that are there.
+        """
+        runs = [(side, history) for side, own in enumerate(self._sides) for history in own]
+        widest = max(corpus.shape.sequence_length for _, history in runs for corpus, _ in history)
+        sizes = (len(vocabulary.texts), len(words) + 1, len(ngrams), 2 * widest)
         totals = [np.zeros((size, len(self._sides), 2)) for size in sizes]
-        for side, streams, texts in self._runs:
-            for spans, scale in _blocks(streams, most):
+        part, counted = 1.0, []
+        for side, history in runs:
+            for spans, width, scale, times in self._sample(history, most):
                 part = min(part, 1 / scale)
-                times = texts.times[texts.hashes.searchsorted(self._hashes(spans.documents)), 0]
-                weights = np.repeat(1 / np.maximum(times, 1), spans.lengths)
-                tokens = self.dataset.read(spans)
+                once, scale = 1 / np.maximum(times, 1), scale / len(self._sides[side])
+                tokens, weights = self.dataset.read(spans), np.repeat(once, spans.lengths)
                 opens = vocabulary.opens_word(tokens)
                 starts, which = _occurrences(tokens, ngrams)
+                contexts = _contexts(spans, width, len(vocabulary.prefix))
+                is_text = contexts >= 0
                 found = (
                     (tokens, weights),
                     (places_in(words, ngram_hashes(tokens, opens)), weights[opens]),
                     (which, weights[starts]),
-                    (np.repeat(self._domains(spans.documents), spans.lengths), weights),
+                    (
+                        (2 * contexts + recurs(tokens, contexts))[is_text],
+                        weights[is_text],
+                    ),
                 )
                 for total, (bins, own) in zip(totals, found, strict=True):
                     both = [np.bincount(bins, weight, len(total)) for weight in (own, None)]
-                    total[:, side] += np.stack(both, 1) * scale / len(self._sides[side])
-        domains: Any = Counter()
-        for name, total in zip(names, totals[3], strict=True):
-            domains[name] += total
-        return Counts(totals[0], totals[1][:-1], totals[2], dict(domains), part)
+                    total[:, side] += np.stack(both, 1) * scale
+                read = np.zeros((len(once), len(self._sides), 2))
+                read[:, side] = np.stack([once * spans.lengths, spans.lengths], 1) * scale
+                counted.append((spans.documents, read))
+        numbers, read = map(np.concatenate, zip(*counted, strict=True))
+        documents, members = np.unique(numbers, return_inverse=True)
+        np.add.at(of_documents := np.zeros((len(documents), *read.shape[1:])), members, read)
+        by_context = totals[3].reshape(widest, 2, *read.shape[1:])
+        return Counts(
+            totals[0], totals[1][:-1], totals[2], by_context, documents, of_documents, part
+        )
 
-    def _domains(self, documents: Ints) -> Ints:
-        places, first = np.empty(len(documents), np.int64), 0
-        firsts: dict[Pool, int] = {}
-        for pool in self.dataset.pools:
-            firsts[pool], first = first, first + len(pool.domains)
-        for pool, at, local in self.dataset.split(documents):
-            places[at] = pool.column("domains")[local] + firsts[pool]
-        return places
-
-
-def _blocks(streams: Sequence[Stream], most: int) -> Iterator[tuple[Stream, float]]:
-    """Each with how many tokens one of its own stands for."""
-    part = min(most / sum(stream.tokens for stream in streams), 1)
-    for stream in streams:
+    def _sample(self, history: History, most: int) -> Iterator[tuple[Stream, int, float, Floats]]:
+        """Blocks of whole rows. With each: their width, how many tokens one of its own stands for,
+        and how often the whole run read the text of each span."""
+        part = min(most / sum(steps * corpus.shape.step_tokens for corpus, steps in history), 1)
         # Short stretches, so that a sample has each window in proportion.
-        size = BLOCK_TOKENS if part == 1 else max(min(most // 1024, BLOCK_TOKENS), 128)
-        starts = np.arange(0, stream.tokens, size / part).astype(np.int64)
-        ranges = np.stack([starts, np.minimum(starts + size, stream.tokens)], 1)
-        scale, count = stream.tokens / np.diff(ranges).sum(), BLOCK_TOKENS // size
-        for first in range(0, len(ranges), count):
-            yield stream.select(ranges[first : first + count]), float(scale)
+        stretch = BLOCK_TOKENS if part == 1 else min(most // 1024, BLOCK_TOKENS)
+        blocks = []
+        for corpus, steps in (one for one in history if one[1]):
+            rows, width = steps * corpus.shape.batch_size, corpus.shape.sequence_length
+            size = max(stretch // width, 1)
+            starts = np.arange(0, rows, size / part).astype(np.int64)
+            ranges = np.stack([starts, np.minimum(starts + size, rows)], 1)
+            scale, count = rows / np.diff(ranges).sum(), max(BLOCK_TOKENS // (size * width), 1)
+            for first in range(0, len(ranges), count):
+                spans = corpus.stream.select(width * ranges[first : first + count])
+                spans = replace(spans, documents=self._numbered(spans.documents, corpus))
+                blocks.append((spans, width, float(scale), self._hashes(spans.documents)))
+        texts = np.unique(np.concatenate([hashes for *_, hashes in blocks]))
+        times = sum(
+            np.bincount(places_in(texts, self._hashes(documents)), parts, len(texts) + 1)
+            for documents, parts in self._spans(history)
+        )
+        for spans, width, scale, hashes in blocks:
+            yield spans, width, scale, np.take(times, texts.searchsorted(hashes))
+
+
+def _contexts(spans: Stream, width: int, prefix: int) -> Ints:
+    """How many tokens of its text precede each in its row; negative for one that opens a row or is
+    no text."""
+    places = np.arange(spans.tokens)
+    firsts = spans.ends - spans.lengths + np.maximum(prefix - spans.skips, 0)
+    in_text, in_row = places - np.repeat(firsts, spans.lengths), places % width
+    return np.where(in_row > 0, np.minimum(in_text, in_row), -1)
 
 
 def _occurrences(tokens: Array, ngrams: Sequence[Ints]) -> tuple[Ints, Ints]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -73,17 +73,24 @@ class Explanation:
     @property
     def _exposures(self) -> str:
         focus = focus_of(self.slices)
-        focus = (focus if self.is_concentrated else focus[:1]).dropna(subset="exposures")
-        if len(focus) != 1 or self.is_open:
+        focus = focus if self.is_concentrated else focus[:1]
+        if len(focus) != 1 or focus["exposures"].isna().item() or self.is_open:
             return ""
         ours, theirs = map(count, focus[["exposures", "control_exposures"]].iloc[0])
-        what = "it" if focus["kind"].item() in ("token", "word") else "such tokens"
+        kind = focus["kind"].item()
+        if kind == "domain" or kind.startswith(FIELD):
+            return f" A run read {ours} tokens of such text, and its control {theirs}."
+        what = "it" if kind in ("token", "word") else "such tokens"
         return f" A run read {what} {ours} times, and its control {theirs} times."
 
     @property
     def where(self) -> str:
         focus, first = focus_of(self.slices), self.slices[:1]
         is_shown = self.effect.low > 0 or self.effect.high < 0
+        if is_shown and focus["contribution"].sum() * self.effect.difference < 0:
+            along = self.slices[self.slices["difference"] * self.effect.difference > 0]
+            text = replace(self, slices=along).where
+            return f"{text} What moved the other way is {self._described(focus, False)}."
         if self.is_concentrated:
             text = f"The change lies in {self._described(focus, is_shown)}."
         elif len(focus):

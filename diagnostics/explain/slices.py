@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ Labels = NDArray[np.object_]
 
 FIELD = "field:"
 ABSENT, OTHER = "(none)", "(other)"
+IN_CONTEXT = np.array(["new", "seen earlier"], object)
 _SHARES = (0.01, 0.1, 0.25, 0.5, 0.75)
 _FREQUENCIES = ("rarest 1%", "1% to 10%", "10% to 25%", "25% to 50%", "50% to 75%", "commonest 25%")
 _MOST_VALUES, _FEWEST_BINNED, _BINS = 32, 9, 5
@@ -52,15 +53,15 @@ def slices_of(
         "word": by_token(text.spelt(opens_word), opens_word),
         "token_class": by_token(list(map(token_class, pieces)), text.opens_piece),
         "frequency": frequencies(token_counts)[text.tokens[first]],
-        "position": np.array([_position(n) for n in text.contexts[first].tolist()], object),
-        "in_context": np.array(["new", "seen earlier"], object)[_recurs(text)[first].astype(int)],
+        "position": np.array([position(n) for n in text.contexts[first].tolist()], object),
+        "in_context": IN_CONTEXT[recurs(text.tokens, text.contexts)[first].astype(int)],
         "document": by_passage(documents),
     }
     if len(set(documents)) < len(documents):
         kinds["passage"] = by_passage(passage_names(origins))
-    for name, values in _fields(origins):
-        if values not in (documents, [origin.domain for origin in origins]):
-            kinds[FIELD + name] = by_passage(values)
+    records = [flat(origin.fields) for origin in origins]
+    for name, label in fields_of(origins).items():
+        kinds[FIELD + name] = by_passage([label(record.get(name)) for record in records])
     return kinds
 
 
@@ -103,37 +104,40 @@ def frequencies(counts: Ints) -> Labels:
     return np.array(_FREQUENCIES, object)[bins]
 
 
-def _position(before: int) -> str:
+def position(before: int) -> str:
     low = 4 ** ((before.bit_length() - 1) // 2) if before else 0
     return f"{low} to {4 * low - 1}" if before else "0"
 
 
-def _recurs(text: Text) -> NDArray[np.bool_]:
-    order = np.argsort(text.tokens, kind="stable")
+def recurs(tokens: NDArray[Any], contexts: Ints) -> NDArray[np.bool_]:
+    order = np.argsort(tokens, kind="stable")
     gaps = np.full(len(order), len(order))
-    gaps[order[1:]] = np.where(np.diff(text.tokens[order]), len(order), np.diff(order))
-    return gaps <= text.contexts
+    gaps[order[1:]] = np.where(np.diff(tokens[order]), len(order), np.diff(order))
+    return gaps <= contexts
 
 
-def _fields(origins: Sequence[Origin]) -> Iterator[tuple[str, list[str]]]:
-    """Each field in which passages differ. Values that few of them share are put together."""
-    records = [dict(_flat(origin.fields)) for origin in origins]
+def fields_of(origins: Sequence[Origin]) -> dict[str, Callable[[Any], str]]:
+    """For each field in which passages differ, what gives a value of any record its slice."""
+    records, found = [flat(origin.fields) for origin in origins], {}
+    known = ([origin.id for origin in origins], [origin.domain or ABSENT for origin in origins])
     for name in sorted({name for record in records for name in record}):
         values = [record.get(name) for record in records]
-        labels = _binned(values) or [_written(value) for value in values]
-        common = dict(Counter(labels).most_common(_MOST_VALUES))
-        if len(common) < len(set(labels)):
-            labels = [label if common.get(label, 0) > 1 else OTHER for label in labels]
-        if len(set(labels)) > 1 and name.casefold() != "id":
-            yield name, labels
+        label = _bins(values) or _categories(values)
+        is_known = name.casefold() == "id" or list(map(_written, values)) in known
+        if len(set(map(label, values))) > 1 and not is_known:
+            found[name] = label
+    return found
 
 
-def _flat(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in fields.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value not in (None, ""):
-            yield prefix + name, value
+def flat(fields: Mapping[str, Any]) -> dict[str, Any]:
+    def entries(some: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in some.items():
+            if isinstance(value, dict):
+                yield from entries(value, f"{prefix}{name}.")
+            elif value not in (None, ""):
+                yield prefix + name, value
+
+    return dict(entries(fields, ""))
 
 
 def _written(value: Any) -> str:
@@ -142,19 +146,36 @@ def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _binned(values: Sequence[Any]) -> list[str] | None:
-    """Numbers of many values in quantile bins, named by their least and greatest."""
+def _categories(values: Sequence[Any]) -> Callable[[Any], str]:
+    """Of many values, those that few passages share are put together."""
+    uses = Counter(map(_written, values))
+    fewest = 1 + (len(uses) > _MOST_VALUES)
+    kept = {name for name, count in uses.most_common(_MOST_VALUES) if count >= fewest}
+    return lambda value: name if (name := _written(value)) in kept else OTHER
+
+
+def _number(value: Any) -> float | None:
     try:  # CSV has only text
-        numbers = np.array([math.nan if value is None else float(value) for value in values])
+        return math.nan if value is None else float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    known = np.isfinite(numbers)
-    if len(np.unique(numbers[known])) < _FEWEST_BINNED:
+
+
+def _bins(values: Sequence[Any]) -> Callable[[Any], str] | None:
+    """Numbers of many values in quantile bins, named by their least and greatest."""
+    if None in (given := list(map(_number, values))):
         return None
-    edges = np.quantile(numbers[known], np.arange(1, _BINS) / _BINS)
-    bins = np.where(known, edges.searchsorted(numbers), -1)
-    names = {
-        one: f"{numbers[bins == one].min():.10g} to {numbers[bins == one].max():.10g}"
-        for one in set(bins[known].tolist())
-    }
-    return [names.get(one, ABSENT) for one in bins.tolist()]
+    numbers = np.array(given, float)
+    if len(np.unique(numbers := numbers[np.isfinite(numbers)])) < _FEWEST_BINNED:
+        return None
+    bins = np.quantile(numbers, np.arange(1, _BINS) / _BINS).searchsorted(numbers)
+    ends = [(numbers[bins == one].min(), numbers[bins == one].max()) for one in np.unique(bins)]
+    named = [(float(low), float(high), f"{low:.10g} to {high:.10g}") for low, high in ends]
+
+    def label(value: Any) -> str:
+        if (number := _number(value)) is None:
+            return OTHER
+        inside = (name for low, high, name in named if low <= number <= high)
+        return next(inside, OTHER if math.isfinite(number) else ABSENT)
+
+    return label

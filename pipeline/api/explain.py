@@ -1,6 +1,5 @@
 """Explaining one effect of a study, from its checkpoints and its corpora as they are stored."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -13,7 +12,6 @@ import pandas as pd
 from data_interventions import arrays
 from data_interventions.corpus.exposure import History, Reading, Vocabulary
 from data_interventions.corpus.view import open_corpus
-from data_interventions.sources.documents import Document
 from data_interventions.sources.files import Files
 from diagnostics.benchmarks.evaluation import Scorer
 from diagnostics.benchmarks.frozen import Frozen
@@ -21,7 +19,7 @@ from diagnostics.benchmarks.preparation import scored_texts
 from diagnostics.explain.attribution import Losses, attribute, focus_of
 from diagnostics.explain.items import by_item, moved_items
 from diagnostics.explain.result import Effect, Explanation, slice_name
-from diagnostics.explain.slices import Origin, document_names, slices_of
+from diagnostics.explain.slices import document_names, slices_of
 from diagnostics.explain.text import Text, TokenScorer
 from diagnostics.runs.audit import Audit, require_passed
 from diagnostics.runs.csv_files import read_csv
@@ -29,12 +27,12 @@ from diagnostics.runs.metrics import HELD_OUT
 from diagnostics.statistics.student import LEVEL
 from diagnostics.weights.checkpoint import open_checkpoint
 from pipeline.api.explain_data import Evidence
+from pipeline.api.explain_records import Records
 from pipeline.config.ledger import Confirmation
 from pipeline.config.params import load_study
 from pipeline.config.runs.conditions import check_known, placebo_name
 from pipeline.config.study import Study
 from pipeline.layout import Layout, Run
-from pipeline.stages.pool import heldout_documents
 from pipeline.stages.report import EXPLAINED
 from pipeline.stages.run_files import view_fingerprint
 from pipeline.stages.shards import execution_context
@@ -48,6 +46,8 @@ _BENCHMARK = HELD_OUT.partition("/")[0]
 ITEMS_SHARE = 0.1
 #: How far a score may lie from the study's, in bits per byte: another device rounds otherwise.
 _ROUNDING = {"float32": 1e-4, "bfloat16": 3e-3}
+_OF_DOCUMENTS = ["id", "domain", "difference", "low", "high", "share", "contribution"]
+_OF_DOCUMENTS += ["p_adjusted", "stands_out"]
 _RUN_IT = "Run the study with `shadows submit --local`"
 
 
@@ -82,6 +82,8 @@ def explain(
     if effect.step == pair.study.conditions[condition].last_step:
         path = layout.explained / effect.condition / f"{effect.control}.json"
         EXPLAINED.write(path, {"effect": effect, "where": result.where})
+        if effect.control == pair.study.conditions[condition].compare_to and not confirm:
+            say("`shadows submit --local` adds this answer to the study's own report.")
     if confirm:
         say(_confirm(pair, result))
     return result
@@ -178,12 +180,14 @@ class _Pair:
         """They are refused unless they add up to the scores in the study's tables."""
         frozen, scorer = Frozen.read(self.study.layout.tasks / _BENCHMARK), Scorer({})
         config, bits = frozen.config, []
-        encoder = scorer.encoder(open_checkpoint(self.checkpoints[0]), config.context)
-        text = (tokens := TokenScorer(frozen, encoder)).text
+        # Models that were trained on rows of different lengths are scored with different contexts.
+        encoders = [scorer.encoder(open_checkpoint(p), config.context) for p in self.checkpoints]
+        tokens = {encoder: TokenScorer(frozen, encoder) for encoder in set(encoders)}
+        text, scores = tokens[encoders[0]].text, self.scores.to_numpy().ravel()
         with progress("Checkpoints", len(self.checkpoints)) as advance:
-            for path, score in zip(self.checkpoints, self.scores.to_numpy().ravel(), strict=True):
+            for path, encoder, score in zip(self.checkpoints, encoders, scores, strict=True):
                 with scorer.model.holding(open_checkpoint(path), config.precision) as model:
-                    bits.append(tokens.bits(model))
+                    bits.append(tokens[encoder].bits(model))
                 if (
                     not abs((now := bits[-1].sum() / text.sizes.sum()) - score)
                     <= _ROUNDING[config.precision]
@@ -241,31 +245,20 @@ def _explanation(pair: _Pair, tokens: int) -> Explanation:
     histories = [[pair.history(run) for run in side] for side in pair.sides]
     items = pair.items()
     text, losses = pair.losses()
-    evidence = Evidence(text, Reading(histories), Vocabulary(layout.pool / "tokenizer"), tokens)
-    origins, notes = origins_of(text, layout)
+    records = Records.of(text, layout, study.pool.heldout_by == "source")
+    origins, notes = records.origins, list(records.notes)
+    vocabulary = Vocabulary(records.pool.tokenizer)
+    evidence = Evidence(text, Reading(histories), vocabulary, tokens, records)
     token_counts = np.load(layout.pool / "token_counts.npy")
     kinds = slices_of(text, origins, evidence.opens_word, token_counts)
     slices = attribute(losses, kinds, study.comparison.stopping, 1 - ITEMS_SHARE)
-    counts, counted = evidence.counts(kinds, token_counts, study.pool.heldout_by == "source")
+    counts, counted = evidence.counts(kinds)
     slices = slices.merge(counts, "left", ["kind", "slice"])
 
-    names = document_names(origins)
-    records = pd.DataFrame({"slice": names, "id": [o.id for o in origins]})
-    records = records.assign(domain=[o.domain for o in origins]).drop_duplicates("slice")
-    documents = slices[slices["kind"] == "document"].merge(records, on="slice")
-    documents = documents[
-        [
-            "id",
-            "domain",
-            "difference",
-            "low",
-            "high",
-            "share",
-            "contribution",
-            "p_adjusted",
-            "stands_out",
-        ]
-    ]
+    ids = [(o.id, o.domain) for o in origins]
+    named = pd.DataFrame(ids, columns=["id", "domain"]).assign(slice=document_names(origins))
+    documents = slices[slices["kind"] == "document"].merge(named.drop_duplicates("slice"))
+    documents = documents[_OF_DOCUMENTS]
 
     changes, (start, end) = losses.changes.mean(0), pair.window
     room = round((end - start) * study.conditions[pair.effect.condition].training.tokens)
@@ -274,34 +267,13 @@ def _explanation(pair: _Pair, tokens: int) -> Explanation:
     if len(moved):
         whose = ", ".join(dict.fromkeys(moved["benchmark"]))
         notes.append(f"Items of {whose} moved further than held-out text, and have leads too.")
-    leads, searched = evidence.leads(questions, room, execution_context(layout).cache)
+    leads, searched = evidence.leads(questions, room)
     if min(counted, searched) < 1:
         notes.append(
             f"Counts are scaled up from {counted:.1%} of each run's tokens, and leads are from "
             f"{searched:.1%} of the text that differs. --tokens reads more."
         )
     return Explanation(pair.effect, slices, documents, items, leads, text, changes, kinds, notes)
-
-
-def origins_of(text: Text, layout: Layout) -> tuple[list[Origin], list[str]]:
-    """The record of each passage, and a note if some cannot be found. An item's id is its line."""
-    lines = (layout.pool / "heldout" / "in_domain.jsonl").read_bytes().split(b"\n")
-    texts = [json.loads(lines[int(item.id) - 1])["text"] for item in text.items]
-    found: dict[str, Any] = dict.fromkeys(texts)
-    notes = []
-    try:
-        for source, name, document in heldout_documents(layout):
-            if found.get(document.text, True) is None:
-                found[document.text] = source, name, document
-    except InputError as error:
-        notes.append(f"Documents have neither their ids nor their fields here. {error}")
-    has_domains, origins = any(item.kind for item in text.items), []
-    for item, content in zip(text.items, texts, strict=True):
-        source, name, document = found[content] or ("", None, Document(content))
-        domain = item.kind if has_domains else document.domain
-        name = f"in_domain.jsonl:{item.id}" if name is None else str(name)
-        origins.append(Origin(name, domain, source, document.fields))
-    return origins, notes
 
 
 def _with_texts(chosen: pd.DataFrame, layout: Layout) -> list[tuple[str, str, bool, str]]:

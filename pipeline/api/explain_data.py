@@ -1,26 +1,29 @@
 """Setting slices of held-out text beside what the runs have read: counts, and leads."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from data_interventions.arrays import Floats, Ints, Mask
+from data_interventions.arrays import Floats, Mask
 from data_interventions.corpus.exposure import Reading, Vocabulary, ngram_hashes
 from data_interventions.corpus.leads import Search, search, whole
 from data_interventions.operations.remove import spelt
-from data_interventions.pool.store import POOL, Pool
-from data_interventions.pool.text_shards import read_columns
-from data_interventions.sources.documents import record_id
-from data_interventions.text.words import Hashes, normalised
+from data_interventions.text.words import Hashes
 from diagnostics.explain.attribution import focus_of, is_concentrated
-from diagnostics.explain.slices import Labels, frequencies, token_class
+from diagnostics.explain.slices import (
+    IN_CONTEXT,
+    Labels,
+    frequencies,
+    position,
+    recurs,
+    token_class,
+)
 from diagnostics.explain.text import Text
+from pipeline.api.explain_records import Records
 
 COUNTS = ["count", "exposures", "control_count", "control_exposures"]
 _LEADS = ["kind", "slice", "id", "domain", "score", "exposures", "control_exposures"]
@@ -55,6 +58,7 @@ class Evidence:
     vocabulary: Vocabulary
     #: The most tokens to count in a run, and to search in all.
     tokens: int
+    records: Records
 
     @cached_property
     def opens_word(self) -> Mask:
@@ -65,37 +69,35 @@ class Evidence:
     def _words(self) -> Hashes:
         return ngram_hashes(self.text.tokens, self.opens_word)
 
-    def counts(
-        self, kinds: Mapping[str, Labels], token_counts: Ints, by_source: bool
-    ) -> tuple[pd.DataFrame, float]:
+    def counts(self, kinds: Mapping[str, Labels]) -> tuple[pd.DataFrame, float]:
         """`kind`, `slice` and `COUNTS` of those that have them, and the part that was counted."""
-        opens = self.text.opens_piece
+        opens, vocabulary = self.text.opens_piece, self.vocabulary
         spellings = map(tuple, np.split(self.text.tokens, np.flatnonzero(opens)[1:]))
         pieces = dict(zip(spellings, kinds["token"][opens], strict=True))
         longer = [piece for piece in pieces if len(piece) > 1]
         words, firsts = np.unique(self._words, return_index=True)
-        counts = self.reading.counts(
-            self.vocabulary, words, list(map(np.array, longer)), self.tokens
-        )
+        ngrams = list(map(np.array, longer))
+        counts = self.reading.counts(vocabulary, words, ngrams, recurs, self.tokens)
+        of_text = counts.tokens.copy()
+        of_text[vocabulary.prefix] = 0
 
-        rows: dict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros((2, 2)))
+        token_counts = np.load(self.records.pool.folder / "token_counts.npy")
         groups: list[tuple[str, Iterable[str], Floats]] = [
             ("token", [pieces[piece] for piece in longer], counts.ngrams),
             *(("token", [pieces[p]], counts.tokens[list(p)]) for p in pieces if len(p) == 1),
             ("word", kinds["word"][self.opens_word][firsts], counts.words),
-            ("token_class", map(token_class, self.vocabulary.texts), counts.tokens),
-            ("frequency", frequencies(token_counts), counts.tokens),
+            ("token_class", map(token_class, vocabulary.texts), of_text),
+            ("frequency", frequencies(token_counts), of_text),
+            ("position", map(position, range(len(counts.contexts))), counts.contexts.sum(1)),
+            ("in_context", IN_CONTEXT, counts.contexts.sum(0)),
         ]
-        for kind, labels, values in groups:
-            for label, value in zip(labels, values, strict=False):  # a vocabulary may be padded
+        rows: dict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros((2, 2)))
+        for kind, labels in self.records.slices(self.reading.dataset, counts.documents).items():
+            rows |= {(kind, label): np.zeros((2, 2)) for label in set(kinds[kind])}
+            groups.append((kind, labels, counts.of_documents))
+        for kind, own, values in groups:
+            for label, value in zip(own, values, strict=False):  # a vocabulary may be padded
                 rows[kind, label] += value
-        names = [
-            normalised(source if by_source else name or source) for source, name in counts.domains
-        ]
-        for label in set(kinds["domain"]) if "rewritten" not in names else ():
-            for name, value in zip(names, counts.domains.values(), strict=True):
-                if name == normalised(label):
-                    rows["domain", label] += value
         table = [(*key, *value.ravel().round(2)) for key, value in rows.items()]
         return pd.DataFrame(table, columns=["kind", "slice", *COUNTS]), counts.part
 
@@ -140,7 +142,7 @@ class Evidence:
         return [question for question in questions if question.words]
 
     def leads(
-        self, questions: Sequence[Question], window_tokens: int, cache: Path
+        self, questions: Sequence[Question], window_tokens: int
     ) -> tuple[pd.DataFrame, float]:
         """For each question its nearest texts, and its suspects; and the part that was searched."""
         found = search(self.reading, self.vocabulary, [q.words for q in questions], self.tokens)
@@ -172,9 +174,9 @@ class Evidence:
         )
         records = np.empty((len(rows), 3), object)
         for pool, at, local in dataset.split(documents):
-            records[at, 0] = _ids(pool, local, cache)
+            records[at, 0] = self.records.ids(pool, local)
             records[at, 1] = [pool.domains[n][1] for n in pool.column("domains")[local]]
-            records[at, 2] = "sources" not in pool.manifest
+            records[at, 2] = self.records.is_rewritten(pool)
         table[["id", "domain", "rewritten"]] = records
         return table[_LEADS].astype({"rewritten": bool}), found.part
 
@@ -207,24 +209,3 @@ def _excerpt(text: str, keyword: str) -> str:
     start = max(min(text.find(keyword) - _EXCERPT // 3, len(text) - _EXCERPT), 0)
     end = start + _EXCERPT
     return "…" * bool(start) + text[start:end] + "…" * (end < len(text))
-
-
-def _ids(pool: Pool, documents: Ints, cache: Path) -> list[str]:
-    """A view has only the tokens of its own pools. Their fields are in the cache, if kept."""
-    if not pool.text_file(0).exists():
-        manifests = cache.glob("pools/*/pool.json")
-        same = (
-            p for p in manifests if (POOL.read_if_valid(p) or {}).get("content") == pool.content
-        )
-        if not (manifest := next(same, None)):
-            return [""] * len(documents)
-        pool = Pool(manifest.parent)
-    ids = np.empty(len(documents), object)
-    shards = pool.shard_documents.searchsorted(documents, "right") - 1
-    for shard in np.unique(shards).tolist():
-        rows = documents[shards == shard] - pool.shard_documents[shard]
-        fields = read_columns(pool.text_file(shard), "fields")["fields"].take(rows).to_pylist()
-        source = pool.domains[pool.column("domains")[pool.shard_documents[shard]]][0]
-        name = pool.manifest.get("sources", {}).get(source, {}).get("id_field")
-        ids[shards == shard] = [record_id(json.loads(one), name) or "" for one in fields]
-    return list(ids)

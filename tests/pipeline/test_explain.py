@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 
 from benchmark_shadows import InputError, Study
+from data_interventions.corpus.stream import Stream
+from data_interventions.corpus.view import open_corpus
 from diagnostics.runs.csv_files import read_csv
 from diagnostics.runs.metrics import HELD_OUT
 from pipeline.api.explain import _confirm, _Pair
 from pipeline.config.params import load_study
-from pipeline.layout import Layout
+from pipeline.layout import Layout, Run
 
 pytestmark = pytest.mark.xdist_group("explain")
 
@@ -33,7 +35,7 @@ def records(count=1500):
     for number in range(count):
         text = [*rng.choice(words, 14), *[*[WORD] * 4, MARKUP] * (number % 4 == 0)]
         yield {
-            "id": ID_FORMS[number % 3].format(number),
+            "key": ID_FORMS[number % 3].format(number),
             "text": f"A {' '.join(rng.permutation(text))}.",
             "domain": ("NA", "news")[number % 5 < 2],
             "meta": {"quality": rng.random()},
@@ -52,7 +54,7 @@ def study(tmp_path_factory):
         *("training.steps=48", "training.batch_size=6", "training.learning_rate=0.01"),
         *("training.checkpoints=[0.5]", "comparison.figure_formats=[]"),
         *("pool.heldout_documents=60", "benchmarks.heldout_in_domain.limit=60"),
-        "+benchmarks.quiz={path:quiz.jsonl}",
+        *("source.id_field=key", "+benchmarks.quiz={path:quiz.jsonl}"),
         "+conditions.respelt={data:[{op:mine.respell}]}",
     )
     return study.run(jobs=1)
@@ -87,14 +89,44 @@ def test_the_word_comes_first_and_the_leads_are_the_controls_documents_with_it(o
     first, leads = read_csv(out / "slices.csv").iloc[0], read_csv(out / "leads.csv")
     assert (first["slice"], first["stands_out"], first["exposures"]) == (f" {WORD}", True, 0)
     assert first["control_count"] == first["control_exposures"] > 100
-    texts = {record["id"]: record["text"] for record in records()}
+    texts = {record["key"]: record["text"] for record in records()}
     suspects = leads[leads["suspected"]]
     assert len(suspects) > 50 and (suspects["exposures"] == 0).all()
     assert all(WORD in texts[name] for name in suspects["id"])
+    assert leads["rewritten"].any()
+    for name, text in leads[["id", "text"]].to_numpy():
+        assert text.replace("zzqx", WORD).strip("…") in texts[name]
+
+
+def test_domains_fields_and_classes_have_the_tokens_that_each_side_read(study, out):
+    slices = read_csv(out / "slices.csv").set_index(["kind", "slice"])
+    given, layout = pd.DataFrame(records()).set_index("text"), Layout(study.root)
+    for name, column in {"respelt": "exposures", "coverage": "control_exposures"}.items():
+        read = []
+        for seed in range(3):
+            corpus = open_corpus(layout.view(Run(name, seed)), layout.pool)
+            documents = corpus.stream.documents
+            sizes = corpus.dataset.gather(documents, lambda pool: pool.lengths)
+            texts = corpus.dataset.texts(Stream(documents, 0 * sizes, np.cumsum(sizes)))
+            own = given.loc[[text.replace("zzqx", WORD) for text in texts]]
+            read.append(
+                own.assign(tokens=corpus.stream.lengths / 3, opens=corpus.stream.skips == 0)
+            )
+        read, counts = pd.concat(read), slices[column]
+        expected = read.groupby("domain")["tokens"].sum().to_dict()
+        assert counts["domain"].to_dict() == pytest.approx(expected, abs=0.01)
+        for label, count in counts["field:meta.quality"].items():
+            low, high = map(float, label.split(" to "))
+            inside = read["meta"].str["quality"].between(low, high)
+            assert count == pytest.approx(read["tokens"][inside].sum(), abs=0.01)
+        # The separator before a document is no text.
+        text_tokens = read["tokens"].sum() - read["opens"].sum() / 3
+        assert counts["token_class"].sum() == pytest.approx(text_tokens, abs=0.1)
+        assert counts["position"].sum() == pytest.approx(text_tokens, rel=0.03)
 
 
 def test_documents_have_the_users_ids_and_those_with_the_word_moved_most(out):
-    documents, given = read_csv(out / "documents.csv"), pd.DataFrame(records()).set_index("id")
+    documents, given = read_csv(out / "documents.csv"), pd.DataFrame(records()).set_index("key")
     assert documents["domain"].tolist() == given["domain"][documents["id"]].tolist()
     worst = documents.nlargest(5, "difference")["id"]
     assert given["text"][worst].str.contains(WORD).all()
@@ -128,7 +160,8 @@ def test_the_report_gets_the_line_without_rescoring_and_only_of_the_same_effect(
     earlier = json.loads(stored.read_text())
     earlier["effect"]["difference"] += 0.01
     stored.write_text(json.dumps(earlier))
-    assert "lies in the token" not in Tags(study.run().report).text
+    text = Tags(study.run().report).text
+    assert "lies in the token" not in text and "run shadows explain respelt --out" in text
 
 
 @pytest.fixture
@@ -152,8 +185,8 @@ def test_what_cannot_be_explained_is_refused(study, name, options, message):
 
 
 def test_an_attribute_slices_the_effect_as_its_documents_do(copy, tmp_path):
-    batches = pd.Series({r["id"]: "abc"[n % 7 % 3] for n, r in enumerate(records())}, name="batch")
-    batches[::-1].rename_axis("id").to_csv(copy.root / "batches.csv")
+    batches = pd.Series({r["key"]: "abc"[n % 7 % 3] for n, r in enumerate(records())}, name="batch")
+    batches[::-1].rename_axis("key").to_csv(copy.root / "batches.csv")
     copy.configure("source.attributes=[batches.csv]").explain("respelt", out := tmp_path / "out")
     slices, documents = read_csv(out / "slices.csv"), read_csv(out / "documents.csv")
     found = slices[slices["kind"] == "field:batch"].set_index("slice")["contribution"]

@@ -11,7 +11,10 @@ from diagnostics.statistics.student import LEVEL
 
 
 def where_remarks(view: View, study: StudyResults) -> dict[str, str]:
-    """What `shadows explain` found of this very effect, or else what the domains' scores show."""
+    """What `shadows explain` found of this very effect, or else what the domains' scores show.
+
+    The command is named for the first effect, and for any of which nothing else is known.
+    """
     remarks = {}
     for condition in view.compared:
         verdict = view.verdicts.get((condition, HELD_OUT))
@@ -30,12 +33,17 @@ def where_remarks(view: View, study: StudyResults) -> dict[str, str]:
             if (domain := domain_of(name)) and (own := view.verdicts.get((condition, name)))
         ]
         domains.sort(key=lambda one: one[0].difference * math.copysign(1, verdict.difference))
-        if condition not in remarks and verdict.p_adjusted < LEVEL and len(domains) > 1:
+        if condition in remarks or not verdict.p_adjusted < LEVEL:
+            continue
+        lines = []
+        if len(domains) > 1:
             least, most = (
                 stating(f"{effect_cell(own).text} in {domain}", row(own))
                 for own, domain in (domains[0], domains[-1])
             )
-            remarks[condition] = joined(
-                ["By domain, the difference runs from ", least, " to ", most, "."]
-            )
+            lines += [joined(["By domain, the difference runs from ", least, " to ", most, "."])]
+        is_ours = not any(study.declaration(name).imported for name in (condition, verdict.control))
+        if study.settings and is_ours and not (lines and remarks):
+            lines += [f"To see which text moved, run shadows explain {condition} --out DIR."]
+        remarks[condition] = joined(lines, " ")
     return remarks

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from xxhash import xxh3_64_intdigest
 
+from data_interventions import arrays
+from data_interventions.corpus import exposure
 from data_interventions.corpus.exposure import Reading, Vocabulary, ngram_hashes
 from data_interventions.corpus.leads import search, whole
 from data_interventions.corpus.recipe import Recipe
 from data_interventions.operations.remove import spelt
+from diagnostics.explain.slices import recurs
 from shadows_core.errors import InputError
 
 NONE = np.empty(0, np.uint64)
@@ -40,7 +43,7 @@ def test_exposures_are_those_of_the_batches_up_to_the_step(bench, control, vocab
     rare = next(w for w in re.findall(r" \w+", control.texts()[1]) if len(vocabulary.encode(w)) > 1)
     ngram = vocabulary.encode(rare)
     counts = reading(ours, control, steps=steps).counts(
-        vocabulary, word(vocabulary, rare), [ngram], 10**6
+        vocabulary, word(vocabulary, rare), [ngram], recurs, 10**6
     )
     for side, built in enumerate((ours, control)):
         tokens = built.batches()[:steps, 0].ravel()
@@ -49,21 +52,45 @@ def test_exposures_are_those_of_the_batches_up_to_the_step(bench, control, vocab
         assert counts.words[0, side, 1] == len(re.findall(rf"{rare}\b", text))
         windows = np.lib.stride_tricks.sliding_window_view(tokens, len(ngram))
         assert counts.ngrams[0, side, 1] == (windows == ngram).all(1).sum()
-        assert sum(one[side, 1] for one in counts.domains.values()) == len(tokens)
+        assert counts.of_documents[:, side, 1].sum() == len(tokens)
+
+
+def test_contexts_are_those_of_each_row(control, vocabulary):
+    corpus = control.corpus
+    counts = Reading([[[(corpus, 9)]]]).counts(vocabulary, NONE, [], recurs, 10**6)
+    expected = np.zeros((corpus.shape.sequence_length, 2))
+    for row in np.concatenate([corpus.batch(step)["input_ids"] for step in range(9)]).tolist():
+        before = []
+        for place, token in enumerate(row):
+            if token in vocabulary.prefix:
+                before = []
+            else:
+                expected[len(before), int(token in before)] += place > 0
+                before.append(token)
+    assert counts.contexts[..., 0, 1].tolist() == expected.tolist()
+
+
+def test_blocks_change_no_count(bench, control, vocabulary, monkeypatch):
+    both = reading(bench.build({"op": "repeat", "times": 4}), control, steps=13)
+    expected = both.counts(vocabulary, NONE, [], recurs, 10**6).tokens, both.texts().times
+    monkeypatch.setattr(arrays, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(exposure, "BLOCK_TOKENS", 100)
+    assert both.counts(vocabulary, NONE, [], recurs, 10**6).tokens == pytest.approx(expected[0])
+    assert both.texts().times == pytest.approx(expected[1])
 
 
 def test_a_count_takes_a_repeated_text_once_and_a_sample_is_scaled_up(bench, control, vocabulary):
     both = reading(bench.build({"op": "repeat", "times": 4}), control)
-    totals = both.counts(vocabulary, NONE, [], 10**6).tokens.sum(0)
+    totals = both.counts(vocabulary, NONE, [], recurs, 10**6).tokens.sum(0)
     assert totals == pytest.approx(np.array([[1280, 5120], [5120, 5120]]), rel=0.03)
-    sample = both.counts(vocabulary, NONE, [], 2560)
+    sample = both.counts(vocabulary, NONE, [], recurs, 2560)
     assert sample.part == pytest.approx(0.5)
     assert sample.tokens.sum(0)[:, 1] == pytest.approx([5120, 5120])
 
 
 def test_a_trunks_text_counts_with_its_branchs(control, vocabulary):
     branch = Reading([[[(control.corpus, 5), (control.corpus, 20)]]] * 2)
-    assert branch.counts(vocabulary, NONE, [], 10**6).tokens.sum(0)[0] == pytest.approx(
+    assert branch.counts(vocabulary, NONE, [], recurs, 10**6).tokens.sum(0)[0] == pytest.approx(
         [5120, 6400], rel=0.01
     )
 

@@ -12,7 +12,8 @@ from diagnostics.benchmarks.engine.requests import Request
 from diagnostics.benchmarks.frozen import Item
 from diagnostics.explain.attribution import Losses, attribute, focus_of, is_concentrated
 from diagnostics.explain.items import moved_items
-from diagnostics.explain.slices import Origin, slices_of
+from diagnostics.explain.result import Effect, Explanation
+from diagnostics.explain.slices import Origin, fields_of, slices_of
 from diagnostics.explain.text import Text, tokens_in_context
 from diagnostics.runs.csv_files import as_stored
 
@@ -90,6 +91,15 @@ def test_a_slice_that_stands_out_of_a_larger_even_effect_leaves_it_diffuse():
     assert not is_concentrated(focus_of(slices), losses.changes.mean(0).sum() / SIZES.sum())
 
 
+def test_a_slice_that_moved_against_the_effect_is_not_where_it_lies():
+    losses, slices = explained(0.2 - 6 * (KINDS["document"] == "11"))
+    size = losses.changes.mean(0).sum() / SIZES.sum()
+    effect = Effect("leak", "control", 1, 3, size, size / 2, 2 * size, 0.01)
+    where = Explanation(effect, slices, *[None] * 6).where
+    assert size > 0 and where.startswith("The effect is diffuse")
+    assert "What moved the other way is the document “11”" in where
+
+
 def test_added_seeds_cost_power_unless_their_number_is_fixed():
     effect = 4 * (TOKENS == 9)
     anytime, fixed = (explained(effect, 0, s)[1]["p_adjusted"][0] for s in ("anytime", "fixed"))
@@ -160,6 +170,15 @@ def test_fields_are_flattened_and_binned_and_ids_stay_apart():
     assert kinds["field:site"][:2].tolist() == ["(none)", "1"]
     assert kinds["document"][:2].tolist() == ["000 (a, web)", "000 (b, web)"]
     assert set(kinds["in_context"]) == {"new"}
+
+
+def test_a_training_records_value_is_in_a_slice_only_if_the_name_holds_for_it():
+    fields = [{"score": n, "site": "ab"[n % 2], "key": f"k{n}"} for n in range(40)]
+    labels = fields_of([Origin(one["key"], "", "", one) for one in fields])
+    assert list(labels) == ["score", "site"]
+    scores = [labels["score"](value) for value in (0, "9.5", 7.5, None, "high")]
+    assert scores == ["0 to 7", "8 to 15", "(other)", "(none)", "(other)"]
+    assert [labels["site"](value) for value in "ac"] == ["a", "(other)"]
 
 
 def test_any_text_of_a_token_survives_the_table():
