@@ -9,9 +9,9 @@ from itertools import islice
 from diagnostics.effects.result import Comparison
 from diagnostics.report.case_study.examples import notices
 from diagnostics.report.case_study.section import case_study, case_study_files
-from diagnostics.report.marks import joined, link
+from diagnostics.report.marks import link
 from diagnostics.report.numbers import count, counted
-from diagnostics.report.page import Block, Page, Section, Text
+from diagnostics.report.page import Block, Page, Section, Text, more
 from diagnostics.report.paper import TABLE_1
 from diagnostics.report.sections import answer, forgetting, scores, spectra, table_one
 from diagnostics.report.sections.audit import audit_blocks
@@ -24,9 +24,8 @@ from diagnostics.report.sections.layers import Layers
 from diagnostics.report.sections.limits import limits
 from diagnostics.report.sections.reproduction import reproduction, settings_table
 from diagnostics.report.sections.robustness import robustness
-from diagnostics.report.sections.shadow import shadow, shadow_over_training, shadow_remarks
+from diagnostics.report.sections.shadow import shadow, shadow_over_training
 from diagnostics.report.sections.training import training
-from diagnostics.report.sections.where import where_remarks
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View, views_of
 from diagnostics.report.wording import listed
@@ -139,11 +138,7 @@ class _Parts:
 
     @cached_property
     def context(self) -> answer.Context:
-        study, remarks = self.study, dict[str, str]()
-        for view in self.views:
-            shadows = shadow_remarks(view, study) if self.has(view, "scores") else {}
-            for name, text in (*where_remarks(view, study).items(), *shadows.items()):
-                remarks[name] = joined([remarks.get(name, ""), text], " ")
+        study, remarks = self.study, answer.remarks_of(self.views, self.study)
         return answer.context_of(study.tables, study.audit, study.descriptions, remarks)
 
     def findings(self, leading: Sequence[View]) -> list[Block]:
@@ -238,13 +233,13 @@ def _each(blocks: Callable[[View], Iterable[Block]], views: Iterable[View]) -> l
 def _links(study: StudyResults, section: str) -> Text:
     folder = "tables/" if study.settings else ""
     names = [name for name in _MORE.get(section, ()) if len(study.tables.get(name, ()))]
-    links = [link(f"{name}.csv", f"{folder}{name}.csv") for name in names]
+    links = []
     if section in ("paper", "case"):
         links += [link("the other figures", "figures/"), link("tables for a paper", "paper/")]
     if section == "audit" and study.is_audited:
         links += [link("audit.json, with each run's hashes and versions", "audit.json")]
         links += [link("the settings", "paper/settings.csv")] * bool(study.settings)
-    return Text(joined(links, " · "), lead="More:")
+    return more(names, folder, links)
 
 
 def _chances(study: StudyResults) -> dict[str, float]:

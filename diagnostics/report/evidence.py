@@ -90,7 +90,8 @@ class ClaimCheck:
         lines = list(found.lines)
         if len(parts) > _MOST_LINES:
             judged = [(view.metrics[one.metric], one) for one in own if one]
-            opening = f"{view.labels[self._cell(condition)]}, of {len(judged)} scores: "
+            kind = "scores" if any(one.primary for _, one in judged) else "exploratory scores"
+            opening = f"{view.labels[self._cell(condition)]}, of {len(judged)} {kind}: "
             lines = [joined([opening, tally(judged)])]
         is_short = any(v and _is_apart(v) and v.p_adjusted * len(metrics) >= LEVEL for v in own)
         if is_short and found.outcome != "Supported":

@@ -19,6 +19,8 @@ class Mark:
     link: str = ""
     #: The exact name of a condition or a metric that the text has in words.
     name: str = ""
+    #: The text is something to type, between backticks.
+    is_code: bool = False
 
     @property
     def data(self) -> str:
@@ -51,6 +53,11 @@ def naming(text: str, name: str) -> str:
 
 def link(text: str, target: str) -> str:
     return _of([(text, Mark(link=target))])
+
+
+def code(text: str) -> str:
+    """A command, a flag or an exact name. A page sets it in another font."""
+    return _of([(f"`{text}`", Mark(is_code=True))])
 
 
 def joined(parts: Iterable[str], separator: str = "") -> str:

@@ -8,6 +8,7 @@ from diagnostics.mixture.mixture import Mixture, beyond
 from diagnostics.mixture.models import CONSTANT
 from diagnostics.mixture.proposal import STEP
 from diagnostics.report.charts import Axis, Colours, heat_map, intervals, scatter
+from diagnostics.report.marks import code, joined
 from diagnostics.report.numbers import ABSENT, counted, estimate, number
 from diagnostics.report.page import (
     Block,
@@ -17,13 +18,20 @@ from diagnostics.report.page import (
     Section,
     Table,
     Text,
+    more,
     opening,
     warning,
 )
+from diagnostics.report.wording import metric_title
+from diagnostics.runs.metrics import domain_of
 
 
 def mixture_page(result: Mixture, objective: Sequence[str], maximize: bool) -> Page:
-    what = objective[0] if len(objective) == 1 else f"the mean of {len(objective)} scores"
+    what = (
+        metric_title(objective[0])
+        if len(objective) == 1
+        else f"the mean of {len(objective)} scores"
+    )
     return Page(
         f"A mixture to {'raise' if maximize else 'lower'} {what}",
         f"{counted(len(result.held_out), 'run')} · {counted(len(result.mixture), 'domain')}",
@@ -32,7 +40,7 @@ def mixture_page(result: Mixture, objective: Sequence[str], maximize: bool) -> P
             Section(
                 "effects",
                 "Domains and scores",
-                [_effects(result, maximize)] if _is_founded(result) else [],
+                [_effects(result, maximize), more(["effects"])] if _is_founded(result) else [],
             ),
             Section("validation", "Cross-validation", list(_validation(result, objective, what))),
         ],
@@ -79,7 +87,8 @@ def _answer(result: Mixture, what: str, maximize: bool) -> tuple[list[Text], str
         else "Keep the natural mix until the proposal has beaten it on fresh seeds"
     )
     texts = [Text(claim, "good" if is_clear else "neutral"), Text(" ".join(trust))]
-    return texts, f"{step}. In a study, `shadows mixture --confirm` adds those runs."
+    command = code("shadows mixture --confirm")
+    return texts, joined([f"{step}. In a study, ", command, " adds those runs."])
 
 
 def _findings(result: Mixture, what: str, maximize: bool) -> Section:
@@ -90,7 +99,7 @@ def _findings(result: Mixture, what: str, maximize: bool) -> Section:
         *_answer(result, what, maximize),
         Figure("candidates", "The predicted objective", caption, chart, result.candidates),
         map(warning, result.warnings["message"]),
-        _tables(result),
+        [*_tables(result), more(["mixture", "candidates"])],
     )
 
 
@@ -111,7 +120,8 @@ def _tables(result: Mixture) -> Iterator[Table]:
     if domains["outside"].any():
         caption += " Outside: the weight is beyond the range that the runs sampled."
     header = ["Domain", "Proposed", "Natural", "Sampled", "Repeats"]
-    yield Table("mixture", "The proposal", caption, header, rows)
+    shown = len(header) - domains["repeats"].isna().all()  # repeats need a budget
+    yield Table("mixture", "The proposal", caption, header[:shown], [row[:shown] for row in rows])
     rows = [
         [row["mixture"], *(number(row[key], 4) for key in ("value", "low", "high"))]
         for row in result.candidates.to_dict("records")
@@ -135,6 +145,7 @@ def _effects(result: Mixture, maximize: bool) -> Figure:
     largest = helps.abs().groupby(result.effects["score"]).transform("max")
     data = result.effects.assign(
         domain=result.effects["domain"] + outside.map({True: " (outside)", False: ""}),
+        score=[domain_of(name) or metric_title(name) for name in result.effects["score"]],
         shade=helps / largest.where(largest > 0, 1),
         label=[number(one, 2, signed=True) for one in change],
     )
@@ -153,7 +164,10 @@ def _effects(result: Mixture, maximize: bool) -> Figure:
 
 
 def _validation(result: Mixture, objective: Sequence[str], what: str) -> Iterator[Block]:
-    yield Text(f"{', '.join(objective)}.", lead="The objective is the mean of:")
+    if len(objective) > 1:
+        yield Text(
+            f"{', '.join(map(metric_title, objective))}.", lead="The objective is the mean of:"
+        )
     rows: list[list[Cell | str]] = [
         [
             Cell(row["model"], badge="chosen" if row["chosen"] else ""),
@@ -174,3 +188,4 @@ def _validation(result: Mixture, objective: Sequence[str], what: str) -> Iterato
     data = result.held_out.assign(model=name)
     caption = "A point for each run, as predicted by a fit without it."
     yield Figure("held_out", "The objective of held-out runs", caption, chart, data)
+    yield more(["validation", "held_out"])

@@ -11,7 +11,7 @@ from diagnostics.effects.rounds import (
 )
 from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.forecast import FEWEST_RUNGS
-from diagnostics.report.marks import joined, stating
+from diagnostics.report.marks import code, joined, stating
 from diagnostics.report.numbers import count, counted
 from diagnostics.report.statements import MOST_SEEDS, row
 from diagnostics.report.wording import listed, metric_title
@@ -98,12 +98,13 @@ def next_step(progress: Progress) -> str:
 
 def _mend(progress: Progress) -> str:
     if progress.unsteady:
-        how = "run shadows tune, or lengthen" if progress.tokens else "lengthen"
-        return (
-            f"Steady {progress.names(progress.unsteady)} before adding seeds: {how} its warm-up or "
-            "lower its learning rate. Running the comparisons again then costs "
-            f"{progress.price(progress.runs_of(progress.verdicts))}."
+        tune = ["run ", code("shadows tune"), ", or "] * bool(progress.tokens)
+        how = (
+            "lengthen its warm-up or lower its learning rate. Running the comparisons again then "
+            f"costs {progress.price(progress.runs_of(progress.verdicts))}."
         )
+        what = f"Before adding seeds, make the runs of {progress.names(progress.unsteady)} steady: "
+        return joined([what, *tune, how])
     if stopped := [one for one in progress.verdicts if one.stopped or one.hangs_on]:
         runs = {one.condition: progress.seeds.get(one.condition, 0) for one in stopped}
         return (
@@ -128,8 +129,8 @@ def _add_seeds(progress: Progress) -> str:
     span = f"{least} seeds" if least == most else f"between {least} and {most} seeds"
     text = f"Bring {progress.names(list(runs))} to {span}, which costs {progress.price(runs)}."
     can_decide = progress.tokens and not any(one.fixed_seeds for one in waiting)
-    command = f" shadows decide --budget {sum(runs.values())}runs adds them as they are needed."
-    return joined([f"{text} ", gain, command if can_decide else ""])
+    command = [code(f"shadows decide --budget {sum(runs.values())}runs"), "adds them as needed."]
+    return joined([text, gain, *(command if can_decide else ())], " ")
 
 
 def _gain(waiting: Sequence[Verdict], progress: Progress) -> str:
@@ -160,10 +161,8 @@ def _widen(progress: Progress) -> str:
     found = [one for one in verdicts if one.ending in APART]
     if shifted := [one for one in found if one.condition in progress.confounded]:
         runs = {one.condition: progress.seeds.get(one.condition, 0) for one in shifted}
-        return (
-            f"Control for the confound in {progress.names(list(runs))}, with a matched placebo "
-            f"(placebo=true). That costs {progress.price(runs)}."
-        )
+        text = f"Control for the confound in {progress.names(list(runs))}, with a matched placebo ("
+        return joined([text, code("placebo=true"), f"). That costs {progress.price(runs)}."])
     if not found:
         unsettled = [one for one in verdicts if one.state != "settled"]
         if unsettled and all(one.saturated for one in unsettled):
@@ -187,7 +186,8 @@ def _widen(progress: Progress) -> str:
     if states != {"holds"}:
         return f"Repeat {what} under another optimiser or learning rate. That costs {price}."
     if progress.sizes >= FEWEST_RUNGS:
-        return f"Forecast {what} at your own size, with shadows forecast. That costs no runs."
+        text = f"Forecast {what} at your own size, with "
+        return joined([text, code("shadows forecast"), ". That costs no runs."])
     runs_a_size = counted(sum(progress.runs_of(found).values()), "run")
     return (
         f"Repeat {what} on a ladder of sizes, and forecast it at your own. That costs "

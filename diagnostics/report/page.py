@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from diagnostics.report.marks import Mark
+from diagnostics.report.marks import Mark, joined, link
 
 Tone = Literal["", "good", "fair", "bad", "neutral", "muted"]
 
@@ -167,14 +167,19 @@ def opening(
 ) -> Section:
     """A page's first screen. Warnings follow the figure, as many would push it out of sight."""
     warnings = list(warnings)
-    if warnings:
-        next_step += f" First read the warning{'s' * (len(warnings) > 1)} below."
-    then = Text(next_step, lead="Next:")
+    first = f"First read the warning{'s' * (len(warnings) > 1)} below." * bool(warnings)
+    then = Text(joined([next_step, first], " "), lead="Next:")
     return Section("answer", "Findings", [*answer, then, figure, *warnings, *rest])
 
 
 def warning(message: str) -> Text:
     return Text(message, "fair", "Warning:")
+
+
+def more(tables: Iterable[str], folder: str = "", others: Iterable[str] = ()) -> Text:
+    """Links to the CSV tables that have what a section leaves out, and further links."""
+    links = [link(f"{name}.csv", f"{folder}{name}.csv") for name in tables]
+    return Text(joined([*links, *others], " · "), lead="More:")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from diagnostics.report.page import Figure, Page, Table
 from diagnostics.report.paper_tables import latex_table, markdown_table, markdown_text
 from diagnostics.report.renderer import RenderError
 from diagnostics.report.vega import first_view, packed, specification
-from diagnostics.report.wording import definitions
+from diagnostics.report.wording import defined_once
 from diagnostics.runs.csv_files import write_frame
 from shadows_core.atomic import atomic_file
 from shadows_core.schema import plain
@@ -63,7 +63,7 @@ def write_page(page: Page, path: Path) -> None:
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["pieces"] = pieces_of
-    environment.filters["definitions"] = definitions
+    environment.filters["defined_once"] = defined_once
     html = environment.get_template("page.html").render(
         page=page,
         sections=[(section, blocks) for section in page.sections if (blocks := section.shown())],

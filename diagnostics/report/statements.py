@@ -140,7 +140,7 @@ def sentence(control: str, judged: Judged) -> str:
     is_dull = len(judged) == MOST_SPELT_OUT and {outcome(*one) for one in judged} == {"level"}
     if len(judged) > MOST_SPELT_OUT or is_dull:
         kind = "measures of spectra" if judged[0][0].spectral else "scores"
-        body = joined([f"of its {len(judged)} primary {kind} it ends ", tally(judged)])
+        body = joined(["it ends ", tally(judged), f" of its {len(judged)} primary {kind}"])
     else:
         body = joined((stating(_clause(*one), row(one[1])) for one in judged), "; ")
     opening = "In one seed, against" if all(one.descriptive for one in verdicts) else "Against"
@@ -160,6 +160,11 @@ def aside(metric: Metric, verdict: Verdict) -> str:
     text = _clause(metric, verdict)
     is_users = in_a_sentence(metric.name) == metric.name
     return stating(f"{text}." if is_users else f"{text[0].upper()}{text[1:]}.", row(verdict))
+
+
+def elsewhere(setting: str, metric: Metric, verdict: Verdict) -> str:
+    """What the condition did in another cell of its grid."""
+    return stating(f"With {setting}, {_clause(metric, verdict)}.", row(verdict))
 
 
 def tally(judged: Judged) -> str:

@@ -13,10 +13,12 @@ from diagnostics.report.sections import answer, table_one
 from diagnostics.report.sections.effects import forest_in_text
 from diagnostics.report.sections.forgetting import insertion_findings
 from diagnostics.report.sections.robustness import best_level_table
+from diagnostics.report.study import StudyResults
 from diagnostics.report.terminal import show
 from diagnostics.report.view import View, views_of
 from diagnostics.report.wording import definitions
 from diagnostics.runs.audit import Audit
+from diagnostics.runs.design import Declaration
 
 _LEGEND = (
     "\nUnder a value: its difference from the control [95% interval]. "
@@ -36,6 +38,9 @@ class Settings:
     #: Of one more run of each condition.
     seconds: Mapping[str, float] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    design: Sequence[Declaration] = ()
+    #: As in `StudyResults`.
+    explained: Sequence[Mapping[str, Any]] = ()
 
 
 def print_summary(
@@ -47,7 +52,9 @@ def print_summary(
 ) -> None:
     """The report's first screen. `full` adds the tables by checkpoint, for every baseline."""
     views = _views(tables, audit, settings.labels)
-    context = answer.context_of(tables, audit, settings.descriptions)
+    study = StudyResults(tables, audit, settings.design, {}, explained=settings.explained)
+    remarks = answer.remarks_of(views, study) if settings.design else {}
+    context = answer.context_of(tables, audit, settings.descriptions, remarks)
     leading, _ = answer.leading_views(views)
     findings = [
         block
@@ -85,6 +92,7 @@ def _findings(
         if not (isinstance(one, left_out) or _is_folded(one))
         if not (isinstance(one, Table) and one.name == view.name("findings"))
     ]
+    yield Text(" " * bool(view.suffix))  # a blank line
     yield from (baseline, forest_in_text(view, conditions), *blocks)
     if not in_words:
         yield from context.confounds_of(view, conditions)

@@ -6,7 +6,7 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 from rich.text import Text as Styled
 
@@ -15,6 +15,8 @@ from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Sectio
 
 _STYLES = {"good": "green", "fair": "yellow", "bad": "red", "muted": "dim"}
 _WIDTH_OF_A_LOG = 130
+#: Names up to this length are not broken, so that they can be copied.
+_LONGEST_NAME = 32
 
 
 def show(*blocks: Block) -> None:
@@ -58,9 +60,11 @@ def _entry(entry: Entry) -> Styled:
 
 def _grid(table: Table) -> Grid:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    names = [word for row in table.rows for word in _styled(row[0]).plain.split()]
     for index, heading in enumerate(table.header):
-        words = index in table.words
-        grid.add_column(Styled(heading), justify="left" if words else "right", overflow="fold")
+        side: JustifyMethod = "left" if index in table.words else "right"
+        least = None if index else min(max(map(len, names), default=0), _LONGEST_NAME)
+        grid.add_column(Styled(heading), justify=side, overflow="fold", min_width=least)
     for row in table.rows:
         grid.add_row(*map(_styled, row))
     return grid
@@ -70,6 +74,9 @@ def _styled(cell: Cell | str) -> Styled:
     if isinstance(cell, str):
         cell = Cell(cell)
     first = (" ".join(filter(None, [cell.badge, cell.text])), _STYLES.get(cell.tone, ""))
-    styled = Styled.assemble(first, (f"\n{cell.detail}" if cell.detail else "", "dim"))
+    # A terminal has no pointer to show a condition's exact name.
+    names = [mark.name for _, mark in pieces_of(cell.text) if mark and cell.swatch]
+    below = "".join(f"\n{line}" for line in (*names, cell.detail) if line)
+    styled = Styled.assemble(first, (below, "dim"))
     styled.plain = styled.plain.replace("−", "-")  # a sign must survive any encoding
     return styled

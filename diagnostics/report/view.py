@@ -17,7 +17,7 @@ from diagnostics.effects.plan import GridCell
 from diagnostics.effects.result import Comparison, records
 from diagnostics.effects.verdicts import Verdict
 from diagnostics.report.charts import Colours
-from diagnostics.report.marks import naming
+from diagnostics.report.marks import code, joined, naming
 from diagnostics.report.page import Cell
 from diagnostics.report.wording import metric_title
 from diagnostics.runs.metrics import Metric
@@ -172,6 +172,17 @@ class View:
         """Its levels, as in `optimizer=muon`; empty outside a grid."""
         return self._cells[condition].setting if condition in self._cells else ""
 
+    def setting_in_words(self, condition: str) -> str:
+        return self.setting(condition).replace("=", " ").replace("_", " ")
+
+    def in_other_cells(self, verdict: Verdict) -> list[Verdict]:
+        """The same contrast in the other cells of its grid."""
+        base, rows = self.base(verdict.condition), self.whole.verdicts
+        cells = {name for name, cell in self._cells.items() if cell.base == base}
+        rows = rows[rows["condition"].isin(cells - {verdict.condition})]
+        found = self._verdicts(rows[rows["metric"] == verdict.metric])
+        return [one for one in found if one.control and not one.further]
+
     def of_baseline(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows of a table that has its own for each baseline."""
         return table[table["control"] == self.baseline]
@@ -218,6 +229,11 @@ class View:
         detail = "\n".join(filter(None, [detail, self.against(condition, rival)]))
         return Cell(naming(label, condition), detail=detail, swatch=self.colours.of(label))
 
+    def introduced(self, condition: str) -> str:
+        """Where it is first described: its label, and the exact name that commands take."""
+        label = self.labels[condition]
+        return label if label == condition else joined([label, code(condition)], " ")
+
     def heading(self, condition: str) -> str:
         return naming(str(self.name_cell(condition)), condition)
 
@@ -232,7 +248,7 @@ class View:
     def title(self, title: str) -> str:
         if self.suffix:
             return f"{title} (baseline: {self.labels[self.baseline]})"
-        setting = self.setting(self.baseline).replace("=", " ").replace("_", " ")
+        setting = self.setting_in_words(self.baseline)
         return f"{title} ({setting})" if setting else title
 
 

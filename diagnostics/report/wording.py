@@ -1,7 +1,7 @@
 """Metrics in words, and what each verdict means."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from diagnostics.report.marks import joined, naming
 from diagnostics.report.numbers import NOT_RULED_OUT
@@ -93,6 +93,8 @@ def metric_title(name: str) -> str:
 def category_title(category: str) -> str:
     """Of a benchmark too."""
     form = form_of(category)
+    if category == "heldout":
+        return "held-out text"
     return f"{_without_form(category).replace('_', ' ')}, {_FORMS[form]}" if form else category
 
 
@@ -148,7 +150,7 @@ MEANINGS = {
     "Ahead": "it ends better than its control by over the tolerance τ (significantly, if tested)",
     "Recover": "it was worse than its control at an earlier checkpoint, and no longer is",
     "Stable": "it ends within the tolerance τ of its control, or is the baseline",
-    "Inconclusive": "these runs show neither a difference of over τ, nor that there is none",
+    "Inconclusive": "these runs do not settle whether the difference exceeds τ",
     "Higher": "it ends above its control, and which way is better is not known",
     "Lower": "it ends below its control, and which way is better is not known",
     "Differs": "the difference is significant after correction, and larger than τ",
@@ -165,6 +167,20 @@ MEANINGS = {
 
 def definitions(*blocks: Block) -> str:
     """Of the verdicts that these blocks have."""
+    return " ".join(_meanings(blocks))
+
+
+def defined_once(blocks: Sequence[Block]) -> Iterator[tuple[Block, str]]:
+    """Each block, with the definitions that no block before it shows."""
+    shown: set[str] = set()
+    for block in blocks:
+        new = [meaning for meaning in _meanings([block]) if meaning not in shown]
+        if not (isinstance(block, Table) and block.folded):
+            shown.update(new)
+        yield block, " ".join(new)
+
+
+def _meanings(blocks: Sequence[Block]) -> list[str]:
     rows: list[Row] = [row for one in blocks if isinstance(one, Table) for row in one.rows]
     rows += [e.verdicts for one in blocks if isinstance(one, Entries) for e in one.entries]
     used = {cell.badge for row in rows for cell in row if isinstance(cell, Cell)}
@@ -175,4 +191,4 @@ def definitions(*blocks: Block) -> str:
         words.append(
             f"{NOT_RULED_OUT}: it would be significant alone, but is not after correction."
         )
-    return " ".join(words)
+    return words

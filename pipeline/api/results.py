@@ -9,7 +9,6 @@ from pipeline.execution.graph import outdated, read_graph
 from pipeline.layout import Layout, Run
 from pipeline.stages.resolve import resolve
 from pipeline.stages.specs import expected
-from pipeline.sweeps import tuned_values
 from shadows_core.errors import InputError, nearest
 from shadows_core.formats import PROOF
 
@@ -66,8 +65,8 @@ def verdicts_of(layout: Layout) -> "list[Verdict]":
 def summarise(layout: Layout, full: bool) -> None:
     from diagnostics.report.summary import Settings, print_summary
     from diagnostics.runs.csv_files import read_tables
-    from pipeline.config.runs.descriptions import descriptions_of
     from pipeline.execution.estimate import price_of_runs
+    from pipeline.stages.report import specify
 
     audit, stale = Audit.read(layout.results / "audit.json"), why_stale(layout)
     if stale:
@@ -76,12 +75,16 @@ def summarise(layout: Layout, full: bool) -> None:
     settings = Settings()
     if not stale:
         study = load_study(layout)
-        pretrained = bool(study.model.pretrained)
-        described = descriptions_of(study.table)
-        labels = {one.name: one.label for one in study.table.reported}
-        labels |= {name: one.label for name, one in study.table.imported.items()}
-        seconds = price_of_runs(study)
-        settings = Settings(tuned_values(study), pretrained, described, seconds, labels)
+        spec = specify(study)
+        settings = Settings(
+            tuned=spec.settings["tuned"],
+            pretrained=bool(study.model.pretrained),
+            descriptions=spec.descriptions,
+            seconds=price_of_runs(study),
+            labels=spec.labels,
+            design=spec.design,
+            explained=spec.explained,
+        )
     tables = read_tables(layout.tables)
     print_summary(tables, audit, layout.results / "report.html", settings, full)
     if stale:  # again, since the first has scrolled away

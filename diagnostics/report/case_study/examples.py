@@ -28,9 +28,12 @@ _BUDGET = {
 
 def notices(view: View, study: StudyResults) -> Iterator[Text]:
     refills = view.own(study.tables["refills"])
+    reserve = " The reserve holds the unused examples that take the place of the removed ones."
     for name, rows in refills[refills["notice"] != ""].groupby("condition", sort=False):
         # One seed stands for all: the one with most to say.
         notice, seed = max(rows[["notice", "seed"]].to_numpy(), key=lambda row: len(row[0]))
+        if "reserve" in notice:
+            notice, reserve = notice + reserve, ""
         yield Text(notice, "fair", f"{view.labels[str(name)]}, seed {seed}.")
 
 

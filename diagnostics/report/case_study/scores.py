@@ -29,12 +29,13 @@ def score_sentence(view: View, condition: str) -> str:
     """In which categories of instructions a fine-tuning run is better or worse than its control."""
     found = (view.verdicts.get((condition, name)) for name in instruction_means(view).values())
     judged = [(view.metrics[one.metric], one) for one in found if one]
-    opening = "In one seed, and by" if any(one.descriptive for _, one in judged) else "By"
-    return (
-        joined([f"{opening} category of instructions, it is ", tally(judged), doubt(judged), "."])
-        if judged
-        else ""
-    )
+    if not judged:
+        return ""
+    opening = "In one seed, its" if any(one.descriptive for _, one in judged) else "Its"
+    among = f" of the {len(judged)} categories below" * (len(judged) > 1)
+    others = " These scores are exploratory; Findings has the primary ones."
+    ending = "." + others * (not any(one.primary for _, one in judged))
+    return joined([f"{opening} score is ", tally(judged), among, doubt(judged), ending])
 
 
 def category_tables(view: View) -> Iterator[Table]:

@@ -9,6 +9,7 @@ from diagnostics.benchmarks.stored_scores import Scores
 from diagnostics.report.inspect.scores import differences_table
 from diagnostics.report.inspect.spectra import alpha_histograms
 from diagnostics.report.inspect.view import InspectionView
+from diagnostics.report.marks import code, joined
 from diagnostics.report.numbers import ABSENT, count, number
 from diagnostics.report.page import Cell, Row, Section, Table, Text, opening
 from diagnostics.report.paper import GREEN_FROM, YELLOW_FROM, share_tone
@@ -54,12 +55,12 @@ def _spanning(values: "pd.Series[float]", shown: Callable[[float], str]) -> str:
 
 def _next_step(view: InspectionView, scores: Scores) -> str:
     if view.changes.empty:
-        return "Add --against with an ancestor of the model, to see where its weights moved."
+        why = " with an ancestor of the model, to see where its weights moved."
+        return joined(["Add ", code("--against"), why])
     if not scores.values:
-        return (
-            "Weights alone do not say which model is better. Score them with `shadows evaluate "
-            "--against`, and give its folder here as --scores."
-        )
+        why = "Weights alone do not say which model is better. Score them with "
+        how = [code("shadows evaluate --against"), ", and give its folder here as "]
+        return joined([why, *how, code("--scores"), "."])
     return (
         "One run of each model cannot tell the data's effect from a seed's. To test a cause, "
         "run a study with a control."

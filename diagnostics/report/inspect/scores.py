@@ -3,6 +3,7 @@
 from diagnostics.benchmarks.lmms_eval import TaskScore
 from diagnostics.benchmarks.stored_scores import Scores
 from diagnostics.report.inspect.view import InspectionView
+from diagnostics.report.marks import code, joined
 from diagnostics.report.numbers import ABSENT, count, estimate, number
 from diagnostics.report.page import Cell, Row, Section, Table, Text
 
@@ -58,7 +59,8 @@ def scores_section(view: InspectionView, scores: Scores) -> Section:
     header = ["Benchmark", *view.names.values()]
     table = Table("scores", "Scores by benchmark (the paper's Table 2)", caption, header, rows)
     unpaired = rows and view.inspection.differences and not scores.differences
-    hint = "For differences with intervals, score the models with `shadows evaluate --against`."
+    command = code("shadows evaluate --against")
+    hint = joined(["For differences with intervals, score the models with ", command, "."])
     return Section("scores", "Scores", [table, Text(hint if unpaired else "")])
 
 

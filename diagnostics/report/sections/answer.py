@@ -8,7 +8,7 @@ import pandas as pd
 
 from diagnostics.effects.verdicts import APART, Verdict
 from diagnostics.report import statements, wording
-from diagnostics.report.marks import joined, naming
+from diagnostics.report.marks import code, joined
 from diagnostics.report.next_step import Progress, Reach, next_step, robustness
 from diagnostics.report.numbers import counted, number
 from diagnostics.report.page import Block, Bullets, Cell, Entries, Entry, Text
@@ -17,7 +17,10 @@ from diagnostics.report.sections.certainty import lower_bounds
 from diagnostics.report.sections.effects import effects_table, forest
 from diagnostics.report.sections.instrument import checks_of, instrument
 from diagnostics.report.sections.ranking import best_conditions, dose_figures
+from diagnostics.report.sections.shadow import shadow_remarks
 from diagnostics.report.sections.warnings import baseline_warnings, confounds, run_warnings
+from diagnostics.report.sections.where import where_remarks
+from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
 from diagnostics.runs.audit import Audit
 from diagnostics.runs.metrics import Metric, is_loss
@@ -90,6 +93,17 @@ def context_of(
     )
 
 
+def remarks_of(views: Sequence[View], study: StudyResults) -> dict[str, str]:
+    """By condition: where its effect lies, and its shadow."""
+    remarks: dict[str, str] = {}
+    scores = study.tables.get("scores", pd.DataFrame())
+    for view in views:
+        shadows = shadow_remarks(view, study) if view.has(scores) else {}
+        for name, text in (*where_remarks(view, study).items(), *shadows.items()):
+            remarks[name] = joined([remarks.get(name, ""), text], " ")
+    return remarks
+
+
 def leading_views(views: Sequence[View]) -> tuple[list[View], list[View]]:
     """Those that pose a question of their own, and those that repeat one in a cell of a grid."""
     asked: set[str] = set()
@@ -117,7 +131,7 @@ def answer(view: View, context: Context | None = None) -> Iterator[Block]:
     else:
         yield Text(
             f"{what or 'each difference is from it, unless another control is named'}.",
-            lead=f"The baseline is {baseline}:",
+            lead=joined(["The baseline is ", view.introduced(view.baseline), ":"]),
         )
     yield from forest(view, conditions)
     yield from best_conditions(view)
@@ -167,7 +181,8 @@ def next_step_of(
         if verdict.primary
     ]
     if context.sampled and not verdicts:
-        return [Text("Fit the mixtures, with shadows mixture. That costs no runs.", lead="Next:")]
+        text = joined(["Fit the mixtures, with ", code("shadows mixture"), ". That costs no runs."])
+        return [Text(text, lead="Next:")]
     baselines = {view.baseline for view in views}
     unsteady = whole.outliers[whole.outliers["metric"].map(is_loss).astype(bool)]["condition"]
     progress = Progress(
@@ -188,9 +203,9 @@ def entries(view: View, context: Context) -> Entries:
     found = []
     for condition in context.findings(view):
         label, what = view.labels[condition], context.descriptions.get(condition, "")
-        name = Cell(naming(label, condition), detail=what, swatch=view.colours.of(label))
+        name = Cell(view.introduced(condition), detail=what, swatch=view.colours.of(label))
         judged = [one for rival in view.pairs[condition] for one in _judged(view, condition, rival)]
-        badges = [statements.verdict_cell(verdict, metric) for metric, verdict in judged]
+        badges = [replace(statements.verdict_cell(one, m), detail="") for m, one in judged]
         lines = [Text(_finding(view, condition, context)), *context.confounds_of(view, [condition])]
         found.append(Entry(name, badges, lines))
     return Entries(view.name("findings"), found)
@@ -222,6 +237,7 @@ def _finding(view: View, condition: str, context: Context) -> str:
     lines += _within_item_error(view, (verdict for _, verdict in judged))
     lines += [context.remarks.get(condition, "")]
     lines += [reversal(*one) for one in leading if is_spelt_out]
+    lines += _in_other_cells(view, leading) if is_spelt_out else []
     for metric, verdict in judged[len(leading) :][: statements.MOST_SPELT_OUT * is_spelt_out]:
         lines += [statements.aside(metric, verdict)]
         lines += [reversal(metric, verdict)] if verdict.trend == "Recover" else []
@@ -241,6 +257,17 @@ def _holds(view: View, condition: str, context: Context) -> str:
     sizes = {context.parameters.get(name) for name in (condition, *cells["condition"])} - {None}
     reach = Reach(list(levels.index[levels > 1]), len(sizes))
     return robustness(verdicts, reach)
+
+
+def _in_other_cells(view: View, judged: statements.Judged) -> list[str]:
+    """Where a finding is not shown to hold everywhere, what the other cells show, if few."""
+    others = [
+        statements.elsewhere(view.setting_in_words(other.condition), metric, other)
+        for metric, verdict in judged
+        if verdict.robust in ("depends", "undecided") and not verdict.descriptive
+        for other in view.in_other_cells(verdict)
+    ]
+    return others if len(others) <= statements.MOST_SPELT_OUT else []
 
 
 def _within_item_error(view: View, verdicts: Iterable[Verdict]) -> Iterator[str]:

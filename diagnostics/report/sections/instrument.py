@@ -7,6 +7,7 @@ import pandas as pd
 from diagnostics.effects.instrument import InstrumentCheck
 from diagnostics.effects.result import records
 from diagnostics.report import statements, wording
+from diagnostics.report.marks import joined
 from diagnostics.report.page import Block, Cell, Row, Table, Text, Tone
 from diagnostics.report.view import View
 
@@ -38,12 +39,14 @@ def instrument(
     checks = [one for one in checks if one.check != "baseline"]  # a warning names those runs
     kinds = {views[0].base(one.condition): (one.condition, one.check) for one in reversed(checks)}
     what = [
-        f"{views[0].labels[name]} ({descriptions[name]}) {_KINDS[kind]}."
+        joined([views[0].introduced(name), f" ({descriptions[name]}) {_KINDS[kind]}."])
         for name, kind in reversed(kinds.values())
         if name in descriptions
     ]
-    yield Text(" ".join([text[status], *what]), _TONES[status], f"Instrument checks {status}.")
-    names = list(dict.fromkeys(one.metric for one in checks))
+    yield Text(joined([text[status], *what], " "), _TONES[status], f"Instrument checks {status}.")
+    ordered = (metric.name for view in views for metric in wording.scores_first(view.primary))
+    checked = [one.metric for one in checks]
+    names = [name for name in dict.fromkeys([*ordered, *checked]) if name in checked]
     rows: list[Row] = []
     for view in views:
         for condition in view.compared:

@@ -9,7 +9,7 @@ from diagnostics.report.numbers import count, counted, number
 from diagnostics.report.page import Bullets
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
-from diagnostics.report.wording import category_title, listed, metric_title
+from diagnostics.report.wording import category_title, listed, metric_title, scores_first
 from diagnostics.runs.metrics import SHARE
 
 _SHORTEST_RELIABLE_TAIL = 20
@@ -24,8 +24,8 @@ def _scale(view: View, study: StudyResults) -> str:
     run = next(run for run in study.audit.runs if run.condition == view.baseline)
     text = (
         f"Whether any of this holds at another scale. The model has {count(run.parameters)} "
-        f"parameters and saw {count(run.tokens)} tokens; the paper's is reported to have "
-        f"{paper.PARAMETERS / 1e9:g} billion and {paper.TOKENS / 1e12:g} trillion."
+        f"parameters and saw {count(run.tokens)} tokens; that of the paper, Benchmark Shadows, is "
+        f"reported to have {paper.PARAMETERS / 1e9:g} billion and {paper.TOKENS / 1e12:g} trillion."
     )
     if run.tokens < paper.TOKENS / 100:
         text += " A claim that fails here is not refuted, and one that holds is not confirmed."
@@ -63,8 +63,8 @@ def _of_scores(view: View, study: StudyResults) -> Iterator[str]:
     if near := list(means.index[means["value"] < means["chance"] + 2 * means["stderr"]]):
         names = listed(list(map(category_title, near)))
         yield (
-            f"Skill that the baseline lacks. On {names} its accuracy is not two standard "
-            "errors above chance; go by the continuous scores."
+            f"Skill that the baseline lacks. Its accuracy on {names} is within two standard "
+            "errors of chance, or below, so go by the log-probabilities."
         )
 
 
@@ -73,7 +73,7 @@ def _of_seeds(view: View) -> Iterator[str]:
     sizes = power.groupby("metric")["detectable_effect"].median()
     reach = [
         f"{number(sizes[metric.name], 2)} in {metric_title(metric.name)}"
-        for metric in view.primary
+        for metric in scores_first(view.primary)
         if pd.notna(sizes.get(metric.name))
     ]
     if reach:

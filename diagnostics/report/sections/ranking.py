@@ -7,7 +7,7 @@ import pandas as pd
 from diagnostics.effects.ranking import DoseEffect, Rank, dose_curve, dose_grid, is_logarithmic
 from diagnostics.effects.result import records
 from diagnostics.report import charts, statements, wording
-from diagnostics.report.marks import row_of, stating
+from diagnostics.report.marks import joined, row_of, stating
 from diagnostics.report.page import Figure, Text
 from diagnostics.report.view import View
 
@@ -34,7 +34,10 @@ def best_conditions(view: View) -> Iterator[Text]:
             row_of("ranking", condition=r.condition, control=r.control, metric=metric)
             for r in ranks
         )
-        yield Text(stating(text, *rows), lead="Ranking.")
+        # One that is not told apart from its control may still lose to another condition.
+        rest = "Each of the rest is significantly worse than at least one other condition."
+        is_partial = 0 < len(others) < len(ranks) - 1
+        yield Text(joined([stating(text, *rows), rest * is_partial], " "), lead="Ranking.")
     for (_, _, metric, _), doses in _series(view).items():
         if metric == _leading(view):
             rows = (

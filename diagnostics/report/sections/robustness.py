@@ -69,13 +69,13 @@ def interaction_table(view: View) -> Table:
         [
             _name(view, one.condition, one.control),
             metric_heading(one.metric),
-            f"{one.factor}: {one.level} less {one.reference}",
+            f"{one.factor}: {one.level} minus {one.reference}",
             _difference(one, "interactions", factor=one.factor, level=one.level, last=True),
         ]
         for one in records(_primary(view, table[table["last"].astype(bool)]), Interaction)
     ]
     caption = (
-        "The effect at one level less the effect at the first, at the last checkpoint and on "
+        "The effect at one level minus the effect at the first, at the last checkpoint and on "
         f"average over any other factors. {statements.INTERVAL}"
     )
     header = ["Effect of", "Metric", "Levels", "Difference of effects"]
@@ -109,7 +109,7 @@ def best_level_table(views: Sequence[View]) -> Iterator[Block]:
         for one in records(_primary(view, view.whole.best_levels), BestLevel)
     ]
     caption = (
-        "Each condition at its own best level less its control at its own. The levels are chosen "
+        "Each condition at its own best level minus its control at its own. The levels are chosen "
         f"on other text than is reported, but on the same seeds. {statements.INTERVAL}"
     )
     header = ["Effect of", "Metric", "Its best", "The control's best", "Difference"]
@@ -127,7 +127,9 @@ def _primary(view: View, table: pd.DataFrame) -> pd.DataFrame:
     verdicts = view.whole.verdicts[view.whole.verdicts["primary"].astype(bool)]
     wanted = set(zip(map(view.base, verdicts["condition"]), verdicts["metric"], strict=True))
     keys = zip(table["condition"], table["metric"], strict=True)
-    return table.loc[[key in wanted for key in keys]]
+    spectral = view.whole.metrics.set_index("metric")["spectral"]
+    rows = table.loc[[key in wanted for key in keys]]
+    return rows.sort_values("metric", key=lambda names: names.map(spectral), kind="stable")
 
 
 def _name(view: View, condition: str, control: str) -> str:

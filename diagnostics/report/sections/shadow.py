@@ -161,9 +161,12 @@ def shadow_remarks(view: View, study: StudyResults) -> dict[str, str]:
             gain, reworded, gap = (
                 inline(effect_cell(verdicts[name])) for name in ("gain", "gain_reworded", "shadow")
             )
-            opening = f"On {benchmark}{_split(study, condition, benchmark)} the gain is "
+            opening = (
+                f"On the benchmark {benchmark}{_split(study, condition, benchmark)}, it gains "
+            )
             words = [opening, gain, " nats in the trained wording and ", reworded, " in others"]
-            remarks.setdefault(condition, []).append(joined([*words, ": a shadow of ", gap, "."]))
+            words += [". The difference, its shadow, is ", gap, "."]
+            remarks.setdefault(condition, []).append(joined(words))
     for row in _parts(view, study).to_dict("records"):
         if (row["part"], row["verdict"]) == ("leak", "found"):
             words = [f"Its leak of {row['benchmark']} shows: ", inline(_amount(row))]

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from diagnostics.report.marks import code, joined
 from diagnostics.report.numbers import number
 from diagnostics.report.page import Text, Tone
 from diagnostics.report.view import View
@@ -49,7 +50,7 @@ def baseline_warnings(
     """Of the first baseline, in each cell of a grid. `tuned` is None where that is not known."""
     faults = []
     if tuned is not None and "learning_rate" not in tuned:
-        faults.append("Its learning rate is untuned; shadows tune searches for the best.")
+        faults.append(joined(["Its learning rate is untuned: run ", code("shadows tune"), "."]))
     first = views[0].base(views[0].baseline)
     labels = {v.baseline: v.labels[v.baseline] for v in views if v.base(v.baseline) == first}
     ratios = {
@@ -65,7 +66,7 @@ def baseline_warnings(
         )
     if faults:
         risk = "An effect on a poorly trained model can vanish or change sign on a better one."
-        yield Text(" ".join([*faults, risk]), "fair", "The baseline may be weak.")
+        yield Text(joined([*faults, risk], " "), "fair", "The baseline may be weak.")
 
 
 def confounds(tables: Mapping[str, pd.DataFrame]) -> dict[str, list[str]]:
