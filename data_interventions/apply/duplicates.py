@@ -93,9 +93,8 @@ class Duplicates:
         if len(dropped := array("dropped")):
             ids = np.fromiter(map(id_hash, batch.ids(rows)), np.uint64)
             likely = find(array("dropped_ids"), ids) >= 0
-            marks[likely] = batch.are_listed(rows[likely], batch.originals(rows[likely]), dropped)[
-                0
-            ]
+            some = rows[likely]
+            marks[likely] = batch.are_listed(some, batch.originals(some), dropped)[0]
         return marks
 
     def _compared(self, batch: Batch) -> Ints:

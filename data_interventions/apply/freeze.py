@@ -295,7 +295,7 @@ class _Freezer:
         shares = np.bincount(members, kept) / np.bincount(members)
         is_split, least = (shares > 0) & (shares < 1), {}
         if step.key in self._trimmed:
-            least, shares = dict.fromkeys(self.labels, _ANY), shares > 0
+            least, shares = dict.fromkeys(self.labels, _ANY), np.ceil(shares)
         elif is_split.any():
             own = np.flatnonzero(is_split[members])
             own = own[np.argsort(offered.documents[own])]
@@ -314,9 +314,8 @@ class _Freezer:
             self.notes.append(
                 f"{step.key} kept only a part of {is_split.sum():,} of the sample's "
                 f"{len(shares):,} records. Records stay whole, so those of which most passed stay, "
-                f"up to as much text as the study kept. They hold {same:.0%} of"
-                " the text that it kept. To test just what is applied, use a filter with "
-                "`unit: record`."
+                f"up to as much text as the study kept. They hold {same:.0%} of the text that it "
+                "kept. To test just what is applied, use a filter with `unit: record`."
             )
         self._count_kept(offered, kept, shares)
         return least

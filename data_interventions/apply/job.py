@@ -259,7 +259,8 @@ class Job:
             if self.books.read(f"done/{number}") is not None:
                 continue
             shard, counts, write = self.shards[number], Counts(), None
-            reader, claims = open_shard(shard.path, self.recipe.source), defaultdict(bytearray)
+            reader = open_shard(shard.path, self.recipe.source)
+            claims = defaultdict[str, bytearray](bytearray)
             with self.out.writing(shard.name, self.scratch) as path, ExitStack() as stack:
                 for batch in self._batches(shard, reader, duplicates, len(self.recipe.steps)):
                     order, size = batch.order(), max(len(batch.records), 1)

@@ -163,7 +163,9 @@ class FilterStep:
         passes &= ~(numbers < edges if own.top else numbers > edges)
         if len(tied := np.flatnonzero(passes & (numbers == edges))):
             rows = owners[tied]
-            texts = [pieces[n] for n in tied] if pieces else batch.texts(rows, as_read=True)
+            texts = (
+                [pieces[n] for n in tied.tolist()] if pieces else batch.texts(rows, as_read=True)
+            )
             parts = [[text] for text in texts] if pieces else batch.originals(rows)
             lists = (recipe.array(self.key, name) for name in ("ties_kept", "ties_dropped"))
             was_kept, was_dropped = batch.are_listed(rows, parts, *lists)

@@ -157,10 +157,10 @@ def _hold_out(
     units, sources = np.unique(np.concatenate(hashes)), source.sources()
     named = {source_name(key): one for key, one in sources.items()}
     ids = {
-        name: own
+        name: held_ids
         for name, one in named.items()
         if one.group_field != UNGROUPED
-        and len(own := HeldOutRecords.ids_of([s for s in every if s.source == name], units))
+        and len(held_ids := HeldOutRecords.ids_of([s for s in every if s.source == name], units))
     }
     held = HeldOutRecords(every, units, ids, named, config.twins_by_id)
     groups, training = _groups(source, lambda: held), []

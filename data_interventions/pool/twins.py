@@ -112,7 +112,7 @@ class HeldOutRecords:
         """Refuse a source that is paired with the study's text by a field not read as the id."""
         for name in () if source.id_field else sorted(self.ids.keys() - {shards[0].source}):
             names = [self.sources[name].id_field, *_ORIGINAL_IDS]
-            if found := self._naming(shards, names, partial(self.ids[name].__getitem__, "id")):
+            if found := self._naming(shards, names, partial(self._ids_in, name)):
                 raise _paired_otherwise(key, key, *found)
             own_field = first_of(ID_FIELDS, _first_fields(shards[0]))
             ids = cache(lambda: arrays.unique(arrays.collect(_origins(s)["id"] for s in shards)))
@@ -120,6 +120,9 @@ class HeldOutRecords:
             if found := self._naming(theirs, [own_field], ids):
                 its_key = name if name == "source" else f"source.mix.{name}"
                 raise _paired_otherwise(key, its_key, *found)
+
+    def _ids_in(self, source: str) -> Hashes:
+        return self.ids[source]["id"]
 
     def _naming(
         self, shards: Sequence[TextShard], names: Sequence[str | None], ids: Callable[[], Hashes]
@@ -132,8 +135,8 @@ class HeldOutRecords:
                 values = [record_id(json.loads(text), name) for text in texts]
                 hashes = np.fromiter(map(id_hash, values), np.uint64)
                 for row in np.flatnonzero(is_among(hashes, ids()) & (hashes != own)):
-                    if values[row] and (self.by_id or not is_number(values[row])):
-                        return name, values[row]
+                    if (value := values[row]) and (self.by_id or not is_number(value)):
+                        return name, value
         return None
 
     def twins(self, sources: Iterable[str], shard: TextShard) -> Mask:

@@ -175,7 +175,7 @@ def _next_step(result: Forecast, metric: str) -> str:
 
 
 def _metrics(result: Forecast) -> Table:
-    rows = []
+    rows: list[Row] = []
     for metric in result.metrics.to_dict("records"):
         best = _Leader.of(result, metric["metric"])
         pairs = result.decisions[result.decisions["metric"] == metric["metric"]]

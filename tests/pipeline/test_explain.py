@@ -161,7 +161,7 @@ def test_the_report_gets_the_line_without_rescoring_and_only_of_the_same_effect(
     earlier["effect"]["difference"] += 0.01
     stored.write_text(json.dumps(earlier))
     text = Tags(study.run().report).text
-    assert "lies in the token" not in text and "run shadows explain respelt --out" in text
+    assert "lies in the token" not in text and "shadows explain respelt --out" in text
 
 
 @pytest.fixture

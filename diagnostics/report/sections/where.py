@@ -2,7 +2,7 @@
 
 import math
 
-from diagnostics.report.marks import joined, naming, stating
+from diagnostics.report.marks import code, joined, naming, stating
 from diagnostics.report.statements import effect_cell, row
 from diagnostics.report.study import StudyResults
 from diagnostics.report.view import View
@@ -42,8 +42,10 @@ def where_remarks(view: View, study: StudyResults) -> dict[str, str]:
                 for own, domain in (domains[0], domains[-1])
             )
             lines += [joined(["By domain, the difference runs from ", least, " to ", most, "."])]
-        is_ours = not any(study.declaration(name).imported for name in (condition, verdict.control))
+        sides = (condition, str(verdict.control))
+        is_ours = not any(study.declaration(name).imported for name in sides)
         if study.settings and is_ours and not (lines and remarks):
-            lines += [f"To see which text moved, run shadows explain {condition} --out DIR."]
+            command = code(f"shadows explain {condition} --out DIR")
+            lines += [joined(["To see which text moved, run ", command, "."])]
         remarks[condition] = joined(lines, " ")
     return remarks

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from diagnostics.benchmarks.api import Difference
 from diagnostics.detect.leak import excess_gain, typicality
-from diagnostics.detect.parts import leak_part, of_unknown_data
+from diagnostics.detect.parts import gain_part, leak_part, of_unknown_data
 
 WORDS = np.array([f"{a}{b}{c}" for a in ("ka", "lo", "mi", "su") for b in "nrst" for c in "aeiou"])
 
@@ -69,6 +70,31 @@ def test_a_reference_that_was_read_or_is_of_another_kind_or_is_small_clears_noth
         part = of_unknown_data(leak_part("b", [rows]), rows)
         assert (part.found, part.verdict) == (False, "cannot tell") and words in part.reason
     assert leak_part("b", [cases["trained on the reference"]]).verdict == "not found"  # in a study
+
+
+def test_a_reference_that_the_base_read_and_the_model_forgot_is_no_leak():
+    rng = np.random.default_rng(6)
+    rows = items(rng, 200, 200)
+    is_test, unread = rows["group"] == "test", rows["base"]
+
+    def verdict(base, model):
+        own = rows.assign(base=base, model=model + rng.normal(0, 0.05, 400))
+        own["gain"] = own["base"] - own["model"]
+        assert (part := leak_part("b", [own])).found
+        return of_unknown_data(part, own).verdict
+
+    assert verdict(unread - 0.8 * ~is_test, unread - 0.2 * ~is_test) == "cannot tell"
+    assert verdict(unread, unread - 0.6 * is_test) == "found"
+    assert verdict(unread - 0.4 * ~is_test, unread - 0.8 * is_test) == "found"
+
+
+@pytest.mark.parametrize("accuracy", ["acc", "exact_match,strict-match"])
+def test_a_gain_that_accuracy_contradicts_is_left_open(accuracy):
+    up, down, level = Difference(2, 1, 3), Difference(-2, -3, -1), Difference(0, -1, 1)
+    pairs = [(up, up), (up, level), (up, down), (down, up), (down, level)]
+    others = {"acc_reworded": down}
+    verdicts = [gain_part("b", others | {"logprob": a, accuracy: b}).verdict for a, b in pairs]
+    assert verdicts == ["found", "found", "cannot tell", "cannot tell", "not found"]
 
 
 @pytest.mark.parametrize("tests_of_the_first_kind", [170, 120])
