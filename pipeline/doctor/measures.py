@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.generation import generate_and_score
 from diagnostics.benchmarks.engine.likelihood import Workload
 from diagnostics.benchmarks.engine.model import load_model
 from diagnostics.benchmarks.engine.requests import Decoding, Prompt, Request, Tokens
@@ -60,6 +60,7 @@ def scores(site: Site, device: str) -> str:
     questions = [examples + text(length) for length in (3, 17, 40, 41, 104, 300)]
     requests = [Request(q + text(n), len(q)) for q in questions for n in (1, 5, 20)]
     prompts = [Prompt(question, Decoding(_NEW_TOKENS)) for question in questions]
+    references = dict(zip(prompts, requests[1::3], strict=True))
     expected = np.concatenate([_logprobs(plain, r.tokens, r.first)[0] for r in requests])
 
     found, is_close = [], True
@@ -67,8 +68,12 @@ def scores(site: Site, device: str) -> str:
         model = load_model(site.folder / "scored", precision, device)  # type: ignore[arg-type]
         scored = Workload(requests, _CONTEXT).score(model)
         errors = [np.concatenate([each.logprobs for each in scored]) - expected]
+        answers, known = generate_and_score(model, words, prompts, references)
+        errors += [
+            own.logprobs - _logprobs(plain, r.tokens, r.first)[0] for r, own in known.items()
+        ]
         # Rounding may break a near tie otherwise, so each token is judged by its likelihood.
-        for question, answer in zip(questions, generate(model, words, prompts), strict=True):
+        for question, answer in zip(questions, answers, strict=True):
             tokens = (*question, *words.convert_tokens_to_ids(answer.text.split()))
             errors.append(np.subtract(*_logprobs(plain, tokens, len(question))))
         error = np.abs(np.concatenate(errors)).max()

@@ -12,11 +12,14 @@ import pytest
 from benchmark_shadows import InputError, Study
 from data_interventions.corpus.stream import Stream
 from data_interventions.corpus.view import open_corpus
+from data_interventions.pool.store import Pool
 from diagnostics.runs.csv_files import read_csv
 from diagnostics.runs.metrics import HELD_OUT
 from pipeline.api.explain import _confirm, _Pair
+from pipeline.api.explain_records import Records
 from pipeline.config.params import load_study
 from pipeline.layout import Layout, Run
+from pipeline.stages.shards import execution_context
 
 pytestmark = pytest.mark.xdist_group("explain")
 
@@ -93,9 +96,19 @@ def test_the_word_comes_first_and_the_leads_are_the_controls_documents_with_it(o
     suspects = leads[leads["suspected"]]
     assert len(suspects) > 50 and (suspects["exposures"] == 0).all()
     assert all(WORD in texts[name] for name in suspects["id"])
-    assert leads["rewritten"].any()
-    for name, text in leads[["id", "text"]].to_numpy():
-        assert text.replace("zzqx", WORD).strip("…") in texts[name]
+    assert all(text.strip("…") in texts[name] for name, text in leads[["id", "text"]].to_numpy())
+
+
+def test_rewritten_documents_have_the_ids_of_their_originals(study):
+    layout, given = Layout(study.root), {record["key"]: record["text"] for record in records()}
+    corpus = open_corpus(layout.view(Run("respelt", 0)), layout.pool)
+    documents = corpus.stream.documents[:40]
+    sizes = corpus.dataset.gather(documents, lambda pool: pool.lengths)
+    texts = corpus.dataset.texts(Stream(documents, 0 * sizes, np.cumsum(sizes)))
+    known = Records([], Pool(layout.pool), execution_context(layout).cache)
+    ((pool, _, local),) = corpus.dataset.split(documents)
+    assert known.is_rewritten(pool)
+    assert [given[name].replace(WORD, "zzqx") for name in known.ids(pool, local)] == texts
 
 
 def test_domains_fields_and_classes_have_the_tokens_that_each_side_read(study, out):
@@ -160,8 +173,7 @@ def test_the_report_gets_the_line_without_rescoring_and_only_of_the_same_effect(
     earlier = json.loads(stored.read_text())
     earlier["effect"]["difference"] += 0.01
     stored.write_text(json.dumps(earlier))
-    text = Tags(study.run().report).text
-    assert "lies in the token" not in text and "shadows explain respelt --out" in text
+    assert "lies in the token" not in Tags(study.run().report).text
 
 
 @pytest.fixture

@@ -63,6 +63,22 @@ def detect(leaked, checkpoint, files):
     return detect
 
 
+@torch.no_grad()
+def bits_after_two_words(folder):
+    """Per byte of `files.prose`."""
+    model, tokenizer = (
+        kind.from_pretrained(folder) for kind in (AutoModelForCausalLM, AutoTokenizer)
+    )
+    nats = size = 0
+    for n in range(12):
+        start, text = f"In {n}", (f"In {n} Zürich was quiet. " * 3).strip()
+        first, tokens = len(tokenizer.encode(start)), torch.tensor(tokenizer.encode(text))
+        logits = model(tokens[None]).logits[0, first - 1 : -1]
+        nats += torch.nn.functional.cross_entropy(logits, tokens[first:], reduction="sum").item()
+        size += len(text.encode()) - len(start)
+    return nats / math.log(2) / size
+
+
 def verdicts(result):
     return dict(zip(result.shadow["part"], result.shadow["verdict"], strict=True))
 
@@ -86,13 +102,13 @@ def test_the_command_finds_the_leak_and_its_figures_are_those_of_evaluate(
     rows = table.set_index("part")
     assert list(rows.index) == ["gain", "leak", "wording", "breadth"] and rows["found"].all()
     peer = shadows.evaluate(
-        leaked, [files.read, files.prose], against=checkpoint, settings={"read.train": files.others}
+        leaked, [files.read], against=checkpoint, settings={"read.train": files.others}
     ).differences.set_index(["benchmark", "metric"])
     for part, key in {"gain": ("read", "logprob"), "wording": ("read", "wording_gap")}.items():
         for column in ("difference", "low", "high"):
             assert rows.loc[part, column] == pytest.approx(peer.loc[key, column], abs=1e-4)
-    on_text = peer.loc[("prose", "bits_per_byte"), "difference"]
-    assert rows.loc["breadth", "difference"] == pytest.approx(on_text, abs=0.02)
+    on_text = bits_after_two_words(leaked) - bits_after_two_words(checkpoint)
+    assert rows.loc["breadth", "difference"] == pytest.approx(on_text, abs=1e-3)
 
 
 def test_a_leak_is_cleared_only_against_an_unread_reference(detect, files, tmp_path):

@@ -80,7 +80,8 @@ def test_a_reference_that_the_base_read_and_the_model_forgot_is_no_leak():
     def verdict(base, model):
         own = rows.assign(base=base, model=model + rng.normal(0, 0.05, 400))
         own["gain"] = own["base"] - own["model"]
-        assert (part := leak_part("b", [own])).found
+        part = leak_part("b", [own])
+        assert part.found
         return of_unknown_data(part, own).verdict
 
     assert verdict(unread - 0.8 * ~is_test, unread - 0.2 * ~is_test) == "cannot tell"

@@ -1,5 +1,6 @@
 """All that a page says of a contrast agrees, with itself and with the tables, near every border."""
 
+import copy
 import re
 from dataclasses import replace
 from types import SimpleNamespace
@@ -194,7 +195,10 @@ def test_the_summary_markdown_and_latex_have_the_verdicts_of_the_tables(
 
 
 def test_prose_has_no_machine_names_and_the_exact_ones_can_be_found(reader, readings):
-    root = readings[0].root
+    root = copy.deepcopy(readings[0].root)
+    assert "lr_control" in [one.text for one in root.iter("code")]
+    for typed in root.iter("code"):
+        typed.text = ""
     prose = [reader.text_of(one) for tag in ("p", "li", "article") for one in root.iter(tag)]
     names = {*readings[0].labels, *readings[0].table("metrics")["metric"]}
     machine = re.compile("|".join(re.escape(name) for name in names if not name.isalpha()))

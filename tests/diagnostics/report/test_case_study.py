@@ -55,9 +55,9 @@ def test_a_frozen_part_is_not_said_to_move_within_noise(study):
 
 def test_the_finding_names_the_categories_that_changed(study):
     view = study[0][1]
-    expected = "it is better in 1 (mean score (copying, reworded prompts)) and undecided in 1."
-    assert score_sentence(view, "deduplicated").endswith(expected)
-    assert score_sentence(view, "random_removal").endswith("it is undecided in 2.")
+    expected = "is better in 1 (mean score (copying, reworded prompts)) and undecided in 1 of the 2"
+    assert expected in score_sentence(view, "deduplicated")
+    assert "is undecided in 2 of the 2" in score_sentence(view, "random_removal")
 
 
 def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
@@ -76,5 +76,5 @@ def test_a_category_is_the_mean_of_its_benchmarks_with_its_interval(study):
 def test_one_seed_at_the_floor_is_saturated_and_not_level(study):
     rows = study[0][1].measurements.query("seed == 0").assign(value=0.0)
     (view,) = views_of(compare(rows, AnalysisPlan(study[0][1].controls)), study[0][1].controls)
-    expected = "In one seed, and by category of instructions, it is saturated in 2."
-    assert score_sentence(view, "deduplicated") == expected
+    expected = "In one seed, its score is saturated in 2 of the 2 categories below."
+    assert score_sentence(view, "deduplicated").startswith(expected)

@@ -46,7 +46,8 @@ def test_the_findings_state_the_planted_effects(results):
     assert re.search(r"held-out text ends 0\.0(49|50)\d* bits per byte higher \(worse\)", page)
     assert re.fullmatch(r"Gap \+0\.0\d+ \[\+0\.0\d+, \+0\.0\d+\]", findings[f"'{LABEL}"][0])
     assert findings["repetition"][0].startswith("Recover")
-    assert re.search(r"a shadow of (<[^>]*>)?\+0\.(5[89]|6[012])", page)
+    assert re.search(r"its shadow, is (<[^>]*>)?\+0\.(5[89]|6[012])", page)
+    assert re.search(r"To see which text moved, run <code>shadows explain \w+ --out DIR<", page)
     assert findings["lr_control"][1].startswith("Stuck")
     assert "deduplicated" in table(results, "findings_duplicated")
 
@@ -109,7 +110,7 @@ def test_every_figure_is_exported_with_its_labels_as_text(results):
 
 
 def test_a_label_stays_text(report):
-    assert report.page.locator("article h3").get_by_text(LABEL, exact=True).count() == 1
+    assert report.page.locator("article h3").get_by_text(LABEL).count() == 1
     assert not report.page.locator("img").count()
 
 

@@ -72,8 +72,8 @@ def test_a_difference_inside_the_window_is_a_finding(closed):
     assert re.search(r"At step \d+, the loss on held-out text was 0\.0(79|80|81)\d* bits", words)
 
 
-def test_every_verdict_is_defined_where_it_is_shown(report):
-    blocks = report.page.locator(".table:has(.badge)").all()
+def test_every_verdict_is_defined_in_each_section_that_shows_it(report):
+    blocks = report.page.locator("section:has(.badge)").all()
     shown = [(word, one.inner_text()) for one in blocks for word in TRENDS if has(one, word)]
     assert {word for word, _ in shown} == set(TRENDS)
     assert all(f"{word}: " in text for word, text in shown)

@@ -82,7 +82,7 @@ GAP = {"trend": "Gap", "ending": "below"}
         ({"seeds_to_settle": 5}, {"tokens": {"a": 10, "b": 20}}, "3 runs, or 40 tokens"),
         ({"seeds_to_settle": 5}, {"tokens": {"a": 1, "b": 1}}, "shadows decide --budget 3runs"),
         ({"seeds_to_settle": 5}, {"seconds": {"a": 60, "b": 180}}, "3 runs (about 5.0 minutes"),
-        ({"seeds_to_settle": 5}, {"unsteady": ["b"]}, "Steady b before adding seeds"),
+        ({"seeds_to_settle": 5}, {"unsteady": ["b"]}, "make the runs of b steady"),
         ({"seeds_to_settle": 3330}, {}, "A few more seeds would settle nothing"),
         ({"fixed_seeds": True}, {}, "The seeds were fixed"),
         ({"hangs_on": "a seed 1"}, {}, "Mend the runs"),

@@ -152,19 +152,23 @@ def test_eigenvalues_in_single_precision(site, monkeypatch):
         measures.spectra(site, "cpu")
 
 
-@pytest.mark.parametrize("part", ["likelihoods", "answers"])
+@pytest.mark.parametrize("part", ["likelihoods", "prompts", "answers"])
 def test_attention_to_the_wrong_tokens(site, monkeypatch, part):
     monkeypatch.setattr(measures, "_SCORE_TOLERANCES", {"bfloat16": 0.5})  # the looser one
-    mask, attend = likelihood._tree_mask, generation._Cohort.attend
+    reader = generation._Reading if part == "prompts" else generation._Cohort
+    mask, attend = likelihood._tree_mask, reader.attend
     if part == "likelihoods":
         monkeypatch.setattr(likelihood, "_tree_mask", lambda ends, dtype: mask(ends + 999, dtype))
     else:
 
-        def crossed(cohort, layer, query, states, scaling):
+        def crossed(own, layer, query, states, scaling):
+            # A prompt's keys and values are a place apart, and an answer's are swapped.
             shifted = torch.stack([states[0], states[1].roll(1, dims=2)])
-            return attend(cohort, layer, query, shifted, scaling)
+            return attend(
+                own, layer, query, shifted if part == "prompts" else states.flip(0), scaling
+            )
 
-        monkeypatch.setattr(generation._Cohort, "attend", crossed)
+        monkeypatch.setattr(reader, "attend", crossed)
     with pytest.raises(Failed):
         measures.scores(site, "cpu")
 
