@@ -41,10 +41,6 @@ _COHORTS = 4
 _TURNS = 8
 
 
-def generate(model: Model, tokenizer: Any, prompts: Sequence[Prompt]) -> list[Generated]:
-    return generate_and_score(model, tokenizer, prompts, {})[0]
-
-
 def generate_and_score(
     model: Model, tokenizer: Any, prompts: Sequence[Prompt], references: Mapping[Prompt, Request]
 ) -> tuple[list[Generated], dict[Request, Likelihood]]:

@@ -7,12 +7,16 @@ from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarpe
 from diagnostics.benchmarks.config import BenchmarkConfig
 from diagnostics.benchmarks.engine import generation
 from diagnostics.benchmarks.engine.encoder import Encoder
-from diagnostics.benchmarks.engine.generation import generate
+from diagnostics.benchmarks.engine.generation import generate_and_score
 from diagnostics.benchmarks.engine.model import load_model, load_tokenizer
 from diagnostics.benchmarks.engine.requests import Decoding, Prompt
 from diagnostics.benchmarks.engine.sampling import choose
 from diagnostics.benchmarks.frozen import Item
 from diagnostics.benchmarks.scoring.answers import AnswerScorer
+
+
+def generate(model, tokenizer, prompts):
+    return generate_and_score(model, tokenizer, prompts, {})[0]
 
 
 @pytest.fixture(scope="module")
